@@ -1,0 +1,1 @@
+"""Measure how good a concept-based explanation of a neural network is."""

@@ -1,0 +1,3 @@
+from conceptgauge.cli import main
+
+main()

@@ -1,0 +1,32 @@
+"""The command line. Commands import what they need when they run, so that `--help` is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from conceptgauge.errors import InputError
+from conceptgauge.version import __version__
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"conceptgauge {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _conceptgauge(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Measure how good a concept-based explanation of a neural network is."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="conceptgauge")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,76 @@
+"""Concept masks: which concepts cover which pixels of a sample."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from PIL import Image
+
+from conceptgauge.arrays import Array, as_array
+from conceptgauge.data.framing import Frame
+from conceptgauge.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class SampleMasks:
+    """The concepts in one sample (sorted indices), and a boolean plane for each. Planes may overlap or be empty."""
+
+    concepts: Array
+    planes: Array
+
+    @classmethod
+    def union(cls, regions: Iterable[tuple[int, Array]], size: tuple[int, int]) -> Self:
+        """From (concept, boolean plane) pairs; the regions of one concept are joined."""
+        joined: dict[int, Array] = {}
+        for concept, plane in regions:
+            joined[concept] = joined[concept] | plane if concept in joined else plane
+        concepts = sorted(joined)
+        planes = np.stack([joined[concept] for concept in concepts]) if joined else np.zeros((0, *size), bool)
+        return cls(np.array(concepts, dtype=np.int64), planes)
+
+
+class MaskSource(ABC):
+    """The masks of a data set. `categories` has each concept's category, such as object or part."""
+
+    names: Sequence[str]
+    categories: Sequence[str]
+    default_union: str = "all"
+
+    @abstractmethod
+    def read(self, index: int, frame: Frame, size: tuple[int, int]) -> SampleMasks:
+        """One sample's masks as `frame` sees them, at `size` (height, width). Called from several threads."""
+
+
+class ArrayMasks(MaskSource):
+    """For each sample, either concepts x height x width of 0 and 1, or height x width of concept indices.
+
+    A negative index is unlabelled.
+    """
+
+    def __init__(self, arrays: Any, names: Sequence[str] | None) -> None:
+        self._arrays = arrays
+        first = as_array(arrays[0])
+        if names is None and first.ndim != 3:
+            raise InputError("Masks of concept indices need mask_names, with one name for each index from 0.")
+        self.names = [str(name) for name in (range(len(first)) if names is None else names)]
+        self.categories = ["concept"] * len(self.names)
+
+    def read(self, index: int, frame: Frame, size: tuple[int, int]) -> SampleMasks:
+        array = as_array(self._arrays[index])
+        width, height = frame.original
+        if array.shape not in ((height, width), (len(self.names), height, width)):
+            raise InputError(
+                f"its mask has shape {array.shape}; expected {(height, width)} of concept indices "
+                f"or {(len(self.names), height, width)} of 0 and 1"
+            )
+        if array.ndim == 3:
+            if array.dtype != bool and not np.isin(array, (0, 1)).all():
+                raise InputError("its mask planes hold values other than 0 and 1")
+            present = np.flatnonzero(array.any(axis=(1, 2))).tolist()
+            return SampleMasks.union(((c, frame.mask(Image.fromarray(array[c] != 0), size)) for c in present), size)
+        if array.max() >= len(self.names):
+            raise InputError(f"its mask holds the index {array.max()}, but there are only {len(self.names)} mask_names")
+        labels = frame.mask(Image.fromarray(array.astype(np.int32)), size)
+        return SampleMasks.union(((c, labels == c) for c in np.unique(labels).tolist() if c >= 0), size)

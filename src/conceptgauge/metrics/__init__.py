@@ -1,0 +1,1 @@
+"""The metrics, in the order of the seven dimensions."""
