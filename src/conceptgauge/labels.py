@@ -1,16 +1,20 @@
 """True concept labels: binary, categorical or continuous, with gaps."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
 
 from conceptgauge.arrays import Array, as_array
-from conceptgauge.errors import InputError
+from conceptgauge.errors import InputError, listing, suggestion
+from conceptgauge.files.cells import as_text, readings
+from conceptgauge.files.tables import find_name
 
 ConceptType: TypeAlias = Literal["binary", "categorical", "continuous"]
+Types: TypeAlias = ConceptType | Mapping[str, ConceptType] | None
+"""One type for all concepts, or the types of some by name."""
 VALUE_SEPARATOR = "::"
 
 
@@ -32,31 +36,37 @@ class Concept:
 
 @dataclass(frozen=True, eq=False)
 class ConceptLabels:
-    """`values` is samples x concepts: 0 or 1, a category's code, or a number. NaN is missing."""
+    """`values` is samples x concepts: 0 or 1, a category's code, or a number. NaN is missing.
+
+    `notes` say what was assumed, and are repeated by the metrics that use the labels.
+    """
 
     concepts: tuple[Concept, ...]
     values: Array
+    notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(
-        cls, table: Any, *, names: Sequence[str] | None = None, types: Mapping[str, ConceptType] | None = None
-    ) -> Self:
+    def of(cls, table: Any, *, names: Sequence[str] | None = None, types: Types = None) -> Self:
         """From a DataFrame, a mapping of columns, or a samples x concepts array. `types` overrides the inference."""
-        frame = pd.DataFrame(table if isinstance(table, pd.DataFrame | Mapping) else as_array(table))
-        if names is not None and len(names) != frame.shape[1]:
-            raise InputError(f"Expected {frame.shape[1]} concept names, one for each column; got {len(names)}.")
-        concepts, columns = [], []
-        for name, (_, column) in zip(map(str, frame.columns if names is None else names), frame.items(), strict=True):
-            kind = (types or {}).get(name)
-            if kind == "categorical" or not pd.api.types.is_numeric_dtype(column):
-                codes, values = pd.factorize(column, sort=True)
-                concepts.append(Concept(name, "categorical", tuple(map(str, values))))
-                columns.append(np.where(codes < 0, np.nan, codes))
-            else:
-                binary = kind != "continuous" and column.dropna().isin([0, 1]).all()
-                concepts.append(Concept(name, "binary", ("0", "1")) if binary else Concept(name, "continuous"))
-                columns.append(column.to_numpy(float))
-        return cls(tuple(concepts), np.stack(columns, axis=1))
+        frame = as_frame(table, names)
+        declared = declared_types(types, frame.columns)
+        parsed = [_parse(name, column, declared.get(name)) for name, column in frame.items()]
+        graded = [
+            concept.name
+            for concept, values in parsed
+            if concept.type == "continuous" and concept.name not in declared and _few_grades(values)
+        ]
+        note = (
+            f"Scored as continuous, though their labels are a few whole numbers: {listing(graded)}. "
+            "If these are categories, declare their type."
+        )
+        concepts, columns = zip(*parsed, strict=True)
+        return cls(concepts, np.stack(columns, axis=1), (note,) if graded else ())
+
+    @classmethod
+    def binary(cls, names: Sequence[str], values: Array, *notes: str) -> Self:
+        """From values that are known to be 0, 1 or NaN."""
+        return cls(tuple(Concept(name, "binary", ("0", "1")) for name in names), values.astype(np.float64), notes)
 
     def __len__(self) -> int:
         return len(self.values)
@@ -70,7 +80,7 @@ class ConceptLabels:
         return [name for concept in self.concepts for name in concept.score_names]
 
     def select(self, samples: Array) -> Self:
-        return type(self)(self.concepts, self.values[samples])
+        return replace(self, values=self.values[samples])
 
     def targets(self) -> Array:
         """samples x `score_names`: the values, with each categorical concept one-hot. NaN is missing."""
@@ -81,3 +91,94 @@ class ConceptLabels:
             for concept, column in zip(self.concepts, self.values.T[:, :, None], strict=True)
         ]
         return np.concatenate(blocks, axis=1)
+
+
+def as_frame(table: Any, names: Sequence[str] | None = None) -> pd.DataFrame:
+    """A DataFrame with one named column for each concept, from anything shaped like samples x concepts."""
+    try:
+        if isinstance(table, Mapping):
+            table = {name: as_array(part) if hasattr(part, "detach") else part for name, part in table.items()}
+        frame = pd.DataFrame(as_array(table) if hasattr(table, "detach") else table).infer_objects()
+    except (TypeError, ValueError) as error:
+        raise InputError(f"Expected a table of samples x concepts ({error}).") from error
+    if names is not None and len(names) != frame.shape[1]:
+        raise InputError(f"Expected {frame.shape[1]} concept names, one for each column; got {len(names)}.")
+    frame = frame.set_axis([str(name) for name in (frame.columns if names is None else names)], axis=1)
+    if frame.shape[1] == 0:
+        raise InputError("There are no concepts: the table has no columns.")
+    if frame.columns.has_duplicates:
+        raise InputError(f"Two concepts are named {frame.columns[frame.columns.duplicated()][0]!r}.")
+    return frame
+
+
+def declared_types(types: Types, concepts: Iterable[str]) -> dict[str, ConceptType]:
+    """The declared types, under the concepts' own spelling."""
+    names = list(concepts)
+    declared = {}
+    for name, kind in (dict.fromkeys(names, types) if isinstance(types, str) else types or {}).items():
+        if (found := find_name(str(name), names)) is None:
+            raise InputError(f"A type is given for {name!r}, which is not a concept. {suggestion(str(name), names)}")
+        if kind not in get_args(ConceptType):
+            raise InputError(f"{kind!r} is not a type of concept. {suggestion(str(kind), get_args(ConceptType))}")
+        declared[found] = kind
+    return declared
+
+
+def check_spelling(values: Iterable[str], what: str, remedy: str) -> None:
+    """Refuse names among which a slip would pass for a category of its own."""
+    names = list(values)
+    words = [name for name in names if not readings(name)]
+    if words and len(names) - len(words) >= 2 and any(name[-1].isdigit() and readings(name) for name in names):
+        raise InputError(f"{what} mixes numbers with the text {words[0]!r}. Correct or empty that cell, or {remedy}.")
+    seen: dict[str, str] = {}
+    for name in names:
+        if (other := seen.setdefault(name.casefold(), name)) != name:
+            raise InputError(f"{what} has both {other!r} and {name!r}. Spell them alike, or {remedy}.")
+
+
+def _parse(name: str, column: pd.Series, kind: ConceptType | None) -> tuple[Concept, Array]:
+    if kind is None and isinstance(column.dtype, pd.CategoricalDtype):
+        kind = "categorical"
+    if kind != "categorical" and (numbers := _numbers(name, column, kind)) is not None:
+        return _numeric(name, numbers, kind)
+    texts = column.astype(object).map(as_text)
+    present = set(texts) - {""}
+    values = sorted(present, key=float) if column.dtype.kind in "iuf" else sorted(present)
+    if kind is None:
+        check_spelling(values, f"The concept {name!r}", "declare it categorical")
+    codes = texts.map({value: code for code, value in enumerate(values)})
+    return Concept(name, "categorical", tuple(values)), codes.to_numpy(float)
+
+
+def _numbers(name: str, column: pd.Series, kind: ConceptType | None) -> Array | None:
+    if column.dtype.kind in "biuf":
+        return np.asarray(column.to_numpy(float, na_value=np.nan))
+    texts = column.astype(object).map(as_text)
+    found = {text: readings(text).get(".") for text in texts.unique()}
+    if word := next((text for text, number in found.items() if number is None), None):
+        if kind is not None:
+            raise InputError(f"The concept {name!r} is declared {kind}, but has the value {word!r}.")
+        return None
+    return np.asarray(texts.map(found).to_numpy(float))
+
+
+def _numeric(name: str, numbers: Array, kind: ConceptType | None) -> tuple[Concept, Array]:
+    if np.isinf(numbers).any():
+        raise InputError(f"The concept {name!r} has an infinite label.")
+    values = set(np.unique(numbers[~np.isnan(numbers)]).tolist())
+    if kind != "continuous":
+        if values <= {0, 1} or values <= {-1, 1}:
+            return Concept(name, "binary", ("0", "1")), np.maximum(numbers, 0)
+        if values <= {-1, 0, 1}:
+            raise InputError(
+                f"The concept {name!r} has both -1 and 0. If -1 stands for missing or uncertain, leave those cells "
+                "empty; otherwise declare it categorical or continuous."
+            )
+    if kind == "binary":
+        raise InputError(f"The concept {name!r} is declared binary, but has the value {min(values - {-1, 0, 1}):g}.")
+    return Concept(name, "continuous"), numbers
+
+
+def _few_grades(values: Array) -> bool:
+    grades = np.unique(values[~np.isnan(values)])
+    return len(grades) <= 10 and bool((grades == np.rint(grades)).all())

@@ -54,7 +54,7 @@ def _named_fields(item: Any) -> dict[str, Any]:
             )
         return dict(item)
     # Hugging Face's convention: the model's keyword inputs, with the label among them.
-    label = {"label": item[key] for key in ("label", "labels") if key in item}
+    label = next(({"label": item[key]} for key in ("labels", "label") if key in item), {})
     return {"input": {key: value for key, value in item.items() if key not in ("label", "labels")}, **label}
 
 

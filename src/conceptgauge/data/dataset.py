@@ -1,14 +1,16 @@
 """`Data`: indexable samples with whatever annotations are known."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 from PIL import Image
+from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from conceptgauge.arrays import Array, as_array, as_floats
@@ -18,7 +20,7 @@ from conceptgauge.data.images import Orientation, image_size, read_image
 from conceptgauge.data.inputs import Item, as_item
 from conceptgauge.data.masks import ArrayMasks, MaskSource, SampleMasks
 from conceptgauge.errors import InputError, count_of, listing
-from conceptgauge.labels import ConceptLabels
+from conceptgauge.labels import ConceptLabels, Types
 from conceptgauge.options import Size, height_width
 
 Annotation: TypeAlias = Literal["labels", "concepts", "landmarks", "masks", "boxes", "groups"]
@@ -36,6 +38,7 @@ class Data:
         labels: Each sample's class, as an index from 0 (negative if unknown) or as a name.
         class_names: The name of each class index.
         concepts: True concept labels: a DataFrame, or samples x concepts with `concept_names`. NaN is missing.
+        concept_types: `binary`, `categorical` or `continuous`, for all concepts or by name. Default: from the values.
         landmarks: samples x landmarks x 2, as (x, y) in the original image's pixels. NaN is not visible.
         masks: For each sample, concepts x height x width of 0 and 1, or height x width of indices into
             `mask_names` (negative is unlabelled), at the original image's size.
@@ -58,6 +61,7 @@ class Data:
         class_names: Sequence[str] | None = None,
         concepts: Any = None,
         concept_names: Sequence[str] | None = None,
+        concept_types: Types = None,
         landmarks: Any = None,
         landmark_names: Sequence[str] | None = None,
         masks: Any = None,
@@ -76,19 +80,19 @@ class Data:
         self.class_names = None if class_names is None else [str(name) for name in class_names]
         self._labels = found.get("label") if labels is None else self._label_indices(labels)
         self._class_order: Array | None = None
-        self._concept_names = concept_names
+        self._concept_names, self._concept_types = concept_names, concept_types
         self._concepts = found.get("concepts") if concepts is None else concepts
         if concepts is not None and not isinstance(concepts, ConceptLabels):
-            self._concepts = ConceptLabels.of(concepts, names=concept_names)
+            self._concepts = ConceptLabels.of(concepts, names=concept_names, types=concept_types)
         self._landmarks = found.get("landmarks") if landmarks is None else as_floats(landmarks)
         self.landmark_names = self._name_landmarks(landmark_names)
         self._boxes = None if boxes is None else as_floats(boxes)
-        self._groups = None if groups is None else as_array(groups)
+        self._groups = None if groups is None else _group_column(groups)
         self._ids = None if ids is None else [str(name) for name in ids]
         masks = found.get("masks") if masks is None else masks
         self._check_lengths(masks=None if isinstance(masks, MaskSource) else masks)
         self.mask_source = masks if masks is None or isinstance(masks, MaskSource) else ArrayMasks(masks, mask_names)
-        self.framing = Framing(None if size is None else height_width(size), resize)
+        self.framing = Framing(None if size is None else _input_size(size), resize)
         self._crop = crop
         spatial = self.has("landmarks") or self.has("masks") or self.has("boxes")
         self._orientation: Orientation | None = orientation or (None if spatial else "upright")
@@ -116,11 +120,15 @@ class Data:
         subset = copy.copy(self)
         subset._rows, subset.notes = self._rows[kept], list(self.notes)
         if self.pairs is not None:
-            place = np.full(len(self), -1)
-            place[kept] = np.arange(len(kept))
-            moved = self.pairs.assign(before=place[self.pairs["before"]], after=place[self.pairs["after"]])
-            subset.pairs = moved[(moved["before"] >= 0) & (moved["after"] >= 0)]
+            subset.pairs = _pairs_among(self.pairs, kept, len(self))
         return subset
+
+    def noting(self, notes: Iterable[str], pairs: pd.DataFrame | None = None) -> Self:
+        """For readers: add their notes, and pairs that count the inputs as given, before any were skipped."""
+        self.notes = [*notes, *self.notes]
+        if pairs is not None:
+            self.pairs = _pairs_among(pairs, self._rows, len(self._inputs))
+        return self
 
     @property
     def labels(self) -> Array:
@@ -131,7 +139,7 @@ class Data:
     def concepts(self) -> ConceptLabels:
         if not isinstance(self._concepts, ConceptLabels):
             everything = gather(self._concepts, np.arange(len(self._inputs)))
-            self._concepts = ConceptLabels.of(everything, names=self._concept_names)
+            self._concepts = ConceptLabels.of(everything, names=self._concept_names, types=self._concept_types)
         return self._concepts.select(self._rows)
 
     @property
@@ -220,7 +228,11 @@ class Data:
 
     def _label_indices(self, labels: Any) -> Array:
         array = as_array(labels)
-        if array.dtype.kind not in "OUS":
+        if array.dtype.kind in "OU":
+            array = np.asarray(labels, dtype=object)  # as strings, a NaN among names would become the class "nan"
+            if array.ndim == 1 and all(pd.isna(label) or isinstance(label, Real) for label in array):
+                array = np.where(pd.isna(array), np.nan, array).astype(float)
+        if array.dtype.kind not in "OUS" or array.ndim != 1:
             indices = _whole_numbers(array)
             if self.class_names and indices.max(initial=0) >= len(self.class_names):
                 raise InputError(
@@ -305,6 +317,29 @@ def _input_column(inputs: Any) -> tuple[Any, dict[str, DatasetColumn]]:
         return list(inputs), {}
     items = DatasetItems(inputs)
     return DatasetColumn(items, "input"), {field: DatasetColumn(items, field) for field in items.fields}
+
+
+def _pairs_among(pairs: pd.DataFrame, kept: Array, count: int) -> pd.DataFrame:
+    place = np.full(count, -1)
+    place[kept] = np.arange(len(kept))
+    moved = pairs.assign(before=place[pairs["before"]], after=place[pairs["after"]])
+    return moved[(moved["before"] >= 0) & (moved["after"] >= 0)].reset_index(drop=True)
+
+
+def _input_size(size: Any) -> tuple[int, int]:
+    try:
+        return height_width(TypeAdapter(Size).validate_python(size))
+    except ValidationError:
+        raise InputError(f"size must be a positive whole number or (height, width); got {size!r}.") from None
+
+
+def _group_column(groups: Any) -> Array:
+    array = as_array(groups)
+    if array.ndim != 1 or pd.isna(np.asarray(groups, dtype=object) if isinstance(groups, list) else array).any():
+        raise InputError(
+            "Expected one group for each sample, with none missing. Give a lone sample a group of its own."
+        )
+    return array.astype(str) if array.dtype == object else array
 
 
 def _indices(samples: Any) -> Array:

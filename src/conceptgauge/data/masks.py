@@ -1,7 +1,7 @@
 """Concept masks: which concepts cover which pixels of a sample."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -10,7 +10,7 @@ from PIL import Image
 
 from conceptgauge.arrays import Array, as_array
 from conceptgauge.data.framing import Frame
-from conceptgauge.errors import InputError
+from conceptgauge.errors import InputError, listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,14 @@ class SampleMasks:
         concepts = sorted(joined)
         planes = np.stack([joined[concept] for concept in concepts]) if joined else np.zeros((0, *size), bool)
         return cls(np.array(concepts, dtype=np.int64), planes)
+
+    @classmethod
+    def of_ids(cls, ids: Array, concept_of: Mapping[int, int], source: object) -> Self:
+        """From one id for each pixel. 0 is unlabelled unless `concept_of` has it; any other id must be there."""
+        present = [number for number in np.unique(ids).tolist() if number or number in concept_of]
+        if unnamed := [number for number in present if number not in concept_of]:
+            raise InputError(f"the mask {source} holds ids that have no name: {listing(unnamed)}")
+        return cls.union(((concept_of[number], ids == number) for number in present), (ids.shape[0], ids.shape[1]))
 
 
 class MaskSource(ABC):
@@ -51,7 +59,7 @@ class ArrayMasks(MaskSource):
 
     def __init__(self, arrays: Any, names: Sequence[str] | None) -> None:
         self._arrays = arrays
-        first = as_array(arrays[0])
+        first = as_array(arrays[0]) if len(arrays) else np.zeros((0, 0, 0))
         if names is None and first.ndim != 3:
             raise InputError("Masks of concept indices need mask_names, with one name for each index from 0.")
         self.names = [str(name) for name in (range(len(first)) if names is None else names)]
@@ -70,6 +78,8 @@ class ArrayMasks(MaskSource):
                 raise InputError("its mask planes hold values other than 0 and 1")
             present = np.flatnonzero(array.any(axis=(1, 2))).tolist()
             return SampleMasks.union(((c, frame.mask(Image.fromarray(array[c] != 0), size)) for c in present), size)
+        if array.dtype.kind == "f" and (array != np.rint(array)).any():
+            raise InputError("its mask holds fractions or NaN; expected whole concept indices")
         if array.max() >= len(self.names):
             raise InputError(f"its mask holds the index {array.max()}, but there are only {len(self.names)} mask_names")
         labels = frame.mask(Image.fromarray(array.astype(np.int32)), size)

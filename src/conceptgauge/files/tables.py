@@ -1,23 +1,176 @@
 """The one reader of every table."""
 
-import io
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from conceptgauge.errors import InputError
-from conceptgauge.files.text import read_text
+from conceptgauge.arrays import Array
+from conceptgauge.errors import InputError, listing, suggestion
+from conceptgauge.files.cells import as_text, as_texts, column_readings, name_key, plain_numbers, readings
+from conceptgauge.files.grids import grid_table, text_grid, workbook_grid
+from conceptgauge.files.records import array_table, json_table
+from conceptgauge.files.text import check_file, read_text
+
+_UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?)?")
+_UNREAD = (".xls", ".ods", ".parquet", ".feather", ".pkl", ".pickle", ".pt", ".pth", ".gz", ".zip", ".numbers")
 
 
-def read_table(path: Path, *, required: Sequence[str] = (), text: Sequence[str] = ()) -> pd.DataFrame:
+def read_table(
+    path: Path, *, required: Sequence[str] = (), text: Sequence[str] = (), verbatim: Sequence[str] = ()
+) -> pd.DataFrame:
     """Read a table. The frame's index is each row's line number in the file, for error messages.
 
-    Columns in `required` must exist; they and those in `text` are found whatever their case and spacing, and are
-    renamed to the spelling given here. Columns in `text` stay strings. Other columns become floats if all their
-    cells are numbers. Missing cells are NaN.
+    Columns in `required` must exist; they and those in `text` and `verbatim` are found whatever their case and
+    spacing, and are renamed to the spelling given here. Columns in `text` and `verbatim` stay strings. Other
+    columns become floats if all their cells are numbers, or yes and no. Missing cells are NaN; in `verbatim`
+    columns, which are for ids and free text, only empty cells are missing.
+
+    An unnamed first column, as pandas writes its index, stands in for the first `verbatim` column if that is
+    absent, and is dropped otherwise.
     """
-    table = pd.read_csv(io.StringIO(read_text(path)), dtype=dict.fromkeys(text, str))
-    if absent := [name for name in required if name not in table]:
-        raise InputError(f"{path} has no column {absent[0]!r}.")
-    return table.set_axis(table.index + 2)
+    check_file(path)
+    suffix = path.suffix.lower()
+    if suffix in _UNREAD:
+        raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV, xlsx, JSON Lines, npy or npz.")
+    if suffix in (".npy", ".npz"):
+        table = array_table(path)
+    elif suffix in (".json", ".jsonl", ".ndjson"):
+        table = json_table(read_text(path), path)
+    else:
+        wanted = required or verbatim[:1]
+        grid = workbook_grid(path, wanted) if suffix in (".xlsx", ".xlsm") else text_grid(read_text(path), path)
+        table = grid_table(grid, path, wanted)
+    return tidy_table(table, path, required=required, text=text, verbatim=verbatim)
+
+
+def tidy_table(
+    table: pd.DataFrame,
+    source: Path | str,
+    *,
+    required: Sequence[str] = (),
+    text: Sequence[str] = (),
+    verbatim: Sequence[str] = (),
+) -> pd.DataFrame:
+    """What `read_table` does once it has the cells. `source` names the table in messages."""
+    table = _named(table, source, [*required, *text, *verbatim], verbatim[0] if verbatim else None)
+    for name in required:
+        if name not in table:
+            raise InputError(f"{source} has no column {name!r}. {suggestion(name, table.columns)}")
+    columns: dict[str, Any] = {}
+    undecided, strings = {}, {*text, *verbatim}
+    for name, column in table.items():
+        if name not in strings and column.dtype.kind in "biuf":
+            columns[name] = column.to_numpy(float, na_value=np.nan)
+            continue
+        cells = [cell.strip() if type(cell) is str else as_text(cell) for cell in column.tolist()]
+        if name in strings:
+            columns[name] = _strings(cells, verbatim=name in verbatim)
+        else:
+            undecided[name] = cells
+    columns |= _typed(undecided, table.index, source)
+    return pd.DataFrame({name: columns[name] for name in table.columns}, index=table.index)
+
+
+def find_name(name: str, known: Iterable[str]) -> str | None:
+    """The known name that is `name`, or else the only one that differs from it in case and spacing alone."""
+    names = list(known)
+    if name in names:
+        return name
+    alike = [other for other in names if name_key(other) == name_key(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def _named(table: pd.DataFrame, source: Path | str, asked: Sequence[str], key: str | None) -> pd.DataFrame:
+    names = [as_text(name).strip("\ufeff\u200b") for name in table.columns]
+    for name in dict.fromkeys(asked):
+        alike = [other for other in names if name_key(other) == name_key(name) and other not in asked]
+        if name not in names and len(alike) > 1:
+            raise InputError(f"{source} has several columns that could be {name!r}: {listing(map(repr, alike))}.")
+        if name not in names and alike:
+            names[names.index(alike[0])] = name
+    indexes = 0
+    while indexes < len(names) - 1 and _is_index(names[indexes], table.iloc[:, indexes], asked):
+        indexes += 1
+    if indexes and key is not None and key not in names:
+        indexes -= 1
+        names[indexes] = key
+    table = table.set_axis(names, axis=1).iloc[:, indexes:]
+    if "" in table.columns:
+        raise InputError(f"{source}: column {names.index('', indexes) + 1} has values but no name.")
+    if table.columns.has_duplicates:
+        raise InputError(f"{source} has two columns named {table.columns[table.columns.duplicated()][0]!r}.")
+    return table
+
+
+def _is_index(name: str, column: pd.Series, asked: Sequence[str]) -> bool:
+    if name == "index" and name not in asked:
+        return list(map(as_text, column)) == list(map(str, range(len(column))))
+    return bool(_UNNAMED.fullmatch(name))
+
+
+def _strings(cells: Sequence[str], *, verbatim: bool = False) -> Array:
+    return np.array([np.nan if cell is None else cell for cell in as_texts(cells, verbatim=verbatim)], dtype=object)
+
+
+def _typed(columns: dict[str, list[str]], lines: pd.Index, source: Path | str) -> dict[str, Array]:
+    """Floats where a whole column is numbers. The table as a whole shows whether 1,234 is above a thousand."""
+    plain = {name: plain_numbers(cells) for name, cells in columns.items()}
+    spelled = {name: column_readings(cells) for name, cells in columns.items() if plain[name] is None}
+    if any(spelled.values()):
+        spelled = {name: column_readings(cells) for name, cells in columns.items()}
+    marks = {mark for found in spelled.values() for each in (found or {}).values() if len(each) == 1 for mark in each}
+    typed = {}
+    for name, cells in columns.items():
+        found, numbers = spelled.get(name), plain[name]
+        if numbers is not None and (found is None or "," not in marks):
+            typed[name] = numbers
+        elif found is None:
+            typed[name] = _strings(cells)
+        else:
+            own = {mark for each in found.values() if len(each) == 1 for mark in each} or marks
+            values = {}
+            for cell, each in found.items():
+                # Decimal commas elsewhere do not prove that 1.234 is above a thousand: programs mix the two.
+                settled = len(own) == 1 and (numbers is None or own == {"."})
+                if len(each) == 2 and not np.isnan(each["."]) and each["."] != each[","] and not settled:
+                    raise InputError(
+                        f"{source}, line {lines[cells.index(cell)]}, column {name!r}: {cell!r} could be "
+                        f"{each['.']:g} or {each[',']:g}. Use a decimal point, and no thousands separator."
+                    )
+                values[cell] = next((each[mark] for mark in own if mark in each), next(iter(each.values())))
+            typed[name] = np.array([values[cell] for cell in cells], dtype=np.float64)
+    return typed
+
+
+def check_filled(table: pd.DataFrame, columns: Iterable[str], source: Path | str) -> None:
+    for name in columns:
+        if len(gaps := table.index[table[name].isna()]):
+            raise InputError(f"{source}, line {gaps[0]}: the column {name!r} has no value.")
+
+
+def check_unique(table: pd.DataFrame, columns: Sequence[str], source: Path | str) -> None:
+    """Refuse rows that lack a value in `columns`, or that agree in all of them."""
+    check_filled(table, columns, source)
+    keys = table[list(columns)]
+    if len(repeats := keys[keys.duplicated()]):
+        first = repeats.iloc[0]
+        what = " and ".join(f"{name} {as_text(value)!r}" for name, value in first.items())
+        more = f" In all, {len(repeats):,} rows repeat an earlier one." if len(repeats) > 1 else ""
+        lines = listing(keys.index[(keys == first).all(axis=1)])
+        raise InputError(f"{source}, lines {lines}: {what} occurs more than once.{more}")
+
+
+def numbers_in(table: pd.DataFrame, name: str, source: Path | str) -> Array:
+    """A column that must be numbers, as floats with NaN for missing."""
+    column = table[name]
+    if column.dtype.kind not in "biuf":
+        for line, cell in column.dropna().items():
+            if not readings(as_text(cell)):
+                raise InputError(f"{source}, line {line}, column {name!r}: expected a number, got {cell!r}.")
+        column = tidy_table(table[[name]], source)[name]
+    numbers: Array = column.to_numpy(float)
+    return numbers

@@ -1,0 +1,92 @@
+"""Class labels, concept labels and landmarks from the columns of a user's table."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from conceptgauge.arrays import Array
+from conceptgauge.data.readers.paths import match_images
+from conceptgauge.errors import InputError, suggestion
+from conceptgauge.files.cells import readings
+from conceptgauge.files.tables import check_filled, check_unique, find_name, numbers_in, read_table
+from conceptgauge.labels import ConceptLabels, Types, check_spelling
+
+_IMAGE_COLUMNS = ("image", "file", "filename", "path", "image_id", "id")
+PER_CLASS = "Every image has its class's attributes, so knowing the class is enough to predict them all."
+
+
+def class_labels(
+    column: pd.Series, class_names: Sequence[str] | None, source: Path, notes: list[str]
+) -> tuple[Array, list[str] | None]:
+    """Class indices (-1 where missing) and the classes' names, from a text column of names or of indices."""
+    values = sorted(column.dropna().unique())
+    names = None if class_names is None else list(class_names)
+    numbers = {value: readings(value).get(".", np.nan) for value in values}
+    if not (names and set(values) <= set(names)) and all(number.is_integer() for number in numbers.values()):
+        if set(numbers.values()) == {-1, 1}:
+            notes.append(f"{source.name}: the labels -1 and 1 were read as classes 0 and 1.")
+            numbers = {value: max(number, 0) for value, number in numbers.items()}
+        index = {value: max(number, -1) for value, number in numbers.items() if number < (len(names or ()) or 2**31)}
+    else:
+        if names is None:
+            check_spelling(values, f"{source}: the column {column.name!r}", "list the class_names")
+            names = [value for value in values if np.isnan(numbers[value]) or numbers[value].is_integer()]
+        index = {value: names.index(found) for value in values if (found := find_name(value, names))}
+    for value in values:
+        if value not in index:
+            raise InputError(
+                f"{source}, line {column.index[column == value][0]}: the label {value!r} is not a class. "
+                + (suggestion(value, names) if names else "Expected a name, or a whole number from 0.")
+            )
+    return column.map(index).fillna(-1).to_numpy(np.int64), names
+
+
+def concept_labels(table: pd.DataFrame, types: Types, source: Path) -> ConceptLabels:
+    try:
+        return ConceptLabels.of(table, types=types)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from error
+
+
+def table_by_image(
+    path: Path, images: Sequence[Path], notes: list[str], *, required: Sequence[str] = (), text: Sequence[str] = ()
+) -> tuple[pd.DataFrame, Array]:
+    """A table without its column of image names, and the index of each row's image (-1 for none)."""
+    table = read_table(path, required=required, text=text, verbatim=_IMAGE_COLUMNS[::-1])
+    keys = [name for name in _IMAGE_COLUMNS if name in table]
+    if not keys:
+        raise InputError(f"{path} has no column 'image'. {suggestion('image', table.columns)}")
+    check_filled(table, keys[:1], path)
+    matched = match_images(table[keys[0]], images, path, notes)
+    # Two spellings of one file's name are a repeat too.
+    named = table.assign(image=[str(images[i]) if i >= 0 else n for i, n in zip(matched, table[keys[0]], strict=True)])
+    check_unique(named, ["image", "landmark"] if "landmark" in required else ["image"], path)
+    return table.drop(columns=keys), matched
+
+
+def by_image(values: Array, matched: Array, count: int, missing: float) -> Array:
+    """Rows of a table, moved to their images' places."""
+    placed = np.full((count, *values.shape[1:]), missing, dtype=values.dtype)
+    placed[matched[matched >= 0]] = values[matched >= 0]
+    return placed
+
+
+def read_landmarks(path: Path, images: Sequence[Path], notes: list[str]) -> tuple[Array, list[str]]:
+    """images x landmarks x 2, and the landmarks' names, from rows of image, landmark, x, y and perhaps visible."""
+    table, matched = table_by_image(path, images, notes, required=("landmark", "x", "y"), text=("landmark", "visible"))
+    points = np.stack([numbers_in(table, axis, path) for axis in "xy"], axis=1)
+    if "visible" in table:
+        flags = numbers_in(table, "visible", path)
+        if len(odd := table.index[~np.isin(flags, (-1, 0, 1)) & ~np.isnan(points).all(axis=1)]):
+            raise InputError(f"{path}, line {odd[0]}: visible must be 1 or 0, or yes or no.")
+        points[flags != 1] = np.nan
+    if len(odd := table.index[np.isinf(points).any(axis=1) | (np.isnan(points).sum(axis=1) == 1)]):
+        raise InputError(f"{path}, line {odd[0]}: expected finite numbers for both x and y, or neither.")
+    if 0 < np.nanmax(points, initial=0) <= 1:
+        raise InputError(f"{path}: no coordinate is above 1. Give x and y in pixels, not as shares of the image.")
+    codes, names = pd.factorize(table["landmark"], sort=True)
+    landmarks = np.full((len(images), len(names), 2), np.nan)
+    landmarks[matched[matched >= 0], codes[matched >= 0]] = points[matched >= 0]
+    return landmarks, list(names)

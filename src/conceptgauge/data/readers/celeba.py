@@ -1,0 +1,96 @@
+"""CelebA (Liu et al. 2015), in its aligned form."""
+
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from conceptgauge.data.dataset import Data, Unreadable
+from conceptgauge.data.framing import Resize
+from conceptgauge.data.readers.arguments import reader
+from conceptgauge.data.readers.lists import positions, read_columns, rows_for
+from conceptgauge.data.readers.paths import first_existing, locate
+from conceptgauge.errors import InputError, count_of, suggestion
+from conceptgauge.files.tables import check_filled, check_unique, find_name, numbers_in, read_table
+from conceptgauge.files.text import read_text
+from conceptgauge.labels import ConceptLabels
+from conceptgauge.options import ExistingPath, Size
+
+_SPLITS = ("train", "val", "test")
+_LANDMARKS = ("lefteye", "righteye", "nose", "leftmouth", "rightmouth")
+
+
+@reader
+def celeba(
+    path: ExistingPath,
+    *,
+    split: Literal["train", "val", "test", "all"] = "test",
+    label: str | None = None,
+    images: ExistingPath | None = None,
+    size: Size | None = None,
+    resize: Resize | None = None,
+    unreadable: Unreadable = "error",
+) -> Data:
+    """CelebA's 40 attributes and five landmarks, from the original .txt lists or their .csv copies.
+
+    Args:
+        label: The attribute that is the class, and so not a concept. Default: there are no classes.
+        images: The folder of aligned images. Default: img_align_celeba.
+    """
+    root = Path(path)
+    table = _read(file := first_existing("CelebA's attributes", *_places(root, "list_attr_celeba")))
+    check_unique(table, ["image"], file)
+    if split != "all":
+        partition = _read(split_file := first_existing("CelebA's splits", *_places(root, "list_eval_partition")))
+        partition = partition.assign(split=positions(partition, partition.columns[-1], [0, 1, 2], split_file))
+        table = table[rows_for(partition, table["image"], split_file)["split"].to_numpy() == _SPLITS.index(split)]
+    if table.empty:
+        raise InputError(f"{root} has no images in the {split} split.")
+    names, files = table.columns.drop("image").tolist(), table["image"].tolist()
+    present = {name: positions(table, name, [-1, 0, 1], file) == 2 for name in names}
+    target = None if label is None else find_name(label, names)
+    if label is not None and target is None:
+        raise InputError(f"{file} has no attribute {label!r}. {suggestion(label, names)}")
+    concepts = [name for name in names if name != target]
+    landmarks = None
+    if point_file := next((place for place in _places(root, "list_landmarks_align_celeba") if place.exists()), None):
+        points = rows_for(_read(point_file), files, point_file)
+        columns = [f"{name}_{axis}" for name in _LANDMARKS for axis in "xy"]
+        if absent := [name for name in columns if name not in points]:
+            raise InputError(f"{point_file} has no column {absent[0]!r}.")
+        landmarks = np.stack([numbers_in(points, name, point_file) for name in columns], axis=1).reshape(-1, 5, 2)
+    aligned = "img_align_celeba"
+    folders = (root / aligned / aligned, root / aligned, root / "Img" / aligned)
+    return Data(
+        locate(Path(images or first_existing("CelebA's aligned images", *folders)), files, file, unreadable),
+        labels=None if target is None else present[target],
+        class_names=None if target is None else [f"not {target}", target],
+        concepts=ConceptLabels.binary(concepts, np.stack([present[name] for name in concepts], axis=1)),
+        landmarks=landmarks,
+        landmark_names=None if landmarks is None else _LANDMARKS,
+        ids=files,
+        size=size,
+        resize=resize,
+        orientation="stored",
+        unreadable=unreadable,
+    )
+
+
+def _places(root: Path, stem: str) -> list[Path]:
+    return [root / f"{stem}.txt", root / "Anno" / f"{stem}.txt", root / "Eval" / f"{stem}.txt", root / f"{stem}.csv"]
+
+
+def _read(path: Path) -> pd.DataFrame:
+    """A list as a table with the column `image`. The originals start with a count and a header, but for the splits."""
+    if path.suffix == ".csv":
+        table = read_table(path, required=["image_id"], verbatim=["image_id"])
+        check_filled(table, table.columns, path)
+        return table.rename(columns={"image_id": "image"})
+    count, header, *_ = (*read_text(path).lstrip().split("\n", 2), "")
+    if not count.strip().isdecimal():
+        return read_columns(path, ("image", "partition"), text_key=True)
+    table = read_columns(path, ("image", *header.split()), skip=2, text_key=True)
+    if len(table) != int(count):
+        raise InputError(f"{path} lists {count_of(len(table), 'image')}, but its first line says {int(count):,}.")
+    return table

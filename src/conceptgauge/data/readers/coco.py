@@ -1,0 +1,120 @@
+"""Annotation files in COCO's format (Lin et al. 2014; Kirillov et al. 2019)."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from conceptgauge.data.dataset import Data, Unreadable
+from conceptgauge.data.framing import Resize
+from conceptgauge.data.images import Orientation, image_size
+from conceptgauge.data.readers.arguments import reader
+from conceptgauge.data.readers.coco_file import CocoFile, read_coco
+from conceptgauge.data.readers.coco_masks import InstanceMasks, PanopticMasks, check_size
+from conceptgauge.data.readers.paths import first_existing, locate
+from conceptgauge.errors import InputError, count_of
+from conceptgauge.options import ExistingPath, Size
+
+_VISIBLE = 2
+
+
+@reader
+def coco(
+    path: ExistingPath,
+    *,
+    images: ExistingPath | None = None,
+    masks: ExistingPath | None = None,
+    task: Literal["panoptic", "instances", "keypoints"] | None = None,
+    crop: Literal["box", "none"] | None = None,
+    size: Size | None = None,
+    resize: Resize | None = None,
+    orientation: Orientation | None = None,
+    unreadable: Unreadable = "error",
+) -> Data:
+    """A COCO file. Panoptic and instance files give a mask for each category; keypoint files give landmarks.
+
+    Args:
+        images: The images' folder. Default: `../NAME/` for `annotations/*_NAME.json`.
+        masks: The folder of panoptic PNGs. Default: the file's own name without `.json`.
+        task: Which annotations to read. Default: the first of panoptic, keypoints and instances that the file has.
+        crop: For keypoints. `box` (default) makes one sample of each person, cropped to their box; `none` keeps
+            whole images, and only those that show one person.
+    """
+    file = Path(path)
+    content = read_coco(file)
+    if task is None and any(annotation.segments_info is not None for annotation in content.annotations):
+        task = "panoptic"
+    elif task is None and any(annotation.keypoints for annotation in content.annotations):
+        task = "keypoints"
+    folder = _image_folder(file) if images is None else Path(images)
+    options: dict[str, Any] = {"size": size, "resize": resize, "orientation": orientation, "unreadable": unreadable}
+    if task == "keypoints":
+        return _keypoints(content, file, folder, crop != "none", options)
+    if crop == "box":
+        raise InputError("crop = 'box' applies to COCO keypoints. Masks are read for whole images.")
+    names = [picture.file_name for picture in content.images]
+    files = locate(folder, names, file, unreadable)
+    if task == "panoptic":
+        pngs = Path(masks or first_existing("the panoptic PNGs, and masks is not set", file.with_suffix("")))
+        return Data(files, masks=PanopticMasks(content, file, pngs), ids=names, **options)
+    return Data(files, masks=InstanceMasks(content, file), ids=names, **options)
+
+
+def _image_folder(file: Path) -> Path:
+    name, here = file.stem.rpartition("_")[2], file.absolute().parent
+    candidates = (here.parent / name, here.parent / "images" / name, here / "images")
+    if here.name == "annotations":
+        return first_existing("the images, and images is not set", *candidates, here.parent / "images")
+    return next((folder for folder in candidates if folder.is_dir()), here)
+
+
+def _keypoints(content: CocoFile, file: Path, folder: Path, each_person: bool, options: dict[str, Any]) -> Data:
+    parts = {category.id: category.keypoints or [] for category in content.categories}
+    names = list(dict.fromkeys(name for own in parts.values() for name in own))
+    people = Counter(annotation.image_id for annotation in content.annotations)
+    order = {picture.id: place for place, picture in enumerate(content.images)}
+    samples = []
+    for number, annotation in enumerate(content.annotations):
+        own = parts[annotation.category_id or 0] if annotation.keypoints else []
+        if len(annotation.keypoints or ()) != 3 * len(own) or (own and len(annotation.bbox or ()) != 4):
+            raise InputError(
+                f"{file}: annotations[{number}] needs a bbox, and three numbers for each of its keypoints."
+            )
+        triples = np.reshape(annotation.keypoints or [], (-1, 3))
+        landmarks = np.full((len(names), 2), np.nan)
+        landmarks[[names.index(name) for name in own]] = np.where(triples[:, 2:] == _VISIBLE, triples[:, :2], np.nan)
+        if not np.isnan(landmarks).all() and (each_person or people[annotation.image_id] == 1):
+            samples.append((order[annotation.image_id], number, landmarks, annotation.bbox))
+    if not samples:
+        raise InputError(
+            f"{file} has no {'annotation' if each_person else 'image of one person'} with visible keypoints."
+        )
+    places, numbers, points, boxes = zip(*sorted(samples, key=lambda sample: sample[:2]), strict=True)
+    pictures = [content.images[place] for place in places]
+    files = locate(folder, (picture.file_name for picture in pictures), file, options["unreadable"])
+    for picture, image in zip(pictures, files, strict=True):
+        try:
+            actual = image_size(image, options["orientation"])
+        except InputError:
+            if options["unreadable"] == "error":
+                raise
+        else:
+            check_size(picture, actual, file)
+    notes = []
+    if len(samples) < len(content.annotations) or len(set(places)) < len(content.images):
+        notes.append(
+            f"Kept {len(samples):,} of {count_of(len(content.annotations), 'annotation')}, in {len(set(places)):,} of "
+            f"{count_of(len(content.images), 'image')}: those with a visible keypoint"
+            + ("." if each_person else " and nobody else in the image.")
+        )
+    return Data(
+        files,
+        landmarks=np.stack(points),
+        landmark_names=names,
+        boxes=boxes,
+        groups=places if each_person else None,  # people in one photograph are not independent
+        ids=[f"{picture.file_name}#{number}" for picture, number in zip(pictures, numbers, strict=True)],
+        crop="box" if each_person else None,
+        **options,
+    ).noting(notes)

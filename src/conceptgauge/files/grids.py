@@ -1,0 +1,164 @@
+"""Rows of cells, from delimited text and from workbooks, and finding the table among them."""
+
+import csv
+import io
+import re
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from conceptgauge.errors import InputError, count_of, import_extra, listing
+from conceptgauge.files.cells import as_text, name_key
+from conceptgauge.files.text import MAX_BYTES
+
+MAX_CELLS = 100_000_000
+MAX_COLUMNS = 100_000
+_TITLE_ROWS = 50
+
+Grid: TypeAlias = dict[int, list[str]]
+"""The rows that are not blank, by line number."""
+
+
+def check_shape(path: Path, rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise InputError(
+            f"{path} is too large, at {count_of(rows, 'row')} by {count_of(columns, 'column')}. "
+            f"The limits are {MAX_CELLS:,} cells and {MAX_COLUMNS:,} columns."
+        )
+
+
+def check_archive(path: Path) -> None:
+    with zipfile.ZipFile(path) as archive:
+        if (size := sum(member.file_size for member in archive.infolist())) > MAX_BYTES:
+            raise InputError(f"{path} unpacks to {size:,} bytes; the limit is {MAX_BYTES:,}.")
+
+
+def text_grid(text: str, path: Path) -> Grid:
+    if hint := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to declare the delimiter
+        delimiter, text = hint[1], text[hint.end() - 1 :]
+    else:
+        delimiter = max("\t;,|", key=lambda candidate: _regularity(text[:1_000_000], candidate))
+    lines = text.count("\n") + 1
+    check_shape(path, lines, text.count(delimiter) // lines + 1)
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    grid, line = {}, 1
+    try:
+        for row in reader:
+            if any(cells := [cell.strip() for cell in row]):
+                grid[line] = cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, line {line}: {error}. Check the quotation marks in this row.") from error
+    return grid
+
+
+def _regularity(sample: str, delimiter: str) -> tuple[int, int]:
+    """How many of the first rows this delimiter cuts into the same number of cells, and that number."""
+    widths: Counter[int] = Counter()
+    with suppress(csv.Error):
+        for row in islice(csv.reader(io.StringIO(sample), delimiter=delimiter, skipinitialspace=True), 200):
+            widths[len(row)] += bool(row)
+    regular = [(count, width) for width, count in widths.items() if width > 1]
+    return max(regular, default=(0, int(delimiter == ",")))
+
+
+def workbook_grid(path: Path, wanted: Sequence[str]) -> Grid:
+    """The only visible sheet with cells, or else the only one that has the wanted columns."""
+    openpyxl = import_extra("openpyxl", "xlsx", f"Reading {path.name}")
+    try:
+        check_archive(path)
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which do not matter here
+            sheets = dict(_sheets(openpyxl, path))
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl lets the errors of its XML and zip parsers through
+        raise InputError(f"{path} is not a readable .xlsx workbook ({error}).") from error
+    filled = {name: grid for name, grid in sheets.items() if grid}
+    fitting = [grid for grid in filled.values() if len(filled) == 1 or _line_with(grid, wanted)]
+    if len(filled) > 1 and len(fitting) != 1:
+        raise InputError(f"{path} has several sheets ({listing(filled)}). Save the one to read as a file of its own.")
+    return fitting[0] if fitting else {}
+
+
+def _sheets(openpyxl: Any, path: Path) -> Iterator[tuple[str, Grid]]:
+    with (
+        path.open("rb") as file,
+        closing(openpyxl.load_workbook(file, read_only=True)) as book,
+        closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as results,
+    ):
+        for sheet in book.worksheets:
+            if sheet.sheet_state == "visible":
+                grid = _sheet_grid(sheet, path)
+                if any(cell.startswith("=") for row in grid.values() for cell in row):
+                    grid = _formula_results(grid, results[sheet.title], path)
+                width = max(map(len, grid.values()), default=0)
+                yield sheet.title, {line: row + [""] * (width - len(row)) for line, row in grid.items()}
+
+
+def _sheet_grid(sheet: Any, path: Path) -> Grid:
+    sheet.reset_dimensions()  # the stated extent is often wrong
+    grid, width = {}, 0
+    for line, row in enumerate(sheet.iter_rows(values_only=True), 1):
+        width = max(width, len(row))
+        check_shape(path, line, width)
+        if any(cells := [as_text(cell) if not hasattr(cell, "ref") else "=" for cell in row]):  # array formulas
+            grid[line] = cells
+    return grid
+
+
+def _formula_results(formulas: Grid, sheet: Any, path: Path) -> Grid:
+    sheet.reset_dimensions()
+    for line, row in enumerate(sheet.iter_rows(), 1):
+        for formula, cell in zip(formulas.get(line, ()), row, strict=False):
+            if formula.startswith("=") and cell.value is None and cell.data_type == "n":
+                raise InputError(
+                    f"{path}, line {line}: the formula {formula!r} has no stored result. "
+                    "Open the workbook in a spreadsheet program and save it."
+                )
+    return _sheet_grid(sheet, path)
+
+
+def grid_table(grid: Grid, path: Path, wanted: Sequence[str]) -> pd.DataFrame:
+    """The table below the header, without title rows, empty columns and repeats of the header."""
+    if not grid:
+        raise InputError(f"{path} is empty.")
+    start = _line_with(grid, wanted) or _first_full_line(grid)
+    header = grid[start]
+    width = max(place for place, name in enumerate(header) if name) + 1
+    check_shape(path, len(grid), width)
+    rows = {line: row for line, row in grid.items() if line > start and row != header}
+    for line, row in rows.items():
+        if len(row) < width or any(row[width:]):
+            raise InputError(
+                f"{path}, line {line}: {count_of(len(row), 'cell')}, but the header (line {start}) names {width}. "
+                "Look for a cut-off row, a note below the table, or a delimiter inside a cell without quotation marks."
+            )
+    if fraction := next((name for name in header if re.fullmatch(r"-?\d+[.,]\d+", name)), None):
+        raise InputError(f"{path}, line {start}: expected column names, found the number {fraction}. Add a header row.")
+    table = pd.DataFrame([row[:width] for row in rows.values()], index=list(rows), columns=header[:width], dtype=object)
+    return table.loc[:, [bool(name) or any(table.iloc[:, place]) for place, name in enumerate(header[:width])]]
+
+
+def _line_with(grid: Grid, wanted: Sequence[str]) -> int | None:
+    """The first line that names all the wanted columns."""
+    keys = set(map(name_key, wanted))
+    top = islice(grid.items(), _TITLE_ROWS if keys else 0)
+    return next((line for line, row in top if keys <= set(map(name_key, row))), None)
+
+
+def _first_full_line(grid: Grid) -> int:
+    """A title fills at most half of the table's width. An unnamed index column counts as filled."""
+    top = dict(islice(grid.items(), _TITLE_ROWS))
+    width = max(sum(map(bool, row)) for row in top.values())
+    for line, row in top.items():
+        filled = sum(map(bool, row))
+        if filled > width / 2 or (width == len(row) == 2 and not row[0]):
+            return line
+    raise AssertionError("the widest row is full")
