@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from conceptgauge.errors import InputError
 
@@ -88,7 +88,7 @@ def _opened(source: Path | Image.Image) -> Iterator[Image.Image]:
         raise
     except Image.DecompressionBombError:
         raise InputError(f"The image {source} is too large: the limit is {MAX_PIXELS:,} pixels.") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"Cannot read the image {source}: it is not {', '.join(_FORMATS)}, or is damaged.") from None
     except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
         raise InputError(f"Cannot read the image {source}: {getattr(error, 'strerror', None) or error}.") from error

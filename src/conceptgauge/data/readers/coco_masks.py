@@ -84,7 +84,7 @@ class InstanceMasks(_CocoMasks):
 
     def _planes(self, picture: Picture) -> Iterator[tuple[int, Array]]:
         codec, shape = self._codec(), (picture.height, picture.width)
-        polygons = defaultdict(list)
+        polygons: dict[int, list[list[float]]] = defaultdict(list)
         for annotation in self._annotations.get(picture.id, ()):
             concept, region = self._concept_of[annotation.category_id], annotation.segmentation
             if isinstance(region, RunLengths):

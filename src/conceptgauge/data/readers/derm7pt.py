@@ -27,7 +27,7 @@ _CRITERIA = (
 )
 _SPLIT_FILES = {"train": "train_indexes.csv", "val": "valid_indexes.csv", "test": "test_indexes.csv"}
 # The rare values that the data set's paper merges.
-_MERGED = {
+_MERGED: dict[str, dict[str, tuple[str, ...]]] = {
     "pigmentation": {
         "regular": ("diffuse regular", "localized regular"),
         "irregular": ("diffuse irregular", "localized irregular"),

@@ -61,6 +61,7 @@ def folder(
         raise InputError("mask_names needs masks, the folder of label images.")
     images = _images(root, None if masks is None else Path(masks), notes)
     ids = [image.relative_to(root).as_posix() for image in images]
+    classes: Array | list[str | None] | None
     if labels is None:
         classes, names = _subfolder_labels(ids, class_names, root, notes)
     else:

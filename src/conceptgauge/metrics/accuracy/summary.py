@@ -1,0 +1,170 @@
+"""Concept accuracy as results: the scores with their intervals, baselines and warnings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from conceptgauge.arrays import Array, ratio
+from conceptgauge.errors import InputError, count_of, listing
+from conceptgauge.functional.accuracy import Comparison, Score, mean_score
+from conceptgauge.functional.predictions import Scale
+from conceptgauge.labels import ConceptLabels
+from conceptgauge.results import Outcome, Result
+from conceptgauge.stats import NON_NEGATIVE, UNIT, Bootstrap, bootstrap_interval, wilson_interval
+
+_NO_POSITIVE = "neither the labels nor the predictions have a positive"
+_ONE_CLASS = "the labels are all present or all absent"
+_NO_LABELS = "no sample has both a label and a prediction"
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """One result: the `column` of the table, pooled over the concepts of these `types` or else averaged."""
+
+    name: str
+    column: str
+    types: tuple[str, ...]
+    pooled: bool
+    undefined: str
+    meaning: str
+
+
+_BINARY = ("binary",)
+_SUMMARIES = (
+    _Summary("error", "error", ("binary", "categorical"), True, _NO_LABELS,
+             "The share of concept labels that are predicted wrongly."),
+    _Summary("mean_f1", "f1", _BINARY, False, _NO_POSITIVE,
+             "How well each concept's presence is found (F1), averaged over the concepts."),
+    _Summary("pooled_f1", "f1", _BINARY, True, _NO_POSITIVE,
+             "How well presence is found (F1) over all labels together, so that common concepts weigh more."),
+    _Summary("balanced_accuracy", "balanced_accuracy", _BINARY, False, _ONE_CLASS,
+             "The mean of the accuracies on present and on absent labels, averaged over the concepts."),
+    _Summary("pooled_balanced_accuracy", "balanced_accuracy", _BINARY, True, _ONE_CLASS,
+             "The mean of the accuracies on present and on absent labels, over all labels together."),
+    _Summary("roc_auc", "roc_auc", _BINARY, False, _ONE_CLASS,
+             "The chance that a sample with a concept scores above one without it, averaged over the concepts."),
+    _Summary("average_precision", "average_precision", _BINARY, False, _ONE_CLASS,
+             "How far the samples with a concept lead its ranking by score, averaged over the concepts."),
+    _Summary("macro_f1", "f1", ("categorical",), False, _NO_LABELS,
+             "How well each value of a categorical concept is found (F1), averaged over values and then concepts."),
+    _Summary("mean_rmse", "rmse", ("continuous",), False, _NO_LABELS,
+             "Each continuous concept's root mean squared error, in its own unit, averaged over the concepts."),
+    _Summary("pooled_rmse", "rmse", ("continuous",), True, _NO_LABELS,
+             "The root mean squared error over all continuous labels together."),
+)  # fmt: skip
+
+
+def accuracy_outcome(
+    scores: Array,
+    truth: ConceptLabels,
+    bootstrap: Bootstrap,
+    *,
+    scale: Scale = "auto",
+    ids: Sequence[str] | None = None,
+) -> Outcome:
+    """All of concept accuracy, from `scores` of samples x `truth.score_names`. `ids` name samples in warnings."""
+    comparison = Comparison(scores, truth, scale)
+    if not comparison.known.any():
+        raise InputError(f"There is nothing to score: {_NO_LABELS}.")
+    uninformed, once = comparison.uninformed(), bootstrap.weights[:1]
+    each, chance = comparison.scores(bootstrap.weights), uninformed.scores(once)
+    pooled, pooled_chance = comparison.pooled(bootstrap.weights), uninformed.pooled(once)
+    results = []
+    for summary in _SUMMARIES:
+        among = np.isin(comparison.types, summary.types)
+        if not among.any():
+            continue
+        column, left_out = summary.column, []
+        if summary.pooled:
+            score, baseline = pooled[column], pooled_chance[column]
+        else:
+            score, baseline = mean_score(each[column], among), mean_score(chance[column], among)
+            left_out = [truth.concepts[c].name for c in np.flatnonzero(among & np.isnan(each[column].draws[0]))]
+        samples = np.asarray(comparison.known[:, among].any(axis=1))
+        results.append(_result(summary, score, baseline, bootstrap, samples, left_out))
+    units = np.array([bootstrap.units_in(known) for known in comparison.known.T])
+    columns: dict[str, Array] = {}
+    for name, score in each.items():
+        low, high = _interval(score, units)
+        columns |= {name: score.draws[0], f"{name}_low": low, f"{name}_high": high}
+        columns[f"{name}_baseline"] = chance[name].draws[0]
+    conventions = {
+        "baseline": "always the commonest value, or the mean",
+        "resampling": "whole samples, with all their labels",
+        "missing": "skipped",
+    }
+    if "binary" in comparison.types:
+        threshold = "logit >= 0" if comparison.scale == "logit" else "probability >= 0.5"
+        conventions |= {"scale": comparison.scale, "present": threshold, "f1": "of the positive class"}
+    confusion = _confusion(comparison, once)
+    return Outcome(
+        results=results,
+        table=comparison.overview().assign(**columns),
+        extra_tables={"confusion": confusion} if len(confusion) else {},
+        warnings=[*truth.notes, *_warnings(comparison, ids)],
+        conventions=conventions,
+    )
+
+
+def _result(
+    summary: _Summary, score: Score, baseline: Score, bootstrap: Bootstrap, samples: Array, left_out: list[str]
+) -> Result:
+    units = bootstrap.units_in(samples)
+    low, high = _interval(score, np.array([units]))
+    estimate = replace(bootstrap.estimate(score.draws[:, 0], among=samples), low=low.item(), high=high.item())
+    result = Result.of(
+        summary.name,
+        estimate,
+        baseline=baseline.draws.item(),
+        better="lower" if summary.column in ("error", "rmse") else "higher",
+        meaning=summary.meaning,
+        undefined=f"Undefined, because {summary.undefined}.",
+    )
+    if not left_out or result.value is None:
+        return result
+    note = f"{summary.name} leaves out {count_of(len(left_out), 'concept')} where {summary.undefined}"
+    return replace(result, warnings=(f"{note}: {listing(left_out, 3)}.",))
+
+
+def _interval(score: Score, units: Array) -> tuple[Array, Array]:
+    """The bootstrap's limits, widened where few observations make them too narrow."""
+    value = score.draws[0]
+    if score.trials is None:
+        low, high = bootstrap_interval(score.draws, units, NON_NEGATIVE)
+        # Squared errors have a long right tail, so the upper limit is as many times above as the lower is below.
+        return low, np.fmax(high, ratio(value**2, np.maximum(low, value / 3)))
+    low, high = bootstrap_interval(score.draws, units, UNIT)
+    # A perfect score cannot show how far one sample's labels go wrong together, so assume that they fully do.
+    trials = np.where(np.isin(value, UNIT), np.minimum(score.trials, units), score.trials)
+    floor, ceiling = wilson_interval(value, trials)
+    return np.minimum(low, floor), np.maximum(high, ceiling)
+
+
+def _confusion(comparison: Comparison, once: Array) -> pd.DataFrame:
+    rows = []
+    for column, concept in enumerate(comparison.concepts):
+        if concept.type != "continuous":
+            for (true, said), count in np.ndenumerate(comparison.confusion(column, once)[0]):
+                rows.append((concept.name, concept.values[true], concept.values[said], int(count)))
+    return pd.DataFrame(rows, columns=["concept", "truth", "predicted", "count"])
+
+
+def _warnings(comparison: Comparison, ids: Sequence[str] | None) -> list[str]:
+    warnings = [f"{comparison.doubt} They were read as logits; check the scale."] if comparison.doubt else []
+    if comparison.unanswered.any():
+        samples = np.flatnonzero(comparison.unanswered.any(axis=1)).tolist()
+        warnings.append(
+            f"Left out {count_of(int(comparison.unanswered.sum()), 'label')} with no usable prediction, "
+            f"in {count_of(len(samples), 'sample')}: {listing(samples if ids is None else (ids[s] for s in samples))}."
+        )
+    never_true = [
+        f"{concept.name}: {concept.values[int(code)]}"
+        for concept, truth, answer in zip(comparison.concepts, comparison.truth.T, comparison.answer.T, strict=True)
+        if concept.type == "categorical"
+        for code in np.setdiff1d(answer[~np.isnan(answer)], truth)
+    ]
+    if never_true:
+        warnings.append(f"These values are predicted but never true, and count as errors: {listing(never_true)}.")
+    return warnings
