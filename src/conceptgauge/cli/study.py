@@ -1,0 +1,123 @@
+"""`conceptgauge study ...`: the human study."""
+
+import sys
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import typer
+
+from conceptgauge.cli.output import Out, save_and_show
+
+app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Test whether explanations help people predict the model."
+)
+
+Study: TypeAlias = Annotated[Path, typer.Argument(metavar="STUDY", help="A folder made by `study create`.")]
+Seed: TypeAlias = Annotated[int, typer.Option(help="The seed of all random draws.")]
+
+
+@app.command()
+def create(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file with a [study] table.")], out: Out
+) -> None:
+    """Choose the items, draw the explanations and freeze the design."""
+    from conceptgauge.study.configuration import create_from_config
+    from conceptgauge.study.manifest import open_study
+
+    create_from_config(config, out)
+    study = open_study(out)
+    for warning in study.manifest.warnings:
+        print(f"warning: {warning}", file=sys.stderr)
+    print(f"Classes: {', '.join(study.manifest.classes)}\nConditions: {', '.join(study.manifest.conditions)}")
+    print(f"SHA-256: {study.sha256}\n\nStudy: {out}")
+
+
+@app.command()
+def serve(
+    study: Study,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="The port; 0 takes a free one.")] = 8000,
+) -> None:
+    """Run the study's web server, and print its link."""
+    from conceptgauge.study import serving
+
+    serving.serve(study, host=host, port=port)
+
+
+@app.command()
+def export(
+    study: Study,
+    out: Out,
+    prolific: Annotated[bool, typer.Option("--prolific", help="Also list Prolific's ids, for payment.")] = False,
+) -> None:
+    """Write the answers so far as pseudonymous tables."""
+    from conceptgauge.study import exporting
+
+    exporting.export(study, out=out, prolific=prolific)
+    print(f"Responses: {out / 'responses.csv'}")
+
+
+@app.command()
+def delete(
+    study: Study,
+    participant: Annotated[str, typer.Argument(metavar="PARTICIPANT", help="A pseudonym or a Prolific id.")],
+) -> None:
+    """Erase one participant's data for good."""
+    from conceptgauge.study import exporting
+
+    exporting.delete(study, participant)
+    print(f"Erased {participant}. Exports and backups made earlier still hold their answers.")
+
+
+@app.command()
+def score(
+    responses: Annotated[
+        Path,
+        typer.Argument(
+            metavar="RESPONSES", help="A table of participant, condition, k, item, model_prediction and answer."
+        ),
+    ],
+    out: Out,
+    baseline: Annotated[str, typer.Option(metavar="NAME", help="The condition with no explanation.")] = "baseline",
+    seed: Seed = 0,
+) -> None:
+    """Compute utility from people's answers, with intervals and tests."""
+    from conceptgauge.files.writing import check_new_folder
+    from conceptgauge.study import scoring
+
+    check_new_folder(out)
+    save_and_show(scoring.score(responses, baseline=baseline, seed=seed), out)
+
+
+@app.command()
+def simulate(
+    study: Study,
+    out: Out,
+    participants: Annotated[int, typer.Option(help="Simulated participants in each condition.")] = 30,
+    seed: Seed = 0,
+) -> None:
+    """Run a simulated pilot: a simple learner stands in for people."""
+    from conceptgauge.files.writing import check_new_folder
+    from conceptgauge.study import simulation
+
+    check_new_folder(out)
+    save_and_show(simulation.simulate(study, participants=participants, seed=seed), out)
+
+
+@app.command()
+def power(
+    gain: Annotated[float, typer.Option(help="The gain in accuracy worth finding, in points.")] = 10,
+    sd: Annotated[float, typer.Option(help="The standard deviation between people, in points.")] = 14.5,
+    power: Annotated[float, typer.Option(help="The wanted chance of finding that gain.")] = 0.8,
+    alpha: Annotated[float, typer.Option(help="The two-sided significance level.")] = 0.05,
+    comparisons: Annotated[int, typer.Option(help="The number of comparisons that share alpha.")] = 1,
+) -> None:
+    """Say how many people each condition needs."""
+    from conceptgauge.errors import count_of
+    from conceptgauge.functional.utility import participants_needed
+
+    people = participants_needed(gain=gain, sd=sd, power=power, alpha=alpha, comparisons=comparisons)
+    print(
+        f"{people} people in each condition, after exclusions, find a gain of {gain:g} points with {100 * power:g}% "
+        f"power (SD {sd:g} points; two-sided alpha {alpha:g} over {count_of(comparisons, 'comparison')})."
+    )

@@ -1,0 +1,28 @@
+"""The meta-predictor study: build it, pilot it with a simulated learner, serve it to people, and score it."""
+
+from typing import TYPE_CHECKING
+
+from conceptgauge.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from conceptgauge.study.design import Design
+    from conceptgauge.study.exporting import delete, export
+    from conceptgauge.study.from_pictures import create_from_pictures
+    from conceptgauge.study.scoring import score
+    from conceptgauge.study.serving import serve
+    from conceptgauge.study.simulation import simulate
+else:
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "Design": "design",
+            "create_from_pictures": "from_pictures",
+            "delete": "exporting",
+            "export": "exporting",
+            "score": "scoring",
+            "serve": "serving",
+            "simulate": "simulation",
+        },
+    )
+
+__all__ = ["Design", "create_from_pictures", "delete", "export", "score", "serve", "simulate"]

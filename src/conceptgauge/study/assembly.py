@@ -1,0 +1,88 @@
+"""Putting a study together from chosen items and their explanations."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from conceptgauge.errors import InputError, listing
+from conceptgauge.study.curves import BASELINE, CONTROL, RANDOM
+from conceptgauge.study.design import Design
+from conceptgauge.study.manifest import Block, Condition, Figure, Item, Manifest, write_study
+from conceptgauge.study.selection import Pool, select
+from conceptgauge.study.stimuli import Album, control_map, spotlight
+from conceptgauge.study.texts import QUIZ, Texts
+
+
+def check_condition_names(names: Iterable[str]) -> None:
+    # "none" and the like would be read back from a table of responses as a missing value.
+    taken = {BASELINE, CONTROL, RANDOM, "", "none", "null", "na", "n/a", "nan"}
+    for name in names:
+        if (key := "".join(name.casefold().split())) in taken or name != name.strip():
+            raise InputError(
+                f"A condition cannot be called {name!r}. Names must differ in more than case or spacing, and not "
+                f"mean 'missing'; {BASELINE!r}, {CONTROL!r} and {RANDOM!r} are added for you."
+            )
+        taken.add(key)
+
+
+class Draft:
+    """A study's items, before the explanations are added."""
+
+    def __init__(self, pool: Pool, design: Design) -> None:
+        self.pool, self.design = pool, design
+        self.selection = select(pool, design)
+        self.album = Album()
+        classes = self.selection.classes
+        samples = [sample for block in self.selection.blocks for trials in block for sample in trials]
+        self.items = {
+            sample: Item(
+                id=f"item{number:03}",
+                source=pool.source(sample),
+                picture=self.album.add(pool.image(sample)),
+                label=classes.index(pool.labels[sample]),
+                prediction=classes.index(pool.predictions[sample]),
+            )
+            for number, sample in enumerate(samples, 1)
+        }
+
+    def write(
+        self,
+        folder: Path,
+        conditions: Mapping[str, Condition],
+        *,
+        fingerprints: Mapping[str, str | None],
+        warnings: Iterable[str] = (),
+    ) -> None:
+        """Add the baseline and the control, and freeze the study."""
+        practice, *blocks = (
+            Block(training=tuple(self.items[s] for s in training), test=tuple(self.items[s] for s in test))
+            for training, test in self.selection.blocks
+        )
+        manifest = Manifest(
+            design=self.design,
+            classes=self.design.class_names or tuple(self.pool.class_names[c] for c in self.selection.classes),
+            practice=practice,
+            blocks=tuple(blocks),
+            conditions={BASELINE: Condition(explanations={}), CONTROL: self._control(), **conditions},
+            fingerprints=dict(fingerprints),
+            warnings=(*self.selection.warnings, *warnings, *_untranslated(self.design)),
+        )
+        if len(set(manifest.classes)) < len(manifest.classes):
+            raise InputError(f"Two classes have one name ({listing(manifest.classes)}). Set `class_names`.")
+        write_study(folder, manifest, self.album.files)
+
+    def _control(self) -> Condition:
+        images = {self.items[sample].id: self.pool.image(sample) for sample in self.selection.training}
+        return Condition(
+            explanations={
+                id: (Figure(picture=self.album.add(spotlight(image, control_map(image)))),)
+                for id, image in images.items()
+            }
+        )
+
+
+def _untranslated(design: Design) -> list[str]:
+    if design.texts.language.lower().split("-")[0] == "en":
+        return []
+    left = [name for name in Texts.model_fields if name not in {"direction", *design.texts.model_fields_set}]
+    left += ["quiz"] * (design.quiz == QUIZ)
+    return [f"These texts are still in English: {listing(left, 50)}."] if left else []

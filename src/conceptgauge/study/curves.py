@@ -1,0 +1,95 @@
+"""From resampled accuracies to the tables and results that people's and simulated scores share."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from conceptgauge.arrays import Array, ratio
+from conceptgauge.functional.utility import utility, utility_k
+from conceptgauge.results import Result
+from conceptgauge.stats import NON_NEGATIVE, UNIT, Estimate, bootstrap_interval, wilson_interval
+
+BASELINE, CONTROL, RANDOM = "baseline", "control", "random"
+
+
+@dataclass(frozen=True)
+class Group:
+    """One condition's accuracy in each block."""
+
+    draws: Array
+    """(1 + resamples) x blocks; row 0 is as observed."""
+    units: Array
+    """For each block, how many independent units were resampled."""
+    answers: Array
+    """For each block, how many answers there are."""
+    n: int
+
+
+@dataclass(frozen=True)
+class Curves:
+    """The groups of a study. `ks` is the number of examples seen at each block."""
+
+    groups: Mapping[str, Group]
+    baseline: str
+    ks: Sequence[int]
+    pairing: str = ""
+
+    def estimate(self, condition: str) -> Estimate:
+        group, baseline = self.groups[condition], self.groups[self.baseline]
+        draws = utility(group.draws, baseline.draws)
+        if condition == self.baseline:
+            return Estimate(float(draws[0]), n=group.n)
+        low, high = bootstrap_interval(draws, min(group.units.min(), baseline.units.min()), NON_NEGATIVE)
+        if high - low < 1e-9:  # answers that never vary do not make the value certain
+            return Estimate(float(draws[0]), n=group.n)
+        # Resampling cannot see differences too rare to occur among so few answers. Wilson's limit for "none" can.
+        unseen = ratio(wilson_interval(0, group.answers.sum())[1], baseline.draws[0].mean())
+        low, high = np.minimum(low, np.maximum(draws[0] - unseen, 0)), np.maximum(high, draws[0] + unseen)
+        return Estimate(float(draws[0]), float(low), float(high), group.n, tuple(draws[1:].tolist()), self.pairing)
+
+    def table(self) -> pd.DataFrame:
+        rows = []
+        for condition, group in self.groups.items():
+            found = self.estimate(condition)
+            rows.append((condition, found.value, found.low, found.high, group.draws[0].mean(), group.n))
+        return pd.DataFrame(rows, columns=["condition", "utility", "low", "high", "accuracy", "n"])
+
+    def curve(self) -> pd.DataFrame:
+        parts = []
+        for condition, group in self.groups.items():
+            accuracy = group.draws[0]
+            low, high = bootstrap_interval(group.draws, group.units, UNIT)
+            floor, ceiling = wilson_interval(accuracy, group.answers)
+            columns = {
+                "condition": condition,
+                "k": self.ks,
+                "accuracy": accuracy,
+                "low": np.minimum(low, floor),
+                "high": np.maximum(high, ceiling),
+                "utility_k": utility_k(accuracy, self.groups[self.baseline].draws[0]),
+                "n": group.units,
+            }
+            parts.append(pd.DataFrame(columns))
+        return pd.concat(parts, ignore_index=True)
+
+    def results(self, metric: str, *, meaning: str, unit: str) -> list[Result]:
+        """One for each condition but the baseline: real explanations first, the highest utility leading."""
+        results = {
+            condition: Result.of(
+                f"{metric}/{condition}",
+                self.estimate(condition),
+                baseline=1.0,
+                better="higher",
+                meaning=meaning,
+                undefined="In at least one block, this group or the baseline group has no answers, "
+                "or the baseline group has no right answer.",
+                no_interval=f"There is no interval: it needs at least two {unit} a group in every block, "
+                "and answers that vary.",
+            )
+            for condition in self.groups
+            if condition != self.baseline
+        }
+        order = sorted(results, key=lambda name: (name.casefold() in (CONTROL, RANDOM), -(results[name].value or 0)))
+        return [results[name] for name in order]

@@ -1,0 +1,204 @@
+"""A study's one SQLite file: who takes part, where they are, and what they answered."""
+
+import hashlib
+import secrets
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from conceptgauge.errors import InputError
+from conceptgauge.stats import seed_for
+from conceptgauge.study.manifest import FORMAT_VERSION, Study, check_version
+from conceptgauge.study.steps import Step
+
+FILE = "responses.sqlite"
+_SCHEMA = (
+    "CREATE TABLE study (sha256 TEXT NOT NULL)",
+    """CREATE TABLE participants (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        pseudonym TEXT NOT NULL UNIQUE,
+        token_sha256 TEXT NOT NULL UNIQUE,
+        condition TEXT NOT NULL,
+        position INTEGER NOT NULL DEFAULT 0,
+        status TEXT NOT NULL DEFAULT 'active' CHECK (status IN ('active', 'complete', 'screened_out')),
+        started REAL NOT NULL,
+        last_seen REAL NOT NULL,
+        prolific_pid TEXT UNIQUE,
+        prolific_study TEXT,
+        prolific_session TEXT)""",
+    """CREATE TABLE answers (
+        participant INTEGER NOT NULL REFERENCES participants ON DELETE CASCADE,
+        position INTEGER NOT NULL,
+        kind TEXT NOT NULL,
+        block INTEGER NOT NULL,
+        item TEXT,
+        answer TEXT NOT NULL,
+        seconds REAL NOT NULL,
+        PRIMARY KEY (participant, position)) WITHOUT ROWID""",
+)
+
+
+class Refused(Exception):
+    """Nobody was enrolled. The argument names the text that says why."""
+
+
+@dataclass(frozen=True)
+class Prolific:
+    pid: str | None = None
+    study: str | None = None
+    session: str | None = None
+
+
+@dataclass(frozen=True)
+class Participant:
+    number: int
+    pseudonym: str
+    token_sha256: str
+    condition: str
+    position: int
+    status: str
+    started: float
+    last_seen: float
+    prolific_pid: str | None
+    prolific_study: str | None
+    prolific_session: str | None
+
+
+@dataclass(frozen=True)
+class Answer:
+    participant: int
+    position: int
+    kind: str
+    block: int
+    item: str | None
+    answer: str
+    """The index of the chosen option; for a quiz, one for each question, joined by commas."""
+    seconds: float
+
+
+class Database:
+    """Safe to share among threads, and to open from a second process while the server runs."""
+
+    def __init__(self, folder: Path, study: Study, *, create: bool = False) -> None:
+        self._manifest, self._path = study.manifest, folder / FILE
+        self._lock = threading.Lock()
+        if not create and not self._path.is_file():
+            raise InputError(f"{folder} has no {FILE}: the study has not been served yet.")
+        try:
+            if not self._path.exists():
+                self._path.touch(0o600)
+            self._connection = sqlite3.connect(self._path, timeout=30, isolation_level=None, check_same_thread=False)
+        except (sqlite3.Error, OSError) as error:
+            raise InputError(f"Cannot open {self._path}: {error}.") from error
+        try:
+            self._prepare(study.sha256)
+        except (sqlite3.Error, InputError) as error:
+            self.close()
+            cause = error if isinstance(error, InputError) else f"Cannot use {self._path}: {error}."
+            raise InputError(str(cause)) from error
+
+    def _prepare(self, sha256: str) -> None:
+        # A rollback journal, not WAL: between writes the one file holds everything, and no log keeps deleted data.
+        for pragma in ("synchronous = EXTRA", "foreign_keys = ON", "secure_delete = ON"):
+            self._connection.execute(f"PRAGMA {pragma}")
+        with self._transaction() as sql:
+            if not sql.execute("SELECT 1 FROM sqlite_master").fetchone():
+                for statement in (*_SCHEMA, f"PRAGMA user_version = {FORMAT_VERSION}"):
+                    sql.execute(statement)
+                sql.execute("INSERT INTO study VALUES (?)", (sha256,))
+            check_version(self._path, sql.execute("PRAGMA user_version").fetchone()[0])
+            if sql.execute("SELECT sha256 FROM study").fetchall() != [(sha256,)]:
+                raise InputError(f"{self._path} belongs to another study than the study.json beside it.")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def _transaction(self, mode: str = "IMMEDIATE") -> Iterator[sqlite3.Connection]:
+        with self._lock, self._connection:
+            self._connection.execute(f"BEGIN {mode}")
+            yield self._connection
+
+    def find(self, token: str) -> Participant | None:
+        with self._transaction("DEFERRED") as sql:
+            row = sql.execute("SELECT * FROM participants WHERE token_sha256 = ?", (_digest(token),)).fetchone()
+        return Participant(*row) if row else None
+
+    def enrol(self, token: str, prolific: Prolific) -> bool:
+        """Assign a newcomer, or move a Prolific submission to a new browser. False if this browser has started."""
+        with self._transaction() as sql:
+            if sql.execute("SELECT 1 FROM participants WHERE token_sha256 = ?", (_digest(token),)).fetchone():
+                return False
+            known = sql.execute("SELECT prolific_session FROM participants WHERE prolific_pid = ?", (prolific.pid,))
+            if row := known.fetchone():
+                # The id alone is known to every researcher the person has worked for.
+                if prolific.session is None or row[0] != prolific.session:
+                    raise Refused("already_taken")
+                sql.execute(
+                    "UPDATE participants SET token_sha256 = ? WHERE prolific_pid = ?", (_digest(token), prolific.pid)
+                )
+                return True
+            now = time.time()
+            sql.execute(
+                "INSERT INTO participants (pseudonym, token_sha256, condition, started, last_seen, prolific_pid, "
+                "prolific_study, prolific_session) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                (_pseudonym(), _digest(token), self._least_filled(sql, now), now, now, *vars(prolific).values()),
+            )
+            return True
+
+    def _least_filled(self, sql: sqlite3.Connection, now: float) -> str:
+        design = self._manifest.design
+        held = sql.execute(
+            "SELECT condition, COUNT(*) FROM participants "
+            "WHERE status = 'complete' OR (status = 'active' AND last_seen > ?) GROUP BY condition",
+            (now - 60 * design.expire_minutes,),
+        )
+        counts: dict[str, int] = dict.fromkeys(self._manifest.conditions, 0) | dict(held)
+        if design.participants is not None and min(counts.values()) >= design.participants:
+            raise Refused("full")
+        (arrivals,) = sql.execute("SELECT MAX(number) FROM participants").fetchone()
+        return min(counts, key=lambda name: (counts[name], seed_for(design.seed, "assignment", arrivals, name)))
+
+    def record(self, person: Participant, step: Step, values: Sequence[int], position: int, status: str) -> bool:
+        """Store the answer to the person's current step and move them on. False if another request did so first."""
+        now = time.time()
+        with self._transaction() as sql:
+            moved = sql.execute(
+                "UPDATE participants SET position = ?, status = ?, last_seen = ? WHERE number = ? AND position = ?",
+                (position, status, now, person.number, person.position),
+            )
+            if not moved.rowcount:
+                return False
+            item, answer = step.item.id if step.item else None, ",".join(map(str, values))
+            sql.execute(
+                "INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?)",
+                (person.number, person.position, step.kind, step.block, item, answer, now - person.last_seen),
+            )
+            return True
+
+    def everything(self) -> tuple[list[Participant], list[Answer]]:
+        with self._transaction("DEFERRED") as sql:
+            people = [Participant(*row) for row in sql.execute("SELECT * FROM participants ORDER BY pseudonym")]
+            return people, [Answer(*row) for row in sql.execute("SELECT * FROM answers ORDER BY participant, position")]
+
+    def delete(self, name: str) -> bool:
+        """Erase the person with this pseudonym or Prolific id."""
+        with self._transaction() as sql:
+            erased = sql.execute("DELETE FROM participants WHERE pseudonym = ? OR prolific_pid = ?", (name, name))
+        if erased.rowcount:
+            with self._lock:
+                self._connection.execute("VACUUM")  # pages that were split earlier may still hold a copy
+        return erased.rowcount > 0
+
+
+def _digest(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def _pseudonym() -> str:
+    """Starts with a letter, so that no spreadsheet takes it for a number."""
+    return "P" + "".join(secrets.choice("23456789ABCDEFGHJKMNPQRSTUVWXYZ") for _ in range(10))

@@ -1,0 +1,116 @@
+"""Getting data out of a study, and erasing a participant. Neither has a route on the server."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import pandas as pd
+
+from conceptgauge.errors import InputError
+from conceptgauge.files.writing import csv_bytes, new_folder
+from conceptgauge.study.database import Answer, Database, Participant
+from conceptgauge.study.manifest import Manifest, open_study
+from conceptgauge.study.responses import COLUMNS
+
+_PARTICIPANT_COLUMNS = ("participant", "condition", "status", "failed_catch_trials", "median_seconds", "excluded")
+
+
+def export(study: str | Path, *, out: str | Path, prolific: bool = False) -> None:
+    """Write responses.csv, which `score` reads, participants.csv and items.csv. People appear by pseudonym only.
+
+    With `prolific`, also prolific.csv: each submission's ids and status, for payment, without the pseudonyms.
+    """
+    opened = open_study(Path(study))
+    manifest = opened.manifest
+    with closing(Database(Path(study), opened)) as database:
+        people, answers = database.everything()
+    own: dict[int, list[Answer]] = defaultdict(list)
+    for answer in answers:
+        own[answer.participant].append(answer)
+    summaries = [_summary(manifest, person, own[person.number]) for person in people]
+    responses = [
+        (*row, summary[-1])
+        for person, summary in zip(people, summaries, strict=True)
+        for row in _responses(manifest, person, own[person.number])
+    ]
+    tables = {
+        "responses": pd.DataFrame(responses, columns=[*COLUMNS, "seconds", "excluded"]),
+        "participants": pd.DataFrame(summaries, columns=_PARTICIPANT_COLUMNS),
+        "items": _items(manifest),
+    }
+    if prolific:
+        # In the order of the ids: in the order of the pseudonyms, row numbers would link the two.
+        rows = sorted(
+            (p.prolific_pid, p.prolific_study, p.prolific_session, p.status) for p in people if p.prolific_pid
+        )
+        tables["prolific"] = pd.DataFrame(rows, columns=["PROLIFIC_PID", "STUDY_ID", "SESSION_ID", "status"])
+    with new_folder(Path(out)) as scratch:
+        for name, table in tables.items():
+            (scratch / f"{name}.csv").write_bytes(csv_bytes(table))
+
+
+def delete(study: str | Path, participant: str) -> None:
+    """Erase all that is stored about one person, given their pseudonym or Prolific id. Earlier exports stay."""
+    with closing(Database(Path(study), open_study(Path(study)))) as database:
+        if not database.delete(participant):
+            raise InputError(f"{study} has no participant with the pseudonym or Prolific id {participant!r}.")
+
+
+def _summary(manifest: Manifest, person: Participant, answers: Sequence[Answer]) -> tuple[Any, ...]:
+    design, predictions = manifest.design, {item.id: str(item.prediction) for item in manifest.items()}
+    failed = sum(answer.answer != predictions[answer.item or ""] for answer in answers if answer.kind == "catch")
+    times = [answer.seconds for answer in answers if answer.kind == "test"]
+    rules = {
+        "did not finish": person.status == "active",
+        "failed the quiz": person.status == "screened_out",
+        "failed catch trials": failed > design.max_failed_catch_trials,
+        "too fast": bool(times) and max(median(times), 0) < design.min_median_seconds,
+    }
+    reasons = "; ".join(reason for reason, applies in rules.items() if applies)
+    return (
+        person.pseudonym,
+        person.condition,
+        person.status,
+        failed,
+        round(median(times), 2) if times else None,
+        reasons,
+    )
+
+
+def _responses(manifest: Manifest, person: Participant, answers: Sequence[Answer]) -> list[tuple[Any, ...]]:
+    names = manifest.classes
+    says = {item.id: names[item.prediction] for item in manifest.items()}
+    return [
+        (
+            person.pseudonym,
+            person.condition,
+            answer.block * manifest.design.training_trials,
+            answer.item,
+            says[answer.item or ""],
+            names[int(answer.answer)],
+            round(answer.seconds, 2),
+        )
+        for answer in answers
+        if answer.kind == "test"
+    ]
+
+
+def _items(manifest: Manifest) -> pd.DataFrame:
+    names = manifest.classes
+    rows = [
+        (
+            item.id,
+            role,
+            number * manifest.design.training_trials,
+            item.source,
+            names[item.label],
+            names[item.prediction],
+        )
+        for number, block in enumerate(manifest.blocks, 1)
+        for role, items in (("training", block.training), ("test", block.test))
+        for item in items
+    ]
+    return pd.DataFrame(rows, columns=["item", "role", "k", "source", "label", "model_prediction"])

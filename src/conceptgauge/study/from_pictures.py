@@ -1,0 +1,143 @@
+"""A study from ready-made explanation pictures. No model is needed."""
+
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+
+from conceptgauge.data.images import read_image
+from conceptgauge.errors import InputError, count_of, listing
+from conceptgauge.files.tables import read_table
+from conceptgauge.files.writing import check_new_folder
+from conceptgauge.options import ExistingPath, Options
+from conceptgauge.study.assembly import Draft, check_condition_names
+from conceptgauge.study.design import Design
+from conceptgauge.study.manifest import Condition, Figure, Highlight, PanelRow
+from conceptgauge.study.selection import Pool
+from conceptgauge.study.stimuli import LARGEST
+from conceptgauge.study.texts import Text
+
+_COLUMNS = ("image", "label", "model_prediction")
+
+
+class ReadyMade(Options):
+    """One condition's pictures: a [pictures.conditions.NAME] table."""
+
+    path: ExistingPath
+    """A folder with a picture for each image, under the image's own relative name with any image extension."""
+    panel: ExistingPath | None = None
+    """One picture that explains the model as a whole."""
+    instructions: Text | None = None
+    """How to read these pictures. Default: the text `explanation_help`."""
+    highlight: Highlight = "warm"
+    """For the simulated pilot: what matters is `warm` in colour, in a `spotlight`, or `bright` in a map on its own."""
+
+
+class Pictures(Options):
+    """The [pictures] table."""
+
+    items: ExistingPath
+    images: ExistingPath | None = None
+    conditions: dict[str, ReadyMade] = Field(min_length=1)
+
+
+def create_from_pictures(
+    items: str | Path,
+    *,
+    conditions: Mapping[str, str | Path | Mapping[str, object]],
+    design: Design,
+    out: str | Path,
+    images: str | Path | None = None,
+) -> None:
+    """Write a study folder to `out`.
+
+    Args:
+        items: A table with the columns image, label and model_prediction.
+        conditions: For each name, a folder of explanation pictures, or the keys of a [pictures.conditions.NAME] table.
+        images: The folder that the column `image` is relative to. Default: the table's.
+    """
+    described = {name: value if isinstance(value, Mapping) else {"path": value} for name, value in conditions.items()}
+    build(Pictures(items=items, images=images, conditions=described), design, Path(out))  # type: ignore[arg-type]
+
+
+def build(pictures: Pictures, design: Design, out: Path) -> None:
+    check_new_folder(out)
+    check_condition_names(pictures.conditions)
+    path = Path(pictures.items)
+    folder = Path(pictures.images or path.parent)
+    table = _read_items(path, folder)
+    files = table["image"].tolist()
+    explanations = {name: _match(Path(source.path), files) for name, source in pictures.conditions.items()}
+    names = sorted({*table["label"], *table["model_prediction"]})
+    if design.classes is not None:  # a table's classes have names only, so 3 is the class called "3"
+        design = design.model_copy(update={"classes": tuple(map(str, design.classes))})
+    pool = Pool(
+        labels=np.array([names.index(name) for name in table["label"]]),
+        predictions=np.array([names.index(name) for name in table["model_prediction"]]),
+        class_names=names,
+        image=lambda sample: read_image(folder / files[sample], "upright"),
+        source=files.__getitem__,
+    )
+    draft = Draft(pool, design)
+    conditions = {name: _condition(draft, source, explanations[name]) for name, source in pictures.conditions.items()}
+    draft.write(out, conditions, fingerprints={"model": None, "data": hashlib.sha256(path.read_bytes()).hexdigest()})
+
+
+def _read_items(path: Path, folder: Path) -> pd.DataFrame:
+    table = read_table(path, required=_COLUMNS, text=_COLUMNS)
+    if table.empty:
+        raise InputError(f"{path} lists no images.")
+    for name in _COLUMNS:
+        if (missing := table[name].isna()).any():
+            raise InputError(f"{path}, line {missing.idxmax()}: {name} is missing.")
+    table["image"] = table["image"].str.replace("\\", "/")
+    if (repeated := table["image"].duplicated()).any():
+        raise InputError(f"{path}, line {repeated.idxmax()}: {table['image'][repeated].iloc[0]!r} is listed twice.")
+    for line, file in table["image"].items():
+        if Path(file).is_absolute() or ".." in Path(file).parts:
+            raise InputError(f"{path}, line {line}: {file!r} must be a path inside the folder `images`.")
+        if not (folder / file).is_file():
+            raise InputError(f"{path}, line {line}: {folder / file} does not exist.")
+    if not set(table["label"]) & set(table["model_prediction"]):
+        raise InputError(
+            f"{path}: the labels ({listing(table['label'].unique())}) and the model's predictions "
+            f"({listing(table['model_prediction'].unique())}) have no class in common. Name the classes alike."
+        )
+    return table
+
+
+def _match(folder: Path, files: list[str]) -> list[Path]:
+    """Each image's picture: the file of its name, or else the one image that differs in its extension only."""
+    by_stem: dict[Path, list[Path]] = {}
+    for path in folder.rglob("*"):
+        if path.suffix.lower() in (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif"):
+            by_stem.setdefault(path.with_suffix(""), []).append(path)
+    options = [
+        [folder / file] if (folder / file).is_file() else by_stem.get((folder / file).with_suffix(""), [])
+        for file in files
+    ]
+    if absent := [file for file, found in zip(files, options, strict=True) if not found]:
+        raise InputError(
+            f"{folder} has no explanation picture for {count_of(len(absent), 'image')}: {listing(absent)}."
+        )
+    if several := next((found for found in options if len(found) > 1), None):
+        raise InputError(f"Several pictures fit one image: {listing(sorted(several))}. Keep one.")
+    matched = pd.Series([found[0] for found in options])
+    if matched.duplicated().any():
+        raise InputError(f"{matched[matched.duplicated()].iloc[0]} fits several images. Give it the image's full name.")
+    return list(matched)
+
+
+def _condition(draft: Draft, source: ReadyMade, files: list[Path]) -> Condition:
+    def add(path: Path, largest: int = LARGEST) -> str:
+        return draft.album.add(read_image(path, "upright"), largest)
+
+    return Condition(
+        explanations={draft.items[s].id: (Figure(picture=add(files[s])),) for s in draft.selection.training},
+        panel=(PanelRow(pictures=(add(Path(source.panel), 3 * LARGEST),)),) if source.panel else (),
+        instructions=source.instructions,
+        highlight=source.highlight,
+    )

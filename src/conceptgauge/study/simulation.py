@@ -1,0 +1,138 @@
+"""The simulated pilot: a simple learner takes the study, to screen conditions before people are paid."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from conceptgauge.arrays import Array
+from conceptgauge.errors import InputError
+from conceptgauge.options import plain
+from conceptgauge.report.provenance import Provenance
+from conceptgauge.report.record import Report
+from conceptgauge.results import MetricResults, Outcome
+from conceptgauge.stats import Bootstrap, generator
+from conceptgauge.study import learner
+from conceptgauge.study.curves import BASELINE, RANDOM, Curves, Group
+from conceptgauge.study.manifest import Condition, Item, Study, open_study
+
+_METRIC = "simulated_utility"
+_MOST_PARTICIPANTS = 2000
+_MEANING = (
+    "How well a simulated learner, not a person, predicted the model with this explanation, "
+    "as a multiple of how well it did with none."
+)
+_CAUTION = (
+    "These participants are simulated: a simple learner that sees colours and edges, not shapes or layout. "
+    "The result is no evidence about people."
+)
+_CONVENTIONS = {
+    "simulated": True,
+    "utility": "mean of Utility-K over the blocks",
+    "resampled": "test items within each block, alike in all conditions; the examples are fixed",
+    "headline": "the highest simulated utility, not corrected for being the best of several",
+    "baseline_condition": BASELINE,
+}
+
+
+def simulate(study: str | Path, *, participants: int = 30, seed: int = 0) -> Report:
+    """Simulated utility of each condition of a study folder, and of a random explanation. It has no p-values.
+
+    The same simulated `participants` take every condition. Nothing is written to the study's database.
+    """
+    if not 1 <= participants <= _MOST_PARTICIPANTS:
+        raise InputError(f"participants must be from 1 to {_MOST_PARTICIPANTS}; got {participants}.")
+    opened = open_study(Path(study))
+    manifest = opened.manifest
+    ks = [manifest.design.training_trials * number for number in range(1, len(manifest.blocks) + 1)]
+    curves = resample_items(_chances(opened, participants, seed), ks, seed, pairing=f"{opened.sha256[:16]}-{seed}")
+    unseen = [
+        f"The explanations of {name!r} have no maps, so the simulated learner gets nothing from them."
+        for name, condition in manifest.conditions.items()
+        if name != BASELINE and not any(f.picture for figures in condition.explanations.values() for f in figures)
+    ]
+    outcome = Outcome(
+        results=curves.results(_METRIC, meaning=_MEANING, unit="test items"),
+        table=curves.table().assign(simulated=True),
+        extra_tables={"curve": curves.curve().assign(simulated=True)},
+        warnings=[_CAUTION, *unseen, *manifest.warnings],
+        conventions=_CONVENTIONS | {"simulated_participants": participants},
+    )
+    provenance = Provenance(
+        title="Simulated pilot",
+        config={"study": Path(study).as_posix(), "simulated_participants": participants, "design": _design(opened)},
+        seed=seed,
+        fingerprints={**manifest.fingerprints, "study": opened.sha256},
+    )
+    return Report({_METRIC: MetricResults.gather({"": outcome}, id=_METRIC, metric=_METRIC, dimension=7)}, provenance)
+
+
+def _design(study: Study) -> dict[str, object]:
+    """Without the completion codes, since a report may be passed around while the study runs."""
+    private = ("completion_code", "screened_out_code", "quiz", "texts", "consent", "debrief")
+    return {key: value for key, value in plain(study.manifest.design).items() if key not in private}
+
+
+def resample_items(chances: Mapping[str, Array], ks: list[int], seed: int, pairing: str = "") -> Curves:
+    """From each condition's chance of a right answer, blocks x test items.
+
+    Simulated participants can be had in any number, so an interval over them would say nothing. Items are scarce.
+    """
+    blocks, items = chances[BASELINE].shape
+    resamples = [Bootstrap(items, seed, label=f"test items of block {number}") for number in range(blocks)]
+    counts = np.full(blocks, items)
+    groups = {
+        name: Group(
+            np.stack([resample.means(row) for resample, row in zip(resamples, rows, strict=True)], axis=1),
+            counts,
+            counts,
+            blocks * items,
+        )
+        for name, rows in chances.items()
+    }
+    return Curves(groups, BASELINE, ks, pairing)
+
+
+def _chances(study: Study, participants: int, seed: int) -> dict[str, Array]:
+    manifest = study.manifest
+    training = [item for block in manifest.blocks for item in block.training]
+    seen = np.stack([_features(study, item) for item in training])
+    examples, said = seen.mean(axis=1), np.array([item.prediction for item in training])
+    questions = [np.stack([_features(study, item).mean(axis=0) for item in block.test]) for block in manifest.blocks]
+    regions = {
+        name: learner.attended(seen, np.stack([_highlight(study, condition, item) for item in training]))
+        for name, condition in manifest.conditions.items()
+    }
+    chances = {name: np.zeros((len(questions), manifest.design.test_trials)) for name in (*regions, RANDOM)}
+    for person in range(participants):
+        random = generator(seed, "simulated participant", person)
+        salience = learner.salience(random)
+        regions[RANDOM] = learner.attended(seen, np.stack([learner.random_highlight(random) for _ in training]))
+        for number, block in enumerate(manifest.blocks):
+            k = (number + 1) * manifest.design.training_trials
+            key = [item.prediction for item in block.test]
+            for name, region in regions.items():
+                answers = learner.answer_chances(
+                    examples[:k],
+                    region[:k],
+                    said[:k],
+                    questions[number],
+                    classes=len(manifest.classes),
+                    salience=salience,
+                )
+                chances[name][number] += answers[np.arange(len(key)), key] / participants
+    return chances
+
+
+def _features(study: Study, item: Item) -> Array:
+    return learner.features(learner.look_at(study.pictures[item.picture]))
+
+
+def _highlight(study: Study, condition: Condition, item: Item) -> Array:
+    """All of an explanation's pictures together, each as heavy as the weight shown beside it."""
+    image, total = learner.look_at(study.pictures[item.picture]), np.zeros(learner.SIDE**2)
+    for figure in condition.explanations.get(item.id, ()):
+        if figure.picture:
+            region = learner.highlighted(image, learner.look_at(study.pictures[figure.picture]), condition.highlight)
+            total += abs(1 if figure.weight is None else figure.weight) * region / max(region.sum(), 1)
+    return total

@@ -1,0 +1,149 @@
+import json
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+from PIL import Image
+from study.support import SHORT, create, design
+
+from conceptgauge.errors import InputError
+from conceptgauge.study.manifest import open_study
+from conceptgauge.study.selection import Pool, select
+
+
+def pool(labels, predictions, *, shade=lambda sample: sample, groups=None):
+    return Pool(
+        labels=np.array(labels),
+        predictions=np.array(predictions),
+        class_names="abcd"[: max(*labels, *predictions) + 1],
+        image=lambda sample: Image.new("I", (1, 1), shade(sample)),
+        source=str,
+        groups=groups,
+    )
+
+
+@pytest.fixture
+def own_source(source, tmp_path):
+    return shutil.copytree(source, tmp_path / "source")
+
+
+def test_items_are_balanced_and_only_examples_are_explained(source, tmp_path):
+    manifest = open_study(create(source, tmp_path / "study")).manifest
+    assert [(len(block.training), len(block.test)) for block in manifest.blocks] == [(5, 7)] * 3
+    tests = [item for block in manifest.blocks for item in block.test]
+    for items in (tests, *(block.test for block in manifest.blocks), *(block.training for block in manifest.blocks)):
+        cells = Counter((item.label, item.prediction) for item in items)
+        assert len(cells) == 4 and max(cells.values()) - min(cells.values()) <= 1
+        assert abs(sum(item.label != item.prediction for item in items) - len(items) / 2) <= 0.5
+        assert abs(sum(item.prediction for item in items) - len(items) / 2) <= 0.5
+    assert len({item.picture for item in manifest.items()}) == 40
+    examples = {item.id for block in (manifest.practice, *manifest.blocks) for item in block.training}
+    explained = {name: set(condition.explanations) for name, condition in manifest.conditions.items()}
+    assert explained == {"baseline": set(), "control": examples, "cue": examples}
+
+
+def test_the_seed_alone_decides_the_study(source, tmp_path):
+    first, again, other = (open_study(create(source, tmp_path / f"{n}", seed=n // 2, **SHORT)) for n in range(3))
+    assert first.sha256 == again.sha256
+    assert list(first.manifest.items()) != list(other.manifest.items())
+
+
+@pytest.mark.parametrize("twins", [{"shade": lambda sample: sample % 48}, {"groups": np.arange(96) % 48}])
+def test_copies_and_counterfactuals_are_used_once(twins):
+    chosen = select(pool([0, 1] * 48, [0, 0, 1, 1] * 24, **twins), design())
+    assert len({sample % 48 for sample in chosen.training + chosen.test}) == 40
+
+
+def test_too_few_mistakes_are_counted_and_a_lower_share_is_warned_of():
+    rarely_wrong = pool([0, 1] * 34, [0, 1] * 30 + [1, 0] * 4)
+    with pytest.raises(InputError, match="too few mistakes.* wrongly says 'a' on 4 distinct images.* needs 8"):
+        select(rarely_wrong, design())
+    chosen = select(rarely_wrong, design(mistake_share=0.1))
+    assert sum(sample >= 60 for sample in chosen.test) == 2 and "10%" in chosen.warnings[0]
+
+
+def test_of_many_classes_the_most_confused_pair_is_taken_unless_others_are_named():
+    labels, predictions = (
+        [0, 1, 2] * 30 + [1, 2] * 10 + [0] * 30 + [1] * 3,
+        [0, 1, 2] * 30 + [2, 1] * 10 + [1] * 30 + [0] * 3,
+    )
+    assert select(pool(labels, predictions), design()).classes == [1, 2]
+    chosen = select(pool(labels, predictions), design(classes=["c", 0, "b"], mistake_share=0))
+    assert Counter(predictions[sample] for sample in chosen.test[2:]) == {0: 7, 1: 7, 2: 7}
+    with pytest.raises(InputError, match="no class 'e'"):
+        select(pool(labels, predictions), design(classes=["a", "e"]))
+
+
+def test_no_metadata_reaches_the_pictures(own_source, tmp_path):
+    exif = Image.Exif()
+    exif[0x010E] = "the model says dog"
+    for path in own_source.glob("*/*.png"):
+        Image.open(path).convert("RGB").save(path, "JPEG", exif=exif, comment=b"the model says dog")
+    pictures = open_study(create(own_source, tmp_path / "study", **SHORT)).pictures
+    assert pictures and not any(b"model says" in jpeg for jpeg in pictures.values())
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("0.png,cat,dog", "line 50: '0.png' is listed twice"),
+        ("99.png,cat,dog", "line 50: .*99.png does not exist"),
+        ("../cue/0.png,cat,dog", "line 50: .* inside the folder"),
+        ("99.png,,dog", "line 50: label is missing"),
+    ],
+)
+def test_a_fault_in_the_items_leaves_nothing_behind(own_source, tmp_path, row, message):
+    with (own_source / "items.csv").open("a") as file:
+        file.write(row)
+    with pytest.raises(InputError, match=message):
+        create(own_source, tmp_path / "study")
+    assert list(tmp_path.iterdir()) == [own_source]
+
+
+def test_explanations_are_found_by_name_whatever_the_extension(own_source, tmp_path):
+    (own_source / "cue" / "7.png").rename(own_source / "cue" / "7.JPG")
+    (own_source / "cue" / "8.png").unlink()
+    with pytest.raises(InputError, match="no explanation picture for 1 image: 8.png"):
+        create(own_source, tmp_path / "study")
+
+
+@pytest.mark.parametrize("name", ["Baseline", "random", "None", " "])
+def test_names_that_would_clash_in_the_results_are_refused(source, tmp_path, name):
+    with pytest.raises(InputError, match="cannot be called"):
+        create(source, tmp_path / "study", name=name)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"texts": {"titel": "x"}}, "Did you mean 'title'"),
+        ({"quiz": [{"question": "?", "options": ["a", "b"], "answer": "c"}]}, "one of the options"),
+        ({"catch_trials": 6}, "more than training_trials"),
+        ({"class_names": ["a", "b"]}, "needs `classes`"),
+        ({"consent": " "}, "consent"),
+    ],
+)
+def test_a_faulty_design_is_explained(options, message):
+    with pytest.raises(InputError, match=message):
+        design(**options)
+
+
+def test_texts_left_in_english_are_listed(short_study):
+    (warning,) = open_study(short_study(texts={"language": "de", "agree": "Ja"})).manifest.warnings
+    assert "decline" in warning and "quiz." in warning and "agree" not in warning
+
+
+def test_a_frozen_study_cannot_be_edited(short_study):
+    folder = short_study()
+    record = json.loads((folder / "study.json").read_text())
+    next((folder / "pictures").iterdir()).write_bytes(b"another picture")
+    with pytest.raises(InputError, match="jpg is missing or was changed"):
+        open_study(folder)
+    record["design"]["max_failed_catch_trials"] = 0
+    (folder / "study.json").write_text(json.dumps(record))
+    with pytest.raises(InputError, match="study.json was changed"):
+        open_study(folder)
+    (folder / "study.json").write_text(json.dumps(record | {"format_version": 2}))
+    with pytest.raises(InputError, match="format version 2"):
+        open_study(folder)
