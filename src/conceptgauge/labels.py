@@ -9,7 +9,7 @@ import pandas as pd
 
 from conceptgauge.arrays import Array, as_array
 from conceptgauge.errors import InputError, listing, suggestion
-from conceptgauge.files.cells import as_text, readings
+from conceptgauge.files.cells import as_text, readings, value_key
 from conceptgauge.files.tables import find_name
 
 ConceptType: TypeAlias = Literal["binary", "categorical", "continuous"]
@@ -130,10 +130,15 @@ def check_spelling(values: Iterable[str], what: str, remedy: str) -> None:
     words = [name for name in names if not readings(name)]
     if words and len(names) - len(words) >= 2 and any(name[-1].isdigit() and readings(name) for name in names):
         raise InputError(f"{what} mixes numbers with the text {words[0]!r}. Correct or empty that cell, or {remedy}.")
+    check_distinct(names, what, f", or {remedy}")
+
+
+def check_distinct(names: Iterable[str], what: str, remedy: str = "") -> None:
+    """Refuse two spellings of what looks like one name."""
     seen: dict[str, str] = {}
     for name in names:
-        if (other := seen.setdefault(name.casefold(), name)) != name:
-            raise InputError(f"{what} has both {other!r} and {name!r}. Spell them alike, or {remedy}.")
+        if (other := seen.setdefault(value_key(name), name)) != name:
+            raise InputError(f"{what} has both {other!r} and {name!r}. Spell them alike{remedy}.")
 
 
 def _parse(name: str, column: pd.Series, kind: ConceptType | None) -> tuple[Concept, Array]:

@@ -37,6 +37,11 @@ def name_key(name: object) -> str:
     ).casefold()
 
 
+def value_key(value: str) -> str:
+    """What two spellings of one category share: `Dark red`, `dark  red.` and full-width letters."""
+    return " ".join(unicodedata.normalize("NFKC", value).casefold().split()).removesuffix(".")
+
+
 def as_text(cell: Any) -> str:
     """A cell as a person would type it: 7.0 is `7`, and a missing one is empty."""
     if isinstance(cell, str):
@@ -54,6 +59,7 @@ def as_texts(cells: Sequence[str], *, verbatim: bool) -> list[str | None]:
     missing = {""}
     if not verbatim:
         missing |= {cell for cell in distinct if cell.lower() in _MISSING} | (set() if "+" in distinct else _DASHES)
+        cells = [unicodedata.normalize("NFC", cell) for cell in cells]  # macOS writes accents as marks of their own
     return [None if cell in missing else cell for cell in cells]
 
 
@@ -61,8 +67,15 @@ def plain_numbers(cells: Sequence[str]) -> Array | None:
     """The fast path: numbers as programs write them."""
     if "_" not in "".join(cells):  # Python would read 1_2 as twelve
         with suppress(ValueError):
-            return np.array([cell or "nan" for cell in cells], dtype=np.float64)
+            return np.array(["nan" if cell.lower() in _MISSING else cell for cell in cells], dtype=np.float64)
     return None
+
+
+def comma_numbers(cells: Sequence[str]) -> Array | None:
+    """The fast path for decimal commas, where at least one cell cannot have a thousands separator instead."""
+    if "." in "".join(cells) or not any(set(readings(cell)) == {","} for cell in cells[:100]):
+        return None
+    return plain_numbers([cell.replace(",", ".") for cell in cells])
 
 
 def readings(cell: str) -> dict[Mark, float]:

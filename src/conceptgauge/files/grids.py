@@ -133,7 +133,8 @@ def grid_table(grid: Grid, path: Path, wanted: Sequence[str]) -> pd.DataFrame:
     header = grid[start]
     width = max(place for place, name in enumerate(header) if name) + 1
     check_shape(path, len(grid), width)
-    rows = {line: row for line, row in grid.items() if line > start and row != header}
+    in_words = any(re.search(r"[^\W\d]", name) for name in header)  # a row may well equal the header 0,1
+    rows = {line: row for line, row in grid.items() if line > start and not (in_words and row == header)}
     for line, row in rows.items():
         if len(row) < width or any(row[width:]):
             raise InputError(

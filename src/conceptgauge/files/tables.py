@@ -10,7 +10,15 @@ import pandas as pd
 
 from conceptgauge.arrays import Array
 from conceptgauge.errors import InputError, listing, suggestion
-from conceptgauge.files.cells import as_text, as_texts, column_readings, name_key, plain_numbers, readings
+from conceptgauge.files.cells import (
+    as_text,
+    as_texts,
+    column_readings,
+    comma_numbers,
+    name_key,
+    plain_numbers,
+    readings,
+)
 from conceptgauge.files.grids import grid_table, text_grid, workbook_grid
 from conceptgauge.files.records import array_table, json_table
 from conceptgauge.files.text import check_file, read_text
@@ -119,11 +127,16 @@ def _strings(cells: Sequence[str], *, verbatim: bool = False) -> Array:
 def _typed(columns: dict[str, list[str]], lines: pd.Index, source: Path | str) -> dict[str, Array]:
     """Floats where a whole column is numbers. The table as a whole shows whether 1,234 is above a thousand."""
     plain = {name: plain_numbers(cells) for name, cells in columns.items()}
+    commas = {name: comma_numbers(cells) for name, cells in columns.items() if plain[name] is None}
+    typed = {name: numbers for name, numbers in commas.items() if numbers is not None}
+    columns = {name: cells for name, cells in columns.items() if name not in typed}
     spelled = {name: column_readings(cells) for name, cells in columns.items() if plain[name] is None}
-    if any(spelled.values()):
+    if typed or any("," in cell or "." in cell for found in spelled.values() for cell in found or ()):
+        # Only then do the plain columns matter: they show which decimal mark the table uses.
         spelled = {name: column_readings(cells) for name, cells in columns.items()}
     marks = {mark for found in spelled.values() for each in (found or {}).values() if len(each) == 1 for mark in each}
-    typed = {}
+    if typed:
+        marks.add(",")
     for name, cells in columns.items():
         found, numbers = spelled.get(name), plain[name]
         if numbers is not None and (found is None or "," not in marks):
@@ -162,6 +175,14 @@ def check_unique(table: pd.DataFrame, columns: Sequence[str], source: Path | str
         more = f" In all, {len(repeats):,} rows repeat an earlier one." if len(repeats) > 1 else ""
         lines = listing(keys.index[(keys == first).all(axis=1)])
         raise InputError(f"{source}, lines {lines}: {what} occurs more than once.{more}")
+
+
+def ids_in(table: pd.DataFrame, name: str, source: Path | str) -> Array:
+    """A column that must be whole numbers from 0."""
+    numbers = numbers_in(table, name, source)
+    if len(odd := table.index[~((numbers >= 0) & (numbers < 2**53) & (numbers == np.rint(numbers)))]):
+        raise InputError(f"{source}, line {odd[0]}, column {name!r}: expected a whole number from 0.")
+    return numbers.astype(np.int64)
 
 
 def numbers_in(table: pd.DataFrame, name: str, source: Path | str) -> Array:

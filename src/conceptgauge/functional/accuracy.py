@@ -5,12 +5,12 @@ Every score is computed under many rows of sample weights at once, which is how 
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, special
 
 from conceptgauge.arrays import Array, defined_mean, ratio
 from conceptgauge.errors import InputError, count_of
@@ -22,10 +22,12 @@ from conceptgauge.labels import ConceptLabels, Types, as_frame
 class Score:
     """`draws` is weightings x concepts. A share also has `trials`: the number of independent yes-or-no
     observations that would make it as certain as it is, which gives it an interval even where resamples all agree.
+    `optimism` is how far it is expected to overshoot in a sample of this size, which resampling does not show.
     """
 
     draws: Array
     trials: Array | None = None
+    optimism: Array = field(default_factory=lambda: np.zeros(1))
 
 
 def concept_accuracy(
@@ -120,10 +122,13 @@ class Comparison:
             columns = np.flatnonzero(self.types == kind)
             for name, part in formula(weights, columns).items() if len(columns) else ():
                 blank = np.full((len(weights), len(self.types)), np.nan)
-                whole = found.setdefault(name, Score(blank, None if part.trials is None else blank[0].copy()))
+                whole = found.setdefault(
+                    name, Score(blank, None if part.trials is None else blank[0].copy(), np.zeros(len(self.types)))
+                )
                 whole.draws[:, columns] = part.draws
                 if whole.trials is not None:
                     whole.trials[columns] = part.trials
+                whole.optimism[columns] = part.optimism
         return found
 
     def pooled(self, weights: Array) -> dict[str, Score]:
@@ -157,7 +162,7 @@ class Comparison:
         auc, precision = np.stack([_ranking(self.strength[:, c], self.truth[:, c], by_sample) for c in columns], axis=2)
         return _count_scores(hits, false_alarms, misses, rejections) | {
             "roc_auc": Score(auc, ratio(2 * positives * negatives, positives + negatives)),
-            "average_precision": Score(precision, positives),
+            "average_precision": Score(precision, positives, _precision_optimism(positives, negatives)),
         }
 
     def _categorical(self, weights: Array, columns: Array) -> dict[str, Score]:
@@ -188,8 +193,10 @@ def mean_score(score: Score, among: Array | slice = slice(None)) -> Score:
     mean = defined_mean(draws, axis=1)[:, None]
     if score.trials is None:
         return Score(mean)
-    trials = score.trials[among][~np.isnan(draws[0])]
-    return Score(mean, ratio([len(trials) ** 2], (1 / trials).sum()))
+    defined = ~np.isnan(draws[0])
+    trials = score.trials[among][defined]
+    optimism = np.broadcast_to(score.optimism, score.trials.shape)[among][defined]
+    return Score(mean, ratio([len(trials) ** 2], (1 / trials).sum()), ratio([optimism.sum()], len(trials)))
 
 
 def _best(block: Array) -> Array:
@@ -213,6 +220,16 @@ def _f1(hits: Array, mistakes: Array) -> Score:
     # F1 = 2J / (1 + J), where J is the share of hits among hits and mistakes; the delta method gives the trials.
     cases = hits[0] + mistakes[0]
     return Score(ratio(2 * hits, 2 * hits + mistakes), cases * (1 + ratio(hits[0], cases)) ** 2 / 2)
+
+
+def _precision_optimism(positives: Array, negatives: Array) -> Array:
+    """A random ranking's expected average precision exceeds the share of positives by half of this.
+
+    In simulations, the excess of a ranking that is better than random is up to twice as large.
+    """
+    total = positives + negatives
+    harmonic = special.digamma(total + 1) + np.euler_gamma
+    return ratio(2 * negatives * (harmonic - 1), total * (total - 1))
 
 
 def _totals(bins: Array, count: int, by_sample: Array) -> Array:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from conceptgauge.arrays import Array
 from conceptgauge.errors import InputError, count_of, listing, suggestion
-from conceptgauge.files.cells import as_text, name_key, readings
+from conceptgauge.files.cells import as_text, name_key, readings, value_key
 from conceptgauge.files.tables import find_name
 from conceptgauge.labels import VALUE_SEPARATOR, Concept, ConceptLabels, ConceptType, Types, declared_types
 
@@ -73,7 +73,12 @@ def match_columns(predicted: pd.DataFrame, truth: pd.DataFrame, types: Types) ->
             f"true: {listing(truth.columns)}."
         )
     names = [name for name in truth.columns if name in found]
-    kinds: dict[str, ConceptType] = {name: "categorical" for name in names if None not in found[name]}
+    kinds: dict[str, ConceptType] = {
+        name: "categorical"
+        for name in names
+        # With no labels to go by, a concept's type follows from its predictions.
+        if None not in found[name] or (truth[name].isna().all() and predicted[found[name][None]].dtype.kind == "O")
+    }
     labels = ConceptLabels.of(truth[names], types=kinds | {name: declared[name] for name in names if name in declared})
     concepts, blocks = zip(
         *(_scores(concept, predicted, found[concept.name]) for concept in labels.concepts), strict=True
@@ -124,7 +129,7 @@ def _one_hot(concept: Concept, column: pd.Series) -> tuple[Concept, Array]:
 
 def _value(text: str, concept: Concept) -> str:
     """The true labels' spelling of a predicted value: `Yes` and `1.0` may both be their `1`."""
-    if found := find_name(text, concept.values):
+    if found := find_name(text, concept.values) or find_name(value_key(text), concept.values):
         return found
     number = readings(text).get(".")
     same = (value for value in concept.values if number is not None and readings(value).get(".") == number)

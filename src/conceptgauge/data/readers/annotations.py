@@ -8,10 +8,10 @@ import pandas as pd
 
 from conceptgauge.arrays import Array
 from conceptgauge.data.readers.paths import match_images
-from conceptgauge.errors import InputError, suggestion
+from conceptgauge.errors import InputError, count_of, listing, suggestion
 from conceptgauge.files.cells import readings
 from conceptgauge.files.tables import check_filled, check_unique, find_name, numbers_in, read_table
-from conceptgauge.labels import ConceptLabels, Types, check_spelling
+from conceptgauge.labels import ConceptLabels, Types, check_distinct, check_spelling
 
 _IMAGE_COLUMNS = ("image", "file", "filename", "path", "image_id", "id")
 PER_CLASS = "Every image has its class's attributes, so knowing the class is enough to predict them all."
@@ -40,7 +40,10 @@ def class_labels(
                 f"{source}, line {column.index[column == value][0]}: the label {value!r} is not a class. "
                 + (suggestion(value, names) if names else "Expected a name, or a whole number from 0.")
             )
-    return column.map(index).fillna(-1).to_numpy(np.int64), names
+    labels = column.map(index).fillna(-1).to_numpy(np.int64)
+    if unknown := column.index[labels < 0].tolist():
+        notes.append(f"{source.name} gives no class for {count_of(len(unknown), 'row')}, on lines {listing(unknown)}.")
+    return labels, names
 
 
 def concept_labels(table: pd.DataFrame, types: Types, source: Path) -> ConceptLabels:
@@ -87,6 +90,7 @@ def read_landmarks(path: Path, images: Sequence[Path], notes: list[str]) -> tupl
     if 0 < np.nanmax(points, initial=0) <= 1:
         raise InputError(f"{path}: no coordinate is above 1. Give x and y in pixels, not as shares of the image.")
     codes, names = pd.factorize(table["landmark"], sort=True)
+    check_distinct(names, f"{path}: the column 'landmark'")
     landmarks = np.full((len(images), len(names), 2), np.nan)
     landmarks[matched[matched >= 0], codes[matched >= 0]] = points[matched >= 0]
     return landmarks, list(names)

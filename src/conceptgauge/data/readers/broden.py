@@ -17,7 +17,7 @@ from conceptgauge.data.readers.arguments import Names, reader
 from conceptgauge.data.readers.lists import positions
 from conceptgauge.data.readers.paths import locate
 from conceptgauge.errors import InputError, listing, suggestion
-from conceptgauge.files.tables import check_filled, check_unique, numbers_in, read_table
+from conceptgauge.files.tables import check_filled, check_unique, ids_in, numbers_in, read_table
 from conceptgauge.options import ExistingPath, Size
 
 
@@ -77,9 +77,11 @@ def read_tables(root: Path, categories: Sequence[str] | None, index: str) -> tup
     primary = largest.set_index("number")["category"]
     rows = read_table(root / index, required=("image", "split", "sh", "sw", *chosen), text=("image", "split", *known))
     check_unique(rows, ["image"], root / index)
-    check_filled(rows, ("sh", "sw"), root / index)
     cells = rows[chosen].fillna("").to_numpy(object).tolist()
-    rows["layers"] = [[layer.strip() for layer in ";".join(row).split(";") if layer.strip()] for row in cells]
+    # An index that went through pandas has its scene numbers as 83.0.
+    rows["layers"] = [
+        [layer.strip().removesuffix(".0") for layer in ";".join(row).split(";") if layer.strip()] for row in cells
+    ]
     return labels.set_index("number")[["name"]].assign(category=primary).sort_index(), rows
 
 
@@ -87,7 +89,7 @@ def _numbered(path: Path, column: str) -> pd.DataFrame:
     table = read_table(path, required=("number", column), verbatim=["name"])
     check_unique(table, ["number"], path)
     check_filled(table, [column], path)
-    return table.assign(number=numbers_in(table, "number", path).astype(np.int64))
+    return table.assign(number=ids_in(table, "number", path))
 
 
 class _BrodenMasks(MaskSource):
@@ -99,7 +101,7 @@ class _BrodenMasks(MaskSource):
         self._concept_of = {number: concept for concept, number in enumerate(chosen.index.tolist())}
         self._known = {0, *labels.index.tolist()}
         self._layers: list[list[str]] = rows["layers"].tolist()
-        self._sizes = np.stack([numbers_in(rows, name, index) for name in ("sw", "sh")], axis=1).astype(int).tolist()
+        self._sizes = np.stack([ids_in(rows, name, index) for name in ("sw", "sh")], axis=1).tolist()
         names = []
         for line, layers in zip(rows.index, self._layers, strict=True):
             names += [layer for layer in layers if not layer.isdecimal()]

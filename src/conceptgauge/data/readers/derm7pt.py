@@ -12,6 +12,7 @@ from conceptgauge.data.readers.arguments import reader
 from conceptgauge.data.readers.lists import positions
 from conceptgauge.data.readers.paths import first_existing, locate
 from conceptgauge.errors import InputError
+from conceptgauge.files.cells import value_key
 from conceptgauge.files.tables import check_filled, check_unique, numbers_in, read_table
 from conceptgauge.labels import ConceptLabels
 from conceptgauge.options import ExistingPath, Size
@@ -78,6 +79,8 @@ def read_cases(meta: Path, split: str, *, grouped: bool) -> tuple[pd.DataFrame, 
     columns = ("diagnosis", *_CRITERIA, "derm", "clinic")
     cases = read_table(meta, required=columns, text=columns)
     check_filled(cases, ["diagnosis"], meta)
+    for name in ("diagnosis", *_CRITERIA):
+        cases[name] = cases[name].map(value_key, na_action="ignore")
     if grouped:
         cases["diagnosis"] = cases["diagnosis"].map(_diagnosis_group)
         cases = cases.replace(
@@ -97,4 +100,4 @@ def read_cases(meta: Path, split: str, *, grouped: bool) -> tuple[pd.DataFrame, 
 
 def _diagnosis_group(diagnosis: str) -> str:
     groups = ("basal cell carcinoma", "melanoma", "nevus", "seborrheic keratosis")
-    return next((group for group in groups if group in diagnosis.casefold()), "miscellaneous")
+    return next((group for group in groups if group in diagnosis), "miscellaneous")

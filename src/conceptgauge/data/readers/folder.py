@@ -22,7 +22,7 @@ from conceptgauge.data.readers.annotations import (
 from conceptgauge.data.readers.arguments import Names, reader
 from conceptgauge.data.readers.paths import first_existing, locate
 from conceptgauge.errors import InputError, count_of, listing
-from conceptgauge.files.tables import check_unique, numbers_in, read_table
+from conceptgauge.files.tables import check_filled, check_unique, ids_in, read_table
 from conceptgauge.labels import Types
 from conceptgauge.options import ExistingPath, Size
 
@@ -123,11 +123,8 @@ class _LabelImages(MaskSource):
         path = Path(names or first_existing("the names of the masks' ids, and mask_names is not set", *beside))
         table = read_table(path, required=("id", "name"), text=["category"], verbatim=["name"])
         check_unique(table, ["id"], path)
-        check_unique(table, ["id", "name"], path)
-        numbers = numbers_in(table, "id", path)
-        if len(odd := table.index[~np.isfinite(numbers) | (numbers < 0) | (numbers != np.rint(numbers))]):
-            raise InputError(f"{path}, line {odd[0]}: an id must be a whole number from 0.")
-        table = table.assign(id=numbers).sort_values("id")
+        check_filled(table, ["name"], path)
+        table = table.assign(id=ids_in(table, "id", path)).sort_values("id")
         codes, distinct = pd.factorize(table["name"])  # ids that share a name are one concept
         self.names = list(distinct)
         kinds = table.drop_duplicates("name").get("category", pd.Series([np.nan] * len(distinct), dtype=object))

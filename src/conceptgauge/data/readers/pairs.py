@@ -15,7 +15,7 @@ from conceptgauge.data.readers.arguments import reader
 from conceptgauge.data.readers.paths import locate
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.tables import check_filled, read_table
-from conceptgauge.labels import ConceptLabels
+from conceptgauge.labels import ConceptLabels, check_distinct
 from conceptgauge.options import ExistingPath, Size
 
 PAIR_COLUMNS = ("concept", "from", "to", "before", "after")
@@ -45,6 +45,9 @@ def pairs(
     if table.empty:
         raise InputError(f"{file} has no rows.")
     check_filled(table, PAIR_COLUMNS, file)
+    check_distinct(table["concept"].unique(), f"{file}: the column 'concept'")
+    for concept, rows in table.groupby("concept"):
+        check_distinct(sorted({*rows["from"], *rows["to"]}), f"{file}: the concept {concept!r}")
     cells = table[["before", "after"]].to_numpy(object).ravel().tolist()
     if inputs is None and any(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells):
         inputs = "image"

@@ -14,7 +14,7 @@ from conceptgauge.data.framing import Resize
 from conceptgauge.data.readers.annotations import class_labels, concept_labels
 from conceptgauge.data.readers.arguments import Names, reader
 from conceptgauge.data.readers.paths import locate
-from conceptgauge.errors import InputError, count_of, listing, suggestion
+from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.tables import check_filled, check_unique, find_name, numbers_in, read_table
 from conceptgauge.labels import Types
 from conceptgauge.options import ExistingPath, Size
@@ -80,8 +80,6 @@ def table(
         inputs = (
             rows[text].tolist() if features is None else _features(rows, _columns(features, rows, taken, file), file)
         )
-    if labels is not None and (unknown := rows.index[labels[kept] < 0].tolist()):
-        notes.append(f"{file.name} gives no class for {count_of(len(unknown), 'sample')}, on lines {listing(unknown)}.")
     return Data(
         inputs,
         labels=None if labels is None else labels[kept],

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array, ratio
+from conceptgauge.arrays import Array, defined_mean, ratio
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.functional.accuracy import Comparison, Score, mean_score
 from conceptgauge.functional.predictions import Scale
@@ -138,8 +138,11 @@ def _interval(score: Score, units: Array) -> tuple[Array, Array]:
     low, high = bootstrap_interval(score.draws, units, UNIT)
     # A perfect score cannot show how far one sample's labels go wrong together, so assume that they fully do.
     trials = np.where(np.isin(value, UNIT), np.minimum(score.trials, units), score.trials)
+    # Errors that come in clumps count for fewer trials (Korn and Graubard's effective sample size).
+    variance = defined_mean((score.draws[1:] - value) ** 2, axis=0)
+    trials = np.fmin(trials, np.where(np.isin(value, UNIT), np.nan, ratio(value * (1 - value), variance)))
     floor, ceiling = wilson_interval(value, trials)
-    return np.minimum(low, floor), np.maximum(high, ceiling)
+    return np.maximum(np.minimum(low, floor) - score.optimism, 0), np.maximum(high, ceiling)
 
 
 def _confusion(comparison: Comparison, once: Array) -> pd.DataFrame:
