@@ -108,7 +108,7 @@ def test_explanations_are_found_by_name_whatever_the_extension(own_source, tmp_p
         create(own_source, tmp_path / "study")
 
 
-@pytest.mark.parametrize("name", ["Baseline", "random", "None", " "])
+@pytest.mark.parametrize("name", ["Baseline", "random", "N/A", " "])
 def test_names_that_would_clash_in_the_results_are_refused(source, tmp_path, name):
     with pytest.raises(InputError, match="cannot be called"):
         create(source, tmp_path / "study", name=name)

@@ -136,4 +136,4 @@ def test_tables_that_cannot_give_a_utility_are_refused(scored):
     with pytest.raises(InputError, match="at least one more"):
         scored(responses().query("condition == 'baseline'"))
     with pytest.raises(InputError, match="Name the classes alike"):
-        scored(responses().replace({"answer": {"A": "left", "B": "right"}}))
+        scored(responses().replace({"answer": {"A": "left"}}))

@@ -8,7 +8,7 @@ from study.support import create, planted_cue, with_flipped_key, write_pictures
 
 from conceptgauge import study
 from conceptgauge.study import learner
-from conceptgauge.study.stimuli import spotlight
+from conceptgauge.study.stimuli import marked
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def test_the_highlight_is_read_back_from_the_picture(style):
     y, x = np.mgrid[:48, :48]
     heat = np.exp(-((y - 12) ** 2 + (x - 33) ** 2) / 72)
     if style == "spotlight":
-        picture = spotlight(Image.fromarray(image), heat)
+        picture = marked(Image.fromarray(image), heat)
     elif style == "bright":
         picture = Image.fromarray(np.uint8(255 * heat))
     else:

@@ -7,6 +7,7 @@ from conceptgauge.lazy import lazy_exports
 if TYPE_CHECKING:
     from conceptgauge.study.design import Design
     from conceptgauge.study.exporting import delete, export
+    from conceptgauge.study.from_model import create
     from conceptgauge.study.from_pictures import create_from_pictures
     from conceptgauge.study.scoring import score
     from conceptgauge.study.serving import serve
@@ -16,6 +17,7 @@ else:
         __name__,
         {
             "Design": "design",
+            "create": "from_model",
             "create_from_pictures": "from_pictures",
             "delete": "exporting",
             "export": "exporting",
@@ -25,4 +27,4 @@ else:
         },
     )
 
-__all__ = ["Design", "create_from_pictures", "delete", "export", "score", "serve", "simulate"]
+__all__ = ["Design", "create", "create_from_pictures", "delete", "export", "score", "serve", "simulate"]

@@ -1,27 +1,32 @@
 """Putting a study together from chosen items and their explanations."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from conceptgauge.errors import InputError, listing
+from conceptgauge.files.cells import as_texts
 from conceptgauge.study.curves import BASELINE, CONTROL, RANDOM
 from conceptgauge.study.design import Design
 from conceptgauge.study.manifest import Block, Condition, Figure, Item, Manifest, write_study
+from conceptgauge.study.responses import spelling_key
 from conceptgauge.study.selection import Pool, select
-from conceptgauge.study.stimuli import Album, control_map, spotlight
+from conceptgauge.study.stimuli import Album, control_map, marked
 from conceptgauge.study.texts import QUIZ, Texts
 
 
 def check_condition_names(names: Iterable[str]) -> None:
-    # "none" and the like would be read back from a table of responses as a missing value.
-    taken = {BASELINE, CONTROL, RANDOM, "", "none", "null", "na", "n/a", "nan"}
-    for name in names:
-        if (key := "".join(name.casefold().split())) in taken or name != name.strip():
-            raise InputError(
-                f"A condition cannot be called {name!r}. Names must differ in more than case or spacing, and not "
-                f"mean 'missing'; {BASELINE!r}, {CONTROL!r} and {RANDOM!r} are added for you."
-            )
-        taken.add(key)
+    if unfit := _unreadable([BASELINE, CONTROL, RANDOM, *names]):
+        raise InputError(
+            f"A condition cannot be called {unfit[0]!r}. Names must differ in more than case or spacing, and not "
+            f"mean 'missing'; {BASELINE!r}, {CONTROL!r} and {RANDOM!r} are added for you."
+        )
+
+
+def _unreadable(names: Sequence[str]) -> list[str]:
+    """The names that would come back from an exported table as missing, changed, or equal to an earlier one."""
+    keys = [spelling_key(name) for name in names]
+    read = as_texts([name.strip() for name in names], verbatim=False)
+    return [name for place, name in enumerate(names) if read[place] != name or keys[place] in keys[:place]]
 
 
 class Draft:
@@ -32,6 +37,12 @@ class Draft:
         self.selection = select(pool, design)
         self.album = Album()
         classes = self.selection.classes
+        self.class_names = design.class_names or tuple(pool.class_names[index] for index in classes)
+        if unfit := _unreadable(self.class_names):
+            raise InputError(
+                f"The class name {unfit[0]!r} means 'missing' in a table, or is too like another. "
+                "Set `classes` and `class_names`."
+            )
         samples = [sample for block in self.selection.blocks for trials in block for sample in trials]
         self.items = {
             sample: Item(
@@ -59,23 +70,20 @@ class Draft:
         )
         manifest = Manifest(
             design=self.design,
-            classes=self.design.class_names or tuple(self.pool.class_names[c] for c in self.selection.classes),
+            classes=self.class_names,
             practice=practice,
             blocks=tuple(blocks),
             conditions={BASELINE: Condition(explanations={}), CONTROL: self._control(), **conditions},
             fingerprints=dict(fingerprints),
             warnings=(*self.selection.warnings, *warnings, *_untranslated(self.design)),
         )
-        if len(set(manifest.classes)) < len(manifest.classes):
-            raise InputError(f"Two classes have one name ({listing(manifest.classes)}). Set `class_names`.")
         write_study(folder, manifest, self.album.files)
 
     def _control(self) -> Condition:
         images = {self.items[sample].id: self.pool.image(sample) for sample in self.selection.training}
         return Condition(
             explanations={
-                id: (Figure(picture=self.album.add(spotlight(image, control_map(image)))),)
-                for id, image in images.items()
+                id: (Figure(picture=self.album.add(marked(image, control_map(image)))),) for id, image in images.items()
             }
         )
 

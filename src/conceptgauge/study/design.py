@@ -58,11 +58,8 @@ class Design(Options):
     def _consistent(self) -> Self:
         if self.catch_trials > self.training_trials:
             raise ValueError("catch_trials repeat a block's examples, so there cannot be more than training_trials.")
-        if self.class_names is not None:
-            if len(self.class_names) != len(self.classes or ()):
-                raise ValueError("class_names needs `classes`, and one name for each of them.")
-            if len({name.casefold() for name in self.class_names}) < len(self.class_names):
-                raise ValueError("class_names must differ from each other.")
+        if self.class_names is not None and len(self.class_names) != len(self.classes or ()):
+            raise ValueError("class_names needs `classes`, and one name for each of them.")
         if self.completion_code is not None and self.completion_code == self.screened_out_code:
             raise ValueError("screened_out_code must differ from completion_code.")
         return self

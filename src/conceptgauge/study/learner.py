@@ -13,7 +13,6 @@ from scipy import ndimage
 
 from conceptgauge.arrays import Array
 from conceptgauge.study.manifest import Highlight
-from conceptgauge.study.stimuli import stretched
 
 SIDE = 48
 _COLOUR_LEVELS = 4
@@ -26,7 +25,8 @@ _RARE = 1e-3
 def look_at(jpeg: bytes) -> Array:
     """SIDE x SIDE x 3, from 0 to 1."""
     with Image.open(io.BytesIO(jpeg)) as image:
-        return np.asarray(np.divide(image.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BOX), 255))
+        pixels: Array = np.asarray(image.convert("RGB").resize((SIDE, SIDE), Image.Resampling.BOX)) / 255
+    return pixels
 
 
 def features(pixels: Array) -> Array:
@@ -51,12 +51,17 @@ def highlighted(image: Array, explanation: Array, highlight: Highlight) -> Array
         heat = added[..., 0] - added[..., 2]
     else:
         heat = explanation.mean(axis=-1)
-    return stretched(np.maximum(heat - np.median(heat), 0)).ravel()
+    return _upper_half(heat)
 
 
 def random_highlight(random: np.random.Generator) -> Array:
     heat = ndimage.gaussian_filter(random.normal(size=(SIDE, SIDE)), SIDE / 12, mode="wrap")
-    return stretched(np.maximum(heat - np.median(heat), 0)).ravel()
+    return _upper_half(heat)
+
+
+def _upper_half(heat: Array) -> Array:
+    above = np.maximum(heat - np.median(heat), 0).ravel()
+    return np.asarray(above / (above.max() or 1))
 
 
 def salience(random: np.random.Generator) -> Array:

@@ -5,6 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from conceptgauge.errors import InputError, count_of, listing
+from conceptgauge.files.cells import value_key
 from conceptgauge.files.tables import read_table
 from conceptgauge.files.writing import defuse, restore
 
@@ -52,7 +53,7 @@ def _examples_seen(column: pd.Series, path: Path) -> pd.Series:
 def _check_design(table: pd.DataFrame, path: Path) -> None:
     spellings: dict[str, str] = {}
     for line, name in table["condition"].drop_duplicates().items():
-        if (first := spellings.setdefault("".join(name.casefold().split()), name)) != name:
+        if (first := spellings.setdefault(spelling_key(name), name)) != name:
             raise InputError(f"{path}, line {line}: the conditions {first!r} and {name!r} need one spelling.")
     first_condition = table.groupby("participant")["condition"].transform("first")
     if (moved := table["condition"] != first_condition).any():
@@ -76,25 +77,28 @@ def _exclusions(table: pd.DataFrame) -> pd.Series:
     return marks.astype(object).groupby(table["participant"]).transform("first").fillna("")
 
 
-def _class_key(text: str) -> str:
-    """Spreadsheets turn 1 into 1.0 in a column with gaps."""
+def spelling_key(text: str) -> str:
+    """What two spellings of a class or a condition share. Spreadsheets turn 1 into 1.0 in a column with gaps."""
     whole, point, zeros = text.replace(",", ".").partition(".")
-    return whole if point and whole.lstrip("-").isdigit() and not zeros.strip("0") else text.casefold()
+    return whole if point and whole.lstrip("-").isdigit() and not zeros.strip("0") else value_key(text)
 
 
 def _mark(table: pd.DataFrame, path: Path) -> tuple[pd.Series, list[str]]:
-    predicted = table["model_prediction"].map(_class_key)
-    answered = table["answer"].map(_class_key, na_action="ignore")
-    given, known = answered.notna(), answered.isin(predicted.unique())
-    if not known.any():
+    predicted = table["model_prediction"].map(spelling_key)
+    answered = table["answer"].map(spelling_key, na_action="ignore")
+    given = answered.notna()
+    strange, unchosen = given & ~answered.isin(predicted.unique()), ~predicted.isin(answered.unique())
+    if not given.any():
+        raise InputError(f"{path}: every answer is empty.")
+    if strange.any() and unchosen.any():
         raise InputError(
-            f"{path}: no answer ({listing(table['answer'].dropna().unique()) or 'all are empty'}) is one of the "
-            f"model's predictions ({listing(table['model_prediction'].unique())}). Name the classes alike in both."
+            f"{path}, line {strange.idxmax()}: the model never says {listing(table['answer'][strange].unique())}, and "
+            f"nobody answers {listing(table['model_prediction'][unchosen].unique())}. Name the classes alike in both."
         )
     warnings = []
     if not given.all():
         warnings.append(f"Left out {count_of(int((~given).sum()), 'empty answer')}, first on line {given.idxmin()}.")
-    if (strange := given & ~known).any():
+    if strange.any():
         warnings.append(
             f"Counted as wrong: {count_of(int(strange.sum()), 'answer')} that the model never gives "
             f"({listing(table['answer'][strange].unique())}), first on line {strange.idxmax()}."

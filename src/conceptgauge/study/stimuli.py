@@ -7,10 +7,10 @@ from PIL import Image
 from scipy import ndimage
 
 from conceptgauge.arrays import Array
+from conceptgauge.report.pictures import spotlight
 from conceptgauge.study.manifest import picture_name
 
 _SMALLEST, LARGEST = 224, 640
-_DIMMED = 0.25
 
 
 class Album:
@@ -33,18 +33,9 @@ def _fitted(image: Image.Image, largest: int = LARGEST) -> Image.Image:
     return image.resize(size, Image.Resampling.BICUBIC)
 
 
-def spotlight(image: Image.Image, heat: Array) -> Image.Image:
-    """The image, dimmed where the map is low. Unlike a heat map, this keeps the colours that people must compare."""
-    image = _fitted(image)
-    smooth = Image.fromarray(stretched(heat).astype(np.float32)).resize(image.size, Image.Resampling.BICUBIC)
-    light = np.clip((np.asarray(smooth) - 0.3) / 0.4, 0, 1)
-    return Image.fromarray((np.asarray(image) * (_DIMMED + (1 - _DIMMED) * light[..., None])).round().astype(np.uint8))
-
-
-def stretched(heat: Array) -> Array:
-    """From 0 at the lowest value to 1 at the highest. A flat map marks nothing."""
-    span = np.ptp(heat)
-    return np.asarray((heat - heat.min()) / span) if span > 0 else np.zeros(heat.shape)
+def marked(image: Image.Image, heat: Array) -> Image.Image:
+    """Drawn at the size it is shown in, so that the outline is thin on a small image too."""
+    return spotlight(_fitted(image), heat)
 
 
 def control_map(image: Image.Image) -> Array:

@@ -61,7 +61,12 @@ class Texts(Options):
         "The model relies on visual patterns, called concepts. Each row shows one concept in a few images, "
         "and how much it speaks for (+) or against (\u2212) each answer."
     )
+    concept_help: Text = (
+        "Each example comes with the concepts that mattered most. "
+        "The number says how much a concept speaks for (+) or against (\u2212) the model's answer."
+    )
     concept: Text = "Concept"
+    low: Text = "low"
     practice: Text = "Practice"
     practice_help: Text = "First, a short practice. It does not count."
     round: Text = "Round"
