@@ -90,7 +90,7 @@ class Exhibit:
     sample: int
     caption: str = ""
     heat: Array | None = None
-    """A concept's map (rows x columns), or one value for each token of a text."""
+    """A concept's map, as rows x columns."""
     threshold: float | None = None
     """With `heat`: outline the region above this value instead of shading the map."""
     mask: int | None = None

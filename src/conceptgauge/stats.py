@@ -119,6 +119,24 @@ class Bootstrap:
         """From one value for each row of weights. `among` marks the samples that it rests on."""
         return self._estimate(draws, among, lambda values, units: bootstrap_interval(values, units, bounds))
 
+    def counted(
+        self, draws: ArrayLike, *, step: float, bounds: Bounds = UNBOUNDED, among: Array | None = None
+    ) -> Estimate:
+        """As `estimate`, for a value that moves by `step` with each rare event, such as a changed prediction.
+
+        A bootstrap cannot see events that did not occur, so the interval reaches at least as far as Wilson's
+        does from a count of 0: about four events.
+        """
+
+        def limits(values: Array, units: int) -> tuple[Array, Array]:
+            low, high = bootstrap_interval(values, units, bounds)
+            reach = _Z**2 * step
+            return np.clip(np.minimum(low, values[0] - reach), *bounds), np.clip(
+                np.maximum(high, values[0] + reach), *bounds
+            )
+
+        return self._estimate(draws, among, limits)
+
     def mean(self, values: ArrayLike, *, bounds: Bounds = UNBOUNDED) -> Estimate:
         """The mean of one value for each sample, leaving NaN out."""
         return self.estimate(self.means(values), bounds=bounds, among=~np.isnan(as_floats(values)))

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from conceptgauge.cli import evaluating, helping, study
 from conceptgauge.errors import InputError
 from conceptgauge.version import __version__
 
@@ -24,9 +25,17 @@ def _conceptgauge(
     """Measure how good a concept-based explanation of a neural network is."""
 
 
+for command in (evaluating.run, evaluating.accuracy, helping.init, helping.layers, helping.cache):
+    app.command()(command)
+app.add_typer(study.app, name="study")
+
+
 def main() -> None:
     try:
         app(prog_name="conceptgauge")
     except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    except OSError as error:  # a missing folder, a full disk, a file without permission
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -83,7 +83,16 @@ def batch_size_of(inputs: Inputs) -> int:
     return len(next(iter(inputs.values()))) if isinstance(inputs, dict) else len(inputs)
 
 
-def take(inputs: Inputs, rows: slice) -> Inputs:
+def own_copy(item: Any) -> Any:
+    """A copy of an item, which a user's function may change in place."""
+    if isinstance(item, dict):
+        return {key: value.clone() for key, value in item.items()}
+    return item if isinstance(item, str) else item.clone() if isinstance(item, Tensor) else item.copy()
+
+
+def take(inputs: Inputs, row: int) -> Inputs:
+    """A batch of one of the inputs."""
+    rows = slice(row, row + 1)
     if isinstance(inputs, Pixels):
         return Pixels(inputs.values[rows])
     if isinstance(inputs, dict):

@@ -7,10 +7,12 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-import pandas as pd
+from typing import TYPE_CHECKING
 
 from conceptgauge.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _FORMULA_START = re.compile(r"\s*[=+\-@\uff1d\uff0b\uff0d\uff20]|['\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -73,11 +75,11 @@ def restore(cell: str) -> str:
     return cell.removeprefix("'")
 
 
-def csv_bytes(table: pd.DataFrame) -> bytes:
+def csv_bytes(table: "pd.DataFrame") -> bytes:
     """UTF-8 CSV in which undefined values are empty cells and no name can become a formula."""
     safe = table.copy()
     for name, column in table.items():
-        if not pd.api.types.is_numeric_dtype(column):
+        if column.dtype.kind not in "biuf":
             safe[name] = column.map({cell: defuse(cell) for cell in column.dropna().unique()})
     text: str = safe.rename(columns=defuse).to_csv(index=False, lineterminator="\r\n")
     return text.encode()

@@ -1,0 +1,65 @@
+"""What `conceptgauge layers` prints."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL import Image
+
+from conceptgauge.config import load_job
+from conceptgauge.engine.opening import open_run
+from conceptgauge.errors import InputError
+from conceptgauge.models.loading import build_module, image_defaults
+from conceptgauge.models.model import Model
+from conceptgauge.models.network import Network
+from conceptgauge.models.sites import Site
+
+
+def describe_layers(source: str, shape: str | None, depth: int | None) -> str:
+    if source.lower().endswith(".toml"):
+        with load_job(Path(source)) as job, open_run(job.model, job.data, settings=job.settings) as run:
+            return _table(run.network, depth)
+    module = build_module(Model(source))
+    inputs: Any
+    if shape is not None:
+        try:
+            inputs = torch.rand(2, *map(int, shape.replace("x", ",").split(",")))
+        except (ValueError, RuntimeError) as error:
+            raise InputError(f"--shape takes whole numbers, as in 3,224,224; got {shape!r}.") from error
+    elif getattr(module, "main_input_name", None) == "input_ids":
+        inputs = ["One short sentence stands in for the data."] * 2
+    else:
+        height, width = image_defaults(module).framing.size or (224, 224)
+        inputs = [Image.effect_noise((width, height), 64) for _ in range(2)]
+    with open_run(module, inputs) as run:
+        return _table(run.network, depth)
+
+
+def _table(network: Network, depth: int | None) -> str:
+    calls = Counter(call.module for call in network.trial.calls)
+    outputs = {call.module: call.output for call in reversed(network.trial.calls)}
+    rows = [("layer", "type", "output", "read as")]
+    for name, module in network.module.named_modules():
+        if name and module in calls and (depth is None or name.count(".") < depth):
+            site, note = Site(name, call=0), f"; called {calls[module]} times" * (calls[module] > 1)
+            try:
+                shape = " x ".join(map(str, site.tensor_in(outputs[module]).shape))
+            except InputError:
+                rows.append((name, type(module).__name__, type(outputs[module]).__name__, "needs `output`"))
+            else:
+                rows.append((name, type(module).__name__, shape, _reading(network, site) + note))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
+    return "\n".join(
+        [*lines, f"\nShapes are for a batch of {network.trial.samples}. Class outputs: {network.classes or 'none'}."]
+    )
+
+
+def _reading(network: Network, site: Site) -> str:
+    try:
+        layout = network.layout(site)
+    except InputError:
+        return "ambiguous"
+    places = f"{layout.grid[0]} x {layout.grid[1]} maps" if layout.grid else "tokens" if layout.padded else "no maps"
+    return f"{layout.channels} channels, {places}" + f", {layout.prefix} set aside" * bool(layout.prefix)

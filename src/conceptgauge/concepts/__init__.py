@@ -1,0 +1,1 @@
+"""Ways to turn one layer's output into concept scores: one file for each kind."""

@@ -1,0 +1,132 @@
+"""Reading a run's TOML config."""
+
+import inspect
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import ValidationError, validate_call
+
+from conceptgauge import data as readers
+from conceptgauge.catalogue import KINDS, METRICS
+from conceptgauge.concepts.base import Concepts
+from conceptgauge.data.dataset import Data
+from conceptgauge.engine.opening import Settings
+from conceptgauge.errors import InputError, suggestion
+from conceptgauge.evaluation import Job
+from conceptgauge.files.text import read_text
+from conceptgauge.metrics.base import Metric
+from conceptgauge.models.model import Model
+from conceptgauge.options import Options, existing_path, explain, load_object, relative_to
+
+Chosen = TypeVar("Chosen", bound=Options)
+_TABLES = ("model", "data", "fit_data", "concepts", "metrics")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        hint = " Write Windows paths with / or between single quotes." if "\\" in read_text(path) else ""
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from error
+    except RecursionError as error:
+        raise InputError(f"{path} is nested too deeply to be a config.") from error
+
+
+@contextmanager
+def load_job(path: Path, tables: Mapping[str, Any] | None = None) -> Iterator[Job]:
+    """The job in a config file, or in `tables` read from it. Within the block, paths are relative to the file."""
+    tables = read_toml(path) if tables is None else tables
+    folder = path.resolve().parent
+    with relative_to(folder):
+        yield _job(path, dict(tables), folder)
+
+
+def _job(path: Path, tables: dict[str, Any], folder: Path) -> Job:
+    @contextmanager
+    def within(place: str) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{path}{place}: {error}") from error
+
+    with within(""):
+        known = [*_TABLES, *Settings.model_fields]
+        if unknown := [key for key in tables if key not in known]:
+            raise InputError(f"unknown key {unknown[0]!r}. {suggestion(unknown[0], known)}")
+        if absent := [name for name in ("model", "data") if name not in tables]:
+            raise InputError(f"there is no [{absent[0]}] table. `conceptgauge init` writes a starter config.")
+        chosen = {"cache": True} | {key: value for key, value in tables.items() if key not in _TABLES}
+        if isinstance(chosen["cache"], str):
+            chosen["cache"] = folder / Path(chosen["cache"]).expanduser()
+        settings = Settings(**chosen)
+        if not isinstance(tables.get("metrics", []), list):
+            raise InputError("write each metric under [[metrics]], with two brackets.")
+    with within(", [model]"):
+        model = Model(**_table(tables["model"]))
+    concepts, metrics = {}, []
+    with within(", [concepts]"):
+        named = _table(tables.get("concepts", {}))
+    for name, table in named.items():
+        with within(f", [concepts.{name}]"):
+            concepts[name] = _chosen(table, "kind", KINDS, Concepts)
+    for number, table in enumerate(tables.get("metrics", []), start=1):
+        with within(f", [[metrics]] number {number}"):
+            metrics.append(_chosen(table, "name", METRICS, Metric))
+    sources, data = {}, {}
+    for name in (name for name in ("data", "fit_data") if name in tables):
+        with within(f", [{name}]"):
+            sources[name] = _inherited(_table(tables["data"]), _table(tables[name]))
+            data[name] = _data(sources[name])
+    return Job(model, data["data"], data.get("fit_data"), concepts, metrics, settings, sources)
+
+
+def _table(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise InputError(f"expected a table of keys, got {value!r}.")
+    return dict(value)
+
+
+def _inherited(data: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """[fit_data] is [data] with some keys replaced. Another format keeps only the framing."""
+    if changes.get("format", data.get("format")) != data.get("format"):
+        data = {key: value for key, value in data.items() if key in ("size", "resize")}
+    return data | changes
+
+
+def _chosen(table: Any, key: str, known: Mapping[str, type[Chosen]], base: type[Chosen]) -> Chosen:
+    options = _table(table)
+    name = options.pop(key, None)
+    if not isinstance(name, str):
+        raise InputError(f"`{key}` is required. {suggestion('', known)}")
+    if ".py:" not in name and name not in known:
+        raise InputError(f"unknown {key} {name!r}. {suggestion(name, known)}")
+    chosen = known.get(name) or load_object(name)
+    if not (isinstance(chosen, type) and issubclass(chosen, base)):
+        raise InputError(f"{name} must be a subclass of conceptgauge.{base.__name__}.")
+    return chosen(**options)
+
+
+def _data(table: Mapping[str, Any]) -> Data:
+    options = dict(table)
+    name = options.pop("format", None)
+    if isinstance(name, str) and ".py:" in name:
+        function = load_object(name)
+        options |= {"path": existing_path(options["path"])} if "path" in options else {}
+        try:
+            inspect.signature(function).bind(**options)
+        except TypeError as error:
+            raise InputError(f"{name} does not take these keys: {error}.") from error
+        made = function(**options)
+        return made if isinstance(made, Data) else Data(made)
+    if name not in readers.__all__:
+        problem = "`format` is required." if name is None else f"unknown format {name!r}."
+        raise InputError(f"{problem} {suggestion(str(name or ''), readers.__all__)}")
+    reader = inspect.unwrap(getattr(readers, str(name)))
+    try:
+        read: Data = validate_call(reader)(**options)
+    except ValidationError as error:
+        raise InputError(explain(error, inspect.signature(reader).parameters)) from None
+    return read

@@ -1,0 +1,208 @@
+"""What a metric takes from a batch. Each kind merges in a way that ignores batch size and process count."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from conceptgauge.arrays import Array, as_array
+from conceptgauge.engine import processes
+from conceptgauge.engine.spool import Spool
+from conceptgauge.errors import InputError
+from conceptgauge.models.layout import Features
+
+
+class Collector(ABC):
+    """Merges the contributions under one name."""
+
+    @abstractmethod
+    def add(self, contribution: Any, samples: Array) -> None: ...
+
+    @abstractmethod
+    def merged(self) -> Any:
+        """The state over all ranks. Every rank calls this, in the same order."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sum:
+    """Added up over batches, in int64 or float64. The merged state is an array.
+
+    With `at`, a tuple of index arrays, the values are added at those places of an array of `shape`.
+    """
+
+    values: Tensor | Array | float
+    at: tuple[Tensor | Array, ...] | None = None
+    shape: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """One row for each sample of the batch. The merged state is an array in the order of the data."""
+
+    values: Tensor | Array
+
+
+@dataclass(frozen=True, eq=False)
+class Largest:
+    """The `count` largest of each row of `values`. The merged state is rows x count, in falling order."""
+
+    values: Tensor
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Best:
+    """For each column of `scores` (samples x columns), the `count` top samples, with their `payload` rows.
+
+    `payload` is samples x columns x anything. The merged state is (samples, scores, payloads), each starting
+    count x columns. Ties go to the earlier sample.
+    """
+
+    scores: Tensor
+    payload: Tensor
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Spooled:
+    """Each sample's features, kept on disk. The merged state is a `Spool`."""
+
+    features: Features
+    keep: Array | None = None
+
+
+Contribution: TypeAlias = Sum | Rows | Largest | Best | Spooled
+State: TypeAlias = Mapping[str, Any]
+
+
+class _SumCollector(Collector):
+    total: Tensor | None = None
+
+    def add(self, contribution: Sum, samples: Array) -> None:
+        values = torch.as_tensor(as_array(contribution.values))
+        values = values.double() if values.is_floating_point() else values.long()
+        if self.total is None:
+            self.total = torch.zeros(contribution.shape or values.shape, dtype=values.dtype)
+        if contribution.at is None:
+            self.total += values
+        else:
+            self.total.index_put_(
+                tuple(torch.as_tensor(index).cpu() for index in contribution.at), values, accumulate=True
+            )
+
+    def merged(self) -> Array:
+        forms = processes.gather(None if self.total is None else (self.total.shape, self.total.dtype))
+        shape, dtype = next(form for form in forms if form)
+        total = torch.zeros(shape, dtype=dtype) if self.total is None else self.total
+        processes.add_up(total)
+        return total.numpy()
+
+
+class _RowsCollector(Collector):
+    def __init__(self) -> None:
+        self.parts: list[tuple[Array, Array]] = []
+
+    def add(self, contribution: Rows, samples: Array) -> None:
+        rows = as_array(contribution.values)
+        if rows.shape[:1] != samples.shape:
+            raise InputError(
+                f"Rows needs one row for each of the batch's {len(samples)} samples; got shape {rows.shape}."
+            )
+        self.parts.append((samples, rows.copy()))  # a view would keep its whole batch alive
+
+    def merged(self) -> Array:
+        parts = sorted((part for parts in processes.gather(self.parts) for part in parts), key=lambda part: part[0][0])
+        return np.concatenate([rows for _, rows in parts])
+
+
+class _LargestCollector(Collector):
+    def __init__(self) -> None:
+        self.parts: list[Tensor] = []
+        self.count = 0
+
+    def add(self, contribution: Largest, samples: Array) -> None:
+        self.count = contribution.count
+        width = contribution.values.shape[1]
+        self.parts.append(contribution.values.topk(min(self.count, width), sorted=False).values.cpu())
+        if sum(part.shape[1] for part in self.parts) > 2 * self.count:
+            self.parts = [torch.cat(self.parts, dim=1).topk(self.count, sorted=False).values]
+
+    def merged(self) -> Array:
+        ranks = processes.gather((self.parts, self.count))
+        values = torch.cat([part for parts, _ in ranks for part in parts], dim=1)
+        return values.topk(min(max(count for _, count in ranks), values.shape[1])).values.numpy()
+
+
+class _BestCollector(Collector):
+    def __init__(self) -> None:
+        self.parts: list[tuple[Tensor, ...]] = []
+        self.count = 0
+
+    def add(self, contribution: Best, samples: Array) -> None:
+        self.count = contribution.count
+        scores = contribution.scores
+        index = torch.as_tensor(samples, device=scores.device)[:, None].expand_as(scores)
+        best = _top([(index, scores, contribution.payload)], self.count)
+        self.parts = [_top([*self.parts, tuple(part.cpu() for part in best)], self.count)]
+
+    def merged(self) -> tuple[Array, ...]:
+        ranks = processes.gather((self.parts, self.count))
+        best = _top([part for parts, _ in ranks for part in parts], max(count for _, count in ranks))
+        return tuple(part.numpy() for part in best)
+
+
+def _top(parts: list[tuple[Tensor, ...]], count: int) -> tuple[Tensor, ...]:
+    index, scores, payload = parts[0] if len(parts) == 1 else (torch.cat(group) for group in zip(*parts, strict=True))
+    by_sample = index.argsort(dim=0)
+    rows = by_sample.gather(0, scores.gather(0, by_sample).argsort(dim=0, descending=True, stable=True)[:count])
+    columns = torch.arange(scores.shape[1], device=scores.device)
+    return index[rows, columns], scores[rows, columns], payload[rows, columns]
+
+
+class _SpoolCollector(Collector):
+    def __init__(self, spool: Spool) -> None:
+        self.spool = spool
+
+    def add(self, contribution: Spooled, samples: Array) -> None:
+        values, mask = contribution.features.values.cpu(), contribution.features.mask
+        for row, sample in enumerate(samples.tolist()):
+            if contribution.keep is None or contribution.keep[row]:
+                self.spool.put(sample, (values[row] if mask is None else values[row][mask[row].cpu()]).numpy())
+
+    def merged(self) -> Spool:
+        self.spool.share()
+        return self.spool
+
+
+class Merger:
+    """Merges what one `update` function returns, batch by batch."""
+
+    def __init__(self, new_spool: Callable[[], Spool]) -> None:
+        self._makers: dict[str, Callable[[], Collector]] = {
+            "Sum": _SumCollector,
+            "Rows": _RowsCollector,
+            "Largest": _LargestCollector,
+            "Best": _BestCollector,
+            "Spooled": lambda: _SpoolCollector(new_spool()),
+        }
+        self._kinds: dict[str, str] = {}
+        self._collectors: dict[str, Collector] = {}
+
+    def add(self, contributions: Mapping[str, Contribution], samples: Array) -> None:
+        for name, contribution in contributions.items():
+            if not isinstance(contribution, Contribution):
+                raise InputError(f"update must give Sum or Rows; {name!r} is {type(contribution).__name__}.")
+            self._collector(name, type(contribution).__name__).add(contribution, samples)
+
+    def merged(self) -> State:
+        kinds = {name: kind for kinds in processes.gather(self._kinds) for name, kind in kinds.items()}
+        return {name: self._collector(name, kind).merged() for name, kind in sorted(kinds.items())}
+
+    def _collector(self, name: str, kind: str) -> Collector:
+        if name not in self._collectors:
+            self._kinds[name], self._collectors[name] = kind, self._makers[kind]()
+        return self._collectors[name]

@@ -1,0 +1,65 @@
+"""Dimension 6: how alike two explanations are. Every measure is a dot product of unit vectors."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.optimize import linear_sum_assignment
+
+from conceptgauge.arrays import Array, as_floats, ratio
+from conceptgauge.errors import InputError
+
+Measure: TypeAlias = Literal["cosine", "spearman", "top_k"]
+
+
+def similarity(first: ArrayLike, second: ArrayLike, *, measure: Measure = "cosine", k: int = 10) -> Array:
+    """One similarity for each sample, between two arrays of samples x anything.
+
+    `spearman` is the rank correlation and `top_k` the share of the k largest entries that both have.
+    NaN for a zero vector, and under the last two for a constant one.
+    """
+    a, b = np.atleast_2d(as_floats(first)), np.atleast_2d(as_floats(second))
+    if a.shape != b.shape:
+        raise InputError(f"Expected two explanations of one shape; got {a.shape} and {b.shape}.")
+    return as_floats(np.clip(np.einsum("nd,nd->n", unit_vectors(a, measure, k), unit_vectors(b, measure, k)), -1, 1))
+
+
+def unit_vectors(explanations: Array, measure: Measure, k: int) -> Array:
+    """Rows whose dot products are the similarities; rows of NaN where undefined."""
+    rows = as_floats(explanations).reshape(len(explanations), -1)
+    if measure == "spearman":
+        from scipy.stats import rankdata  # slow to import
+
+        rows = rankdata(rows, axis=1) - (rows.shape[1] + 1) / 2
+    elif measure == "top_k":
+        if not 0 < k < rows.shape[1]:
+            raise InputError(
+                f"The top {k} of {rows.shape[1]} entries would always agree. Choose a k below {rows.shape[1]}."
+            )
+        chosen = np.zeros_like(rows)
+        np.put_along_axis(chosen, np.argsort(-rows, axis=1, kind="stable")[:, :k], 1, axis=1)
+        rows = chosen * (np.ptp(rows, axis=1, keepdims=True) > 0)
+    elif measure != "cosine":
+        raise InputError(f"The measure must be cosine, spearman or top_k; got {measure!r}.")
+    rows = ratio(rows, np.abs(rows).max(1, keepdims=True))  # first, so that squares neither overflow nor vanish
+    return as_floats(rows / np.sqrt(np.einsum("nd,nd->n", rows, rows))[:, None])
+
+
+def mean_over_pairs(total: Array, count: int) -> float:
+    """The mean dot product over all pairs of `count` different unit vectors, from their sum."""
+    return float(ratio((total**2).sum() - count, count * (count - 1)))
+
+
+def match_concepts(first: Array, second: Array, *, signless: bool = False) -> tuple[Array, Array]:
+    """For each column of `first` (samples x concepts), its partner in `second` and the sign to give that partner.
+
+    The Hungarian method maximises the summed correlation; with `signless`, as for PCA, its absolute value.
+    """
+    a, b = (
+        np.nan_to_num(unit_vectors((scores - scores.mean(0)).T, "cosine", 0))
+        for scores in (as_floats(first), as_floats(second))
+    )
+    correlation = a @ b.T
+    constant = np.outer(~a.any(1), ~b.any(1))  # dead concepts pair up with each other
+    rows, partners = linear_sum_assignment((np.abs(correlation) if signless else correlation) + constant, maximize=True)
+    return partners, np.where(signless & (correlation[rows, partners] < 0), -1.0, 1.0)

@@ -1,0 +1,1 @@
+"""Dimension 4: how much the prediction depends on each concept."""

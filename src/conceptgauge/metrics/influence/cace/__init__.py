@@ -1,0 +1,1 @@
+"""The causal concept effect (Goyal et al. 2019)."""

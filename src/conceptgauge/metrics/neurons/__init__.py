@@ -1,0 +1,1 @@
+"""Dimension 5: whether units line up with labelled concepts."""

@@ -1,0 +1,1 @@
+"""Dimension 6: whether an explanation stays the same when nothing important changes."""

@@ -1,0 +1,102 @@
+"""Changes of an input, and the way back for maps after a geometric one."""
+
+import io
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from conceptgauge.data.inputs import Inputs, Pixels
+from conceptgauge.errors import InputError
+
+GEOMETRIC = ("flip", "shift", "rotation")
+_FOR_ANY_TENSOR = ("gaussian_noise", "uniform_noise", "worst_case")
+
+
+def changeable(inputs: Inputs, kind: str) -> tuple[Tensor, Callable[[Tensor], Inputs]]:
+    """The float values that a change acts on, and the way from changed values to inputs."""
+    if isinstance(inputs, Pixels):
+        return inputs.floats(), lambda values: Pixels(values.clamp(0, 1))
+    values = inputs.get("pixel_values") if isinstance(inputs, dict) else inputs
+    if not isinstance(values, Tensor) or not values.is_floating_point():
+        raise InputError(
+            f"The perturbation {kind!r} needs images or float tensors. For texts, use the kind 'edit' with a function."
+        )
+    if kind == "jpeg" or (values.ndim != 4 and kind not in _FOR_ANY_TENSOR):
+        raise InputError(
+            f"The perturbation {kind!r} needs images{' as files or uint8' * (kind == 'jpeg')}; got float tensors of shape {tuple(values.shape[1:])}."
+        )
+    return values, lambda changed: {**inputs, "pixel_values": changed} if isinstance(inputs, dict) else changed
+
+
+def noise(like: Tensor, generators: Sequence[torch.Generator], *, uniform: bool) -> Tensor:
+    """Standard normal, or uniform in [-1, 1], from each sample's own generator."""
+    draw = torch.rand if uniform else torch.randn
+    values = torch.stack([draw(like.shape[1:], generator=generator) for generator in generators]).to(like)
+    return values * 2 - 1 if uniform else values
+
+
+def change(values: Tensor, kind: str, strength: float, generators: Sequence[torch.Generator]) -> Tensor:
+    if kind == "flip":
+        return values.flip(3)
+    if kind in GEOMETRIC:
+        return _resample(values, torch.linalg.inv(_motion(kind, strength, values.shape[2:])), "reflection")[0]
+    if kind.endswith("noise"):
+        return values + strength * noise(values, generators, uniform=kind == "uniform_noise")
+    if kind == "brightness":
+        return values * (1 + strength)
+    if kind == "contrast":
+        return torch.lerp(values, values.mean((1, 2, 3), keepdim=True), strength)
+    return _blurred(values, strength) if kind == "blur" else _compressed(values, round(100 - strength))
+
+
+def warp_back(maps: Tensor, kind: str, strength: float, image_size: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """Maps of changed images, moved back onto the originals; and the cells that stayed in view."""
+    if kind == "flip":
+        return maps.flip(3), torch.ones(maps.shape[2:], dtype=torch.bool, device=maps.device)
+    return _resample(maps, _motion(kind, strength, image_size), "border")
+
+
+def _motion(kind: str, strength: float, size: Sequence[int]) -> Tensor:
+    """Where a point goes, in coordinates from -1 to 1: to the right, or anticlockwise about the centre."""
+    height, width = size
+    if kind == "shift":
+        return torch.tensor([[1, 0, 2 * round(strength * width) / width], [0, 1, 0], [0, 0, 1]], dtype=torch.float64)
+    cos, sin = math.cos(math.radians(strength)), math.sin(math.radians(strength))
+    return torch.tensor(
+        [[cos, sin * height / width, 0], [-sin * width / height, cos, 0], [0, 0, 1]], dtype=torch.float64
+    )
+
+
+def _resample(values: Tensor, source_of: Tensor, padding: str) -> tuple[Tensor, Tensor]:
+    grid = (
+        functional.affine_grid(source_of[None, :2], [1, 1, *values.shape[2:]], align_corners=False)
+        .to(values.dtype)
+        .to(values.device)
+    )
+    moved = functional.grid_sample(
+        values, grid.expand(len(values), -1, -1, -1), padding_mode=padding, align_corners=False
+    )
+    return moved, (grid[0].abs() <= 1).all(-1)
+
+
+def _blurred(values: Tensor, sigma: float) -> Tensor:
+    radius, channels = math.ceil(3 * sigma), values.shape[1]
+    kernel = (-((torch.arange(-radius, radius + 1) / sigma) ** 2) / 2).softmax(0).to(values).expand(channels, 1, 1, -1)
+    padded = functional.pad(values, (radius,) * 4, mode="replicate")
+    return functional.conv2d(
+        functional.conv2d(padded, kernel, groups=channels), kernel.transpose(2, 3), groups=channels
+    )
+
+
+def _compressed(values: Tensor, quality: int) -> Tensor:
+    images = []
+    for pixels in (values * 255).round().byte().permute(0, 2, 3, 1).numpy():
+        buffer = io.BytesIO()
+        Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(buffer, "JPEG", quality=quality)
+        images.append(np.atleast_3d(Image.open(buffer)))
+    return torch.as_tensor(np.stack(images)).permute(0, 3, 1, 2) / 255

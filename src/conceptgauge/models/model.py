@@ -1,0 +1,39 @@
+"""`Model`: a network and how to feed and read it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import nn
+
+from conceptgauge.options import ExistingPath, Function, Options
+
+
+class Normalization(Options):
+    mean: Annotated[Sequence[float], Field(min_length=1)]
+    std: Annotated[Sequence[PositiveFloat], Field(min_length=1)]
+
+
+class Model(Options):
+    """A network, and how to feed and read it. Where the defaults suit, pass the module or source itself."""
+
+    source: nn.Module | str = Field(kw_only=False)
+    """A module, `timm:NAME`, `hf:NAME` (a hub name or a folder), or `file.py:function`, which runs that file."""
+    arguments: Mapping[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for `timm.create_model`, `from_pretrained` or the function."""
+    weights: ExistingPath | None = None
+    """A state dict (safetensors, or a file from `torch.save`) to load into a model built from a source."""
+    normalize: Literal["imagenet", "none"] | Normalization | Mapping[str, Sequence[float]] | None = None
+    """For pixels in [0, 1]: `imagenet`, `none`, or a `mean` and a `std`. Default: the model's own."""
+    tokenizer: Any = None
+    """For texts: a Hugging Face tokenizer, `hf:NAME`, or a function from texts to inputs. Default: the model's own."""
+    max_length: PositiveInt = 512
+    """Texts are cut to this many tokens, or to the tokenizer's limit if that is lower."""
+    output: int | str | None = None
+    """Which item of a tuple or dict holds the class outputs. Default: the first, or `logits`."""
+    output_scale: Literal["auto", "logits", "probabilities", "binary_logit"] = "auto"
+    """What the outputs are. `auto` takes rows that sum to 1 as probabilities. `binary_logit` is one logit for class 1."""
+    class_names: Sequence[str] | None = None
+    """A name for each output. Default: the model's own, else the data's."""
+    heads: Mapping[str, Function] = Field(default_factory=dict)
+    """For a layer's name, a function from that layer's output to the model's. Default: cut from the model."""
