@@ -1,0 +1,55 @@
+"""The demo from start to finish: the sound model's run folder, with the faulty models' runs inside."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import conceptgauge as cg
+from conceptgauge.demo.dataset import SPECIES
+from conceptgauge.demo.models import FAULTY, SOUND, Laboratory, prototypes
+from conceptgauge.files.writing import new_folder
+
+
+def run_demo(out: Path, *, seed: int, say: Callable[[str], None]) -> dict[str, cg.Report]:
+    """Each model's report, the sound one first. `say` is told what is being done."""
+    with new_folder(out) as folder, TemporaryDirectory() as study:
+        laboratory, models, reports = Laboratory(seed), {}, {}
+        for recipe in (SOUND, *FAULTY):
+            say(f"Training and measuring the {recipe.name} model")
+            models[recipe] = laboratory.train(recipe)
+            reports[recipe.name] = laboratory.evaluate(recipe, models[recipe])
+        say("Piloting a study of the sound model with simulated participants")
+        pilot = _pilot(laboratory, models[SOUND], Path(study))
+        say("Writing the reports")
+        reports = {
+            name: _titled(report, f"Creatures: the {name} model", pilot if name == SOUND.name else None)
+            for name, report in reports.items()
+        }
+        for name, report in reports.items():
+            report.save(folder if name == SOUND.name else folder / name)
+    return reports
+
+
+def _pilot(laboratory: Laboratory, model: cg.Model, folder: Path) -> cg.Report:
+    design = cg.study.Design(
+        consent="This is a demonstration. Your answers stay in the study's folder.",
+        debrief="The model tells these two species apart by their stripes.",
+        classes=(SPECIES[0], SPECIES[2]),
+        mistake_share=0,  # the sound model errs only where a rock hides a part, which is too rare to balance
+        seed=laboratory.seed,
+    )
+    data = laboratory.draw("study", 400)
+    cg.study.create(
+        model, data, concepts={"prototypes": prototypes()}, design=design, out=folder, device="cpu", progress=False
+    )
+    return cg.study.simulate(folder, seed=laboratory.seed)
+
+
+def _titled(report: cg.Report, title: str, more: cg.Report | None) -> cg.Report:
+    return cg.Report(
+        {id: each[id] for each in (report, more or ()) for id in each},
+        replace(report.provenance, title=title),
+        galleries=lambda: report._galleries,
+        concept_files=report._concept_files,
+    )
