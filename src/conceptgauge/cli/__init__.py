@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from conceptgauge.cli import demo, evaluating, helping, study
+from conceptgauge.cli import demo, evaluating, helping, report, study
 from conceptgauge.errors import InputError
 from conceptgauge.version import __version__
 
@@ -25,7 +25,15 @@ def _conceptgauge(
     """Measure how good a concept-based explanation of a neural network is."""
 
 
-for command in (demo.demo, evaluating.run, evaluating.accuracy, helping.init, helping.layers, helping.cache):
+for command in (
+    demo.demo,
+    evaluating.run,
+    evaluating.accuracy,
+    report.report,
+    helping.init,
+    helping.layers,
+    helping.cache,
+):
     app.command()(command)
 app.add_typer(study.app, name="study")
 

@@ -10,8 +10,12 @@ import pandas as pd
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.writing import new_folder
 from conceptgauge.report import storage
+from conceptgauge.report.document import Document
+from conceptgauge.report.export import write_exports
 from conceptgauge.report.gallery import Gallery
+from conceptgauge.report.page import notebook_frame, render_page, write_page
 from conceptgauge.report.provenance import Provenance
+from conceptgauge.report.run_document import run_document
 from conceptgauge.report.summary import summary_text
 from conceptgauge.results import MetricResults, Result
 
@@ -44,9 +48,7 @@ class Report:
         return summary_text(self.results)
 
     def _repr_html_(self) -> str:
-        from conceptgauge.report.page import notebook_frame
-
-        return notebook_frame(self._page())
+        return notebook_frame(render_page(self._document()))
 
     @property
     def results(self) -> list[Result]:
@@ -73,11 +75,16 @@ class Report:
 
     def save(self, folder: str | Path) -> None:
         """Write a run folder. It must be new or empty, and appears whole or not at all."""
-        page = self._page()
         contents = storage.Contents(self._metrics, self.provenance, self._galleries, self._concept_files)
         with new_folder(Path(folder)) as scratch:
             storage.write(contents, scratch)
-            (scratch / "report.html").write_text(page, encoding="utf-8")
+            write_page(self._document(), scratch)
+
+    def export(self, folder: str | Path) -> None:
+        """Write the page, its figures as SVG and PDF, and its tables as LaTeX and Markdown, into a new folder."""
+        with new_folder(Path(folder)) as scratch:
+            write_page(document := self._document(), scratch)
+            write_exports(document, scratch)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -87,7 +94,5 @@ class Report:
             stored.metrics, stored.provenance, galleries=lambda: stored.galleries, concept_files=stored.concept_files
         )
 
-    def _page(self) -> str:
-        from conceptgauge.report.page import render_page  # matplotlib is slow to import
-
-        return render_page(self._metrics, self.provenance, self._galleries)
+    def _document(self) -> Document:
+        return run_document(self._metrics, self.provenance, self._galleries)

@@ -32,14 +32,25 @@ class Contents:
     concept_files: Mapping[str, bytes]
 
 
+class FileNames:
+    """Hands out paths without a suffix that are safe, and distinct even where case is ignored."""
+
+    def __init__(self) -> None:
+        self._taken: set[str] = set()
+
+    def new(self, subfolder: str, name: str) -> str:
+        stem = f"{subfolder}/{_file_stem(name)}"
+        while stem.casefold() in self._taken:
+            stem += "_"
+        self._taken.add(stem.casefold())
+        return stem
+
+
 def write(contents: Contents, folder: Path) -> None:
-    taken: set[str] = set()
+    names = FileNames()
 
     def store(subfolder: str, name: str, suffix: str, content: bytes) -> str:
-        file = f"{subfolder}/{_file_stem(name)}{suffix}"
-        while file.casefold() in taken:
-            file = file.removesuffix(suffix) + "_" + suffix
-        taken.add(file.casefold())
+        file = names.new(subfolder, name) + suffix
         (folder / subfolder).mkdir(exist_ok=True)
         (folder / file).write_bytes(content)
         return file

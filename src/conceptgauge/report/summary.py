@@ -1,9 +1,10 @@
-"""The results as a short table for a terminal."""
+"""Results and differences as short tables for a terminal."""
 
 import io
 from collections.abc import Sequence
 from itertools import groupby
 
+import pandas as pd
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -17,17 +18,28 @@ _SCORES_SHOWN = 8
 def number(value: float | None) -> str:
     if value is None:
         return "undefined"
-    if abs(value) >= 100 or (value.is_integer() and abs(value) > 1):
+    if abs(value) >= 100 or (float(value).is_integer() and abs(value) > 1):
         return f"{value:,.0f}"
-    return f"{value:.3f}" if abs(value) >= 0.001 or abs(value) < 1e-12 else f"{value:.1e}"
+    return f"{value:z.3f}" if abs(value) >= 0.001 or abs(value) < 1e-12 else f"{value:.1e}"
+
+
+def _table(names: Sequence[str], numbers: Sequence[str]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
+    for heading in names:
+        table.add_column(heading, overflow="fold")
+    for heading in numbers:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _lines(table: Table) -> list[str]:
+    buffer = io.StringIO()
+    Console(file=buffer, width=140, force_jupyter=False, color_system=None).print(table)
+    return [line.rstrip() for line in buffer.getvalue().splitlines()]
 
 
 def summary_table(results: Sequence[Result]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
-    for heading in ("metric", "set", "score"):
-        table.add_column(heading, overflow="fold")
-    for heading in ("value", "95% interval", "chance", "better"):
-        table.add_column(heading, justify="right", no_wrap=True)
+    table = _table(("metric", "set", "score"), ("value", "95% interval", "chance", "better"))
     for (id, name), group in groupby(results, key=lambda result: (result.id, result.set)):
         scores = list(group)
         for row, result in enumerate(scores[:_SCORES_SHOWN]):
@@ -45,7 +57,19 @@ def summary_table(results: Sequence[Result]) -> Table:
 
 
 def summary_text(results: Sequence[Result]) -> str:
-    buffer = io.StringIO()
-    Console(file=buffer, width=140, force_jupyter=False, color_system=None).print(summary_table(results))
     reasons = [f"{r.id} {r.set} {r.score} is undefined: {r.reason}" for r in results if r.value is None]
-    return "\n".join([*(line.rstrip() for line in buffer.getvalue().splitlines()), *reasons])
+    return "\n".join([*_lines(summary_table(results)), *reasons])
+
+
+def differences_text(differences: pd.DataFrame) -> str:
+    """The first score of each metric, for each pair in a comparison's table."""
+    table = _table(("metric", "set", "score", "pair"), ("difference", "95% interval", "paired", "verdict"))
+    for row in differences.drop_duplicates(["id", "set", "name", "versus"]).to_dict("records"):
+        table.add_row(
+            *map(Text, (row["id"], row["set"], row["score"], f"{row['name']} - {row['versus']}")),
+            number(None if pd.isna(row["difference"]) else row["difference"]),
+            "none" if pd.isna(row["low"]) else f"{number(row['low'])} to {number(row['high'])}",
+            "yes" if row["paired"] else "no",
+            row["verdict"],
+        )
+    return "\n".join(_lines(table))

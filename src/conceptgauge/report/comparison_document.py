@@ -1,0 +1,115 @@
+"""A comparison as a document."""
+
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+
+from conceptgauge.report.charts import Chart, Dot, Dots
+from conceptgauge.report.differences import difference
+from conceptgauge.report.dimensions import title_of
+from conceptgauge.report.document import (
+    Document,
+    Entry,
+    Row,
+    Section,
+    gather_conventions,
+    gather_meanings,
+    gather_warnings,
+    verdict_of,
+)
+from conceptgauge.report.matching import Match
+from conceptgauge.report.metric_charts import by_set, curves_of
+from conceptgauge.report.provenance import Provenance
+from conceptgauge.report.summary import number
+from conceptgauge.report.tables import UNDEFINED, Table, interval_text, table_of
+
+
+def comparison_document(
+    runs: Mapping[str, Provenance], tables: Mapping[Match, pd.DataFrame], whole: pd.DataFrame, warnings: Sequence[str]
+) -> Document:
+    names = runs if len(runs) > 1 else dict.fromkeys(side.name for match in tables for side in match.sides)
+    series = {name: place for place, name in enumerate(names)}
+    sections = [_section(match, table, series) for match, table in tables.items()]
+    own = [f"{name}: {text}" for name, provenance in runs.items() for text in provenance.warnings]
+    return Document(
+        title=f"{len(runs)} runs compared" if len(runs) > 1 else f"Concept sets of {next(iter(runs))} compared",
+        compares=True,
+        series=series,
+        warnings=[*warnings, *own],
+        sections=sections,
+        summary=[_side_by_side(sections, list(names)), _differences("differences", whole)],
+        runs=runs,
+    )
+
+
+def _section(match: Match, table: pd.DataFrame, series: Mapping[str, int]) -> Section:
+    lead, compared = match.sides[0].headline, set(table["score"])
+    title = title_of(lead) + (f" \u00b7 {match.set}" if match.set else "")
+    stem = "_".join(filter(None, (lead.id, match.set)))
+    # Each side's own headline gets a row: the concept that leads in one model may not in another.
+    leading = (next((score for score in side.results if score in compared), None) for side in match.sides)
+    rows = [_row(match, title, score, series) for score in dict.fromkeys(leading) if score is not None]
+    parts = {side.name: by_set(side.metric.table).get(side.set, pd.DataFrame()) for side in match.sides}
+    charts: list[Chart] = [*curves_of(lead, parts, series, set=match.set)]
+    for place, row in enumerate(rows):
+        name, score = stem + (f"_{place + 1}" if place else ""), row.entries[0].result.score
+        charts.append(Dots(name=name, title=title, axis=score, dots=[entry.dot for entry in row.entries]))
+        charts.append(_difference_chart(f"{name}_differences", title, table[table["score"] == score], series))
+    return Section(
+        lead=lead,
+        title=title,
+        rows=rows,
+        warnings=gather_warnings({side.name: side.results.values() for side in match.sides}),
+        scores=_differences(f"{stem}_differences", table.drop(columns=["id", "set"])),
+        charts=charts,
+        meanings=gather_meanings(match.sides[0].results.values()),
+        conventions=gather_conventions({side.name: side.headline for side in match.sides}),
+    )
+
+
+def _row(match: Match, title: str, score: str, series: Mapping[str, int]) -> Row:
+    first, *_ = sides = [side for side in match.sides if score in side.results]
+    entries = []
+    for side in sides:
+        result = side.results[score]
+        gap = difference(result, first.results[score], same_data=side.shares_data_with(first))
+        verdict = verdict_of(result, side.metric.table)
+        entries.append(Entry(side.name, result, verdict, series[side.name], None if side is first else gap))
+    return Row(title, entries)
+
+
+def _difference_chart(name: str, title: str, table: pd.DataFrame, series: Mapping[str, int]) -> Dots:
+    dots = [
+        Dot(
+            f"{row['name']} \u2212 {row['versus']}",
+            row["difference"],
+            row["low"],
+            row["high"],
+            baseline=0,
+            hollow=row["verdict"] == "unclear",
+            series=series[row["name"]],
+        )
+        for row in table[table["versus"] == table["versus"].iloc[0]].to_dict("records")
+    ]
+    axis = f"difference in {table['score'].iloc[0]}"
+    return Dots(name=name, title=title, axis=axis, dots=dots, baseline="no difference", hollow="unclear")
+
+
+def _differences(name: str, table: pd.DataFrame) -> Table:
+    unused = ["dimension", "better", *([] if table["reason"].any() else ["reason"])]
+    return table_of(name, table.drop(columns=unused))
+
+
+def _side_by_side(sections: Sequence[Section], names: Sequence[str]) -> Table:
+    """A line for each row of the scorecard, and a column for each side."""
+    lines = []
+    for row in (row for section in sections for row in section.rows):
+        results, lead = {entry.label: entry.result for entry in row.entries}, row.entries[0].result
+        texts = {
+            name: number(result.value) + (f" ({interval_text(result.interval)})" if result.interval else "")
+            for name, result in results.items()
+        }
+        lines.append([row.title, lead.score, lead.better, *(texts.get(name, UNDEFINED) for name in names)])
+    # A side may have any name, even that of another column, so the headings are set afterwards.
+    table = table_of("scorecard", pd.DataFrame(lines), limit=len(lines))
+    return Table(table.name, ["metric", "score", "better", *names], table.numeric, table.rows)

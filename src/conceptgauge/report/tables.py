@@ -1,0 +1,110 @@
+"""Tables as they are shown: cut to a readable length, with every cell as text."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from conceptgauge.report.dimensions import is_simulated
+from conceptgauge.report.metric_charts import by_set, value_column
+from conceptgauge.report.summary import number
+from conceptgauge.results import MetricResults, Result
+
+UNDEFINED = "\u2013"
+MAIN_ROWS, EXTRA_ROWS = 600, 200
+_MOST_COLUMNS, _LONGEST_CELL = 40, 300
+
+
+class Cell(NamedTuple):
+    """`key` is what a column of numbers is sorted by."""
+
+    text: str
+    key: float | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """`name` is the stem of its exported files. `note` says what was cut."""
+
+    name: str
+    columns: Sequence[str]
+    numeric: Sequence[bool]
+    rows: Sequence[Sequence[Cell]]
+    note: str = ""
+
+
+def table_of(name: str, frame: pd.DataFrame, *, limit: int = MAIN_ROWS, rank_by: str | None = None) -> Table:
+    """A long table keeps an equal number of rows from each concept set: the highest in `rank_by`, or the first."""
+    notes = []
+    if len(frame) > limit:
+        parts = list(by_set(frame).values())
+        parts = [part.sort_values(rank_by, ascending=False, kind="stable") if rank_by else part for part in parts]
+        total, frame = len(frame), pd.concat(part.head(max(limit // len(parts), 1)) for part in parts)
+        which = (f"the highest in {rank_by}" if rank_by else "the first") + " of each set" * (len(parts) > 1)
+        notes.append(f"Shows {len(frame):,} of {total:,} rows: {which}.")
+    if "set" in frame and (frame["set"] == "").all():
+        frame = frame.drop(columns="set")
+    if frame.shape[1] > _MOST_COLUMNS:
+        notes.append(f"Shows the first {_MOST_COLUMNS} of {frame.shape[1]:,} columns.")
+    columns = [(str(heading), values) for heading, values in frame.iloc[:, :_MOST_COLUMNS].items()]
+    cells = [[_cell(value, heading) for value in values.tolist()] for heading, values in columns]
+    return Table(
+        name,
+        [heading for heading, _ in columns],
+        [values.dtype.kind in "fiu" for _, values in columns],
+        list(zip(*cells, strict=True)),
+        " ".join([*notes, "The CSV file has them all."]) if notes else "",
+    )
+
+
+def tables_of(id: str, metric: MetricResults) -> Iterator[Table]:
+    """The main table, then the extra ones."""
+    kind = metric.results[0].metric if metric.results else ""
+    yield table_of(id, metric.table, rank_by=value_column(kind, metric.table))
+    for name, frame in metric.extra_tables.items():
+        rank_by = next((c for c in ("iou", "value") if c in frame and frame[c].dtype.kind == "f"), None)
+        yield table_of(f"{id}_{name}", frame, limit=EXTRA_ROWS, rank_by=rank_by)
+
+
+def results_table(name: str, results: Sequence[Result]) -> Table:
+    rows = [
+        {
+            "metric": r.id + " (simulated)" * (is_simulated(r) and "simulated" not in r.id),
+            "set": r.set,
+            "score": r.score,
+            "value": r.value,
+            "95% interval": interval_text(r.interval),
+            "chance": r.baseline,
+            "better": r.better,
+            "n": r.n,
+            "note": r.reason or "",
+        }
+        for r in results
+    ]
+    frame = pd.DataFrame(rows)
+    if rows:
+        frame = frame.astype({"value": float, "chance": float})
+        frame = frame if frame["note"].any() else frame.drop(columns="note")
+    return table_of(name, frame, limit=len(frame))
+
+
+def interval_text(interval: tuple[float, float] | None) -> str:
+    return " to ".join(map(number, interval)) if interval else UNDEFINED
+
+
+def _cell(value: Any, heading: str) -> Cell:
+    if isinstance(value, bool | np.bool_):
+        return Cell("yes" if value else "no")
+    if value is None or value is pd.NA or (isinstance(value, Real) and math.isnan(value)):
+        return Cell(UNDEFINED)
+    if isinstance(value, int | np.integer):
+        return Cell(str(value), float(value))
+    if isinstance(value, Real):
+        tiny_p = heading.startswith("p_") and 0 < float(value) < 0.001
+        return Cell(f"{value:.1e}" if tiny_p else number(float(value)), float(value))
+    text = str(value)
+    return Cell(text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "\u2026")
