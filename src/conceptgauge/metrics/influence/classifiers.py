@@ -26,6 +26,8 @@ def fit_dual(gram: Array, members: Array, signs: Array, loss: Loss, regularizati
     solved = []
     for rows in torch.as_tensor(members).split(max(_ENTRIES_AT_ONCE // members.shape[1] ** 2, 1)):
         kernel = everything.take(rows[:, :, None] * len(everything) + rows[:, None, :]).double()
+        # A trace more on the diagonal keeps a rounded Gram matrix positive definite.
+        kernel.diagonal(dim1=1, dim2=2).mul_(1 + 8 * torch.finfo(everything.dtype).eps)
         solved.append(_newton(kernel, y, loss, 1 / (regularization * len(y))))
     coefficients, intercepts = (torch.cat(parts).numpy() for parts in zip(*solved, strict=True))
     return coefficients, intercepts
@@ -55,7 +57,7 @@ def _newton(kernel: Tensor, y: Tensor, loss: Loss, cost: float) -> tuple[Tensor,
         else:
             active = y * around < 1
             slack, goal = torch.where(active, 0.5 / cost, 1e12 * (stiffness / cost)), torch.where(active, y, around)
-        diagonal.copy_(lengths * (1 + 1e-6) + slack)  # the margin absorbs the Gram matrix's float32 rounding
+        diagonal.copy_(lengths + slack)
         factor = torch.linalg.cholesky_ex(kernel.mT)[0]
         fit, flat = torch.cholesky_solve(torch.stack([goal, torch.ones_like(goal)], dim=2), factor).unbind(2)
         new_intercept = fit.sum(1, keepdim=True) / flat.sum(1, keepdim=True)

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from conceptgauge.arrays import Array
+from conceptgauge.arrays import Array, as_floats
 from conceptgauge.concepts.encoder import Examples
 from conceptgauge.engine.spool import Spool
 
@@ -30,6 +30,10 @@ class ExampleSpace:
 
     def gram(self) -> Array:
         """examples x examples."""
+        if self._gram is None and len(self._centre) <= len(self._keys):
+            # With more examples than dimensions the matrix is singular, and float32 rounding would matter.
+            rows64 = np.stack([self._spool.get(key).ravel() for key in self._keys]) - as_floats(self._centre)
+            self._gram = rows64 @ rows64.T
         if self._gram is None:
             self._gram = np.empty((len(self._keys),) * 2, self._centre.cpu().numpy().dtype)
             for rows, block in self._spool.blocks(self._keys):

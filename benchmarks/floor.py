@@ -1,0 +1,61 @@
+"""The floor of a job: decoding its images and running the model's necessary passes once, well tuned."""
+
+import copy
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+Photo = tuple[Path, tuple[int, int, int, int] | None]
+_MEAN, _STD = torch.tensor([0.485, 0.456, 0.406])[:, None, None], torch.tensor([0.229, 0.224, 0.225])[:, None, None]
+
+
+def decode(photo: Photo) -> np.ndarray:
+    path, box = photo
+    image = Image.open(path)
+    image = image if image.mode == "RGB" else image.convert("RGB")
+    return np.asarray((image.crop(box) if box else image).resize((224, 224), Image.Resampling.BILINEAR))
+
+
+def normalized(pixels: Sequence[np.ndarray], device: str = "cpu") -> Tensor:
+    batch = torch.from_numpy(np.stack(pixels)).to(device).permute(0, 3, 1, 2).float()
+    return batch.div_(255).sub_(_MEAN.to(device)).div_(_STD.to(device))
+
+
+class Floor:
+    """A timm ResNet in channels-last, at the fastest of several batch sizes, without hooks or bookkeeping."""
+
+    def __init__(self, model: nn.Module, device: str) -> None:
+        own = copy.deepcopy(model).eval().requires_grad_(False).to(device, memory_format=torch.channels_last)
+        self._names = [name for name, _ in own.named_children()]
+        self._stages, self._device = nn.Sequential(*own.children()), device
+        self.batch_size = min((4, 8, 16, 32) if device == "cpu" else (32, 64, 128), key=self._seconds_per_image)
+
+    def forward(self, photos: Sequence[Photo], last: str = "fc") -> None:
+        with torch.inference_mode():
+            for batch in self._batches(photos):
+                self._stages[: self._names.index(last) + 1](batch).sum().item()
+
+    def gradients(self, photos: Sequence[Photo], layer: str, target: int) -> None:
+        cut = self._names.index(layer) + 1
+        for batch in self._batches(photos):
+            activations = self._stages[:cut](batch).requires_grad_()
+            torch.autograd.grad(self._stages[cut:](activations)[:, target].sum(), activations)[0].sum().item()
+
+    def _batches(self, photos: Sequence[Photo]) -> Iterator[Tensor]:
+        for start in range(0, len(photos), self.batch_size):
+            yield normalized([decode(photo) for photo in photos[start : start + self.batch_size]], self._device)
+
+    def _seconds_per_image(self, size: int) -> float:
+        batch = torch.rand(size, 224, 224, 3, device=self._device).permute(0, 3, 1, 2)
+        times = []
+        with torch.inference_mode():
+            for _ in range(max(3, 32 // size)):
+                start = time.perf_counter()
+                self._stages(batch).sum().item()
+                times.append(time.perf_counter() - start)
+        return float(np.median(times[1:])) / size

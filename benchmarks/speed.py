@@ -1,0 +1,175 @@
+"""Times the floor, conceptgauge and Captum in turn, with a cold cache and without import or load time.
+
+    python benchmarks/speed.py DATA [--jobs tcav dissect ...] [--repeats 3]
+
+DATA holds zebra/{inputs,concepts,random}, cub/CUB_200_2011 and coco_panoptic/annotations/panoptic_val2017.json.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from captum.concept import TCAV, Concept
+from floor import Floor, Photo, decode, normalized
+from torch.utils.data import DataLoader
+
+import conceptgauge as cg
+from conceptgauge import catalogue  # noqa: F401 (imported before the clock starts)
+
+FRAMING: dict[str, Any] = {"size": 224, "resize": "stretch"}
+Contenders = dict[str, Callable[[], object]]
+
+
+def photos(data: cg.Data, *, boxed: bool = False) -> list[Photo]:
+    return [(data._inputs[int(data._rows[n])], data.frame(n).box if boxed else None) for n in range(len(data))]
+
+
+class Jobs:
+    """Each job gives its contenders, the floor first."""
+
+    def __init__(self, folder: Path, device: str, pretrained: bool) -> None:
+        self._folder, self._device, self._pretrained = folder, device, pretrained
+        self._network = cache(self._load)
+
+    def _load(self, name: str, classes: int = 1000) -> tuple[torch.nn.Module, Floor]:
+        model = timm.create_model(
+            f"{name}.a1_in1k", pretrained=self._pretrained, num_classes=classes, zero_init_last=False
+        )
+        return model.eval().to(self._device), Floor(model, self._device)
+
+    def _evaluate(self, model: torch.nn.Module, data: cg.Data, **request: Any) -> Callable[[], object]:
+        def run() -> object:
+            with tempfile.TemporaryDirectory() as cold:
+                return cg.evaluate(model, data, device=self._device, cache=cold, progress=False, **request)
+
+        return run
+
+    def tcav(self) -> Contenders:
+        (model, floor), zebra = self._network("resnet18"), self._folder / "zebra"
+        inputs = cg.data.folder(zebra / "inputs", **FRAMING)
+        groups = {path.name: photos(cg.data.folder(path)) for path in sorted((zebra / "concepts").iterdir())}
+        pool, zebras = photos(cg.data.folder(zebra / "random")), photos(inputs)
+        layers = ["layer3", "layer4"]
+        concepts = {layer: cg.CAVs(layer, examples=zebra / "concepts", random=zebra / "random") for layer in layers}
+
+        def run_floor() -> None:
+            floor.forward([photo for group in (*groups.values(), pool) for photo in group], "layer4")
+            floor.gradients(zebras, "layer3", 340)
+
+        def load(batch: list[Photo]) -> torch.Tensor:
+            return normalized([decode(photo) for photo in batch], self._device).contiguous()
+
+        def run_captum() -> None:
+            sets = groups | {f"random{n}": pool[n::10] for n in range(10)}
+            made = [
+                Concept(n, name, DataLoader(own, 32, collate_fn=load)) for n, (name, own) in enumerate(sets.items())
+            ]
+            pairs = [[concept, random] for concept in made[: len(groups)] for random in made[len(groups) :]]
+            with tempfile.TemporaryDirectory() as cold, warnings.catch_warnings(action="ignore"):
+                TCAV(model, layers, save_path=cold).interpret(load(zebras), pairs, target=340)
+
+        return {
+            "floor": run_floor,
+            "default": self._evaluate(model, inputs, concepts=concepts, metrics=cg.TCAV(target=340)),
+            "500 logistic vectors": self._evaluate(
+                model, inputs, concepts=concepts, metrics=cg.TCAV(target=340, vector="logistic")
+            ),
+            "Captum, 10 random sets": run_captum,
+        }
+
+    def dissect(self, name: str = "resnet18") -> Contenders:
+        model, floor = self._network(name)
+        data = cg.data.coco(self._folder / "coco_panoptic/annotations/panoptic_val2017.json", **FRAMING)
+        images, units = photos(data), cg.Units("layer4")
+        return {
+            "floor": lambda: floor.forward(images, "layer4"),
+            "no baseline": self._evaluate(model, data, concepts=units, metrics=cg.UnitIoU(baseline=False)),
+            "shuffled baseline": self._evaluate(model, data, concepts=units, metrics=cg.UnitIoU()),
+        }
+
+    def dissect50(self) -> Contenders:
+        return self.dissect("resnet50")
+
+    def birds(self) -> Contenders:
+        model, floor = self._network("resnet18", 200)
+        test, train = (
+            cg.data.cub(self._folder / "cub/CUB_200_2011", split=split, crop="box", **FRAMING)
+            for split in ("test", "train")
+        )
+        images, generator = photos(test, boxed=True) + photos(train, boxed=True), torch.Generator().manual_seed(0)
+        # The time does not depend on what the vectors and the head are, so they are random.
+        directions = torch.rand(16, 512, generator=generator)
+        classes = np.repeat(np.unique(test.labels), 10)
+        concepts = {
+            "probe": cg.Probe("layer4"),
+            "prototypes": cg.Prototypes(
+                "layer3", vectors=torch.rand(len(classes), 256, generator=generator), classes=classes
+            ),
+            "directions": cg.Directions("layer4", vectors=directions[:8]),
+        }
+        five = [
+            cg.ConceptAccuracy(concepts="probe"),
+            cg.PartDistance(concepts="prototypes"),
+            cg.Redundancy(concepts="prototypes"),
+            cg.Completeness(concepts="directions"),
+            cg.Fidelity(concepts="directions"),
+        ]
+        sixteen = cg.Directions("layer4", vectors=directions)
+        return {
+            "floor": lambda: floor.forward(images),
+            "five metrics": self._evaluate(model, test, fit_data=train, concepts=concepts, metrics=five),
+            "exact ConceptSHAP, 16 concepts": self._evaluate(
+                model, test, fit_data=train, concepts=sixteen, metrics=cg.ConceptSHAP()
+            ),
+        }
+
+    def help(self) -> Contenders:
+        def python(*arguments: str) -> Callable[[], object]:
+            return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+
+        return {"import torch": python("-c", "import torch"), "--help": python("-m", "conceptgauge", "--help")}
+
+
+def main() -> None:
+    names = ["tcav", "dissect", "dissect50", "birds", "help"]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--jobs", nargs="+", choices=names, default=names)
+    parser.add_argument("--repeats", type=int, default=3, help="Captum runs only in the first")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--no-captum", action="store_true")
+    parser.add_argument("--untrained", action="store_true", help="random weights, where none can be downloaded")
+    arguments = parser.parse_args()
+    torch.set_num_threads(arguments.threads)
+    torch.backends.cudnn.conv.fp32_precision = "ieee"  # as in conceptgauge, for all contenders
+    jobs = Jobs(arguments.data, arguments.device, not arguments.untrained)
+    print("| job | contender | seconds | x the first | range |\n|---|---|---|---|---|")
+    for name in arguments.jobs:
+        contenders = getattr(jobs, name)()
+        times: dict[str, list[float]] = {}
+        for repeat in range(arguments.repeats):
+            for title, run in contenders.items():
+                if not title.startswith("Captum") or not (repeat or arguments.no_captum):
+                    start = time.perf_counter()
+                    run()
+                    times.setdefault(title, []).append(time.perf_counter() - start)
+        for title, own in times.items():
+            ratios = [seconds / first for seconds, first in zip(own, next(iter(times.values())), strict=False)]
+            figures = f"{statistics.median(own):.2f} | {statistics.median(ratios):.2f} | {min(ratios):.2f} to {max(ratios):.2f}"
+            print(f"| {name} | {title} | {figures} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from engine.every_metric_job import evaluate
+from toys import assert_same
+
+import conceptgauge as cg
+
+pytestmark = pytest.mark.slow
+ENVIRONMENT = {
+    "PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")]),
+    "OMP_NUM_THREADS": "1",
+}
+JOB = """
+import os, signal
+import torch, toys
+
+def model():
+    return toys.net()
+
+def data():
+    return toys.squares(23)
+
+def edit(image):
+    edit.calls = getattr(edit, "calls", 0) + 1
+    if os.environ.get("FAIL_ON") == os.environ.get("RANK", "") and edit.calls == 3:
+        raise toys.cg.InputError("this edit went wrong")
+    if os.environ.get("KILL") and edit.calls == 14:
+        os.kill(os.getpid(), signal.SIGKILL)
+    return image.flip(1)
+"""
+CONFIG = """
+batch_size = 4
+device = "cpu"
+cache = "cache"
+model.source = "job.py:model"
+data.format = "job.py:data"
+concepts.units = { kind = "units", layer = "early" }
+metrics = [{ name = "unit_iou" }, { name = "robustness", perturbation = { kind = "edit", function = "job.py:edit" } }]
+"""
+
+
+def launch(processes, *arguments, **environment):
+    torchrun = [
+        "-m",
+        "torch.distributed.run",
+        "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0",
+        "--local-addr=127.0.0.1",
+    ]
+    command = [
+        sys.executable,
+        *([*torchrun, f"--nproc-per-node={processes}"] if processes else []),
+        *map(str, arguments),
+    ]
+    return subprocess.run(
+        command, env=os.environ | ENVIRONMENT | environment, capture_output=True, text=True, timeout=600
+    )
+
+
+@pytest.fixture
+def run_config(tmp_path):
+    (tmp_path / "job.py").write_text(JOB)
+    (tmp_path / "config.toml").write_text(CONFIG)
+    return ["-m", "conceptgauge", "run", tmp_path / "config.toml", "--out"]
+
+
+@pytest.mark.parametrize(("processes", "batch_size"), [(2, 4), (3, 12)], ids=["two", "three, one of them idle"])
+def test_several_processes_give_one_processs_results(tmp_path, processes, batch_size):
+    done = launch(processes, Path(__file__).with_name("every_metric_job.py"), tmp_path, batch_size)
+    assert done.returncode == 0, done.stderr
+    alone = evaluate(7)
+    for rank in range(processes):
+        found = cg.Report.load(tmp_path / str(rank))
+        assert_same(alone, found)
+        assert found.provenance.fingerprints == alone.provenance.fingerprints
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_nccl_gives_the_cpus_results(tmp_path):
+    done = launch(
+        torch.cuda.device_count(), Path(__file__).with_name("every_metric_job.py"), tmp_path, 4, TEST_DEVICE="cuda"
+    )
+    assert done.returncode == 0, done.stderr
+    alone, found = evaluate(7), cg.Report.load(tmp_path / "0")
+    same = [id for id in alone if id != "dropout"]  # a GPU draws other dropout masks
+    assert_same({id: alone[id] for id in same}, {id: found[id] for id in same}, tolerance=1e-5)
+
+
+def test_a_failing_rank_ends_the_job_with_its_message(tmp_path, run_config):
+    done = launch(2, *run_config, tmp_path / "run", FAIL_ON="1")
+    assert done.returncode != 0 and "error: this edit went wrong" in done.stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_killed_run_resumes_to_the_same_result_even_in_two_processes(tmp_path, run_config):
+    assert launch(0, *run_config, tmp_path / "run", KILL="1").returncode == -signal.SIGKILL
+    finished = {entry: entry.stat().st_ino for entry in (tmp_path / "cache").iterdir()}
+    assert len(finished) == 14 and not (tmp_path / "run").exists()  # a layer and the outputs, for 4 + 3 batches
+    resumed = launch(2, *run_config, tmp_path / "run")
+    assert resumed.returncode == 0 and resumed.stdout.count("Report:") == 1
+    assert all(entry.stat().st_ino == inode for entry, inode in finished.items())
+    assert len(list((tmp_path / "cache").iterdir())) == 24
+    (tmp_path / "config.toml").write_text(CONFIG.replace('"cache"', "false"))
+    assert launch(0, *run_config, tmp_path / "fresh").returncode == 0
+    assert_same(cg.Report.load(tmp_path / "run"), cg.Report.load(tmp_path / "fresh"))

@@ -1,0 +1,83 @@
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn import metrics as oracle
+from toys import exposed, linear, measure, randn
+
+import conceptgauge as cg
+
+
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_logit_or_probability_is_decided_once(batch_size):
+    data = cg.Data(torch.tensor([[0.3], [-2]]), concepts=[[1], [0]])
+    found = measure(exposed(), data, cg.Units("0"), cg.ConceptAccuracy(), batch_size=batch_size)["error"]
+    assert (found.value, found.conventions["scale"]) == (0, "logit")
+
+
+def test_scores_are_matched_by_name_and_agree_with_scikit_learn():
+    scores, random = randn(60, 6), np.random.default_rng(0)
+    truth = pd.DataFrame(
+        {
+            "wing": random.integers(2, size=60),
+            "hue": random.choice(["a", "b"], 60),
+            "size": random.normal(size=60),
+            "lone": 1,
+        }
+    )
+    names = ["size", "hue::b", "hue::c", "wing", "hue::a", "extra"]
+    found = measure(exposed(), cg.Data(scores, concepts=truth), cg.Units("0", names=names), cg.ConceptAccuracy())
+    table, hue = found.table.set_index("concept"), np.array(["b", "c", "a"])[scores[:, [1, 2, 4]].argmax(1)]
+    assert table["f1"]["wing"] == pytest.approx(oracle.f1_score(truth["wing"], scores[:, 3] >= 0))
+    assert table["roc_auc"]["wing"] == pytest.approx(oracle.roc_auc_score(truth["wing"], scores[:, 3]))
+    assert table["error"]["hue"] == pytest.approx(1 - oracle.accuracy_score(truth["hue"], hue))
+    assert table["rmse"]["size"] == pytest.approx(oracle.root_mean_squared_error(truth["size"], scores[:, 0]))
+    assert "lone" in found["error"].warnings[0] and "extra" in found["error"].warnings[1]
+
+
+def test_unnamed_units_of_another_number_are_refused():
+    with pytest.raises(cg.InputError, match="3 unnamed concepts.*need 2"):
+        measure(exposed(), cg.Data(randn(4, 3), concepts=np.eye(4)[:, :2]), cg.Units("0"), cg.ConceptAccuracy())
+
+
+def test_the_curve_is_the_mean_over_orders_and_skips_missing_labels():
+    model = exposed(linear([[0, 0, 0], [1, 0, 0]], [0.5, 0]))  # only the first concept matters, and it is always wrong
+    labels = np.arange(200) % 2
+    truth, wrong = np.tile(labels[:, None], 3).astype(float), torch.tensor(1.0 - labels)[:, None].expand(-1, 3).float()
+    names = ["beak::long", "beak::red", "tail::long"]
+    data = cg.Data(wrong, labels=labels, concepts=truth, concept_names=names)
+    by_concept, by_group = (
+        measure(model, data, cg.Units("0"), cg.Intervention(by=by, orders=20)) for by in ("concept", "group")
+    )
+    assert by_concept.table["accuracy"].tolist() == pytest.approx([0, 1 / 3, 2 / 3, 1], abs=0.03)
+    assert by_group.table["accuracy"].tolist() == pytest.approx([0, 1 / 2, 1], abs=0.03)
+    assert (by_concept["gain"].value, by_concept["gain"].baseline) == (1, pytest.approx(0.5, abs=0.1))
+    truth[:50, 0] = np.nan
+    assert (
+        measure(model, cg.Data(wrong, labels=labels, concepts=truth), cg.Units("0"), cg.Intervention())["gain"].value
+        == 0.75
+    )
+
+
+@pytest.mark.parametrize(("boundary", "accuracy"), [(3.59, 1), (3.61, 0.5), (-3.59, 1), (-3.61, 0.5)])
+def test_logits_are_set_to_the_fit_datas_percentiles(boundary, accuracy):
+    data = cg.Data(torch.tensor([[9.0], [-9.0]]), labels=[0, 1], concepts=[[0], [1]])
+    fit_data, model = torch.tensor([[-4.0], [-2], [0], [2], [4]]), exposed(linear([[0], [1]], [boundary, 0]))
+    assert (
+        measure(model, data, cg.Units("0"), cg.Intervention(), fit_data=fit_data)["corrected_accuracy"].value
+        == accuracy
+    )
+    with pytest.raises(cg.InputError, match="fit_data"):
+        measure(model, data, cg.Units("0"), cg.Intervention())
+
+
+def test_a_rare_concept_warns():
+    data = cg.Data(torch.tensor([[-5.0], [-5.0]]), labels=[0, 1], concepts=[[0], [1]])
+    found = measure(
+        exposed(linear([[0], [1]])),
+        data,
+        cg.Units("0"),
+        cg.Intervention(),
+        fit_data=torch.tensor([[-5.0]] * 98 + [[5.0]] * 2),
+    )
+    assert found["gain"].value == 0 and "does little" in found["gain"].warnings[0]

@@ -1,0 +1,185 @@
+import numpy as np
+import pytest
+import torch
+from captum.concept import TCAV, Classifier, Concept
+from scipy import stats
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC
+from torch import nn
+from toys import Net, exposed, linear, measure, randn, seeded
+
+import conceptgauge as cg
+from conceptgauge.metrics.influence.classifiers import fit_dual
+from conceptgauge.metrics.influence.tcav_scores import t_test
+
+
+def curved(width=6):
+    return exposed(*seeded(lambda: [nn.Linear(width, 8), nn.Tanh(), nn.Linear(8, 3)]))
+
+
+def cavs(shift=1.0, count=30, pool=40, layer="0"):
+    examples = {"a": randn(count, 6, seed=1) + shift, "b": randn(count, 6, seed=2) - torch.arange(6) * shift / 3}
+    return cg.CAVs(layer, examples=examples, random=randn(pool, 6, seed=3))
+
+
+class MeanDifference(Classifier):
+    def __init__(self):
+        self._weights = None
+
+    def train_and_eval(self, dataloader, **_):
+        inputs, labels = (torch.cat(parts) for parts in zip(*dataloader, strict=True))
+        vector = inputs[labels == 0].mean(0) - inputs[labels == 1].mean(0)
+        self._weights = torch.stack([vector, -vector])
+        return {"accs": 1.0}
+
+    def weights(self):
+        return self._weights
+
+    def classes(self):
+        return [0, 1]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_agrees_with_captum_given_the_same_vectors(tmp_path):
+    model, inputs = seeded(Net).eval(), randn(40, 3, 16, 16) * 3
+    model.late = seeded(lambda: nn.Sequential(nn.Conv2d(5, 6, 8), nn.Tanhshrink()))  # its slope varies between inputs
+    concept, pool = randn(12, 3, 16, 16, seed=1) * 2, randn(15, 3, 16, 16, seed=2)
+    sets = [
+        [
+            Concept(n, name, torch.utils.data.DataLoader(rows, 5))
+            for n, (name, rows) in enumerate([("c", concept), ("r", pool)])
+        ]
+    ]
+    captum = TCAV(model, ["early"], classifier=MeanDifference(), save_path=str(tmp_path))
+    expected = captum.interpret(inputs, sets, target=1)["0-1"]["early"]["sign_count"][0].item()
+    found = measure(model, inputs, cg.CAVs("early", examples={"c": concept}, random=pool), cg.TCAV(target=1))
+    assert 0 < expected < 1
+    assert found["tcav/c"].value == pytest.approx(expected)
+
+
+def test_score_statistic_and_holm_match_a_plain_implementation():
+    model, inputs, concepts = curved(), randn(50, 6) * 2, cavs(shift=0.3)
+    table = measure(model, inputs, {"x": concepts, "y": cavs(shift=0.3, layer="1")}, cg.TCAV(target=[0, 2])).table
+    for row in table[table["set"] == "x"].itertuples():
+        gradients = torch.func.vmap(torch.func.grad(lambda x, row=row: model(x)[int(row.target)]))(inputs).detach()
+        own, pool = concepts.examples[row.concept], concepts.random
+        vector = own.mean(0) - pool.mean(0)
+        test = stats.ttest_ind(own @ gradients.mean(0), pool @ gradients.mean(0), equal_var=False)
+        assert row.score == pytest.approx(cg.functional.tcav_score(gradients, vector[None])[0])
+        assert (row.statistic, row.p_value) == pytest.approx((test.statistic, test.pvalue), rel=1e-3)
+    ordered = table.sort_values("p_value")
+    expected = np.minimum(np.maximum.accumulate(ordered["p_value"] * np.arange(8, 0, -1)), 1)
+    assert ordered["p_holm"].tolist() == pytest.approx(expected.tolist())
+    assert ordered["significant"].tolist() == (expected < 0.05).tolist()
+
+
+@pytest.mark.parametrize(("output", "score"), [("logit", 1), ("log_probability", 0)])
+@pytest.mark.parametrize("slope", [2.0, 3.0])
+def test_logit_and_log_probability_can_disagree(output, score, slope):
+    found = measure(
+        exposed(linear([[1.0], [slope]])),
+        randn(9, 1),
+        cg.Directions("0", vectors=[[1.0]]),
+        cg.TCAV(target=0, output=output),
+    )
+    assert (found["tcav/0"].value, found["tcav/0"].conventions["output"]) == (score, output)
+
+
+def test_each_name_keeps_its_score_in_any_order():
+    forward = cavs()
+    backward = cg.CAVs("0", examples=dict(reversed(forward.examples.items())), random=forward.random)
+    first, second = (measure(curved(), randn(30, 6) * 2, each, cg.TCAV(target=0)) for each in (forward, backward))
+    assert first["tcav/a"].value != first["tcav/b"].value
+    assert all(first[name].value == second[name].value for name in ("tcav/a", "tcav/b"))
+
+
+def test_with_labels_only_the_targets_inputs_count():
+    inputs, labels = randn(40, 6) * 2, np.arange(40) % 3
+    labelled = measure(curved(), cg.Data(inputs, labels=labels), cavs(), cg.TCAV(target=1))["tcav/a"]
+    subset = measure(curved(), inputs[labels == 1], cavs(), cg.TCAV(target=1))["tcav/a"]
+    assert (labelled.value, labelled.n) == (subset.value, 13)
+
+
+@pytest.mark.parametrize("vector", ["logistic", "svm", "mean"])
+def test_separable_sets_have_held_out_accuracy_one(vector):
+    concepts = cg.CAVs("0", examples={"a": randn(50, 6, seed=1) + 6}, random=randn(50, 6, seed=2) - 6)
+    table = measure(curved(), randn(10, 6), concepts, cg.TCAV(target=0, vector=vector, runs=4)).table
+    assert table["accuracy"].item() == 1
+
+
+def test_a_tiny_pool_warns_and_gives_no_flattering_accuracy():
+    concepts = cg.CAVs("0", examples={"a": randn(500, 6, seed=1)}, random=randn(5, 6, seed=2))
+    found = measure(curved(), randn(10, 6), concepts, cg.TCAV(target=0, vector="logistic", runs=200))
+    assert found.table["accuracy"].item() == pytest.approx(0.5, abs=0.15)
+    assert any("500 examples against 5" in warning for warning in found["tcav/a"].warnings)
+
+
+@pytest.mark.parametrize(("width", "scale"), [(3, 1.0), (200, 1.0), (200, 30.0), (3, 20.0)])
+@pytest.mark.parametrize("loss", ["logistic", "svm"])
+def test_dual_classifiers_match_scikit_learn(loss, width, scale):
+    signs = np.repeat([1.0, -1.0], 20)
+    rows = (randn(40, width).double().numpy() + 0.4 * signs[:, None]) * scale
+    coefficients, _ = fit_dual(rows @ rows.T, np.arange(40)[None], signs, loss, 0.01)
+    if loss == "logistic":
+        expected = LogisticRegression(C=2.5, solver="newton-cholesky", tol=1e-12).fit(rows, signs).coef_[0]
+    else:  # the squared hinge is a hard margin with 1 / 2C on the kernel's diagonal
+        oracle = SVC(kernel="precomputed", C=1e9, tol=1e-7).fit(rows @ rows.T + np.eye(40) / 5, signs)
+        expected = oracle.dual_coef_[0] @ rows[oracle.support_]
+    assert np.linalg.norm(coefficients[0] @ rows - expected) < 5e-3 * np.linalg.norm(expected)
+
+
+def test_the_usual_t_tests_give_the_known_answers_and_warn():
+    scores = np.array([0.9, 0.8, 1, 0.7])
+    assert t_test(scores) == pytest.approx((5.4222, 0.012308), rel=1e-4)
+    assert t_test(scores, np.array([0.5, 0.4, 0.6, 0.5])) == pytest.approx((4.5826, 0.003760), rel=1e-3)
+    for test in ("one_sample", "two_sample"):
+        found = measure(curved(), randn(30, 6) * 3, cavs(0.2), cg.TCAV(target=0, test=test, runs=8))
+        assert found.table["p_value"].notna().all()
+        assert any("share one concept set" in warning for warning in found["tcav/a"].warnings)
+
+
+@pytest.mark.parametrize("runs", [None, 20])
+def test_meaningless_concepts_are_significant_about_one_time_in_twenty(runs):
+    examples = {str(seed): randn(20, 6, seed=100 + seed) for seed in range(200)}
+    p_values = [
+        measure(
+            curved(),
+            randn(10, 6),
+            cg.CAVs("0", examples={name: rows}, random=randn(30, 6, seed=1000 + int(name))),
+            cg.TCAV(target=0, runs=runs),
+            batch_size=64,
+        )
+        .table["p_value"]
+        .item()
+        for name, rows in examples.items()
+    ]
+    assert stats.binomtest(int((np.array(p_values) < 0.05).sum()), 200, 0.05).pvalue > 0.01
+
+
+def test_a_zero_gradient_is_undefined():
+    found = measure(exposed(linear(torch.zeros(2, 6))), randn(9, 6), cavs(), cg.TCAV(target=0))
+    assert found["tcav/a"].value is None and "zero" in found["tcav/a"].reason
+    assert found.table[["score", "p_value", "significant"]].isna().all(axis=None)
+
+
+def test_a_constant_gradient_and_duplicates_warn():
+    rows = randn(12, 6, seed=1)
+    plain, doubled = (
+        measure(
+            exposed(linear(randn(2, 6))),
+            randn(9, 6),
+            cg.CAVs("0", examples={"a": each}, random=randn(12, 6, seed=2)),
+            cg.TCAV(target=0),
+        )
+        for each in (rows, torch.cat([rows, rows[:5]]))
+    )
+    assert doubled.table["statistic"].item() == pytest.approx(plain.table["statistic"].item(), rel=1e-4)
+    assert "5 identical duplicates" in doubled["tcav/a"].warnings[0]
+    assert "only score 0 or 1" in plain["tcav/a"].warnings[0]
+
+
+def test_relative_vectors_of_two_concepts_are_opposite():
+    found = measure(
+        curved(), randn(30, 6) * 3, cg.CAVs("0", examples=cavs().examples, relative=True), cg.TCAV(target=0)
+    )
+    assert found["tcav/a"].value == pytest.approx(1 - found["tcav/b"].value)
