@@ -87,10 +87,12 @@ class Dots(_Chart):
     baseline: str = "chance"
     other: str = ""
     hollow: str = ""
+    span: Sequence[float] = ()
+    """Values that the axis must reach too, so that charts side by side can share it."""
 
     @cached_property
     def scale(self) -> Scale:
-        return Scale.around([0, *(number for dot in self.dots for number in dot.numbers)])
+        return Scale.around([0, *self.span, *(number for dot in self.dots for number in dot.numbers)])
 
     def has(self, mark: str) -> bool:
         return any(dot.hollow if mark == "hollow" else math.isfinite(getattr(dot, mark)) for dot in self.dots)

@@ -23,6 +23,8 @@ from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import number
 from conceptgauge.report.tables import UNDEFINED, Table, interval_text, table_of
 
+_MORE_CONCEPTS = 2
+
 
 def comparison_document(
     runs: Mapping[str, Provenance], tables: Mapping[Match, pd.DataFrame], whole: pd.DataFrame, warnings: Sequence[str]
@@ -43,12 +45,10 @@ def comparison_document(
 
 
 def _section(match: Match, table: pd.DataFrame, series: Mapping[str, int]) -> Section:
-    lead, compared = match.sides[0].headline, set(table["score"])
+    lead = match.sides[0].headline
     title = title_of(lead) + (f" \u00b7 {match.set}" if match.set else "")
     stem = "_".join(filter(None, (lead.id, match.set)))
-    # Each side's own headline gets a row: the concept that leads in one model may not in another.
-    leading = (next((score for score in side.results if score in compared), None) for side in match.sides)
-    rows = [_row(match, title, score, series) for score in dict.fromkeys(leading) if score is not None]
+    rows = [_row(match, title, score, series) for score in _leading_scores(table)]
     parts = {side.name: by_set(side.metric.table).get(side.set, pd.DataFrame()) for side in match.sides}
     charts: list[Chart] = [*curves_of(lead, parts, series, set=match.set)]
     for place, row in enumerate(rows):
@@ -65,6 +65,15 @@ def _section(match: Match, table: pd.DataFrame, series: Mapping[str, int]) -> Se
         meanings=gather_meanings(match.sides[0].results.values()),
         conventions=gather_conventions({side.name: side.headline for side in match.sides}),
     )
+
+
+def _leading_scores(table: pd.DataFrame) -> list[str]:
+    """The headline; and if it is one concept's, the concepts that differ most, since a fault may lie in any."""
+    headline = table["score"].iloc[0]
+    family = table[table["score"].str.startswith(headline.partition("/")[0] + "/") & (table["better"] == "neither")]
+    clear = family[family["verdict"].isin(["higher", "lower"]) & (family["versus"] == table["versus"].iloc[0])]
+    largest = clear.sort_values("difference", key=abs, ascending=False, kind="stable")["score"].unique()
+    return list(dict.fromkeys([headline, *largest[:_MORE_CONCEPTS]]))
 
 
 def _row(match: Match, title: str, score: str, series: Mapping[str, int]) -> Row:

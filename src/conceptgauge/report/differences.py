@@ -39,11 +39,20 @@ def difference(result: Result, versus: Result, *, same_data: bool) -> Difference
         below, above = bootstrap_interval([gap, *(draws[0] - draws[1])], max(samples, 2))
         reach = _least_reach(draws, np.ptp(result.interval) / 2, np.ptp(versus.interval) / 2, samples)
         low, high = min(float(below), gap - reach), max(float(above), gap + reach)
+    # Where a best-of-many score has near ties, resampling shows only about half of its optimism. The limits
+    # above allow for that half; this is the other.
+    bias = _bias(result, result.value) - _bias(versus, versus.value)
+    low, high = low - max(bias, 0), high + max(-bias, 0)
     return Difference(gap, (low, high), draws is not None, _verdict(low, high, result))
 
 
 def _reason(result: Result) -> str:
     return result.reason or "The metric gives no reason."
+
+
+def _bias(result: Result, value: float) -> float:
+    draws = [draw for draw in result.replicates if draw is not None]
+    return float(np.mean(draws)) - value if draws else 0.0
 
 
 def _joint_draws(first: Result, second: Result) -> np.ndarray | None:
@@ -59,10 +68,10 @@ def _least_reach(draws: np.ndarray, first: float, second: float, samples: int) -
     """The reach that the two results' own half-widths imply, given how their resamples move together.
 
     Those widths allow for rare events and for few groups, which subtracted resamples cannot show. Nor can they
-    show a disagreement that did not occur, so the correlation is lowered as if a few samples were unrelated.
+    show a disagreement that did not occur, so the correlation is capped as if a few samples were unrelated.
     """
     correlation = float(np.corrcoef(draws)[0, 1]) if np.ptp(draws, axis=1).min() > 1e-12 else 0.0
-    correlation = min(correlation, correlation * max(1 - _UNSEEN_SAMPLES / max(samples, 1), 0))
+    correlation = min(correlation, max(1 - _UNSEEN_SAMPLES / max(samples, 1), 0))
     return math.sqrt(max(first**2 + second**2 - 2 * correlation * first * second, 0))
 
 

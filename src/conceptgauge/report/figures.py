@@ -64,7 +64,7 @@ def _texts(chart: Chart) -> Iterator[str]:
     if isinstance(chart, Dots):
         yield from (chart.axis, *(dot.label for dot in chart.dots))
     elif isinstance(chart, Curves):
-        yield from (line.label for line in chart.lines)
+        yield from (chart.x_axis, chart.y_axis, *(line.label for line in chart.lines))
     else:
         yield from map(str, (*chart.counts.index, *chart.counts.columns))
 

@@ -17,7 +17,6 @@ _LATEX = str.maketrans(
         ">": r"\textgreater{}",
         "|": r"\textbar{}",
         "`": r"\textasciigrave{}",
-        "\u2013": "--",
         "\u2026": r"\dots{}",
         "\u00b7": r"$\cdot$",
     }
@@ -33,8 +32,9 @@ def one_line(text: str) -> str:
 
 def latex(table: Table) -> str:
     def line(texts: Iterable[str]) -> str:
-        cells = (one_line(text).replace("--", "-\0-").translate(_LATEX).replace("\0", "{}") for text in texts)
-        return " & ".join(_MINUS.sub("$-$", cell) for cell in cells) + r" \\"
+        cells = (one_line(text).translate(_LATEX) for text in texts)
+        cells = (re.sub("-(?=-)", "-{}", _MINUS.sub("$-$", cell)).replace("\u2013", "--") for cell in cells)
+        return " & ".join(cells) + r" \\"
 
     lines = [
         r"% Needs \usepackage{booktabs}. A dash is an undefined value.",

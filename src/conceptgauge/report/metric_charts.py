@@ -1,7 +1,8 @@
 """The charts of each metric, from its tables. A metric of the user's own gets what its table allows."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -49,11 +50,14 @@ _DOT_PLANS = {
 }
 _CURVE_PLANS = {
     "intervention": _CurvePlan("corrected", "accuracy", "corrections", "task accuracy", "another sample's labels"),
-    "deletion": _CurvePlan("concepts", "output", "concepts removed", "class output", "random order"),
-    "insertion": _CurvePlan("concepts", "output", "concepts added", "class output", "random order"),
-    "robustness": _CurvePlan("strength", "similarity", "strength of the change", "similarity", "different samples"),
+    "deletion": _CurvePlan("concepts", "output", "concepts removed", "the class's {output}", "random order"),
+    "insertion": _CurvePlan("concepts", "output", "concepts added", "the class's {output}", "random order"),
+    "robustness": _CurvePlan(
+        "strength", "similarity", "strength of the {perturbation}", "similarity", "different samples"
+    ),
     "unit_iou": _CurvePlan("rank", "iou", "units, from the best to the worst", "IoU", "shuffled masks"),
 }
+_UTILITIES = ("utility", "simulated_utility")
 _LEARNING = _CurvePlan("k", "accuracy", "examples seen", "accuracy at predicting the model", "")
 _ACCURACY_COLUMNS = {"f1": "F1", "rmse": "root mean squared error"}
 
@@ -61,12 +65,19 @@ _ACCURACY_COLUMNS = {"f1": "F1", "rmse": "root mean squared error"}
 def charts_of(metric: MetricResults, series: Mapping[str, int]) -> list[Chart]:
     """`series` gives each concept set its colour."""
     lead, parts = metric.results[0], by_set(metric.table)
+    leads = {result.set: result for result in reversed(metric.results)}
     charts: list[Chart] = [*curves_of(lead, parts, series)]
-    for name, table in parts.items():
-        charts += _dot_charts(lead, name, table, series.get(name, 0))
+    plots = [
+        plot
+        for name, table in parts.items()
+        for plot in _dot_charts(leads.get(name, lead), name, table, series.get(name, 0))
+    ]
+    for plot in plots:
+        alike = [dot for other in plots if other.axis == plot.axis for dot in other.dots]
+        charts.append(replace(plot, span=[number for dot in alike for number in dot.numbers]))
     if lead.metric == "redundancy" and _has(shared := metric.extra_tables.get("landmarks"), "count", "concepts"):
         charts += [_sharing(lead, name, table) for name, table in by_set(shared).items()]
-    if lead.dimension == 7 and _has(curve := metric.extra_tables.get("curve"), "condition", "k", "accuracy"):
+    if lead.metric in _UTILITIES and _has(curve := metric.extra_tables.get("curve"), "condition", "k", "accuracy"):
         groups = _split(curve, "condition")
         colours = {name: place for place, name in enumerate(groups)}
         charts.append(_curves(_names(lead, "", "curve"), _LEARNING, groups, colours))
@@ -80,6 +91,9 @@ def curves_of(
     plan = _CURVE_PLANS.get(lead.metric)
     if plan and plan.x == "rank":
         tables = {name: _ranked(table) for name, table in tables.items() if _has(table, "iou", "baseline")}
+    if plan:
+        words = {key: str(lead.conventions.get(key, key)).replace("_", " ") for key in ("output", "perturbation")}
+        plan = replace(plan, x_axis=plan.x_axis.format(**words), y_axis=plan.y_axis.format(**words))
     drawn = {name: table for name, table in tables.items() if plan and _has(table, plan.x, plan.y) and len(table) > 1}
     return [_curves(_names(lead, set, "curve"), plan, drawn, series)] if plan and drawn else []
 
@@ -159,16 +173,26 @@ def _dot_charts(lead: Result, name: str, table: pd.DataFrame, series: int) -> It
                 plan = _DotPlan("concept", column, axis, "a constant answer")
                 yield _dots(_names(lead, name, column), plan, *_chosen(lead, own, plan), series)
     elif (found := _dot_plan(lead.metric, table)) and (len(table) > 1 or lead.metric in ("tcav", "cace")):
-        yield _dots(_names(lead, name, ""), found, *_chosen(lead, table, found), series)
+        rows, caption = _chosen(lead, table, found)
+        if lead.metric == "tcav":
+            caption = f"{caption} {_test_note(rows, lead.conventions.get('test'))}".strip()
+        yield _dots(_names(lead, name, ""), found, rows, caption, series)
+
+
+def _test_note(table: pd.DataFrame, test: str | None) -> str:
+    if not (_has(table, "significant") and table["significant"].notna().any()):
+        return "There is no significance test."
+    scope = " The test is of the mean derivative, so it can disagree with the interval." if test == "welch" else ""
+    return f"Filled: significant after Holm's correction.{scope}"
 
 
 def _chosen(lead: Result, table: pd.DataFrame, plan: _DotPlan) -> tuple[pd.DataFrame, str]:
     """The rows to draw, with their labels, and a caption that says how they were chosen."""
-    table = table.assign(label=_labels(lead.metric, table, plan))
+    table = table.assign(_label=_labels(lead.metric, table, plan))
     if lead.metric == "cace" and _has(table, "from", "to", "class"):
         return _largest_effects(table)
-    if lead.dimension == 7:
-        table = table.assign(baseline=lead.baseline)
+    if lead.metric in _UTILITIES:  # in the order and colours of the learning curves
+        return table.assign(baseline=lead.baseline, _series=range(len(table))), ""
     table = table.iloc[np.argsort(-_numbers(table, plan.value).to_numpy(), kind="stable")]
     defined = table[_numbers(table, plan.value).notna()]
     if len(table) <= _DOTS + 4:
@@ -186,18 +210,25 @@ def _labels(metric: str, table: pd.DataFrame, plan: _DotPlan) -> Sequence[str]:
     if metric == "tcav" and _has(table, "target") and table["target"].nunique() > 1:
         return [f"{row['concept']}, class {row['target']}" for row in rows]
     partner = "concept" if metric == "unit_iou" else "landmark"
-    return [f"{row[plan.label]}" + (f": {row[partner]}" if pd.notna(row.get(partner)) else "") for row in rows]
+    named = table[[key for key in dict.fromkeys((plan.label, partner)) if key in table]]
+    return [
+        ": ".join(map(str, compress(names, known))) or "unnamed"
+        for names, known in zip(named.astype(object).to_numpy(), named.notna().to_numpy(), strict=True)
+    ]
 
 
 def _largest_effects(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     pairs = table[table["from"] != "(others)"]
+    changes = list(zip(pairs["concept"], pairs["from"], pairs["to"], strict=True))
+    place_of = {change: place for place, change in enumerate(changes)}
+    # A change and its reverse say the same; the one listed first stays.
+    pairs = pairs[[place_of[name, a, b] <= place_of.get((name, b, a), len(changes)) for name, a, b in changes]]
     # The observational difference counts too: where it is large and the effect is not, the data is confounded.
     size = _numbers(pairs, "effect").abs().fillna(0) + _numbers(pairs, "observational").abs().fillna(0)
-    ends = [str(sorted(map(str, pair))) for pair in zip(pairs["from"], pairs["to"], strict=True)]
-    ranked = pairs.assign(size=size.round(9), ends=ends).sort_values(["size", "effect"], ascending=False, kind="stable")
-    each = (
-        ranked.drop_duplicates(["concept", "ends"]).groupby("concept").head(max(_DOTS // pairs["concept"].nunique(), 1))
-    )
+    # Two classes tie but for rounding. The last one, usually the positive, then stands for both.
+    rank = size + 1e-5 * pairs.groupby(["concept", "from", "to"]).cumcount().clip(upper=1)
+    ranked = pairs.assign(rank=rank).sort_values("rank", ascending=False).drop_duplicates(["concept", "from", "to"])
+    each = ranked.groupby("concept").head(max(_DOTS // max(pairs["concept"].nunique(), 1), 1))
     shown = each.head(2 * _DOTS)
     order = {concept: place for place, concept in enumerate(shown["concept"].unique())}
     caption = f"{len(shown)} of {len(table):,} rows: for each change, the class with the largest differences."
@@ -206,14 +237,14 @@ def _largest_effects(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
 
 def _dots(names: Mapping[str, str], plan: _DotPlan, table: pd.DataFrame, caption: str, series: int) -> Dots:
     numbers = [_numbers(table, column).tolist() for column in (plan.value, "low", "high", "baseline", plan.other)]
-    tested = table["significant"] if "significant" in table else pd.Series(None, index=table.index)
+    tested = _has(table, "significant") and table["significant"].notna().any()
+    passed = table["significant"].isin([True]) if tested else pd.Series(True, index=table.index)
     dots = [
-        Dot(label, value, low, high, baseline, other, hollow=bool(pd.notna(passed) and not passed), series=series)
-        for label, passed, value, low, high, baseline, other in zip(table["label"], tested, *numbers, strict=True)
+        Dot(label, value, low, high, baseline, other, hollow=bool(hollow), series=own)
+        for label, hollow, own, value, low, high, baseline, other in zip(
+            table["_label"], ~passed, table.get("_series", [series] * len(table)), *numbers, strict=True
+        )
     ]
-    if "p_holm" in table:
-        note = "Filled: significant after Holm's correction." if tested.notna().all() else "Some have no test."
-        caption = f"{caption} {note if tested.notna().any() else 'There is no significance test.'}".strip()
     return Dots(
         **names,
         caption=caption,

@@ -88,5 +88,5 @@ def _mark(image: Image.Image, point: Array, landmark: Array) -> None:
     pen = ImageDraw.Draw(image)
     for colour, width in (("black", 3), ("white", 1)):
         pen.line([*point, *landmark], fill=colour, width=width)
-    pen.rectangle([*(landmark - 4), *(landmark + 4)], fill=SKY_BLUE, outline="black")
-    pen.ellipse([*(point - 4), *(point + 4)], fill=YELLOW, outline="black")
+    pen.rectangle([*(landmark - 5), *(landmark + 5)], fill=SKY_BLUE, outline="black")
+    pen.ellipse([*(point - 5), *(point + 5)], fill=YELLOW, outline="black")

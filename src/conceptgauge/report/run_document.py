@@ -26,8 +26,9 @@ def run_document(
 ) -> Document:
     results = sorted((result for metric in metrics.values() for result in metric), key=lambda r: r.dimension)
     series = {name: place for place, name in enumerate(dict.fromkeys(r.set for r in results if r.set))}
+    colours = {"": -1} | series if len(series) > 1 else series  # a metric with no set must not pass for the first
     sections = [
-        _section(id, metrics[id], series, [gallery for gallery in galleries if gallery.id == id])
+        _section(id, metrics[id], colours, [gallery for gallery in galleries if gallery.id == id])
         for id in dict.fromkeys(result.id for result in results)
     ]
     headlines = [entry.result for section in sections for entry in section.rows[0].entries]

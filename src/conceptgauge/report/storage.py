@@ -1,5 +1,6 @@
 """The run folder's format."""
 
+import csv
 import hashlib
 import io
 import json
@@ -12,7 +13,7 @@ from typing import Any
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
-from conceptgauge.errors import InputError
+from conceptgauge.errors import InputError, listing
 from conceptgauge.files.text import read_json
 from conceptgauge.files.writing import csv_bytes, restore
 from conceptgauge.options import plain
@@ -110,9 +111,14 @@ def _contents(folder: Path, record: dict[str, Any]) -> Contents:
     results = TypeAdapter(list[Result]).validate_python(record["results"])
     tables: dict[str, dict[str, pd.DataFrame]] = {}
     for entry in record["tables"]:
-        tables.setdefault(entry["id"], {})[entry["name"]] = _table(
-            _read_inside(folder, entry["file"]), entry["columns"]
-        )
+        content = _read_inside(folder, entry["file"])
+        try:
+            tables.setdefault(entry["id"], {})[entry["name"]] = _table(content, entry["columns"])
+        except (ValueError, TypeError) as error:
+            raise InputError(f"{folder / entry['file']} is damaged: {error}") from error
+    for result in results:
+        if fault := _fault(result, tables):
+            raise InputError(f"{folder / 'report.json'} is damaged: {result.score!r} of {result.id!r} has {fault}.")
     metrics = {
         id: MetricResults(tuple(result for result in results if result.id == id), named.pop(""), named)
         for id, named in tables.items()
@@ -126,6 +132,14 @@ def _contents(folder: Path, record: dict[str, Any]) -> Contents:
     )
 
 
+def _fault(result: Result, tables: Mapping[str, Any]) -> str | None:
+    if result.id not in tables:
+        return "no table"
+    if result.dimension not in range(1, 8):
+        return f"dimension {result.dimension}"
+    return "a reversed interval" if result.interval and result.interval[0] > result.interval[1] + 1e-9 else None
+
+
 def _read_inside(folder: Path, file: str) -> bytes:
     if not (folder / file).resolve().is_relative_to(folder.resolve()):
         raise InputError(f"{folder / 'report.json'} names {file!r}, which is outside the run folder.")
@@ -133,7 +147,11 @@ def _read_inside(folder: Path, file: str) -> bytes:
 
 
 def _table(content: bytes, columns: Mapping[str, str]) -> pd.DataFrame:
-    types = {"number": "float64", "integer": "Int64", "boolean": "boolean", "text": "str"}
+    # Columns are read by position, so a table that was rearranged would give numbers the wrong names.
+    headings = next(csv.reader(io.StringIO(content.decode("utf-8-sig"), newline="")), [])
+    if [restore(heading) for heading in headings] != list(columns):
+        raise ValueError(f"its columns should be {listing(columns, 16)}.")
+    types = {"number": "object", "integer": "Int64", "boolean": "boolean", "text": "str"}
     table = pd.read_csv(
         io.BytesIO(content),
         header=0,
@@ -141,12 +159,13 @@ def _table(content: bytes, columns: Mapping[str, str]) -> pd.DataFrame:
         dtype={name: types[kind] for name, kind in columns.items()},
         keep_default_na=False,
         na_values={name: [] if name == "set" else [""] for name in columns},
-        float_precision="round_trip",
     )
     for name, kind in columns.items():
         if kind == "text":
             table[name] = table[name].map(restore, na_action="ignore")
-        elif kind != "number" and table[name].notna().all():
+        elif kind == "number":  # by Python, since the parser of some pandas releases can lose the last digit
+            table[name] = table[name].astype("float64")
+        elif table[name].notna().all():
             table[name] = table[name].astype("int64" if kind == "integer" else "bool")
     return table
 

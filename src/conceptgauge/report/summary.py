@@ -20,6 +20,10 @@ def number(value: float | None) -> str:
         return "undefined"
     if abs(value) >= 100 or (float(value).is_integer() and abs(value) > 1):
         return f"{value:,.0f}"
+    if abs(value) >= 10:
+        return f"{value:.1f}"
+    if 1e-4 <= abs(value) < 0.001:
+        return f"{value:.4f}"
     return f"{value:z.3f}" if abs(value) >= 0.001 or abs(value) < 1e-12 else f"{value:.1e}"
 
 
