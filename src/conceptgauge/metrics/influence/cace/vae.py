@@ -6,12 +6,13 @@ from typing import Protocol, runtime_checkable
 import torch
 from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
-from torch.nn.functional import one_hot
+from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
 from conceptgauge.options import Options
 
 MOST_INPUT_VALUES = 3 * 64 * 64
-_MINIBATCH = 128
+_MINIBATCH = 64
+_ROW_ERROR = 0.1
 
 
 @runtime_checkable
@@ -37,12 +38,69 @@ class ConditionalVAE(Options):
 
     latent_size: PositiveInt = 8
     """Numbers in a latent code."""
-    hidden_size: PositiveInt = 256
+    hidden_size: PositiveInt = 128
     """Units in each of the two hidden layers of the encoder and of the decoder."""
-    steps: PositiveInt = 3000
-    """Training steps, of 128 samples each."""
-    noise: PositiveFloat = 0.3
-    """The decoder's assumed error, as a share of the inputs' range. Less is sharper, but lets concepts leak into the code."""
+    steps: PositiveInt = 2000
+    """Training steps, of 64 samples each."""
+    beta: PositiveFloat = 5.0
+    """The weight of the KL term. Less keeps more detail, but spoils random codes and lets concepts leak into them."""
+
+
+class _Images(nn.Module):
+    """Shapes are kept apart from their colours, so that a code means the same place whatever the colour is.
+
+    Without that, each combination of concepts gets codes of its own, and a counterfactual changes everything.
+    """
+
+    def __init__(self, inputs: Tensor, *, pixels: bool) -> None:
+        super().__init__()
+        self._shape, self._channels = inputs.shape[1:], inputs.shape[1]
+        self._low = 0.0 if pixels else inputs.amin((0, 2, 3))[:, None, None]
+        self._range = 1.0 if pixels else (inputs.amax((0, 2, 3))[:, None, None] - self._low).clamp(min=1e-12)
+        self._splits = [self._shape.numel(), self._channels**2, self._channels]
+        self.width = sum(self._splits)
+        # The encoder starts by seeing brightness alone, and learns what it needs of colour.
+        self.mixing = nn.Parameter(torch.full((self._channels, self._channels), self._channels**-0.5))
+
+    def scaled(self, inputs: Tensor) -> Tensor:
+        return ((inputs - self._low) / self._range).flatten(2).float()
+
+    def seen(self, scaled: Tensor) -> Tensor:
+        return (self.mixing @ scaled).flatten(1)
+
+    def loss(self, decoded: Tensor, scaled: Tensor) -> Tensor:
+        return binary_cross_entropy_with_logits(self._logits(decoded), scaled, reduction="sum")
+
+    def made(self, decoded: Tensor) -> Tensor:
+        return self._logits(decoded).sigmoid().reshape(-1, *self._shape) * self._range + self._low
+
+    def _logits(self, decoded: Tensor) -> Tensor:
+        shapes, colours, ground = (
+            part.reshape(len(decoded), self._channels, -1) for part in decoded.split(self._splits, dim=1)
+        )
+        return torch.baddbmm(ground, colours, shapes)
+
+
+class _Rows(nn.Module):
+    """Anything but images: standardised numbers with a Gaussian error."""
+
+    def __init__(self, inputs: Tensor) -> None:
+        super().__init__()
+        self._mean, self._deviation = inputs.mean(0), inputs.std(0, correction=0)
+        self.width = self._mean.numel()
+
+    def scaled(self, inputs: Tensor) -> Tensor:
+        scaled = torch.where(self._deviation > 0, (inputs - self._mean) / self._deviation, 0)
+        return scaled.reshape(len(inputs), -1).float()
+
+    def seen(self, scaled: Tensor) -> Tensor:
+        return scaled
+
+    def loss(self, decoded: Tensor, scaled: Tensor) -> Tensor:
+        return ((decoded - scaled) / _ROW_ERROR).square().sum() / 2
+
+    def made(self, decoded: Tensor) -> Tensor:
+        return decoded.reshape(-1, *self._mean.shape) * self._deviation + self._mean
 
 
 class TrainedVAE(nn.Module):
@@ -53,9 +111,7 @@ class TrainedVAE(nn.Module):
     ) -> None:
         super().__init__()
         self.latent_size, self._options, self._value_counts = options.latent_size, options, [*value_counts, classes]
-        self._shape, flat = inputs.shape[1:], inputs.flatten(1)
-        self._low = 0.0 if pixels else flat.amin(0)
-        self._range = 1.0 if pixels else (flat.amax(0) - flat.amin(0)).clamp(min=1e-12)
+        self.form = _Images(inputs, pixels=pixels) if inputs.ndim == 4 and inputs.shape[1] <= 4 else _Rows(inputs)
         conditions, hidden = sum(max(count, 1) for count in self._value_counts), options.hidden_size
 
         def network(first: int, last: int) -> nn.Module:
@@ -63,41 +119,43 @@ class TrainedVAE(nn.Module):
                 nn.Linear(first, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, last)
             )
 
-        self.encoder = network(flat.shape[1] + conditions, 2 * self.latent_size)
-        self.decoder = network(self.latent_size + conditions, flat.shape[1])
+        self.encoder = network(inputs[0].numel() + conditions, 2 * self.latent_size)
+        self.decoder = network(self.latent_size + conditions, self.form.width)
 
     def encode(self, inputs: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
-        return self._posterior(self._unit(inputs), self._conditions(concepts, labels))[0]
+        return self._posterior(self.form.scaled(inputs), self._conditions(concepts, labels))[0]
 
     def decode(self, latent: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
-        unit: Tensor = self.decoder(torch.cat([latent.float(), self._conditions(concepts, labels)], dim=1)).clamp(0, 1)
-        return (unit * self._range + self._low).reshape(-1, *self._shape)
+        return self.form.made(self.decoder(torch.cat([latent.float(), self._conditions(concepts, labels)], dim=1)))
 
     def fit(self, inputs: Tensor, concepts: Tensor, labels: Tensor, advance: Callable[[int], None]) -> None:
         """Draws from torch's global generator, which the caller seeds."""
-        targets, conditions = self._unit(inputs), self._conditions(concepts, labels)
-        optimizer = torch.optim.Adam(self.parameters(), lr=0.002, fused=True)
-        schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, self._options.steps)
-        for _ in range(self._options.steps):
-            rows = torch.randint(len(targets), (_MINIBATCH,))
+        targets, conditions = self.form.scaled(inputs), self._conditions(concepts, labels)
+        steps, beta = self._options.steps, self._options.beta
+        optimizer = torch.optim.Adam(self.parameters(), lr=0.003, fused=True)
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 100, 1 - step / steps))
+        for rows in torch.multinomial(self._balance(concepts, labels), steps * _MINIBATCH, True).split(_MINIBATCH):
             with torch.enable_grad():
                 mean, log_variance = self._posterior(targets[rows], conditions[rows])
                 latent = mean + torch.randn_like(mean) * (log_variance / 2).exp()
-                error = (
-                    self.decoder(torch.cat([latent, conditions[rows]], dim=1)) - targets[rows]
-                ) / self._options.noise
-                divergence = mean**2 + log_variance.exp() - log_variance - 1
+                error = self.form.loss(self.decoder(torch.cat([latent, conditions[rows]], dim=1)), targets[rows])
+                divergence = (mean**2 + log_variance.exp() - log_variance - 1).sum() / 2
                 optimizer.zero_grad()
-                ((error.square().sum() + divergence.sum()) / (2 * _MINIBATCH)).backward()
+                ((error + beta * divergence) / _MINIBATCH).backward()
+            nn.utils.clip_grad_norm_(self.parameters(), 1.0, foreach=True)  # or one bad step can ruin the run
             optimizer.step()
             schedule.step()
             advance(1)
 
-    def _unit(self, inputs: Tensor) -> Tensor:
-        return ((inputs.flatten(1) - self._low) / self._range).float()
+    def _balance(self, concepts: Tensor, labels: Tensor) -> Tensor:
+        """Weights under which all combinations of values are equally common: counterfactuals ask for the rare ones."""
+        discrete = torch.column_stack([concepts, labels])[:, torch.tensor(self._value_counts) > 0].nan_to_num(-1)
+        _, combination, counts = discrete.unique(dim=0, return_inverse=True, return_counts=True)
+        weights: Tensor = 1 / counts[combination]
+        return weights
 
-    def _posterior(self, unit: Tensor, conditions: Tensor) -> tuple[Tensor, Tensor]:
-        mean, log_variance = self.encoder(torch.cat([unit, conditions], dim=1)).chunk(2, dim=1)
+    def _posterior(self, scaled: Tensor, conditions: Tensor) -> tuple[Tensor, Tensor]:
+        mean, log_variance = self.encoder(torch.cat([self.form.seen(scaled), conditions], dim=1)).chunk(2, dim=1)
         return mean, log_variance.clamp(-12, 4)
 
     def _conditions(self, concepts: Tensor, labels: Tensor) -> Tensor:
