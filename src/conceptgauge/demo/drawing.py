@@ -25,7 +25,7 @@ _PAINTS = {
     "rock": (128, 126, 124),
 }
 _EYE = len(MASKS)
-_ROCK_RADIUS = 12.5
+_ROCK_RADIUS = 13.5
 _GRAIN = 5
 
 

@@ -74,7 +74,6 @@ class Laboratory:
             cg.TCAV(concepts=["cavs"], target=SPECIES[-1]),
             cg.Completeness(concepts=["traits"]),
             cg.ConceptSHAP(concepts=["traits"]),
-            cg.Deletion(concepts=["traits"], ranking="concept_shap"),
             cg.UnitIoU(concepts=["prototypes"], quantile=0.99, mask_size=32),
             cg.Robustness(
                 concepts=["prototypes"], perturbation=cg.Perturbation("gaussian_noise", strength=[0.05, 0.1, 0.2])

@@ -8,11 +8,13 @@ from tempfile import TemporaryDirectory
 import conceptgauge as cg
 from conceptgauge.demo.dataset import SPECIES
 from conceptgauge.demo.models import FAULTY, SOUND, Laboratory, prototypes
+from conceptgauge.demo.presenting import summary, with_findings
 from conceptgauge.files.writing import new_folder
+from conceptgauge.report.comparison import compare
 
 
-def run_demo(out: Path, *, seed: int, say: Callable[[str], None]) -> dict[str, cg.Report]:
-    """Each model's report, the sound one first. `say` is told what is being done."""
+def run_demo(out: Path, *, seed: int, say: Callable[[str], None]) -> str:
+    """Write the folder, and return the summary for a terminal. `say` is told what is being done."""
     with new_folder(out) as folder, TemporaryDirectory() as study:
         laboratory, models, reports = Laboratory(seed), {}, {}
         for recipe in (SOUND, *FAULTY):
@@ -28,7 +30,10 @@ def run_demo(out: Path, *, seed: int, say: Callable[[str], None]) -> dict[str, c
         }
         for name, report in reports.items():
             report.save(folder if name == SOUND.name else folder / name)
-    return reports
+        compare(reports).save(folder / "comparison")
+        page = folder / "report.html"
+        page.write_text(with_findings(page.read_text(encoding="utf-8"), reports), encoding="utf-8")
+    return summary(reports)
 
 
 def _pilot(laboratory: Laboratory, model: cg.Model, folder: Path) -> cg.Report:
@@ -36,10 +41,11 @@ def _pilot(laboratory: Laboratory, model: cg.Model, folder: Path) -> cg.Report:
         consent="This is a demonstration. Your answers stay in the study's folder.",
         debrief="The model tells these two species apart by their stripes.",
         classes=(SPECIES[0], SPECIES[2]),
+        test_trials=20,  # a simulated learner does not tire, and the interval is over these items
         mistake_share=0,  # the sound model errs only where a rock hides a part, which is too rare to balance
         seed=laboratory.seed,
     )
-    data = laboratory.draw("study", 400)
+    data = laboratory.draw("study", 600)
     cg.study.create(
         model, data, concepts={"prototypes": prototypes()}, design=design, out=folder, device="cpu", progress=False
     )

@@ -1,0 +1,62 @@
+"""Which metric catches which fault: each faulty model against the sound one, on one score of each metric."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from conceptgauge.demo.models import FAULTY, SOUND
+from conceptgauge.report.differences import Difference, difference
+from conceptgauge.report.record import Report
+from conceptgauge.results import Result
+
+LEAST_GAP = 0.01
+"""Two trainings of one recipe differ a little too, and the intervals do not cover that."""
+
+
+@dataclass(frozen=True)
+class Check:
+    """A score, the way in which a fault moves it, and the model whose fault it is meant to catch."""
+
+    title: str
+    id: str
+    score: str
+    fault_raises_it: bool
+    meant_for: str = ""
+
+
+CHECKS = (
+    Check("Concept error", "concept_accuracy", "error", True),
+    Check("Part distance", "part_distance", "distance", True),
+    Check("Redundancy", "redundancy", "redundancy", True, meant_for="collapsed"),
+    Check("CaCE of water", "cace", "effect/water", True, meant_for="shortcut"),
+    Check("TCAV of water", "tcav", "tcav/water", True),
+    Check("Completeness", "completeness", "completeness", False, meant_for="incomplete"),
+    Check("Unit IoU", "unit_iou", "mean_iou", False),
+    Check("Robustness", "robustness", "similarity/0.2", False),
+)
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`gap` is from the sound model. `verdict` is caught or missed if the check is meant for this model's fault."""
+
+    result: Result
+    gap: Difference | None = None
+    verdict: str = ""
+
+
+def findings(reports: Mapping[str, Report]) -> dict[Check, dict[str, Finding]]:
+    return {check: _row(check, reports) for check in CHECKS}
+
+
+def _row(check: Check, reports: Mapping[str, Report]) -> dict[str, Finding]:
+    sound = reports[SOUND.name][check.id][check.score]
+    row = {SOUND.name: Finding(sound)}
+    for recipe in FAULTY:
+        result = reports[recipe.name][check.id][check.score]
+        gap = difference(result, sound, same_data=True)
+        sign = 1 if check.fault_raises_it else -1
+        clear = gap.interval is not None and all(sign * end > 0 for end in gap.interval)
+        worse = clear and abs(gap.value or 0) >= LEAST_GAP
+        verdicts = ("missed", "caught") if check.meant_for == recipe.name else ("", "also worse")
+        row[recipe.name] = Finding(result, gap, verdicts[worse])
+    return row
