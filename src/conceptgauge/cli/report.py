@@ -23,13 +23,13 @@ def report(
     compared in DIR/comparison.
     """
     check_new_folder(out)
-    from conceptgauge.report.comparison import Comparison, comparable, compare
+    from conceptgauge.report.comparison import Comparison, compare
     from conceptgauge.report.matching import matches
     from conceptgauge.report.record import Report
 
     reports = {name: Report.load(run) for name, run in zip(_names(runs), runs, strict=True)}
     parts: dict[str, Report | Comparison] = {"": compare(reports) if len(runs) > 1 else next(iter(reports.values()))}
-    if len(runs) == 1 and any(map(comparable, matches(reports))):
+    if len(runs) == 1 and any(match.comparable for match in matches(reports)):
         parts["comparison"] = compare(reports)
     with warnings.catch_warnings(record=True) as caught, new_folder(out) as scratch:
         warnings.simplefilter("always", UserWarning)

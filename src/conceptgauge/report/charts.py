@@ -125,6 +125,11 @@ class Curves(_Chart):
     def y_scale(self) -> Scale:
         return Scale.around(y for line in self.lines for y in line.points.drop(columns="x").to_numpy().ravel())
 
+    @property
+    def band_opacity(self) -> float:
+        """Fainter where many bands overlap."""
+        return round(min(0.14, 0.4 / len(self.lines)), 3)
+
     def has(self, column: str) -> bool:
         return any(line.points[column].notna().any() for line in self.lines)
 

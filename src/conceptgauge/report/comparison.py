@@ -35,7 +35,7 @@ def compare(reports: Mapping[str, Report]) -> "Comparison":
     ):
         raise InputError("compare takes reports by name, as in {'old': cg.Report.load('runs/old'), 'new': report}.")
     found = matches(reports)
-    if not any(comparable(match) for match in found):
+    if not any(match.comparable for match in found):
         raise InputError(
             f"There is nothing to compare in {listing(reports) or 'no reports'}: it takes two runs, or two concept "
             "sets of one run, that have the same score of a metric with the same id."
@@ -43,16 +43,12 @@ def compare(reports: Mapping[str, Report]) -> "Comparison":
     return Comparison(reports, found)
 
 
-def comparable(match: Match) -> bool:
-    return any(a.results.keys() & b.results.keys() for a, b in combinations(match.sides, 2))
-
-
 class Comparison:
     """What `compare` returns. `table` has a row for each score and each pair of sides: `name` minus `versus`."""
 
     def __init__(self, reports: Mapping[str, Report], found: Sequence[Match]) -> None:
         self._runs = {name: report.provenance for name, report in reports.items()}
-        self._tables = {match: pd.DataFrame(_rows(match)) for match in found if comparable(match)}
+        self._tables = {match: pd.DataFrame(_rows(match)) for match in found if match.comparable}
         self._tables = {match: rows.astype(dict.fromkeys(_NUMBERS, float)) for match, rows in self._tables.items()}
         self.table: pd.DataFrame = pd.concat(self._tables.values(), ignore_index=True)
         self.warnings: list[str] = list(dict.fromkeys([*cautions(reports, found), *self._gaps(found)]))

@@ -116,7 +116,7 @@ def _curves(axes: Axes, chart: Curves) -> list[tuple[str, Line2D]]:
     keys = []
     for line in chart.lines:
         points, own = line.points, colour(line.series)
-        axes.fill_between(points["x"], points["low"], points["high"], color=own, alpha=0.15, linewidth=0)
+        axes.fill_between(points["x"], points["low"], points["high"], color=own, alpha=chart.band_opacity, linewidth=0)
         axes.plot(points["x"], points["baseline"], "--", color=own, linewidth=1)
         marker, every = _MARKERS[line.series % len(_MARKERS)], max(len(points) // 12, 1)
         (drawn,) = axes.plot(points["x"], points["y"], color=own, marker=marker, markersize=3.5, markevery=every)

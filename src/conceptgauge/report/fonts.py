@@ -26,7 +26,8 @@ def fonts_for(text: str) -> Fonts:
     order = sorted(
         installed, key=lambda name: (name != _DEFAULT, "Sans" not in name, "Mono" in name, "SC" not in name, name)
     )
-    families, truetype = [], True
+    families: list[str] = []
+    truetype = True
     for name in order:
         if families and not missing:
             break

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 from conceptgauge.errors import listing
@@ -47,13 +48,18 @@ class Side:
 
 @dataclass(frozen=True, eq=False)
 class Match:
-    """The sides that ran one metric. `set` is the concept set's name, if they all have the same."""
+    """The sides that ran one metric."""
 
     sides: Sequence[Side]
 
     @property
     def set(self) -> str:
+        """The concept set's name, if all sides have the same."""
         return self.sides[0].set if len({side.set for side in self.sides}) == 1 else ""
+
+    @property
+    def comparable(self) -> bool:
+        return any(a.results.keys() & b.results.keys() for a, b in combinations(self.sides, 2))
 
     @property
     def label(self) -> str:
@@ -84,7 +90,7 @@ def cautions(reports: Mapping[str, Report], found: Sequence[Match]) -> Iterator[
             prints = own.fingerprints.get(key), reference.fingerprints.get(key)
             if all(prints) and prints[0] != prints[1]:
                 yield f"The {key} of {name} and {first} differ, in samples, labels or preprocessing: {consequence}."
-    for match in found:
+    for match in (match for match in found if match.comparable):
         for side in match.sides[1:]:
             ours, theirs = side.settings, match.sides[0].settings
             keys = [key for key in {**theirs, **ours} if ours.get(key) != theirs.get(key)]

@@ -171,7 +171,9 @@ def _dot_charts(lead: Result, name: str, table: pd.DataFrame, series: int) -> It
             own = table.rename(columns={f"{column}_{part}": part for part in ("low", "high", "baseline")})
             if _has(own, "concept", column) and len(own := own[own[column].notna()]):
                 plan = _DotPlan("concept", column, axis, "a constant answer")
-                yield _dots(_names(lead, name, column), plan, *_chosen(lead, own, plan), series)
+                rows, caption = _chosen(lead, own, plan)
+                caption += f" {len(table) - len(own):,} more have no {axis}." * (len(own) < len(table))
+                yield _dots(_names(lead, name, column), plan, rows, caption.strip(), series)
     elif (found := _dot_plan(lead.metric, table)) and (len(table) > 1 or lead.metric in ("tcav", "cace")):
         rows, caption = _chosen(lead, table, found)
         if lead.metric == "tcav":
@@ -200,7 +202,9 @@ def _chosen(lead: Result, table: pd.DataFrame, plan: _DotPlan) -> tuple[pd.DataF
     if len(defined) <= _DOTS or lead.metric in ("unit_iou", "net2vec", "sobol", "concept_shap"):
         return table.head(_DOTS), f"The {_DOTS} highest of {len(table):,}."
     places = np.linspace(0, len(defined) - 1, _DOTS).round().astype(int)
-    return defined.iloc[places], f"{_DOTS} of {len(defined):,}, evenly spread from the highest to the lowest."
+    return defined.iloc[
+        places
+    ], f"{_DOTS} of {len(defined):,} with a value, evenly spread from the highest to the lowest."
 
 
 def _labels(metric: str, table: pd.DataFrame, plan: _DotPlan) -> Sequence[str]:
@@ -246,7 +250,8 @@ def _dots(names: Mapping[str, str], plan: _DotPlan, table: pd.DataFrame, caption
         )
     ]
     return Dots(
-        **names,
+        name=names["name"],
+        title=names["title"],
         caption=caption,
         axis=plan.axis,
         dots=dots,

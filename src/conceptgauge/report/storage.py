@@ -114,7 +114,7 @@ def _contents(folder: Path, record: dict[str, Any]) -> Contents:
         content = _read_inside(folder, entry["file"])
         try:
             tables.setdefault(entry["id"], {})[entry["name"]] = _table(content, entry["columns"])
-        except (ValueError, TypeError) as error:
+        except (ValueError, TypeError, csv.Error) as error:
             raise InputError(f"{folder / entry['file']} is damaged: {error}") from error
     for result in results:
         if fault := _fault(result, tables):
