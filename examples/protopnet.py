@@ -97,10 +97,13 @@ def measure(folder: Path) -> cg.Report:
             cg.PartStability(),
             cg.PartPurity(),
             cg.Fidelity(decoder="own"),
+            cg.Completeness(decoder="own"),
         ],
     )
 
 
 if __name__ == "__main__":
     given = birds.arguments(__doc__)
-    birds.show(measure(given.cub), given.out)
+    found = measure(given.cub)
+    birds.show(found, given.out)
+    print(f"The model's accuracy: {found['completeness'].table['model_accuracy'].item():.3f}")

@@ -60,6 +60,7 @@ def test_the_protopnet_gets_five_part_metrics_from_one_run(report_of):
         headline = report[id].results[0]
         assert headline.interval and headline.baseline is not None
     assert len(report["part_distance"].table) == 100
+    assert report["completeness"].table["model_accuracy"].item() > 0.6  # guessing gives 0.1
     # The prototypes as the library reads them, through the model's last layer, are the model.
     assert report["fidelity"]["relative_error"].value < 1e-4
 
