@@ -2,7 +2,7 @@
 
     python benchmarks/calibration.py [--trials 2000] [--processes N]
 
-Trial t uses seed t, and goes through `evaluate` on 60 synthetic samples. The truth is the value on 30,000.
+Trial t uses seed t, and goes through `evaluate` on 60 synthetic samples. The truth is the value on 15,000.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from torch import nn
 
 import conceptgauge as cg
 
-SAMPLES, POPULATION, SIDE, EXAMPLES = 60, 30_000, 8, 30
+SAMPLES, POPULATION, SIDE, EXAMPLES = 60, 15_000, 8, 30
 TRUTH_SEED, FIT_SEED = 10**6, 10**6 + 1
 # These depend on the sample size by definition (the top 10 images; sets of 30 examples), so their truth is their mean.
 SIZE_DEPENDENT = ("part_purity", "tcav_logistic")
@@ -177,6 +177,10 @@ def main() -> None:
     with multiprocessing.get_context("spawn").Pool(arguments.processes) as pool:
         population = pool.apply_async(truths)
         trials, truth = pool.map(trial, range(arguments.trials), chunksize=10), population.get()
+    print_tables(trials, truth)
+
+
+def print_tables(trials: list[Any], truth: dict[tuple[str, str, int], float]) -> None:
     covered = defaultdict(list)
     for key in dict.fromkeys(key for found, _ in trials for key in found):
         value, low, high = np.array([found[key] for found, _ in trials if key in found]).T

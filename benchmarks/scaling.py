@@ -19,6 +19,7 @@ import torch
 from PIL import ImageOps
 
 import conceptgauge as cg
+from conceptgauge import evaluation  # noqa: F401
 from conceptgauge.catalogue import METRICS
 
 FRAMING: dict[str, Any] = {"size": 224, "resize": "stretch"}
@@ -97,7 +98,8 @@ def main() -> None:
                 raise SystemExit(f"{name} failed")
         (time1, memory1), (time10, memory10) = results.get(), results.get()
         print(
-            f"| `{name}` | {time1:.1f}, {time10:.1f} | {time10 / time1:.1f} | {memory1:.0f}, {memory10:.0f} | {memory10 / memory1:.2f} |",
+            f"| `{name}` | {time1:.1f}, {time10:.1f} | {time10 / time1:.1f} | {memory1:.0f}, "
+            f"{memory10:.0f} | {memory10 / memory1:.2f} |",
             flush=True,
         )
 

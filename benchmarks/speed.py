@@ -6,6 +6,7 @@ DATA holds zebra/{inputs,concepts,random}, cub/CUB_200_2011 and coco_panoptic/an
 """
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -25,7 +26,7 @@ from floor import Floor, Photo, decode, normalized
 from torch.utils.data import DataLoader
 
 import conceptgauge as cg
-from conceptgauge import catalogue  # noqa: F401 (imported before the clock starts)
+from conceptgauge import catalogue, evaluation  # noqa: F401 (imported before the clock starts)
 
 FRAMING: dict[str, Any] = {"size": 224, "resize": "stretch"}
 Contenders = dict[str, Callable[[], object]]
@@ -153,6 +154,8 @@ def main() -> None:
     parser.add_argument("--untrained", action="store_true", help="random weights, where none can be downloaded")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
+    if arguments.device == "cpu" and hasattr(os, "sched_setaffinity"):  # no spare core, on which only we would decode
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.threads])
     torch.backends.cudnn.conv.fp32_precision = "ieee"  # as in conceptgauge, for all contenders
     jobs = Jobs(arguments.data, arguments.device, not arguments.untrained)
     print("| job | contender | seconds | x the first | range |\n|---|---|---|---|---|")
@@ -167,7 +170,10 @@ def main() -> None:
                     times.setdefault(title, []).append(time.perf_counter() - start)
         for title, own in times.items():
             ratios = [seconds / first for seconds, first in zip(own, next(iter(times.values())), strict=False)]
-            figures = f"{statistics.median(own):.2f} | {statistics.median(ratios):.2f} | {min(ratios):.2f} to {max(ratios):.2f}"
+            figures = (
+                f"{statistics.median(own):.2f} | {statistics.median(ratios):.2f} | {min(ratios):.2f} to "
+                f"{max(ratios):.2f}"
+            )
             print(f"| {name} | {title} | {figures} |", flush=True)
 
 

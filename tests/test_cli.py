@@ -15,8 +15,8 @@ from collections import OrderedDict
 from torch import nn
 
 def build(width=4):
-    layers = {"layer4": nn.Conv2d(3, width, 3), "pool": nn.AdaptiveAvgPool2d(1), "flat": nn.Flatten(), "fc": nn.Linear(width, 2)}
-    return nn.Sequential(OrderedDict(layers))
+    head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 2))
+    return nn.Sequential(OrderedDict(layer4=nn.Conv2d(3, width, 3), head=head))
 """
 CONFIG = """
 [model]
@@ -170,7 +170,10 @@ def test_a_missing_extra_names_its_install_command(command, monkeypatch):
 def test_help_and_accuracy_do_not_import_torch(tmp_path):
     (tmp_path / "p.csv").write_text("id,wing\nb,0.2\na,0.9\nc,0.7\n")
     (tmp_path / "t.csv").write_text("id,wing\na,1\nb,0\nc,0\n")
-    script = "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules)); from conceptgauge.cli import main; main()"
+    script = (
+        "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules)); "
+        "from conceptgauge.cli import main; main()"
+    )
     for arguments, expected in [
         ("--help", "accuracy"),
         ("--version", cg.__version__),

@@ -35,8 +35,11 @@ def test_copies_within_a_group_do_not_narrow_the_interval():
     assert copied.high - copied.low == pytest.approx(single.high - single.low, rel=0.2)
 
 
-def test_bias_widens_the_side_it_points_to():
-    assert bootstrap_interval([1.0] + [1.25] * 50, 40) == (0.75, 1)
+def test_the_best_of_ten_tied_means_is_covered():
+    bootstrap, random = Bootstrap(60, 0), np.random.default_rng(0)
+    best = np.stack([bootstrap.means(random.normal(size=(60, 10))).max(1) for _ in range(400)], axis=1)
+    low, high = bootstrap_interval(best, 60)
+    assert np.mean((low <= 0) & (high >= 0)) >= 0.9
 
 
 def test_a_share_of_one_still_has_a_width():

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from conceptgauge.metrics.robustness.metric import Robustness
     from conceptgauge.metrics.robustness.perturbation import Perturbation
     from conceptgauge.models.model import Model
+    from conceptgauge.report.comparison import compare
     from conceptgauge.report.record import Report
     from conceptgauge.results import Outcome, Result
     from conceptgauge.table_evaluation import evaluate_tables
@@ -87,6 +88,7 @@ __all__ = [
     "UnitIoU",
     "Units",
     "__version__",
+    "compare",
     "data",
     "demo",
     "evaluate",
@@ -102,6 +104,7 @@ _HOMES = {
     "Data": "data.dataset",
     "Model": "models.model",
     "Report": "report.record",
+    "compare": "report.comparison",
     "Outcome": "results",
     "Result": "results",
     "Rows": "engine.state",

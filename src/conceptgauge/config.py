@@ -58,7 +58,7 @@ def _job(path: Path, tables: dict[str, Any], folder: Path) -> Job:
             raise InputError(f"unknown key {unknown[0]!r}. {suggestion(unknown[0], known)}")
         if absent := [name for name in ("model", "data") if name not in tables]:
             raise InputError(f"there is no [{absent[0]}] table. `conceptgauge init` writes a starter config.")
-        chosen = {"cache": True} | {key: value for key, value in tables.items() if key not in _TABLES}
+        chosen: dict[str, Any] = {"cache": True} | {key: value for key, value in tables.items() if key not in _TABLES}
         if isinstance(chosen["cache"], str):
             chosen["cache"] = folder / Path(chosen["cache"]).expanduser()
         settings = Settings(**chosen)
@@ -75,7 +75,8 @@ def _job(path: Path, tables: dict[str, Any], folder: Path) -> Job:
     for number, table in enumerate(tables.get("metrics", []), start=1):
         with within(f", [[metrics]] number {number}"):
             metrics.append(_chosen(table, "name", METRICS, Metric))
-    sources, data = {}, {}
+    sources: dict[str, Any] = {}
+    data = {}
     for name in (name for name in ("data", "fit_data") if name in tables):
         with within(f", [{name}]"):
             sources[name] = _inherited(_table(tables["data"]), _table(tables[name]))

@@ -70,7 +70,7 @@ class Result:
             better=better,
             meaning=meaning,
             reason=undefined if value is None else " ".join(gaps) or None,
-            replicates=tuple(map(_finite, estimate.replicates)) if interval else (),
+            replicates=tuple(x if math.isfinite(x) else None for x in estimate.replicates) if interval else (),
             pairing=estimate.pairing,
         )
 

@@ -18,6 +18,8 @@ UNBOUNDED: Bounds = (-np.inf, np.inf)
 UNIT: Bounds = (0.0, 1.0)
 NON_NEGATIVE: Bounds = (0.0, np.inf)
 _Z = 1.959963984540054
+# The best of tied estimates is too high by some b. Resampling doubles their variance, which adds only (sqrt 2 - 1) b.
+_TIED_BIAS = 1 / (2**0.5 - 1)
 
 
 def seed_for(seed: int, *labels: object) -> int:
@@ -49,8 +51,8 @@ def bootstrap_interval(draws: ArrayLike, units: ArrayLike, bounds: Bounds = UNBO
     """Lower and upper 95% limits. `draws[0]` is the observed value and `draws[1:]` are its resampled values.
 
     Each side reaches as far as Student's t times the standard error, or as the centred percentile if that is
-    further. The side that the bootstrap's bias points to is then widened by it: a best-of-many score such as
-    a minimum distance is optimistic, and a plain percentile interval would double that error.
+    further. The side that the bootstrap's bias points to is then widened: a best-of-many score such as a
+    minimum distance is optimistic, and a plain percentile interval would add to that error.
     """
     values = as_floats(draws)
     observed, resampled = values[0], values[1:]
@@ -59,7 +61,7 @@ def bootstrap_interval(draws: ArrayLike, units: ArrayLike, bounds: Bounds = UNBO
     spread = np.sqrt(defined_mean((resampled - centre) ** 2, axis=0) * count / (count - 1))
     reach = special.stdtrit(count - 1, 0.975) * spread
     below, above = np.quantile(np.nan_to_num(resampled - centre), [0.025, 0.975], axis=0)
-    bias = centre - observed
+    bias = (centre - observed) * _TIED_BIAS
     low = observed - np.maximum(reach, -below) - np.maximum(bias, 0)
     high = observed + np.maximum(reach, above) + np.maximum(-bias, 0)
     usable = as_floats(units) >= 2
@@ -92,7 +94,9 @@ class Bootstrap:
     def __init__(self, count: int, seed: int, *, groups: ArrayLike | None = None, label: str = "samples") -> None:
         self._group = np.arange(count) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
         self.units = int(self._group.max(initial=-1)) + 1
-        self._seed = seed_for(seed, "bootstrap", label, hashlib.sha256(self._group.astype(np.int64)).hexdigest())
+        self._seed = seed_for(
+            seed, "bootstrap", label, hashlib.sha256(self._group.astype(np.int64).tobytes()).hexdigest()
+        )
 
     @cached_property
     def weights(self) -> Array:

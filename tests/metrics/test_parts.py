@@ -5,10 +5,10 @@ from torch import nn
 from toys import exposed, measure, randn
 
 import conceptgauge as cg
+from conceptgauge.engine.opening import open_run
 from conceptgauge.functional import assign_landmarks, part_distance, peak_points, redundancy
 from conceptgauge.functional.parts import same_hits
 from conceptgauge.metrics.parts.hits import enlarged_peaks
-from conceptgauge.engine.opening import open_run
 
 MAPS = cg.Prototypes("0", maps="similarity", layout="channels_first")
 

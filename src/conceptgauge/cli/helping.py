@@ -49,5 +49,6 @@ def cache(
         store.trim(0 if clear else int((trim or 0) * 1e9))
     entries = store.entries()
     print(
-        f"{store.folder}: {count_of(len(entries), 'file')}, {sum(entry.st_size for entry in entries.values()) / 1e9:.3f} GB"
+        f"{store.folder}: {count_of(len(entries), 'file')}, "
+        f"{sum(entry.st_size for entry in entries.values()) / 1e9:.3f} GB"
     )

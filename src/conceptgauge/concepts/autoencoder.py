@@ -18,7 +18,8 @@ class Autoencoder(Concepts):
     kind: ClassVar[str] = "autoencoder"
 
     coder: Annotated[Any, BeforeValidator(load_reference)] = Field(kw_only=False)
-    """Has `encode` from rows x channels to rows x concepts, and perhaps `decode`. Or `file.py:function`, which makes one."""
+    """Has `encode` from rows x channels to rows x concepts, and perhaps `decode`. Or `file.py:function`, which makes
+    one."""
 
     def _build(self, run: Run) -> Encoder:
         is_factory = isinstance(self.coder, type) or (callable(self.coder) and not hasattr(self.coder, "encode"))

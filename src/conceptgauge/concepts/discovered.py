@@ -34,7 +34,8 @@ class Discovered(Concepts):
     kind: ClassVar[str] = "discovered"
 
     method: Literal["nmf", "pca", "kmeans", "completeness", "random"] = "nmf"
-    """`completeness` trains concepts and a decoder for accuracy, as Yeh et al. do. `random` directions are a control."""
+    """`completeness` trains concepts and a decoder for accuracy, as Yeh et al. do. `random` directions are a
+    control."""
     count: PositiveInt = 10
     """How many concepts."""
     positions: PositiveInt = 20_000
@@ -65,7 +66,7 @@ class Discovered(Concepts):
                 random_directions(run, self.count, run.network.layout(self._site).channels), self.count
             )
         if self.method == "completeness":
-            coder, notes = self._most_complete(run, (yield from TrainingSet.gather(run, self._site))), []
+            coder, notes = self._most_complete(run, (yield from TrainingSet.gather(run, self._site))), list[str]()
         else:
             rows = yield from self._draw_positions(run)
             coder, notes = self._factorise(rows, int(run.random("start").integers(2**31)))

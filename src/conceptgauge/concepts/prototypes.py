@@ -26,7 +26,8 @@ class Prototypes(Concepts):
     path: ExistingPath | None = None
     """Instead of `vectors`: a file with an array named `vectors`, and perhaps one named `classes`."""
     maps: Literal["similarity", "distance"] | None = None
-    """Instead of vectors: the layer itself gives one map for each prototype, of similarities or of squared distances."""
+    """Instead of vectors: the layer itself gives one map for each prototype, of similarities or of squared
+    distances."""
     similarity: Similarity = "cosine"
     """For vectors: `cosine`, `dot`, `l2` (minus the squared distance d) or `protopnet`, log((d + 1) / (d + 1e-4))."""
     classes: Any = None

@@ -77,6 +77,7 @@ class Data:
     ) -> None:
         self._inputs, found = _input_column(inputs)
         self._rows = np.arange(len(self._inputs))
+        self._seen_sizes: dict[int, tuple[int, int]] | None = None
         self.class_names = None if class_names is None else [str(name) for name in class_names]
         self._labels = found.get("label") if labels is None else self._label_indices(labels)
         self._class_order: Array | None = None
@@ -174,9 +175,14 @@ class Data:
             if not isinstance(source, Path | Image.Image):
                 return as_item(source)
             image = read_image(source, self._orientation)
+            if self._seen_sizes is not None:
+                self._seen_sizes[int(self._rows[sample])] = image.size
             return self._frame(sample, image.size).image(image)
 
     def frame(self, sample: int) -> Frame:
+        if self._seen_sizes and (size := self._seen_sizes.get(int(self._rows[sample]))):
+            with self._naming(sample):
+                return self._frame(sample, size)
         source = self._inputs[int(self._rows[sample])]
         with self._naming(sample):
             if isinstance(source, Path | Image.Image):
@@ -204,6 +210,7 @@ class Data:
         """This data, with what its framing leaves open taken from `defaults`."""
         framed = copy.copy(self)
         framed.framing = self.framing.completed_by(defaults)
+        framed._seen_sizes = {}  # saves opening each file again; only for one run, since files can change
         return framed
 
     def with_classes(self, names: Sequence[str], order: Array) -> Self:

@@ -5,7 +5,6 @@ import inspect
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
-from importlib import metadata
 from pathlib import Path
 
 import torch
@@ -17,7 +16,9 @@ from conceptgauge.files.cache import CacheFolder
 from conceptgauge.models.network import Network
 from conceptgauge.models.trace import MASK, Needs, Trace
 from conceptgauge.options import plain
-from conceptgauge.version import __version__
+from conceptgauge.version import package_versions
+
+_MODEL_PACKAGES = ("torch", "torchvision", "timm", "transformers")
 
 
 class CachedNetwork:
@@ -68,10 +69,7 @@ class CachedNetwork:
         """
         network = self._network
         settings = (network.model.output, network.model.output_scale, network.precision, network.device.type)
-        digest = hashlib.sha256(f"{network.fingerprint}{settings}{__version__}{torch.__version__}".encode())
-        for package in ("timm", "transformers", "torchvision"):
-            with suppress(metadata.PackageNotFoundError):
-                digest.update(metadata.version(package).encode())
+        digest = hashlib.sha256(f"{network.fingerprint}{settings}{package_versions(_MODEL_PACKAGES)}".encode())
         for part in network.module.modules():
             simple = {k: v for k, v in vars(part).items() if isinstance(v, bool | int | float | str) and k[0] != "_"}
             digest.update(f"{type(part).__qualname__}{sorted(simple.items())}".encode())
@@ -81,7 +79,7 @@ class CachedNetwork:
         for call in network.trial.calls:
             for tensor in torch.utils._pytree.tree_leaves(call.output):
                 if isinstance(tensor, Tensor) and not tensor.is_nested and tensor.ndim:
-                    digest.update(tensor_bytes(tensor.movedim(1, -1).flatten()[::7] if tensor.ndim == 4 else tensor))
+                    digest.update(tensor_bytes(tensor[:, :, ::4, ::4] if tensor.ndim == 4 else tensor))
         return digest.hexdigest()
 
 

@@ -124,17 +124,26 @@ class Run:
         return self._sweeper.contents.get(data, {})
 
     def fingerprint(self, data: Data) -> str:
-        """A hash of the inputs that were read, as the model saw them, and of their labels."""
-        samples = np.array(sorted(self.contents(data)), dtype=np.int64)
-        digest = hashlib.sha256(b"".join(self.contents(data)[sample] for sample in samples.tolist()))
-        digest.update(data.labels_at(samples).tobytes() if len(samples) else b"")
+        """A hash of the inputs that were read, as the model saw them, and of their annotations; masks only by name."""
+        samples = sorted(self.contents(data))
+        digest = hashlib.sha256(b"".join(self.contents(data)[sample] for sample in samples))
+        if samples:
+            digest.update(data.labels_at(np.array(samples)).tobytes())
+        if data.has("concepts") and not data.is_dataset:
+            digest.update(f"{data.concepts.concepts}".encode() + data.concepts.values.tobytes())
+        for sample in samples if data.has("landmarks") and not data.is_dataset else ():
+            digest.update(data.landmarks_at(sample).tobytes())
+        digest.update(f"{data.mask_source and list(data.mask_source.names)}".encode())
         return digest.hexdigest()
 
     def overlap_warnings(self) -> list[str]:
         """For a score that should be held out. Call it after passes over both data sets."""
         fitted = set(self.contents(self.fit_data).values()) if self.fit_data is not None else set()
         shared = sum(content in fitted for content in self.contents(self.data).values())
-        text = f"fit_data contains {count_of(shared, 'evaluated sample')} of {len(self.data):,}, so the score is not fully held out."
+        text = (
+            f"fit_data contains {count_of(shared, 'evaluated sample')} of {len(self.data):,}, "
+            "so the score is not fully held out."
+        )
         return [text] if shared else []
 
     def class_name(self, index: int) -> str:
@@ -159,7 +168,8 @@ class Run:
             raise InputError(f"{user} needs class labels, and the {where} has none.")
         if data.class_names and len(data.class_names) != self.network.classes:
             raise InputError(
-                f"{user} compares labels with predictions, but the {where} has {count_of(len(data.class_names), 'class')} and "
+                f"{user} compares labels with predictions, "
+                f"but the {where} has {count_of(len(data.class_names), 'class')} and "
                 f"the model has {self.network.classes} outputs. Give the model class_names that include the data's."
             )
         if not data.is_dataset:

@@ -44,16 +44,17 @@ def completeness(concept_accuracy: ArrayLike, model_accuracy: ArrayLike, *, chan
 def fidelity(outputs: ArrayLike, surrogate: ArrayLike, *, labels: ArrayLike | None = None) -> dict[str, float]:
     """How well a surrogate's outputs (samples x classes) match the model's.
 
-    Gives `agreement` of the top classes, `relative_error` = sum |difference| / sum |output|, and, with labels,
-    `accuracy_ratio`. Unlike Zhang et al.'s error, this one pools the classes and takes absolute values before
-    summing, since logits can average to 0.
+    Gives `agreement` of the top classes; `relative_error` = sum |difference| / sum |output|, of the output for each
+    sample's top class; and, with labels, `accuracy_ratio`. Zhang et al. give the error class by class; here the classes
+    are pooled, with absolute values taken before summing.
     """
     model, copy = as_floats(outputs), as_floats(surrogate)
     if model.shape != copy.shape or model.ndim != 2 or not model.size or not np.isfinite(model + copy).all():
         raise InputError(f"Expected two finite arrays of samples x classes; got {model.shape} and {copy.shape}.")
+    top = np.arange(len(model)), model.argmax(1)
     scores = {
         "agreement": float((model.argmax(1) == copy.argmax(1)).mean()) if model.shape[1] > 1 else np.nan,
-        "relative_error": float(ratio(np.abs(model - copy).sum(), np.abs(model).sum())),
+        "relative_error": float(ratio(np.abs(model - copy)[top].sum(), np.abs(model)[top].sum())),
     }
     if labels is not None:
         truth = as_floats(labels)

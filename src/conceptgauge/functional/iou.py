@@ -89,4 +89,4 @@ def quantile_from_tail(tail: Array, values: int, quantile: float) -> Array:
     place = quantile * (values - 1)
     below = values - 1 - math.floor(place)
     low, high = as_floats(tail[:, below]), as_floats(tail[:, max(below - 1, 0)])
-    return low + (high - low) * (place - math.floor(place))
+    return as_floats(low + (high - low) * (place - math.floor(place)))

@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
+from typing import Any
 
 import numpy as np
 import torch
@@ -32,14 +33,16 @@ def choose_device(name: str, module: nn.Module) -> torch.device:
 @contextmanager
 def kept_attributes(module: nn.Module) -> Iterator[None]:
     """Afterwards, every submodule has the attributes, mode, parameters and buffers that it has now."""
-    tables = [table for part in module.modules() for table in (vars(part), part._parameters, part._buffers)]
+    tables: list[dict[str, Any]] = [
+        table for part in module.modules() for table in (vars(part), part._parameters, part._buffers)
+    ]
     before = [dict(table) for table in tables]
     try:
         yield
     finally:
         for table, entries in zip(tables, before, strict=True):
-            table.clear()  # type: ignore[attr-defined]
-            table.update(entries)  # type: ignore[attr-defined]
+            table.clear()
+            table.update(entries)
 
 
 def swap_tensors(module: nn.Module, convert: Callable[[Tensor], Tensor]) -> None:
@@ -56,7 +59,7 @@ def swap_tensors(module: nn.Module, convert: Callable[[Tensor], Tensor]) -> None
 @contextmanager
 def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
     """The module in evaluation mode on `device`, with frozen parameters and copies of its buffers."""
-    if any(isinstance(tensor, nn.parameter.UninitializedTensorMixin) for tensor in module.parameters()):
+    if any(nn.parameter.is_lazy(tensor) for tensor in module.parameters()):
         raise InputError("The model has lazy layers without weights. Load its weights first.")
     with kept_attributes(module):
         # Tensors made in inference mode cannot take part in a backward pass; their copies can.
@@ -90,7 +93,7 @@ def seeded_globals(seed: int, device: torch.device) -> Iterator[None]:
 @contextmanager
 def exact_arithmetic(device: torch.device) -> Iterator[None]:
     """No gradients unless asked for, no inference mode, no caller's autocast, and no TF32, CUDA's rounded float32."""
-    backends = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]  # type: ignore[attr-defined]
+    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]  # type: ignore[attr-defined]
     before = [(backend, backend.fp32_precision) for backend in backends if device.type == "cuda"]
     try:
         for backend, _ in before:

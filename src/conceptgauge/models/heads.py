@@ -227,6 +227,8 @@ class _Tracer(fx.Tracer):
 
 def _cut_graph(network: Network, site: Site) -> fx.GraphModule:
     wrapper, layer = _Wrapper(network.module), network.module_at(site)
+    if not isinstance(network.trial.calls[network.trial.position(layer, site)].output, Tensor):
+        raise ValueError("the layer gives more than one tensor")
     with kept_attributes(network.module):
         graph = _Tracer(layer).trace(wrapper)
     cut = [n for n in graph.nodes if n.op == "call_module" and wrapper.get_submodule(n.target) is layer][site.call or 0]

@@ -56,7 +56,7 @@ def build_module(model: Model) -> nn.Module:
 def load_weights(module: nn.Module, path: Path) -> None:
     try:
         safe = path.suffix.lower() == ".safetensors"
-        state = load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True)
+        state: Any = load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True)
         module.load_state_dict(state.get("state_dict", state))
     except Exception as error:
         raise InputError(f"Could not load {path} as this model's state dict: {str(error)[:400]}") from error

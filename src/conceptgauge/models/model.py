@@ -32,7 +32,8 @@ class Model(Options):
     output: int | str | None = None
     """Which item of a tuple or dict holds the class outputs. Default: the first, or `logits`."""
     output_scale: Literal["auto", "logits", "probabilities", "binary_logit"] = "auto"
-    """What the outputs are. `auto` takes rows that sum to 1 as probabilities. `binary_logit` is one logit for class 1."""
+    """What the outputs are. `auto` takes rows that sum to 1 as probabilities. `binary_logit` is one logit for class
+    1."""
     class_names: Sequence[str] | None = None
     """A name for each output. Default: the model's own, else the data's."""
     heads: Mapping[str, Function] = Field(default_factory=dict)

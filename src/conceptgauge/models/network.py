@@ -219,7 +219,7 @@ def _gradients(
     wanted: tuple[Gradient, ...], tensors: dict[str, Tensor], given: Tensor | None, graph: bool
 ) -> dict[str, Tensor]:
     """One backward pass for each target, serving all its sites."""
-    found = {}
+    found: dict[str, Tensor] = {}
     for target, of in dict.fromkeys((gradient.target, gradient.of) for gradient in wanted):
         group = [gradient for gradient in wanted if (gradient.target, gradient.of) == (target, of)]
         outputs = tensors[OUTPUTS] if of == "logit" else tensors[OUTPUTS].log_softmax(1)

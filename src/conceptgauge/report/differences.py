@@ -39,20 +39,11 @@ def difference(result: Result, versus: Result, *, same_data: bool) -> Difference
         below, above = bootstrap_interval([gap, *(draws[0] - draws[1])], max(samples, 2))
         reach = _least_reach(draws, np.ptp(result.interval) / 2, np.ptp(versus.interval) / 2, samples)
         low, high = min(float(below), gap - reach), max(float(above), gap + reach)
-    # Where a best-of-many score has near ties, resampling shows only about half of its optimism. The limits
-    # above allow for that half; this is the other.
-    bias = _bias(result, result.value) - _bias(versus, versus.value)
-    low, high = low - max(bias, 0), high + max(-bias, 0)
     return Difference(gap, (low, high), draws is not None, _verdict(low, high, result))
 
 
 def _reason(result: Result) -> str:
     return result.reason or "The metric gives no reason."
-
-
-def _bias(result: Result, value: float) -> float:
-    draws = [draw for draw in result.replicates if draw is not None]
-    return float(np.mean(draws)) - value if draws else 0.0
 
 
 def _joint_draws(first: Result, second: Result) -> np.ndarray | None:

@@ -1,24 +1,10 @@
 """What produced a report."""
 
-import platform
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib import metadata
 from typing import Any
 
-from conceptgauge.version import __version__
-
-_PACKAGES = ("torch", "numpy", "scipy", "scikit-learn", "pandas", "pillow", "timm", "transformers")
-
-
-def package_versions() -> dict[str, str]:
-    versions = {"conceptgauge": __version__, "python": platform.python_version()}
-    for package in _PACKAGES:
-        try:
-            versions[package] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
-    return versions
+from conceptgauge.version import package_versions
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -51,7 +51,8 @@ class Intervention(Metric):
         encoder = concept_set.known(run)
         if encoder is None or not isinstance(encoder.coder, Identity) or np.prod(concept_set.layout.extent) != 1:
             raise InputError(
-                f"{self.name} needs the units of a bottleneck layer, one for each concept, and {concept_set} is not that. "
+                f"{self.name} needs the units of a bottleneck layer, one for each concept, "
+                f"and {concept_set} is not that. "
                 "List the sets that it is for in its `concepts`."
             )
         matching = match_labels(encoder, run.data.concepts)
@@ -95,15 +96,15 @@ class Intervention(Metric):
         draws, shuffled = run.bootstrap.means(curves), np.nanmean(state["shuffled"], axis=0)
         low, high = share_interval(draws, run.bootstrap.units_in(known))
         scores = {
-            "gain": (
-                run.bootstrap.counted(draws[:, -1] - draws[:, 0], step=1 / known.sum(), bounds=(-1, 1), among=known),
-                shuffled[-1] - shuffled[0],
-                "How much the task accuracy rises when every concept is set to its true value.",
-            ),
             "corrected_accuracy": (
                 run.bootstrap.share(curves[:, -1]),
                 shuffled[-1],
                 "The task accuracy with every concept corrected.",
+            ),
+            "gain": (
+                run.bootstrap.counted(draws[:, -1] - draws[:, 0], step=1 / known.sum(), bounds=(-1, 1), among=known),
+                shuffled[-1] - shuffled[0],
+                "How much the task accuracy rises when every concept is set to its true value.",
             ),
             "area": (
                 run.bootstrap.counted(curve_area(draws, counts), step=0.5 / known.sum(), bounds=UNIT, among=known),
@@ -143,7 +144,8 @@ class Intervention(Metric):
             titles = {name: title for title, members in self.groups.items() for name in members}
         if unknown := [name for name in titles if name not in labels.names]:
             raise InputError(
-                f"{self.name}: the groups name the unknown concept {unknown[0]!r}. {suggestion(unknown[0], labels.names)}"
+                f"{self.name}: the groups name the unknown concept {unknown[0]!r}. "
+                f"{suggestion(unknown[0], labels.names)}"
             )
         if not titles:
             raise InputError(f"{self.name}: the groups hold no concept.")
@@ -155,7 +157,7 @@ class Intervention(Metric):
 
 def _discrete(matching: Matching) -> Array:
     kinds = [concept.type != "continuous" for concept in matching.truth.concepts for _ in concept.score_names]
-    return np.array(kinds) & (matching.columns >= 0)
+    return np.asarray(np.array(kinds) & (matching.columns >= 0))
 
 
 def _true_values(matching: Matching, scores: Array, scale: str) -> tuple[Array, list[str]]:

@@ -12,6 +12,7 @@ from conceptgauge.concepts.base import ConceptSet
 from conceptgauge.concepts.encoder import Encoder
 from conceptgauge.engine.passes import Steps
 from conceptgauge.engine.run import Run
+from conceptgauge.errors import count_of
 from conceptgauge.functional.influence import completeness
 from conceptgauge.metrics.influence.decoding import DecodingMetric
 from conceptgauge.results import Outcome, Result
@@ -46,7 +47,10 @@ class Yardstick:
     @property
     def warnings(self) -> list[str]:
         accuracy = self.run.bootstrap.share(self.model)
-        text = f"The model's accuracy, {accuracy.value:.3f}, is not clearly above chance, {self.chance:.3f}, so the ratio is unsteady."
+        text = (
+            f"The model's accuracy, {accuracy.value:.3f}, is not clearly above chance, {self.chance:.3f}, "
+            "so the ratio is unsteady."
+        )
         return [text] if accuracy.low <= self.chance else []
 
 
@@ -81,6 +85,8 @@ class Completeness(AccuracyMetric):
             yardstick.estimate(yardstick.draws(right - yardstick.chance)),
             yardstick.draws(by_chance - yardstick.chance)[0],
         )
+        rivals = sum(defined_mean(correct(each.concepts, labels)) >= defined_mean(right) for each in randoms)
+        matched = f"{rivals} of {count_of(len(randoms), 'set')} of random directions did at least as well."
         meaning = "How much of the model's accuracy above chance remains when it sees only the concept scores."
         row = {"completeness": estimate.value, "low": estimate.low, "high": estimate.high, "baseline": baseline}
         row |= {
@@ -95,6 +101,6 @@ class Completeness(AccuracyMetric):
                 )
             ],
             table=pd.DataFrame([row | {"n": estimate.n}]),
-            warnings=[*self._overlap(run), *yardstick.warnings],
+            warnings=[*self._overlap(run), *yardstick.warnings, *([matched] if rivals and run.fit_data else [])],
             conventions=self._conventions(run) | {"chance": yardstick.chance},
         )

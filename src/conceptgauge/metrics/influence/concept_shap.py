@@ -46,13 +46,15 @@ class ConceptSHAP(AccuracyMetric):
         count = concept_set.count
         if self._permutations is None and count > MOST_EXACT_PLAYERS:
             raise InputError(
-                f"{self.name}: exact values for the {count} concepts of {concept_set} need 2^{count} subsets; the limit is "
+                f"{self.name}: exact values for the {count} concepts of {concept_set} need 2^{count} "
+                "subsets; the limit is "
                 f"{MOST_EXACT_PLAYERS} concepts. Sample them instead, with for example permutations=200."
             )
         subsets = min(count * (self._permutations or 0), 2**count)
         if count > _MOST_SAMPLED_CONCEPTS or subsets > (_MOST_TRAINED_DECODERS if self.decoder == "mlp" else 2**18):
             raise InputError(
-                f"{self.name}: {concept_set} would need {subsets:,} {self.decoder} decoders for {count} concepts. Use fewer "
+                f"{self.name}: {concept_set} would need {subsets:,} {self.decoder} decoders for {count} "
+                "concepts. Use fewer "
                 f"`permutations` or at most {_MOST_SAMPLED_CONCEPTS} concepts, or rank them with sobol or tcav."
             )
         super()._check_set(run, concept_set)
@@ -64,7 +66,7 @@ class ConceptSHAP(AccuracyMetric):
         (own, randoms), (credit, right_by_subset) = yield from run.together(parts)
         yardstick, labels = self._yardstick(run, own.model), run.data.labels
         credit[labels < 0] = np.nan
-        margin = np.nansum(yardstick.model - yardstick.chance)
+        margin = float(np.nansum(yardstick.model - yardstick.chance))
         margin = margin if margin > 1e-9 else 0
         errors = ratio(design.standard_errors(right_by_subset), margin)
         draws = yardstick.draws(credit)
@@ -94,7 +96,9 @@ class ConceptSHAP(AccuracyMetric):
                 estimates[concept],
                 baseline=baseline / encoder.count,
                 better="neither",
-                meaning=f"The completeness that concept {encoder.names[concept]} adds, on average over the sets of others.",
+                meaning=(
+                    f"The completeness that concept {encoder.names[concept]} adds, on average over the sets of others."
+                ),
                 undefined=AT_CHANCE,
             )
             for concept in np.argsort(-draws[0], kind="stable")[:MOST_NAMED_RESULTS]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -88,7 +89,8 @@ def decoded_logits(scores: Features, decoder: Decoder, head: Head, rest: Rest) -
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """For each sample: the model's class, the class through the concepts, and sums of |difference| and |output|."""
+    """For each sample: the model's class, the class through the concepts, and |difference| and |logit| for the
+    first."""
 
     model: Array
     concepts: Array
@@ -100,7 +102,8 @@ class DecodingMetric(Metric):
     dimension: ClassVar[int] = 4
 
     decoder: Literal["linear", "mlp", "own"] = "linear"
-    """`linear` is least squares and `mlp` the original's trained decoder, both fitted on fit_data. `own` refits nothing."""
+    """`linear` is least squares and `mlp` the original's trained decoder, both fitted on fit_data. `own` refits
+    nothing."""
     steps: PositiveInt = 500
     """For `mlp`: training steps, of 128 samples each."""
     threshold: Annotated[float, Field(ge=0, lt=1)] = 0.0
@@ -159,10 +162,10 @@ class DecodingMetric(Metric):
                 outputs, logits = batch.outputs, classify(batch.trace.features(encoder.site), rest)
                 if not logits.isfinite().all():
                     raise InputError(f"Decoding the concepts at {encoder.site} made the model give NaN or infinity.")
-                sums = {"error": (outputs - logits).abs().sum(1), "magnitude": outputs.abs().sum(1)}
+                highest, top = outputs.max(1)
+                sums = {"error": (highest - logits.gather(1, top[:, None])[:, 0]).abs(), "magnitude": highest.abs()}
                 return {
-                    name: Rows(values)
-                    for name, values in {"model": outputs.argmax(1), "concepts": logits.argmax(1), **sums}.items()
+                    name: Rows(values) for name, values in {"model": top, "concepts": logits.argmax(1), **sums}.items()
                 }
 
             needs = Needs((encoder.site,), outputs=True)
@@ -180,11 +183,10 @@ class DecodingMetric(Metric):
                 site=encoder.site, coder=coder.to(run.network.device, score_dtype(layout.dtype)), count=encoder.count
             )
 
-        draws = 0 if run.fit_data is None else 1 if self.decoder == "mlp" or encoder.count > 100 else 3
+        draws = 0 if run.fit_data is None else self._random_sets(run, encoder)
         randoms = [
-            run.remembered(("random", encoder.site, encoder.count, n), lambda n=n: random_encoder(n))
-            for n in range(draws)
-        ]  # type: ignore[misc]
+            run.remembered(("random", encoder.site, encoder.count, n), partial(random_encoder, n)) for n in range(draws)
+        ]
         fitted = "mlp" if self.decoder == "mlp" else "linear"
         parts = [
             self._predictions(run, encoder, self.decoder),
@@ -198,16 +200,24 @@ class DecodingMetric(Metric):
             ]
         return own, others
 
+    def _random_sets(self, run: Run, encoder: Encoder) -> int:
+        """As many as cost little."""
+        if self.decoder == "mlp" or encoder.count > 100:
+            return 1
+        return 10 if run.head(encoder.site).affine else 3
+
     def _conventions(self, run: Run) -> dict[str, Any]:
         baseline = "predictions shuffled among samples" if run.fit_data is None else "as many random directions"
-        details = {
+        details: dict[str, dict[str, Any]] = {
             "linear": {
-                "note": "Least squares on the activation favours PCA; the values are not comparable with published ones."
+                "note": (
+                    "Least squares on the activation favours PCA; the values are not comparable with published ones."
+                )
             },
             "mlp": {"steps": self.steps, "threshold": self.threshold},
             "own": {},
         }
-        return {"decoder": self.decoder, **details[self.decoder], "baseline": baseline}  # type: ignore[dict-item]
+        return {"decoder": self.decoder, **details[self.decoder], "baseline": baseline}
 
     def _overlap(self, run: Run) -> list[str]:
         return [] if self.decoder == "own" else run.overlap_warnings()

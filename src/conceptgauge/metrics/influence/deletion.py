@@ -34,7 +34,8 @@ class RankingTest(MaskingMetric):
     deletes: ClassVar[bool]
 
     ranking: str | Sequence[int | str] = "sobol"
-    """The id of a `sobol`, `tcav` or `concept_shap` metric (run with its defaults if absent); or all the concepts, best first."""
+    """The id of a `sobol`, `tcav` or `concept_shap` metric (run with its defaults if absent); or all the concepts,
+    best first."""
     steps: PositiveInt = 20
     """At most this many steps along the curve."""
 
@@ -96,18 +97,18 @@ class RankingTest(MaskingMetric):
         verb = "removed" if self.deletes else "added"
         results = [
             Result.of(
+                "gain",
+                run.bootstrap.mean((random_area - area) * (1 if self.deletes else -1)),
+                baseline=0,
+                better="higher",
+                meaning="By how much the area under the curve is better with this ranking than with a random order.",
+            ),
+            Result.of(
                 "area",
                 run.bootstrap.mean(area),
                 baseline=float(random_area.mean()),
                 better="lower" if self.deletes else "higher",
                 meaning=f"The class's mean {self.output} while the concepts are {verb}, the highest ranked first.",
-            ),
-            Result.of(
-                "gain",
-                run.bootstrap.mean((random_area - area) * (1 if self.deletes else -1)),
-                baseline=0,
-                better="higher",
-                meaning="By how much that area is better than a random order's, sample by sample.",
             ),
         ]
         table = pd.DataFrame(
@@ -129,7 +130,8 @@ class Deletion(RankingTest):
 
 
 class Insertion(RankingTest):
-    """A class's output as concepts are restored from zero, the highest ranked first. A good ranking makes it rise fast."""
+    """A class's output as concepts are restored from zero, the highest ranked first. A good ranking makes it rise
+    fast."""
 
     name: ClassVar[str] = "insertion"
     deletes: ClassVar[bool] = False

@@ -16,7 +16,7 @@ from conceptgauge.stats import NON_NEGATIVE
 
 
 class Fidelity(DecodingMetric):
-    """Agreement of top classes with the model, the relative error of the logits, and the ratio of accuracies."""
+    """Agreement of top classes with the model, the relative error of its top logit, and the ratio of accuracies."""
 
     name: ClassVar[str] = "fidelity"
 
@@ -38,8 +38,8 @@ class Fidelity(DecodingMetric):
                 ),
                 baseline=float(ratio(np.mean([each.error for each in randoms]), own.magnitude.mean())),
                 better="lower",
-                meaning="The size of the change in the logits, as a share of their own size.",
-                undefined="The model's logits are all zero.",
+                meaning="The change in the predicted class's logit, as a share of its own size.",
+                undefined="The model's top logits are all zero.",
                 no_baseline="The baseline, random directions, needs fit_data.",
             ),
         ]
@@ -60,7 +60,7 @@ class Fidelity(DecodingMetric):
             results.append(result)
         elif run.data.has("labels"):
             warnings.append("The data's labels are not the model's classes, so there is no accuracy ratio.")
-        row = {}
+        row: dict[str, float | None] = {}
         for result in results:
             values = (result.value, *(result.interval or (None, None)), result.baseline)
             row |= dict(zip((result.score + part for part in ("", "_low", "_high", "_baseline")), values, strict=True))

@@ -25,7 +25,8 @@ class MaskingMetric(Metric):
     dimension: ClassVar[int] = 4
 
     decoder: Literal["auto", "own", "linear"] = "auto"
-    """The way back to the layer. `auto` is the concepts' own decoder if they have one, else least squares on fit_data."""
+    """The way back to the layer. `auto` is the concepts' own decoder if they have one, else least squares on
+    fit_data."""
     target: int | str | None = None
     """The class whose output is followed. Default: each sample's predicted class."""
     output: Literal["logit", "probability"] = "logit"

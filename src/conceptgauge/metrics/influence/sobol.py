@@ -69,7 +69,10 @@ class Sobol(MaskingMetric):
                 run.bootstrap.estimate(draws[:, concept], bounds=NON_NEGATIVE, among=defined),
                 baseline=even_share,
                 better="neither",
-                meaning=f"The share of the variation in the class's {self.output} that concept {encoder.names[concept]} takes part in.",
+                meaning=(
+                    f"The share of the variation in the class's {self.output} that concept "
+                    f"{encoder.names[concept]} takes part in."
+                ),
                 undefined="The output does not depend on any concept.",
             )
             for concept in np.argsort(-draws[0], kind="stable")[:MOST_NAMED_RESULTS]

@@ -167,7 +167,7 @@ class TCAV(Metric):
                 vectors, random_vectors = repeated[concept]
                 derivatives, test = vectors.derivatives(products), default_test(products, own, pool)
                 if self.test != "welch":
-                    random_scores = random_vectors and (random_vectors.derivatives(products) > 0).mean(1)
+                    random_scores = (random_vectors.derivatives(products) > 0).mean(1) if random_vectors else None
                     test["statistic"], test["p_value"] = t_test((derivatives > 0).mean(1), random_scores)
                 # The sets are equally large, so permuting membership makes a vector as likely as its opposite.
                 baseline = float((derivatives != 0).mean() / 2)
@@ -202,6 +202,9 @@ class TCAV(Metric):
         units = {target: run.bootstrap.units_in(chosen) for target, chosen in among.items()}
         draws = np.stack([finding.draws for _, _, finding in findings], axis=1)
         low, high = share_interval(draws, [units[target] for target, _, _ in findings])
+        # The score saturates as a vector turns, which plain percentiles follow and a standard error does not.
+        below, above = np.quantile(draws[1:], [0.025, 0.975], axis=0)
+        low, high = np.where(below < low, below, low), np.where(above > high, above, high)
         table = pd.DataFrame(
             {
                 "concept": [encoder.names[c] for _, c, _ in findings],
@@ -221,7 +224,10 @@ class TCAV(Metric):
                 replace(run.bootstrap.estimate(finding.draws, among=among[target]), low=low[row], high=high[row]),
                 baseline=finding.baseline,
                 better="neither",
-                meaning=f"The share of inputs for which more of {name!r} would raise the {self.output.replace('_', '-')} of class {goal}.",
+                meaning=(
+                    f"The share of inputs for which more of {name!r} would raise the "
+                    f"{self.output.replace('_', '-')} of class {goal}."
+                ),
                 undefined="The derivative is zero for every input: the gradient or the concept's vector is zero.",
             )
             results.append(result)
@@ -236,5 +242,5 @@ class TCAV(Metric):
                 "test": self.test,
                 "correction": "holm",
             }
-        importance = {**dict(zip(inputs, scores, strict=True)), None: defined_mean(scores, axis=0)}
+        importance = dict(zip([*inputs, None], [*scores, defined_mean(scores, axis=0)], strict=True))
         return Outcome(results=results, table=table, warnings=warnings, conventions=conventions, importance=importance)

@@ -14,9 +14,7 @@ from conceptgauge.data.masks import SampleMasks
 from conceptgauge.engine.passes import Batch, Pass, Steps
 from conceptgauge.engine.state import Sum
 from conceptgauge.functional.iou import UnionRule, iou_from_counts
-from conceptgauge.metrics.neurons.regions import above, overlaps
-
-_PIXELS_AT_ONCE = 2**20
+from conceptgauge.metrics.neurons.regions import overlaps
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,14 +74,9 @@ def count_overlaps(
                 add(pairing, "labelled", pairings[pairing][1][sample], each.concepts, areas)
             if not len(active):
                 continue
-            excess = maps[row][active] - level[active][:, None, None]
-            pieces = [
-                overlaps(above(part, size), masks)
-                for part in excess.split(max(_PIXELS_AT_ONCE // (size[0] * size[1]), 1))
-            ]
-            areas = np.concatenate([piece[0] for piece in pieces])
-            for pairing, each in enumerate(masks):
-                block, shared = pairings[pairing][1][sample], np.concatenate([piece[1][pairing] for piece in pieces])
+            areas, overlap = overlaps(maps[row][active] - level[active][:, None, None], masks, size)
+            for pairing, (each, shared) in enumerate(zip(masks, overlap, strict=True)):
+                block = pairings[pairing][1][sample]
                 add(pairing, "shared", block, active[:, None], each.concepts, shared)
                 add(pairing, "active", block, active[:, None], *rule.counted_areas(areas, each.concepts, shared))
         sums = {}

@@ -68,7 +68,7 @@ class Net2Vec(MaskMetric):
         blocks, bootstrap = blocks_of(run)
         totals, images = yield from self._count(run, encoder, thresholds, concepts, weights, best_unit, blocks)
         draws = iou_from_counts(*np.tensordot(bootstrap.weights, totals, (1, 1)).transpose(1, 0, 2, 3, 4))
-        among = totals[2, :, 0, 0].any(1)
+        among = np.asarray(totals[2, :, 0, 0].any(1))
         meanings = {
             "iou": "The overlap of a learnt sum of units with a concept, in held-out images that contain it.",
             "best_unit_iou": "The same for the best single unit; the gap shows how far concepts are spread over units.",
@@ -102,7 +102,10 @@ class Net2Vec(MaskMetric):
             n=images,
         )
         unscored = len(self.targets or source.names) - int((images > 0).sum())
-        note = f"Left out {count_of(unscored, 'concept')} that are in under {self.min_images} images of fit_data or in none of the data."
+        note = (
+            f"Left out {count_of(unscored, 'concept')} found in under {self.min_images} images of fit_data, "
+            "or in none of the data."
+        )
         conventions = {
             "union": "net2vec",
             "quantile": self.quantile,
@@ -166,7 +169,8 @@ class Net2Vec(MaskMetric):
         best_unit: Array,
         blocks: Array,
     ) -> Steps[tuple[Array, Array]]:
-        """(shared, active, labelled) x blocks x (true, shuffled) x (sum, unit) x concepts; and images for each concept."""
+        """(shared, active, labelled) x blocks x (true, shuffled) x (sum, unit) x concepts; and images for each
+        concept."""
         data, size, partners = run.data, self._size(run), partners_of(run)
         row_of = {concept: row for row, concept in enumerate(concepts.tolist())}
 

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from conceptgauge.arrays import Array
 from conceptgauge.concepts.base import ConceptSet
@@ -19,9 +18,11 @@ from conceptgauge.engine.run import Run
 from conceptgauge.engine.state import Largest
 from conceptgauge.functional.iou import quantile_from_tail, tail_length
 from conceptgauge.metrics.base import Metric
+from conceptgauge.metrics.enlarging import enlarge
 from conceptgauge.options import Size, height_width
 from conceptgauge.stats import Bootstrap
 
+_PIXELS_AT_ONCE = 2**19
 BLOCKS = 32
 """Counts are kept for this many random blocks of images, which the bootstrap resamples."""
 
@@ -33,7 +34,8 @@ class MaskMetric(Metric):
     quantile: Annotated[float, Field(gt=0, lt=1)] = 0.995
     """A unit's threshold is this quantile of its raw map values, over all images and positions."""
     mask_size: Size | None = None
-    """Where regions and masks are compared: a number or [height, width]. Default: half the input, or all of one up to 128."""
+    """Where regions and masks are compared: a number or [height, width]. Default: half the input, or all of one up to
+    128."""
 
     def _check_set(self, run: Run, concept_set: ConceptSet) -> None:
         concept_set.require_maps(self.name)
@@ -82,12 +84,19 @@ def above(excess: Tensor, size: tuple[int, int]) -> Tensor:
     Subtracting first keeps a plateau at the threshold exactly 0, where enlarging it first could round it upward.
     """
     exact = torch.float32 if math.prod(size) <= 2**24 else torch.float64  # so that pixel counts stay whole
-    return interpolate(excess.to(exact)[:, None], size, mode="bilinear").flatten(1).gt_(0)
+    return enlarge(excess.to(exact), size, "bilinear").flatten(1).gt_(0)
 
 
-def overlaps(regions: Tensor, masks: list[SampleMasks]) -> tuple[Array, list[Array]]:
-    """Each region's area, and for each sample's masks regions x concepts of shared pixels: one matrix product."""
-    pixels = regions.shape[1]
-    planes = np.concatenate([np.ones((1, pixels), bool), *(each.planes.reshape(-1, pixels) for each in masks)])
-    counts = (torch.from_numpy(planes).to(regions) @ regions.T).T.long().cpu().numpy()
+def overlaps(excess: Tensor, masks: list[SampleMasks], size: tuple[int, int]) -> tuple[Array, list[Array]]:
+    """Each region's area, and for each sample's masks regions x concepts of shared pixels, by matrix products."""
+    pixels = math.prod(size)
+    planes = torch.from_numpy(
+        np.concatenate([np.ones((1, pixels), bool), *(m.planes.reshape(-1, pixels) for m in masks)])
+    )
+    parts = []
+    for maps in excess.split(max(_PIXELS_AT_ONCE // pixels, 1) if excess.device.type == "cpu" else len(excess)):
+        regions = above(maps, size)
+        planes = planes.to(regions)
+        parts.append(regions @ planes.T)
+    counts = torch.cat(parts).long().cpu().numpy()
     return counts[:, 0], np.split(counts[:, 1:], np.cumsum([len(each.concepts) for each in masks])[:-1], axis=1)

@@ -30,7 +30,8 @@ class UnitIoU(MaskMetric):
     name: ClassVar[str] = "unit_iou"
 
     union: Union | None = None
-    """Which images count in the union: `all`, `netdissect`, `lite` or `net2vec`. Default: `netdissect` for Broden, else `all`."""
+    """Which images count in the union: `all`, `netdissect`, `lite` or `net2vec`. Default: `netdissect` for Broden,
+    else `all`."""
     detector_iou: Annotated[float, Field(ge=0, lt=1)] = DETECTOR_IOU
     """A unit above this IoU is a detector."""
     baseline: bool = True
@@ -173,6 +174,6 @@ def _warnings(counts: Counts, detectors: int, by_chance: int | None) -> list[str
         )
     if silent := int((~counts.active.any((0, 2))).sum()):
         warnings.append(
-            f"{count_of(silent, 'unit')} never rose above their threshold in a counted image, and have IoU 0."
+            f"{count_of(silent, 'unit')} never rose above the threshold in a counted image, which gives IoU 0."
         )
     return warnings

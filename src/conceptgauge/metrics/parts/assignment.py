@@ -63,7 +63,8 @@ class AssigningMetric(PartMetric):
     centre: float | None = None
     """The first cell's centre, where pixel i covers [i, i + 1)."""
     diagonal: Literal["input", "box", "mean_image"] = "input"
-    """What distances are divided by: the network input's diagonal, or in original pixels the box's or the mean image's."""
+    """What distances are divided by: the network input's diagonal, or in original pixels the box's or the mean
+    image's."""
     min_images: PositiveInt = 5
     """A landmark must be visible in this many of a concept's images."""
 
@@ -142,7 +143,7 @@ class AssigningMetric(PartMetric):
                 f"Jump and centre could not be derived for {encoder.site}, so the centres of an even grid are used."
             )
         if flat := sum(int((cells[np.ix_(group.samples, group.concepts)] < 0).sum()) for group in groups):
-            warnings.append(f"Left out {count_of(flat, 'flat map')}, which have no location.")
+            warnings.append(f"Left out {count_of(flat, 'flat map')}: a flat map has no location.")
         if lost := int((landmark[0] < 0).sum()):
             warnings.append(
                 f"Left out {count_of(lost, 'concept')} with no landmark visible in {self.min_images} of their images."

@@ -8,7 +8,6 @@ import pandas as pd
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor
-from torch.nn.functional import interpolate
 
 from conceptgauge.arrays import Array, defined_mean, ratio
 from conceptgauge.concepts.encoder import Encoder
@@ -18,6 +17,7 @@ from conceptgauge.engine.state import Rows
 from conceptgauge.engine.sweep import check_finite
 from conceptgauge.errors import InputError, count_of
 from conceptgauge.functional.parts import box_hits, cell_points, nearest, same_hits
+from conceptgauge.metrics.enlarging import enlarge
 from conceptgauge.metrics.parts.peaks import SHUFFLES, Landmarks, PartMetric, class_groups, peak_cells, read_landmarks
 from conceptgauge.results import Outcome, Result
 from conceptgauge.stats import UNIT
@@ -30,24 +30,17 @@ def enlarged_peaks(run: Run, encoder: Encoder, maps: Tensor, labels: Array) -> A
     located = (peak_cells(maps) >= 0).cpu().numpy()
     if encoder.classes is not None:
         located &= (encoder.classes < 0) | (encoder.classes == labels[:, None])
-    # Enlarging is linear and separable, so two small matrix products do it.
-    down, across = (
-        interpolate(torch.eye(cells, dtype=maps.dtype)[None, None], (pixels, cells), mode="bicubic")[0, 0].to(
-            maps.device
-        )
-        for cells, pixels in zip(maps.shape[2:], (height, width), strict=True)
-    )
     chosen = maps[torch.as_tensor(located, device=maps.device)]
     if len(chosen):
-        peaks[located] = np.concatenate(
-            [(down @ part @ across.T).flatten(1).cpu().numpy().argmax(1) for part in chosen.split(32)]
-        )
+        parts = (enlarge(part, (height, width), "bicubic").flatten(1).cpu().numpy() for part in chosen.split(16))
+        peaks[located] = np.concatenate([part.argmax(1) for part in parts])
     return peaks
 
 
 class HitMetric(PartMetric):
     reach: PositiveFloat | None = None
-    """A landmark is hit within this many input pixels of the peak, on both axes. Default: 36 for each 224 of the input."""
+    """A landmark is hit within this many input pixels of the peak, on both axes. Default: 36 for each 224 of the
+    input."""
 
     def _clean_peaks(self, run: Run, encoder: Encoder) -> Steps[Array]:
         def update(batch: Batch) -> dict[str, Rows]:
@@ -119,7 +112,9 @@ class PartConsistency(HitMetric):
             run.bootstrap.estimate(defined_mean(consistent(rate), axis=1), bounds=UNIT, among=used),
             baseline=float(defined_mean(consistent(shuffled))),
             better="higher",
-            meaning=f"The share of concepts that stay near one landmark in at least {self.threshold:.0%} of their images.",
+            meaning=(
+                f"The share of concepts that stay near one landmark in at least {self.threshold:.0%} of their images."
+            ),
             undefined="No concept has a peak in an image with a visible landmark.",
         )
         names = [run.data.landmark_names[index] if index >= 0 else None for index in part]

@@ -77,7 +77,9 @@ class PartPurity(PartMetric):
             run.bootstrap.estimate(defined_mean(purity, axis=1), bounds=UNIT, among=used),
             baseline=float(defined_mean(shuffled)),
             better="higher",
-            meaning=f"How often the patch at a concept's peak holds one and the same part, in its top {self.top} images.",
+            meaning=(
+                f"How often the patch at a concept's peak holds one and the same part, in its top {self.top} images."
+            ),
             undefined="No concept has a peak in an image with a visible landmark.",
         )
         columns = {"purity": purity[0], "baseline": defined_mean(shuffled, axis=0), "n": images}

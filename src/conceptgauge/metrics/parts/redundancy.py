@@ -66,7 +66,10 @@ class Redundancy(AssigningMetric):
             run.bootstrap.estimate(defined_mean(draws, axis=1), bounds=(min(lowest, 1.0), 1), among=found.used),
             baseline=float(defined_mean(shuffled)),
             better="lower",
-            meaning=f"The share of a class's concepts that repeat another one's landmark. It cannot fall below {lowest:.2f} here.",
+            meaning=(
+                "The share of a class's concepts that repeat another one's landmark. "
+                f"It cannot fall below {lowest:.2f} here."
+            ),
             undefined=f"No concept has a peak and a visible landmark in {self.min_images} of its images.",
         )
         distance, chance = found.estimate(run)

@@ -59,14 +59,12 @@ def simple_change(perturbation: Perturbation, explainer: Explainer, strength: fl
         if kind == "worst_case":
             start = input_changes.noise(values, generators, uniform=True)
             alone = [replace(explainer, encoders=[encoder]) for encoder in explainer.encoders] or [explainer]
+
+            def explain(one: Explainer, offset: Tensor) -> Explanation:
+                return one.of_inputs(rebuild(values + offset), classes, graph=True)[0]
+
             return [
-                _worst_case(
-                    lambda offset, one=one: one.of_inputs(rebuild(values + offset), classes, graph=True)[0],
-                    own,
-                    start,
-                    strength or 0,
-                    perturbation.steps,
-                )  # type: ignore[misc]
+                _worst_case(partial(explain, one), own, start, strength or 0, perturbation.steps)
                 for one, own in zip(alone, clean, strict=True)
             ]
         return explainer.of_inputs(

@@ -24,7 +24,8 @@ OF_CONCEPTS, OF_MODEL = ("scores", "maps", "importance"), ("attention", "salienc
 class Explanation:
     """`values` starts with the sample axis. `predicted` is the model's class on the explained input.
 
-    A `spatial` one is samples x channels x rows x columns; one with `tokens` (the padding mask) samples x channels x tokens.
+    A `spatial` one is samples x channels x rows x columns; one with `tokens` (the padding mask) is
+    samples x channels x tokens.
     """
 
     values: Tensor

@@ -28,7 +28,8 @@ def changeable(inputs: Inputs, kind: str) -> tuple[Tensor, Callable[[Tensor], In
         )
     if kind == "jpeg" or (values.ndim != 4 and kind not in _FOR_ANY_TENSOR):
         raise InputError(
-            f"The perturbation {kind!r} needs images{' as files or uint8' * (kind == 'jpeg')}; got float tensors of shape {tuple(values.shape[1:])}."
+            f"The perturbation {kind!r} needs images{' as files or uint8' * (kind == 'jpeg')}; "
+            f"got float tensors of shape {tuple(values.shape[1:])}."
         )
     return values, lambda changed: {**inputs, "pixel_values": changed} if isinstance(inputs, dict) else changed
 
@@ -98,5 +99,5 @@ def _compressed(values: Tensor, quality: int) -> Tensor:
     for pixels in (values * 255).round().byte().permute(0, 2, 3, 1).numpy():
         buffer = io.BytesIO()
         Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(buffer, "JPEG", quality=quality)
-        images.append(np.atleast_3d(Image.open(buffer)))
+        images.append(np.atleast_3d(np.asarray(Image.open(buffer))))
     return torch.as_tensor(np.stack(images)).permute(0, 3, 1, 2) / 255

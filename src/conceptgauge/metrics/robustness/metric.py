@@ -34,13 +34,8 @@ def _as_explanation(given: Any) -> Any:
 
 
 def _as_perturbation(given: Any) -> Any:
-    return (
-        Perturbation(given)
-        if isinstance(given, str)
-        else Perturbation(**given)
-        if isinstance(given, Mapping)
-        else given
-    )  # type: ignore[arg-type]
+    options: Any = {"kind": given} if isinstance(given, str) else given
+    return Perturbation(**options) if isinstance(options, Mapping) else given
 
 
 class Robustness(Metric):
@@ -55,7 +50,8 @@ class Robustness(Metric):
         Literal["scores", "maps", "importance", "attention", "saliency"] | Callable[..., Any],
         BeforeValidator(_as_explanation),
     ] = "scores"
-    """Of a concept set: `scores`, `maps` or `importance`. Of the model: `attention`, `saliency`, or a function (model, inputs, classes)."""
+    """Of a concept set: `scores`, `maps` or `importance`. Of the model: `attention`, `saliency`, or a function
+    (model, inputs, classes)."""
     measure: Measure = "cosine"
     """`cosine`, `spearman` or `top_k` overlap."""
     k: PositiveInt = 5
@@ -80,7 +76,8 @@ class Robustness(Metric):
             input_changes.changeable(sample, kind)
         if kind == "refit" and (not sets or any(each.known(run) for each in sets)):
             raise InputError(
-                f"{self.name}: `refit` needs concepts that are fitted: cavs, probe or discovered. List those sets in its `concepts`."
+                f"{self.name}: `refit` needs concepts that are fitted: cavs, probe or discovered. "
+                "List those sets in its `concepts`."
             )
         for other in changes.retrained_runs(run, self._change):
             for each in sets:
@@ -98,12 +95,14 @@ class Robustness(Metric):
             (found,) = Explainer(self.explanation, run, []).of_inputs(sample, None)
             if found.values.shape[:1] != (TRIAL_SAMPLES,):
                 raise InputError(
-                    f"The explanation must have one row for each sample; for 2 it has shape {tuple(found.values.shape)}."
+                    "The explanation must have one row for each sample; "
+                    f"for 2 it has shape {tuple(found.values.shape)}."
                 )
             tokenwise = found.tokens is not None
         if tokenwise and kind == "edit":
             raise InputError(
-                f"{self.name}: after an edit the tokens no longer correspond. Use the explanation 'scores' or 'importance'."
+                f"{self.name}: after an edit the tokens no longer correspond. "
+                "Use the explanation 'scores' or 'importance'."
             )
 
     def _measure_all(self, run: Run, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
@@ -206,14 +205,20 @@ class Robustness(Metric):
             worst = Estimate(float(np.nanmin(own)) if mean.n else np.nan, n=mean.n)
             changed = run.bootstrap.share(state[f"changed {s}"][:, level].mean(1))
             cause = change.kind.replace("_", " ") + ("" if strength is None else f" of {strength:g}")
-            undefined = f"Every explanation is {'zero' if self.measure == 'cosine' else 'constant'}, before or after the change."
+            undefined = (
+                f"Every explanation is {'zero' if self.measure == 'cosine' else 'constant'}, "
+                "before or after the change."
+            )
             level_results = [
                 Result.of(
                     f"similarity{suffix}",
                     mean,
                     baseline=baseline,
                     better="higher",
-                    meaning=f"How alike a sample's explanation is before and after the change ({cause}); chance is two different samples.",
+                    meaning=(
+                        f"How alike a sample's explanation is before and after the change ({cause}); "
+                        "chance is two different samples."
+                    ),
                     undefined=undefined,
                 ),
                 Result.of(
@@ -230,7 +235,10 @@ class Robustness(Metric):
                     changed,
                     baseline=differing,
                     better="neither",
-                    meaning="How often the change also changes the predicted class, when a different explanation is to be expected.",
+                    meaning=(
+                        "How often the change also changes the predicted class, "
+                        "when a different explanation is to be expected."
+                    ),
                 ),
             ]
             results[:0] = level_results[: 3 if changed.n else 2]  # the strongest change leads

@@ -35,7 +35,8 @@ class Perturbation(Options):
     steps: PositiveInt = 10
     """For `worst_case`: steps of projected gradient descent."""
     function: Function | None = None
-    """For `edit`: from one input (a text, a Pillow image or a tensor) to a changed one. Any strength is its second argument."""
+    """For `edit`: from one input (a text, a Pillow image or a tensor) to a changed one. Any strength is its second
+    argument."""
     checkpoints: Annotated[Sequence[nn.Module | ExistingPath], ONE_OR_MORE] = ()
     """For `checkpoints`: retrained modules, or files with their state dicts."""
     dtype: Literal["bfloat16", "float16"] = "bfloat16"

@@ -106,5 +106,8 @@ def _result(run: Run, concept: str, effects: list[_Effect]) -> Result:
         replace(estimate, n=sum(effect.pairs for effect in effects)),
         baseline=float(np.mean([np.abs(effect.flipped) for effect in effects])),
         better="neither",
-        meaning=f"How far changing {concept} alone moves a class's probability: the mean size over classes and pairs of values.",
+        meaning=(
+            f"How far changing {concept} alone moves a class's probability: "
+            "the mean size over classes and pairs of values."
+        ),
     )

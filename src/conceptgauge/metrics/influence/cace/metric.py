@@ -58,7 +58,8 @@ class CaCE(Metric):
     only: Annotated[Sequence[str], Field(min_length=1)] | None = None
     """The concepts to change. Default: all that are binary or categorical."""
     diagnostics: bool = False
-    """With a generator: also change the class label, which should matter, and with the VAE a dummy concept, which should not."""
+    """With a generator: also change the class label, which should matter, and with the VAE a dummy concept, which
+    should not."""
 
     @model_validator(mode="after")
     def _one_source(self) -> Any:
@@ -94,7 +95,8 @@ class CaCE(Metric):
         if isinstance(self.generator, ConditionalVAE):
             if (size := float_values(sample).numel()) > MOST_INPUT_VALUES:
                 raise InputError(
-                    f"The built-in VAE takes {MOST_INPUT_VALUES:,} values (3 x 64 x 64), not {size:,}. Give your own generator."
+                    f"The built-in VAE takes {MOST_INPUT_VALUES:,} values (3 x 64 x 64), not {size:,}. "
+                    "Give your own generator."
                 )
             if run.fit_data and not (
                 run.fit_data.has("concepts") and run.fit_data.concepts.concepts == run.data.concepts.concepts
@@ -157,7 +159,8 @@ class CaCE(Metric):
             )
         if not paired:
             raise InputError(
-                f"{self.name}: there is no counterfactual pair. Two samples of a group must differ in exactly one concept."
+                f"{self.name}: there is no counterfactual pair. "
+                "Two samples of a group must differ in exactly one concept."
             )
         return pairs[pairs["concept"].isin(self.only or paired)]
 

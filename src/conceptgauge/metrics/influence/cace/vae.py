@@ -43,7 +43,7 @@ class ConditionalVAE(Options):
     steps: PositiveInt = 2000
     """Training steps, of 64 samples each."""
     beta: PositiveFloat = 5.0
-    """The weight of the KL term. Less keeps more detail, but spoils random codes and lets concepts leak into them."""
+    """The weight of the KL term. 5 suits stark shapes; soft pictures need about 0.3. Less lets concepts leak into codes."""
 
 
 class _Images(nn.Module):
@@ -58,7 +58,7 @@ class _Images(nn.Module):
         self._low = 0.0 if pixels else inputs.amin((0, 2, 3))[:, None, None]
         self._range = 1.0 if pixels else (inputs.amax((0, 2, 3))[:, None, None] - self._low).clamp(min=1e-12)
         self._splits = [self._shape.numel(), self._channels**2, self._channels]
-        self.width = sum(self._splits)
+        self.seen_width, self.width = self._shape.numel() + self._channels, sum(self._splits)
         # The encoder starts by seeing brightness alone, and learns what it needs of colour.
         self.mixing = nn.Parameter(torch.full((self._channels, self._channels), self._channels**-0.5))
 
@@ -66,7 +66,10 @@ class _Images(nn.Module):
         return ((inputs - self._low) / self._range).flatten(2).float()
 
     def seen(self, scaled: Tensor) -> Tensor:
-        return (self.mixing @ scaled).flatten(1)
+        # Centred, since a brightness that all pixels share would swamp the shapes and silence the hidden units.
+        mixed = self.mixing @ scaled
+        means = mixed.mean(2, keepdim=True)
+        return torch.cat([mixed - means, means], dim=2).flatten(1)
 
     def loss(self, decoded: Tensor, scaled: Tensor) -> Tensor:
         return binary_cross_entropy_with_logits(self._logits(decoded), scaled, reduction="sum")
@@ -87,7 +90,7 @@ class _Rows(nn.Module):
     def __init__(self, inputs: Tensor) -> None:
         super().__init__()
         self._mean, self._deviation = inputs.mean(0), inputs.std(0, correction=0)
-        self.width = self._mean.numel()
+        self.seen_width = self.width = self._mean.numel()
 
     def scaled(self, inputs: Tensor) -> Tensor:
         scaled = torch.where(self._deviation > 0, (inputs - self._mean) / self._deviation, 0)
@@ -119,7 +122,7 @@ class TrainedVAE(nn.Module):
                 nn.Linear(first, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU(), nn.Linear(hidden, last)
             )
 
-        self.encoder = network(inputs[0].numel() + conditions, 2 * self.latent_size)
+        self.encoder = network(self.form.seen_width + conditions, 2 * self.latent_size)
         self.decoder = network(self.latent_size + conditions, self.form.width)
 
     def encode(self, inputs: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:

@@ -1,0 +1,110 @@
+"""Writes reference.md from the options' own declarations and the commands' own help."""
+
+import inspect
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import conceptgauge as cg
+from conceptgauge.catalogue import KINDS, METRICS
+from conceptgauge.cli import app
+from conceptgauge.engine.opening import Settings
+from conceptgauge.options import Options
+
+INTRODUCTION = """\
+# Config and command reference
+
+<!-- Written by make_reference.py. Edit the docstrings, then run it. -->
+
+A config is TOML; `conceptgauge init` writes one to start from. Paths are relative to the file, and an unknown key is an
+error. Each key is also the Python argument of the same name. A function is given as `"file.py:name"`, which runs
+that file.
+
+| Table | Holds |
+|---|---|
+| top level | [Settings](#settings) |
+| `[model]` | [The model](#model) |
+| `[data]` | `format`, which is [a reader](data.md) or a function that returns a `Data`, and its options |
+| `[fit_data]` | `[data]` with some keys replaced. With another `format`, only `size` and `resize` carry over. |
+| `[concepts.NAME]` | `kind`, and [that kind's options](#concept-kinds) |
+| `[[metrics]]` | `name`, and [that metric's options](#metrics) |
+
+A study's config is described in [Running a study](study.md).
+"""
+
+
+def default_text(field: Any) -> str:
+    default = field.get_default(call_default_factory=True)
+    if field.is_required():
+        return "required"
+    if default in (None, (), {}):
+        return ""
+    return f"`{json.dumps(default.kind if isinstance(default, Options) else default)}`"
+
+
+def options_table(options: type[Options], base: type[Options] = Options) -> str:
+    shared = {name: field.description for name, field in base.model_fields.items()}
+    rows = [
+        f"| `{name}` | {default_text(field)} | {' '.join((field.description or '').split())} |"
+        for name, field in options.model_fields.items()
+        if shared.get(name) != field.description
+    ]
+    return (
+        "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows]) if rows else "It has no options of its own."
+    )
+
+
+def section(title: str, options: type[Options], base: type[Options] = Options) -> str:
+    summary = " ".join(inspect.cleandoc(options.__doc__ or "").split("\n\n")[0].split())
+    return f"### {title}\n\n`cg.{options.__name__}`. {summary}\n\n{options_table(options, base)}\n"
+
+
+def commands(group: Any, prefix: str = "conceptgauge") -> Iterator[tuple[str, Any]]:
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            yield from commands(command, f"{prefix} {name}")
+        else:
+            yield f"{prefix} {name}", command
+
+
+def command_section(name: str, command: Any) -> str:
+    rows = []
+    for parameter in command.params:
+        is_option = parameter.opts[0].startswith("-")
+        label = (
+            f"{parameter.opts[0]} {parameter.metavar or ''}"
+            if is_option
+            else parameter.metavar or parameter.name.upper()
+        )
+        default = (
+            "required" if parameter.required else "" if parameter.default in (None, False) else f"`{parameter.default}`"
+        )
+        rows.append(f"| `{label.strip().replace('|', ',')}` | {default} | {parameter.help or ''} |")
+    summary = " ".join(command.help.split("\n\n")[0].split())
+    return "\n".join([f"### `{name}`\n\n{summary}\n", "| Argument | Default | Meaning |", "|---|---|---|", *rows, ""])
+
+
+def reference() -> str:
+    return "\n".join(
+        [
+            INTRODUCTION,
+            f"## Settings\n\n{options_table(Settings)}\n",
+            f"## Model\n\n{options_table(cg.Model)}\n",
+            f"## Concept kinds\n\nEvery kind takes:\n\n{options_table(cg.Concepts)}\n",
+            *(section(f"`{name}`", kind, cg.Concepts) for name, kind in KINDS.items()),
+            f"## Metrics\n\nEvery metric takes:\n\n{options_table(cg.Metric)}\n",
+            *(section(f"`{name}`", metric, cg.Metric) for name, metric in METRICS.items()),
+            section("A robustness metric's `perturbation`", cg.Perturbation),
+            section("A CaCE metric's `generator`", cg.ConditionalVAE),
+            "## Commands\n\nProgress and warnings go to stderr, and the summary to stdout. "
+            "A mistake exits with status 2.\n",
+            *(command_section(*entry) for entry in commands(typer.main.get_command(app))),
+        ]
+    )
+
+
+if __name__ == "__main__":
+    Path(__file__).with_name("reference.md").write_text(reference(), encoding="utf-8")

@@ -1,0 +1,60 @@
+"""What format version 1 wrote must open in every release. The samples in version1/ are never written again."""
+
+import json
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from toys import exposed, linear
+
+import conceptgauge as cg
+
+SAMPLE = Path(__file__).with_name("version1") / "run"
+ROWS = torch.tensor([[3.0, 0, 1], [0, 2, 1], [1, 1, 4], [2, 5, 0], [4, 1, 1], [0, 1, 3]])
+
+
+def request():
+    model = exposed(linear([[1.0, -1, 0], [-1, 1, 0.5]]))
+    change = cg.Perturbation("edit", function=lambda row: row.flip(0))
+    return {
+        "model": model,
+        "data": cg.Data(ROWS, labels=[0, 1, 1, 1, 0, 1]),
+        "metrics": [cg.Robustness(perturbation=change)],
+    }
+
+
+def test_a_version_1_run_opens_whole_and_saves_again(tmp_path):
+    report = cg.Report.load(SAMPLE)
+    stored = json.loads((SAMPLE / "report.json").read_text())
+    assert stored["schema_version"] == 1
+    assert [result.value for result in report.results] == [result["value"] for result in stored["results"]]
+    assert report["robustness"].table["set"].tolist() == list(stored["concepts"])
+    report.save(tmp_path / "again")
+    assert cg.Report.load(tmp_path / "again").results == report.results
+    for file in stored["concepts"].values():
+        assert (tmp_path / "again" / file).read_bytes() == (SAMPLE / file).read_bytes()
+
+
+def test_version_1_pictures_open():
+    folder = SAMPLE.with_name("pictures")
+    (gallery,) = json.loads((folder / "pictures.json").read_text())
+    assert next(iter(gallery["rows"].values()))[0]["jpeg"] in cg.Report.load(folder)._repr_html_()
+
+
+@pytest.mark.parametrize("method", ["nmf", "pca", "kmeans", "completeness", "random"])
+def test_version_1_concepts_score_as_they_did(method):
+    found = cg.evaluate(**request(), concepts={method: cg.Saved(SAMPLE / f"concepts/{method}.safetensors")})
+    expected = cg.Report.load(SAMPLE)["robustness"][method, "similarity"]
+    assert found["robustness"]["similarity"].value == pytest.approx(expected.value, abs=1e-5)
+
+
+def test_concepts_from_a_newer_release_are_refused(tmp_path):
+    with safe_open(SAMPLE / "concepts/nmf.safetensors", "pt") as file:
+        header = json.loads(file.metadata()["conceptgauge"]) | {"format_version": 2}
+        save_file(
+            {"vectors": file.get_tensor("vectors")}, tmp_path / "new.safetensors", {"conceptgauge": json.dumps(header)}
+        )
+    with pytest.raises(cg.InputError, match="format version 2. Upgrade"):
+        cg.evaluate(**request(), concepts=cg.Saved(tmp_path / "new.safetensors"))
