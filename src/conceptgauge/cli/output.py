@@ -14,7 +14,9 @@ Out: TypeAlias = Annotated[Path, typer.Option(metavar="DIR", help="A new or empt
 
 def save_and_show(report: "Report", out: Path) -> None:
     """Save the run folder; print warnings to stderr and the summary to stdout."""
+    from conceptgauge.report.summary import summary_text
+
     report.save(out)
     for warning in report.warnings:
         print(f"warning: {warning}", file=sys.stderr)
-    print(f"{report!r}\n\nReport: {out / 'report.html'}")
+    print(f"{summary_text(report.results)}\n\nReport: {out / 'report.html'}")

@@ -26,6 +26,7 @@ def report(
     from conceptgauge.report.comparison import Comparison, compare
     from conceptgauge.report.matching import matches
     from conceptgauge.report.record import Report
+    from conceptgauge.report.summary import summary_text
 
     reports = {name: Report.load(run) for name, run in zip(_names(runs), runs, strict=True)}
     parts: dict[str, Report | Comparison] = {"": compare(reports) if len(runs) > 1 else next(iter(reports.values()))}
@@ -38,7 +39,9 @@ def report(
     notes = [*(text for part in parts.values() for text in part.warnings), *(str(each.message) for each in caught)]
     for text in dict.fromkeys(notes):
         print(f"warning: {text}", file=sys.stderr)
-    print("\n\n".join(f"{part!r}\n\nReport: {out / subfolder / 'report.html'}" for subfolder, part in parts.items()))
+    for subfolder, part in parts.items():
+        summary = summary_text(part.results) if isinstance(part, Report) else repr(part)
+        print(f"{summary}\n\nReport: {out / subfolder / 'report.html'}\n")
 
 
 def _names(runs: Sequence[Path]) -> list[str]:

@@ -54,7 +54,7 @@ def _pilot(laboratory: Laboratory, model: cg.Model, folder: Path) -> cg.Report:
 
 def _titled(report: cg.Report, title: str, more: cg.Report | None) -> cg.Report:
     return cg.Report(
-        {id: each[id] for each in (report, more or ()) for id in each},
+        {id: each[id] for each in (report, more) if each is not None for id in each},
         replace(report.provenance, title=title),
         galleries=lambda: report._galleries,
         concept_files=report._concept_files,

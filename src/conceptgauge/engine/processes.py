@@ -54,7 +54,9 @@ def _meeting() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise InputError(f"Process {rank()} stops because another process failed; see that one's message.") from error
+        raise InputError(
+            f"Process {rank()} lost contact with the others. If one of them failed, see its message. ({str(error)[:200]})"
+        ) from error
 
 
 def gather(value: T) -> list[T]:

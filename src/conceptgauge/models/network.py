@@ -42,6 +42,8 @@ class Network:
         self._modules: dict[Site, nn.Module] = {}
         flexible = "interpolate_pos_encoding" in _parameters_of(module)  # lets Hugging Face's ViTs take any size
         self._arguments = {"interpolate_pos_encoding": True} if flexible else {}
+        for layer in model.heads:
+            Site(layer).module_in(module)
         self.trial = self._first_trial()
         self._output_scale = self._find_output_scale()
 

@@ -45,7 +45,7 @@ class Report:
         return iter(self._metrics)
 
     def __repr__(self) -> str:
-        return summary_text(self.results)
+        return "\n".join([summary_text(self.results), *(f"warning: {text}" for text in self.warnings)])
 
     def _repr_html_(self) -> str:
         return notebook_frame(render_page(self._document()))

@@ -43,7 +43,7 @@ class ConditionalVAE(Options):
     steps: PositiveInt = 2000
     """Training steps, of 64 samples each."""
     beta: PositiveFloat = 5.0
-    """The weight of the KL term. 5 suits stark shapes; soft pictures need about 0.3. Less lets concepts leak into codes."""
+    """The weight of the KL term. 5 suits stark shapes; soft pictures need about 0.3. Less lets concepts into codes."""
 
 
 class _Images(nn.Module):
@@ -134,10 +134,13 @@ class TrainedVAE(nn.Module):
     def fit(self, inputs: Tensor, concepts: Tensor, labels: Tensor, advance: Callable[[int], None]) -> None:
         """Draws from torch's global generator, which the caller seeds."""
         targets, conditions = self.form.scaled(inputs), self._conditions(concepts, labels)
-        steps, beta = self._options.steps, self._options.beta
+        steps = self._options.steps
         optimizer = torch.optim.Adam(self.parameters(), lr=0.003, fused=True)
         schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min((step + 1) / 100, 1 - step / steps))
-        for rows in torch.multinomial(self._balance(concepts, labels), steps * _MINIBATCH, True).split(_MINIBATCH):
+        draws = torch.multinomial(self._balance(concepts, labels), steps * _MINIBATCH, replacement=True)
+        for step, rows in enumerate(draws.split(_MINIBATCH)):
+            # At full weight from the start, the KL term can merge codes before the decoder has told them apart.
+            beta = self._options.beta * min(1, 4 * step / steps)
             with torch.enable_grad():
                 mean, log_variance = self._posterior(targets[rows], conditions[rows])
                 latent = mean + torch.randn_like(mean) * (log_variance / 2).exp()
