@@ -3,7 +3,6 @@ import math
 
 import numpy as np
 import pytest
-import shapiq
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -37,6 +36,8 @@ def test_known_shapley_values(empty):
 
 
 def test_exact_values_agree_with_shapiq():
+    import shapiq  # takes seconds
+
     worth = game(np.random.default_rng(0).normal(size=2**7))
     expected = shapiq.ExactComputer(n_players=7, game=worth)("SV", order=1)
     assert shapley_values(worth, 7)[0] == pytest.approx([expected[(player,)] for player in range(7)])

@@ -55,7 +55,7 @@ def _meeting() -> Iterator[None]:
         yield
     except RuntimeError as error:
         raise InputError(
-            f"Process {rank()} lost contact with the others. If one of them failed, see its message. ({str(error)[:200]})"
+            f"Process {rank()} lost contact with the others. If one failed, see its message. ({str(error)[:200]})"
         ) from error
 
 
