@@ -65,6 +65,33 @@ def test_prototypes_pool_by_maximum_and_directions_by_mean(tmp_path):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "save"),
+    [
+        ("big_endian.npy", lambda path, vectors: np.save(path, vectors.numpy().astype(">f8"))),
+        ("unnamed.npz", lambda path, vectors: np.savez(path, vectors)),
+        ("other_name.npz", lambda path, vectors: np.savez(path, cavs=vectors)),
+        ("list.pt", lambda path, vectors: torch.save(list(vectors), path)),
+        ("with_text.pt", lambda path, vectors: torch.save({"names": list("abcd"), "vectors": vectors}, path)),
+    ],
+)
+def test_vectors_load_as_people_save_them(tmp_path, name, save):
+    maps, vectors = randn(2, 5, 3, 3), randn(4, 5, seed=1)
+    save(tmp_path / name, vectors)
+    scores = fitted(cg.Directions("0", path=tmp_path / name), exposed(), maps)[1]
+    torch.testing.assert_close(scores, maps.mean((2, 3)) @ vectors.T)
+
+
+def test_unclear_or_pickled_tensor_files_are_refused(tmp_path):
+    maps = randn(2, 5, 3, 3)
+    np.savez(tmp_path / "two.npz", first=np.eye(5), second=np.eye(5))
+    with pytest.raises(cg.InputError, match="two.npz needs one array.*first"):
+        fitted(cg.Directions("0", path=tmp_path / "two.npz"), exposed(), maps)
+    torch.save(nn.Linear(2, 2), tmp_path / "whole.pt")
+    with pytest.raises(cg.InputError, match="whole.pt.*state_dict"):
+        fitted(cg.Units("0"), cg.Model(exposed, weights=tmp_path / "whole.pt"), maps)
+
+
 def test_probes_match_scikit_learn():
     rows, random = randn(80, 5).double().numpy() * [1, 10, 100, 1, 0] + 3, np.random.default_rng(0)
     noisy = rows[:, 0] - 3 + random.normal(size=80)

@@ -18,7 +18,7 @@ class Directions(Concepts):
     vectors: Any = None
     """concepts x channels, or the name of the model's attribute that holds them."""
     path: ExistingPath | None = None
-    """Instead of `vectors`: a safetensors, npz, npy or torch file with an array named `vectors`."""
+    """Instead of `vectors`: a safetensors, npz, npy or torch file with one array, or with one named `vectors`."""
 
     def _build(self, run: Run) -> Encoder:
         vectors = concept_vectors(self.vectors, self.path, run.network.module, run.network.layout(self._site).channels)

@@ -10,9 +10,10 @@ from conceptgauge.arrays import Array
 from conceptgauge.concepts.base import Concepts, trial_features
 from conceptgauge.concepts.coders import Coder, Distances, Identity, Similar, Similarity
 from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.concepts.sources import concept_vectors, model_attribute, read_tensors, to_tensor
+from conceptgauge.concepts.sources import concept_vectors, model_attribute, to_tensor
 from conceptgauge.engine.run import Run
 from conceptgauge.errors import InputError
+from conceptgauge.models.checkpoints import read_checkpoint
 from conceptgauge.options import ExistingPath
 
 
@@ -24,7 +25,7 @@ class Prototypes(Concepts):
     vectors: Any = None
     """prototypes x channels (x 1 x 1), or the name of the model's attribute, such as `prototype_vectors`."""
     path: ExistingPath | None = None
-    """Instead of `vectors`: a file with an array named `vectors`, and perhaps one named `classes`."""
+    """Instead of `vectors`: a file with one array, or with arrays named `vectors` and perhaps `classes`."""
     maps: Literal["similarity", "distance"] | None = None
     """Instead of vectors: the layer itself gives one map for each prototype, of similarities or of squared
     distances."""
@@ -54,7 +55,7 @@ class Prototypes(Concepts):
     def _classes(self, run: Run, count: int) -> Array | None:
         given = self.classes
         if given is None and self.path is not None:
-            given = read_tensors(Path(self.path)).get("classes")
+            given = read_checkpoint(Path(self.path)).get("classes")
         if given is None:
             return None
         given = model_attribute(run.network.module, given) if isinstance(given, str) else given

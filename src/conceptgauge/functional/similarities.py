@@ -12,7 +12,7 @@ from conceptgauge.errors import InputError
 Measure: TypeAlias = Literal["cosine", "spearman", "top_k"]
 
 
-def similarity(first: ArrayLike, second: ArrayLike, *, measure: Measure = "cosine", k: int = 10) -> Array:
+def similarity(first: ArrayLike, second: ArrayLike, *, measure: Measure = "cosine", k: int = 5) -> Array:
     """One similarity for each sample, between two arrays of samples x anything.
 
     `spearman` is the rank correlation and `top_k` the share of the k largest entries that both have.

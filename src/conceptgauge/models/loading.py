@@ -5,13 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from PIL import Image
-from safetensors.torch import load_file
 from torch import nn
 
 from conceptgauge.data.framing import Framing
 from conceptgauge.errors import InputError, import_extra
+from conceptgauge.models.checkpoints import read_checkpoint
 from conceptgauge.models.model import Model, Normalization
 from conceptgauge.options import existing_path, load_object, load_reference
 
@@ -54,9 +53,8 @@ def build_module(model: Model) -> nn.Module:
 
 
 def load_weights(module: nn.Module, path: Path) -> None:
+    state = read_checkpoint(path)
     try:
-        safe = path.suffix.lower() == ".safetensors"
-        state: Any = load_file(path) if safe else torch.load(path, map_location="cpu", weights_only=True)
         module.load_state_dict(state.get("state_dict", state))
     except Exception as error:
         raise InputError(f"Could not load {path} as this model's state dict: {str(error)[:400]}") from error

@@ -37,7 +37,10 @@ class Landmarks:
 
     @property
     def warnings(self) -> list[str]:
-        text = f"Left out {count_of(self.cropped_out, 'visible landmark')} that fell outside the network's input."
+        text = (
+            f"Left out {count_of(self.cropped_out, 'visible landmark')} that fell outside the network's input. "
+            'If a centre crop cut them off, set resize = "stretch".'
+        )
         return [text] if self.cropped_out else []
 
 
