@@ -89,7 +89,7 @@ def test_unclear_or_pickled_tensor_files_are_refused(tmp_path):
         fitted(cg.Directions("0", path=tmp_path / "two.npz"), exposed(), maps)
     torch.save(nn.Linear(2, 2), tmp_path / "whole.pt")
     with pytest.raises(cg.InputError, match="whole.pt.*state_dict"):
-        fitted(cg.Units("0"), cg.Model(exposed, weights=tmp_path / "whole.pt"), maps)
+        fitted(cg.Units("0"), cg.Model("timm:resnet10t", weights=tmp_path / "whole.pt"), maps)
 
 
 def test_probes_match_scikit_learn():
