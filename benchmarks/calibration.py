@@ -18,7 +18,6 @@ from torch import nn
 import conceptgauge as cg
 
 SAMPLES, POPULATION, SIDE, EXAMPLES = 60, 15_000, 8, 30
-UNRELATED_TRIALS = 500  # for the metrics that have no test, but whose interval a reader holds against the baseline
 TRUTH_SEED, FIT_SEED = 10**6, 10**6 + 1
 # These depend on the sample size by definition (the top 10 images; sets of 30 examples), so their truth is their mean.
 SIZE_DEPENDENT = ("part_purity", "tcav_logistic")
@@ -155,8 +154,8 @@ def trial(seed: int) -> tuple[dict[tuple[str, str, int], tuple[float, ...]], dic
     tests = [cg.TCAV(id=test, target=0, test=test, runs=20) for test in ("one_sample", "two_sample")]
     null, idle = tcav_report(SAMPLES, EXAMPLES, seed, [cg.TCAV(id="welch", target=0), *tests], 0), idle_cace(seed)
     alarms = {f"`tcav`, test `{id}`": bool(null[id].table["p_value"].item() < 0.05) for id in null}
-    unrelated = [metric_report(SAMPLES, seed, related=False)] if seed < UNRELATED_TRIALS else []
-    for report in (null, idle, *unrelated):
+    # Most metrics have no test, but a reader holds their interval against the baseline.
+    for report in (null, idle, metric_report(SAMPLES, seed, related=False)):
         for id in (id for id in report if not id.endswith("sample")):
             result = report[id]["roc_auc"] if id == "concept_accuracy" else report[id].results[0]
             alarms[f"`{result.metric}`, interval clear of the baseline"] = bool(result.beats_baseline)
@@ -191,10 +190,9 @@ def print_tables(trials: list[Any], truth: dict[tuple[str, str, int], float]) ->
     print("| metric | score | coverage (the lowest row's, if several) |\n|---|---|---|")
     for (id, score), shares in sorted(covered.items()):
         print(f"| `{id}` | {score} | {min(shares):.1%} |")
-    print("\n| test | false positives | trials |\n|---|---|---|")
+    print("\n| test | false positives |\n|---|---|")
     for name in trials[0][1]:
-        raised = [alarms[name] for _, alarms in trials if name in alarms]
-        print(f"| {name} | {np.mean(raised):.1%} | {len(raised):,} |")
+        print(f"| {name} | {np.mean([alarms[name] for _, alarms in trials]):.1%} |")
 
 
 if __name__ == "__main__":

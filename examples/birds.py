@@ -53,6 +53,5 @@ def fit_linear(inputs: Tensor, targets: Tensor, loss: nn.Module, outputs: int) -
 
 
 def show(report: cg.Report, out: Path | None) -> None:
-    print(report, *report.warnings, sep="\n")
     if out:
         report.save(out)

@@ -25,6 +25,7 @@ from conceptgauge.results import Outcome, Result
 from conceptgauge.stats import UNIT, share_interval
 
 _MOST_STEPS = 32
+_SHUFFLES = 10  # with one, the baseline would be as noisy as the value that is held against it
 
 
 class Intervention(Metric):
@@ -72,22 +73,25 @@ class Intervention(Metric):
         group_of[matching.columns[matching.columns >= 0]] = self._group_of(matching.truth)[matching.columns >= 0]
         groups = int(group_of.max()) + 1
         counts = np.unique(np.linspace(0, groups, min(groups, _MOST_STEPS) + 1).round().astype(int))
-        others = run.random("shuffled labels").permutation(len(truth))
+        donors = {  # orders x samples: whose labels are written
+            "true": np.tile(np.arange(len(truth)), (self.orders, 1)),
+            "shuffled": np.stack([run.random("shuffled labels", n).permutation(len(truth)) for n in range(_SHUFFLES)]),
+        }
 
         def update(batch: Batch) -> dict[str, Rows]:
             own, labels = batch.trace.features(encoder.site).values, batch.labels
             rest = head.bind(batch.loaded_inputs)
-            turns = np.stack(
-                [run.random("order", s).random((self.orders, groups)).argsort(1) for s in batch.samples], axis=1
-            )
+            shape = (max(self.orders, _SHUFFLES), groups)
+            turns = np.stack([run.random("order", s).random(shape).argsort(1) for s in batch.samples], axis=1)
             turn_of = np.where(group_of >= 0, turns[:, :, group_of], groups)  # orders x samples x units
             curves = {}
-            for name, rows in (("true", batch.samples), ("shuffled", others[batch.samples])):
-                values = torch.as_tensor(truth[rows]).to(own.dtype).to(own.device)
-                corrected = torch.as_tensor(turn_of < counts[:, None, None, None], device=own.device) & ~values.isnan()
+            for name, rows in donors.items():
+                values = torch.as_tensor(truth[rows[:, batch.samples]]).to(own.dtype).to(own.device)
+                due = torch.as_tensor(turn_of[: len(rows)] < counts[:, None, None, None], device=own.device)
+                corrected = due & ~values.isnan()
                 versions = torch.where(corrected, values, own[:, 0]).flatten(0, 1)[:, :, None]
                 right = as_array(head.on_versions(rest, versions).argmax(2)) == labels
-                curves[name] = Rows(np.where(labels < 0, np.nan, right.reshape(len(counts), self.orders, -1).mean(1)).T)
+                curves[name] = Rows(np.where(labels < 0, np.nan, right.reshape(len(counts), len(rows), -1).mean(1)).T)
             return curves
 
         state = yield Pass(run.data, update, encoder.needs, inputs=head.needs_inputs)
@@ -126,7 +130,7 @@ class Intervention(Metric):
                 "scale": scale,
                 "orders": f"mean of {self.orders}",
                 "matched_by": matching.by,
-                "baseline": "another sample's concept labels",
+                "baseline": f"another sample's concept labels, over {_SHUFFLES} shuffles",
             },
         )
 
