@@ -53,5 +53,6 @@ def fit_linear(inputs: Tensor, targets: Tensor, loss: nn.Module, outputs: int) -
 
 
 def show(report: cg.Report, out: Path | None) -> None:
+    print(report)
     if out:
         report.save(out)

@@ -20,6 +20,7 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, help="a new folder for the report")
     given = parser.parse_args()
     report = measure(given.annotations, given.images)
+    print(report)
     print(report["unit_iou"].table.nlargest(10, "iou").round(3).to_string(index=False))
     if given.out:
         report.save(given.out)
