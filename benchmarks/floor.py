@@ -33,7 +33,8 @@ class Floor:
         own = copy.deepcopy(model).eval().requires_grad_(False).to(device, memory_format=torch.channels_last)
         self._names = [name for name, _ in own.named_children()]
         self._stages, self._device = nn.Sequential(*own.children()), device
-        self.batch_size = min((4, 8, 16, 32) if device == "cpu" else (32, 64, 128), key=self._seconds_per_image)
+        torch.empty(31 * 2**20, dtype=torch.uint8)  # as conceptgauge does, so that glibc reuses large blocks
+        self.batch_size = self._fastest((4, 8, 16) if device == "cpu" else (32, 64, 128))
 
     def forward(self, photos: Sequence[Photo], last: str = "fc") -> None:
         with torch.inference_mode():
@@ -50,12 +51,14 @@ class Floor:
         for start in range(0, len(photos), self.batch_size):
             yield normalized([decode(photo) for photo in photos[start : start + self.batch_size]], self._device)
 
-    def _seconds_per_image(self, size: int) -> float:
-        batch = torch.rand(size, 224, 224, 3, device=self._device).permute(0, 3, 1, 2)
-        times = []
+    def _fastest(self, sizes: Sequence[int]) -> int:
+        """The sizes take turns, so that a slow spell of the machine does not choose."""
+        seconds: dict[int, list[float]] = {size: [] for size in sizes}
+        images = torch.rand(max(sizes), 224, 224, 3, device=self._device).permute(0, 3, 1, 2)
         with torch.inference_mode():
-            for _ in range(max(3, 32 // size)):
+            for size in list(sizes) * 3:
                 start = time.perf_counter()
-                self._stages(batch).sum().item()
-                times.append(time.perf_counter() - start)
-        return float(np.median(times[1:])) / size
+                for batch in images.split(size):
+                    self._stages(batch).sum().item()
+                seconds[size].append(time.perf_counter() - start)
+        return min(sizes, key=lambda size: min(seconds[size]))

@@ -28,6 +28,7 @@ from conceptgauge.options import Options
 from conceptgauge.stats import seed_for
 
 _CPU_BATCH, _ACCELERATOR_BATCH = 16, 64
+_REUSED_BYTES = 31 * 2**20  # glibc maps fresh pages for any larger tensor, which slows a ResNet by a seventh
 
 
 class Settings(Options):
@@ -38,7 +39,7 @@ class Settings(Options):
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1` or `mps`. `auto` takes an accelerator if there is one."""
     batch_size: PositiveInt | None = None
-    """Results do not depend on it. Default: 16 on a CPU, 64 on an accelerator."""
+    """Results do not depend on it. Default: 64 on an accelerator; on a CPU 16, or 8 for large layers."""
     precision: Precision = "full"
     """`bfloat16` or `float16` run the model under autocast, which is faster on a GPU and changes results a little."""
     cache: bool | Path | str = False
@@ -71,6 +72,8 @@ def open_run(
         def sample(count: int) -> Inputs:
             return load_inputs(evaluated, np.arange(count) % min(len(evaluated), 2))
 
+        # Once glibc has freed a block of this size, it keeps that much for reuse from batch to batch.
+        torch.empty(_REUSED_BYTES, dtype=torch.uint8)
         network = Network(model, module, feeder, sample, settings.precision)
         renumbered = _in_models_classes(evaluated, network)
         if fitted is not None:
@@ -85,11 +88,20 @@ def open_run(
             renumbered,
             fitted,
             seed=settings.seed,
-            batch_size=settings.batch_size or (_CPU_BATCH if device.type == "cpu" else _ACCELERATOR_BATCH),
+            batch_size=settings.batch_size or _default_batch_size(network),
             cache=None if folder is None else CacheFolder(folder.expanduser(), settings.cache_gb),
             progress=Progress(settings.progress),
             resources=resources,
         )
+
+
+def _default_batch_size(network: Network) -> int:
+    if network.device.type != "cpu":
+        return _ACCELERATOR_BATCH
+    trial = network.trial
+    outputs = [call.output for call in trial.calls if isinstance(call.output, torch.Tensor)]
+    largest = max((output.numel() * output.element_size() for output in outputs), default=0)
+    return _CPU_BATCH if _CPU_BATCH * largest / trial.samples < _REUSED_BYTES else _CPU_BATCH // 2
 
 
 def _framed(given: Any, name: str, feeder: Feeder) -> Data:
