@@ -29,8 +29,6 @@ from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
 from conceptgauge.results import Exhibit, MetricResults, Outcome
 
-__all__ = ["Job", "evaluate", "open_run"]
-
 
 def evaluate(
     model: Model | nn.Module | str,
@@ -57,7 +55,7 @@ def evaluate(
         fit_data: Separate samples, for concepts and decoders that are fitted.
         seed: All randomness comes from this and from each sample's index.
         device: `cpu`, `cuda`, `cuda:1` or `mps`. `auto` takes an accelerator if there is one.
-        batch_size: Results do not depend on it. Default: 16 on a CPU, 64 on an accelerator.
+        batch_size: Results do not depend on it. Default: 64 on an accelerator; on a CPU 16, or 8 for large layers.
         precision: `bfloat16` or `float16` run the model under autocast.
         cache: Keep the model's work on disk for later runs: True, or a folder.
         cache_gb: The cache's size cap.
