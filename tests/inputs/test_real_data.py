@@ -1,8 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from inputs.miniatures import masks_by_name
+from toys import seeded
 
+import conceptgauge as cg
 from conceptgauge.data import cebab, coco, cub, folder
 from conceptgauge.data.readers.broden import read_tables
 from conceptgauge.data.readers.derm7pt import read_cases
@@ -28,6 +31,13 @@ def test_label_images_equal_the_panoptic_files(shared_data):
     assert len(panoptic) == len(semantic) == 100
     for sample in range(100):
         np.testing.assert_equal(*(masks_by_name(data, sample, (112, 112)) for data in (panoptic, semantic)))
+    model = seeded(lambda: torch.nn.Sequential(torch.nn.Conv2d(3, 8, 16, 16)))
+    first, second = (
+        cg.evaluate(model, data, concepts=cg.Units("0"), metrics=cg.UnitIoU())["unit_iou"].table
+        for data in (panoptic, semantic)
+    )
+    assert first["iou"].min() > 0
+    pd.testing.assert_frame_equal(first.drop(columns="category"), second.drop(columns="category"))
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
