@@ -22,9 +22,9 @@ class CueDetector(nn.Module):
 
     def forward(self, pixels):
         colours = torch.tensor([[230, 40, 40], [40, 40, 230]])[:, :, None, None] / 255
-        found = torch.relu(1 - 100 * (pixels[:, None] - colours).abs().sum(2))
+        found = torch.relu(1 - 100 * (pixels[:, None] - colours.to(pixels)).abs().sum(2))
         maps = self.cues(torch.cat([found, pixels[:, :1] + 1], dim=1))
-        return self.pooled(maps.mean((2, 3), keepdim=True)) @ torch.tensor([[1.0, -1], [-1, 1], [0, 0]])
+        return self.pooled(maps.mean((2, 3), keepdim=True)) @ maps.new_tensor([[1.0, -1], [-1, 1], [0, 0]])
 
 
 def create(out, images, labels, concepts=None):
