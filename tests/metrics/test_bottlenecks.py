@@ -81,3 +81,19 @@ def test_a_rare_concept_warns():
         fit_data=torch.tensor([[-5.0]] * 98 + [[5.0]] * 2),
     )
     assert found["gain"].value == 0 and "does little" in found["gain"].warnings[0]
+
+
+def test_the_baseline_is_as_precise_as_ten_shuffles():
+    labels = np.arange(40) % 2
+    model, data = (
+        exposed(linear([[0], [1]], [0.5, 0])),
+        cg.Data(torch.zeros(40, 1), labels=labels, concepts=labels[:, None]),
+    )
+    baselines = np.array(
+        [
+            measure(model, data, cg.Units("0"), cg.Intervention(orders=1), seed=seed)["corrected_accuracy"].baseline
+            for seed in range(50)
+        ]
+    )
+    # One shuffle's accuracy is hypergeometric, with mean 1/2 and variance 1 / (4 * (n - 1)).
+    assert np.sqrt(((baselines - 0.5) ** 2).mean()) == pytest.approx(np.sqrt(1 / (4 * 39) / 10), rel=0.3)

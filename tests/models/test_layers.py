@@ -10,7 +10,7 @@ from torch import nn
 from toys import Net, assert_same, exposed, inputs_of, linear, measure, net, randn, seeded, squares
 
 import conceptgauge as cg
-from conceptgauge.engine.opening import open_run
+from conceptgauge.engine.opening import Settings, open_run
 from conceptgauge.models.sites import Site
 from conceptgauge.models.trace import Needs
 
@@ -225,3 +225,10 @@ def test_a_users_dataset_is_read_once_and_scores_like_tensors():
         cg.evaluate(net(), cg.Data(inputs_of(tensors), labels=tensors.labels), **options),
     )
     assert sorted(index for index in reads if index > 1) == list(range(2, 20))
+
+
+@pytest.mark.parametrize(("channels", "given", "used"), [(4, None, 16), (128, None, 8), (128, 20, 20)])
+def test_the_default_cpu_batch_is_halved_for_large_layers(channels, given, used):
+    model = nn.Sequential(nn.Conv2d(1, channels, 1), nn.AdaptiveAvgPool2d(1), nn.Flatten())  # 128 give 2 MiB a sample
+    with open_run(model, randn(3, 1, 64, 64), settings=Settings(device="cpu", batch_size=given)) as run:
+        assert run.batch_size == used
