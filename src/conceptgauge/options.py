@@ -5,6 +5,7 @@ import importlib.util
 import inspect
 import math
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -164,3 +165,15 @@ class Options(BaseModel):
             for name, field in cls.model_fields.items()
         ]
         cls.__signature__ = inspect.Signature(sorted(parameters, key=lambda parameter: parameter.kind))
+        if cls.__doc__ and cls.model_fields:
+            cls.__doc__ = _with_arguments(cls)
+
+
+def _with_arguments(options: type[Options]) -> str:
+    """The class's docstring with its fields' own docstrings, which `help` would not show, ahead of its example."""
+    lines = ["Args:"]
+    for name, field in options.model_fields.items():
+        text = f"{name}: {' '.join((field.description or '').split())}"
+        lines.append(textwrap.fill(text, 110, initial_indent=" " * 4, subsequent_indent=" " * 8))
+    purpose, heading, example = inspect.cleandoc(options.__doc__ or "").partition("Example:")
+    return "\n\n".join([purpose.rstrip(), "\n".join(lines), heading + example]).rstrip()

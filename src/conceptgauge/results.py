@@ -8,10 +8,12 @@ from typing import Any, Literal, Self, TypeAlias
 import pandas as pd
 
 from conceptgauge.arrays import Array
+from conceptgauge.charts import Chart
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.stats import Estimate
 
 Better: TypeAlias = Literal["higher", "lower", "neither"]
+Mark: TypeAlias = Literal["point", "landmark", "region", "mask", "note"]
 
 
 def _finite(value: float | None) -> float | None:
@@ -20,11 +22,31 @@ def _finite(value: float | None) -> float | None:
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
-    """One named score of one metric on one concept set.
+    """One named score of one metric on one concept set. A metric makes one with `Result.of`.
 
-    `value`, `interval` (95%) and `baseline` (the chance level) are None where undefined; `reason` then says why.
-    `set` is empty for a metric that uses no concept set. `replicates` are the value's bootstrap resamples;
-    results with equal `pairing` were resampled alike.
+    Args:
+        id: The name of this use of the metric. The run fills in `id`, `metric`, `dimension` and `set`.
+        set: The concept set; empty for a metric that uses none.
+        score: The score's name.
+        value: The number. It, `interval` and `baseline` are None where undefined, and `reason` then says why.
+        interval: The 95% interval, as (low, high).
+        baseline: The chance level.
+        n: How many samples, pairs or participants it rests on.
+        better: Whether `higher` or `lower` is better, or `neither`.
+        meaning: What the number means, in a sentence.
+        warnings: What a reader should know before trusting it.
+        conventions: The choices made where sources differ, by name. A model's results have its `task` here.
+        replicates: The value in each bootstrap resample.
+        pairing: Results with the same text here were resampled alike.
+        concept: The concept that the score is about, if it is about one.
+        significant: The outcome of the metric's own test, if it has one. The page's verdict then goes by it.
+
+    Example:
+        >>> result = cg.Result(
+        ...     score="overlap", value=0.6, interval=(0.5, 0.7), baseline=0.2, n=100, better="higher", meaning="Overlap."
+        ... )
+        >>> result.beats_baseline
+        True
     """
 
     id: str = ""
@@ -43,6 +65,8 @@ class Result:
     conventions: Mapping[str, Any] = field(default_factory=dict)
     replicates: tuple[float | None, ...] = field(default=(), repr=False)
     pairing: str = field(default="", repr=False)
+    concept: str | None = None
+    significant: bool | None = None
 
     @classmethod
     def of(
@@ -56,11 +80,18 @@ class Result:
         undefined: str = "No sample has a defined value.",
         no_interval: str = "There is no interval: it needs at least two independent samples.",
         no_baseline: str = "The baseline is undefined on these samples.",
+        concept: str | None = None,
     ) -> Self:
         """A result from an estimate. NaN becomes None, with the matching one of the three reasons."""
         value, low, high, chance = map(_finite, (estimate.value, estimate.low, estimate.high, baseline))
         interval = None if value is None or low is None or high is None else (low, high)
-        gaps = [no_interval] * (interval is None) + [no_baseline] * (chance is None)
+        reasons = []
+        if interval is None:
+            reasons.append(no_interval)
+        if chance is None:
+            reasons.append(no_baseline)
+        if value is None:
+            reasons = [undefined]
         return cls(
             score=score,
             value=value,
@@ -69,9 +100,10 @@ class Result:
             n=estimate.n,
             better=better,
             meaning=meaning,
-            reason=undefined if value is None else " ".join(gaps) or None,
-            replicates=tuple(x if math.isfinite(x) else None for x in estimate.replicates) if interval else (),
+            reason=" ".join(reasons) or None,
+            replicates=tuple(map(_finite, estimate.replicates)) if interval else (),
             pairing=estimate.pairing,
+            concept=concept,
         )
 
     @property
@@ -85,27 +117,56 @@ class Result:
 
 @dataclass(frozen=True, kw_only=True)
 class Exhibit:
-    """A sample of the evaluated data to show, and what to draw on it. Points are (x, y) in input pixels."""
+    """A sample of the evaluated data to show, and what to draw on it.
+
+    Args:
+        sample: Its index in the data.
+        caption: A few words under the picture.
+        heat: A concept's map, as rows x columns. The picture is dimmed where it is low.
+        threshold: With `heat`: outline the region above this value instead.
+        mask: The index of a mask concept to shade.
+        point: A predicted point, as (x, y) in input pixels.
+        landmark: The landmark that `point` is joined to.
+
+    Example:
+        >>> exhibits = {"wing": [cg.core.Exhibit(sample=3, caption="strongest", heat=np.eye(7))]}
+    """
 
     sample: int
     caption: str = ""
     heat: Array | None = None
-    """A concept's map, as rows x columns."""
     threshold: float | None = None
-    """With `heat`: outline the region above this value instead of shading the map."""
     mask: int | None = None
-    """The index of a mask concept to shade."""
     point: tuple[float, float] | None = None
     landmark: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """All that one metric found on one concept set. The first result is the headline.
+    """All that one metric found on one concept set, and how to show it.
 
-    `warnings` and `conventions` apply to every result. `extra_tables` are saved as `<id>_<name>.csv`.
-    `exhibits` maps a row's title to its samples. `importance` ranks the concepts for each class,
-    and under None for all classes, so that deletion and insertion can test the ranking.
+    Args:
+        results: The scores. The first is the headline.
+        table: The main table, often with a row for each concept.
+        extra_tables: More tables by name, which are saved as `<id>_<name>.csv`.
+        warnings: Sentences that apply to every result.
+        conventions: The choices made where sources differ, which apply to every result.
+        exhibits: Rows of samples to show, by title.
+        importance: One number for each concept, by target and under None for all targets. Deletion and insertion
+            test this ranking, if the metric sets `ranks_concepts`.
+        title: The heading of its section. Default: the metric's name.
+        charts: `Dots`, `Curves` and `Grid`s of the tables. Default: dots, if the main table has a column of names.
+        legend: What the exhibits' `point`, `landmark`, `region` and `mask` stand for, and a `note` on their choice.
+        rank_by: For an extra table, the column whose highest rows the page keeps if the table is long.
+
+    Example:
+        >>> result = cg.Result.of("size", cg.core.Estimate(0.4), baseline=0, better="lower", meaning="The mean size.")
+        >>> outcome = cg.Outcome(
+        ...     title="Concept size",
+        ...     results=[result],
+        ...     table=pd.DataFrame({"concept": ["wing", "beak"], "size": [0.7, 0.1]}),
+        ...     charts=[cg.core.Dots(label="concept", value="size", axis="share of the image")],
+        ... )
     """
 
     results: Sequence[Result]
@@ -115,37 +176,71 @@ class Outcome:
     conventions: Mapping[str, Any] = field(default_factory=dict)
     exhibits: Mapping[str, Sequence[Exhibit]] = field(default_factory=dict)
     importance: Mapping[int | None, Array] = field(default_factory=dict)
+    title: str = ""
+    charts: Sequence[Chart] | None = None
+    legend: Mapping[Mark, str] = field(default_factory=dict)
+    rank_by: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """The part of an `Outcome` that says how to show it. A run folder stores it."""
+
+    title: str = ""
+    charts: tuple[Chart, ...] | None = None
+    legend: Mapping[Mark, str] = field(default_factory=dict)
+    rank_by: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        charts = None if outcome.charts is None else tuple(outcome.charts)
+        return cls(title=outcome.title, charts=charts, legend=dict(outcome.legend), rank_by=dict(outcome.rank_by))
+
+
+def chart_faults(outcome: Outcome) -> list[str]:
+    """A sentence for each chart that names a table or a column that is not there."""
+    tables = {"": outcome.table, **outcome.extra_tables}
+    faults = []
+    for chart in outcome.charts or ():
+        if chart.table not in tables:
+            faults.append(f"A chart is not drawn, because there is no extra table {chart.table!r}.")
+        elif missing := [column for column in chart.columns if column not in tables[chart.table]]:
+            faults.append(f"A chart is not drawn, because its table has no column {missing[0]!r}.")
+    return faults
 
 
 @dataclass(frozen=True, eq=False)
 class MetricResults:
-    """The results of one metric over all concept sets. Index it by `score`, or by `set, score`."""
+    """The results of one metric over all concept sets. Index it by `score`, or by `set, score`.
+
+    `descriptions` says, for each concept set, how to show them.
+    """
 
     results: tuple[Result, ...]
     table: pd.DataFrame
     extra_tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    descriptions: Mapping[str, Description] = field(default_factory=dict)
 
     @classmethod
     def gather(cls, outcomes: Mapping[str, Outcome], *, id: str, metric: str, dimension: int) -> Self:
         """Join the outcomes of each concept set, and label their results and rows."""
-        results = tuple(
-            replace(
-                result,
-                id=id,
-                metric=metric,
-                dimension=dimension,
-                set=name,
-                warnings=tuple(dict.fromkeys((*outcome.warnings, *result.warnings))),
-                conventions={**outcome.conventions, **result.conventions},
-            )
-            for name, outcome in outcomes.items()
-            for result in outcome.results
+        results = []
+        extra_tables: dict[str, dict[str, pd.DataFrame]] = {}
+        for name, outcome in outcomes.items():
+            shared_warnings = [*outcome.warnings, *chart_faults(outcome)]
+            for result in outcome.results:
+                labelled = replace(result, id=id, metric=metric, dimension=dimension, set=name)
+                warnings = tuple(dict.fromkeys([*shared_warnings, *result.warnings]))
+                conventions = {**outcome.conventions, **result.conventions}
+                results.append(replace(labelled, warnings=warnings, conventions=conventions))
+            for title, table in outcome.extra_tables.items():
+                extra_tables.setdefault(title, {})[name] = table
+        return cls(
+            tuple(results),
+            _stack({name: outcome.table for name, outcome in outcomes.items()}),
+            {title: _stack(tables) for title, tables in extra_tables.items()},
+            {name: Description.of(outcome) for name, outcome in outcomes.items()},
         )
-        extras = {
-            extra: _stack({name: o.extra_tables[extra] for name, o in outcomes.items() if extra in o.extra_tables})
-            for extra in dict.fromkeys(extra for outcome in outcomes.values() for extra in outcome.extra_tables)
-        }
-        return cls(results, _stack({name: outcome.table for name, outcome in outcomes.items()}), extras)
 
     def __iter__(self) -> Iterator[Result]:
         return iter(self.results)
