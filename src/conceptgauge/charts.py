@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from typing import ClassVar, Literal, TypeAlias
+from typing import Annotated, ClassVar, Literal, TypeAlias
 
-from pydantic import NonNegativeInt
+from pydantic import AfterValidator, NonNegativeInt
 
-from conceptgauge.options import Options
+from conceptgauge.options import ONE_OR_MORE, Options
 
 LABEL_COLUMN = re.compile(r"\{([^{}]+)\}")
 
@@ -17,7 +17,7 @@ class _Chart(Options):
     table: str = ""
     """The extra table to draw from. Default: the main table."""
     name: str = ""
-    """Ends the names of its exported files, where a metric has several charts."""
+    """Ends the names of its exported files. Default: nothing for dots, `curve` for curves, and a grid's table."""
     caption: str = ""
     """A sentence under the chart."""
 
@@ -32,8 +32,8 @@ class _ChartWithIntervals(_Chart):
     """The column with the interval's lower limit, if the table has it."""
     high: str = "high"
     """The column with the interval's upper limit, if the table has it."""
-    baseline: str = "baseline"
-    """The column with the chance level, if the table has it."""
+    baseline: str | float = "baseline"
+    """The column with the chance level, if the table has it, or one number for all rows."""
     baseline_name: str = "chance"
     """What the legend calls the chance level."""
 
@@ -50,7 +50,8 @@ class Dots(_ChartWithIntervals):
     kind: ClassVar[str] = "dots"
 
     label: str
-    """The column that names the rows, or a text with columns in braces."""
+    """The column that names the rows, or a text with columns in braces. An empty cell is left out, with the text
+    before it."""
     value: str
     """The column to draw. A long table is also cut by it, on the page."""
     axis: str
@@ -60,11 +61,13 @@ class Dots(_ChartWithIntervals):
     other_name: str = ""
     """What the legend calls the diamonds."""
     significant: str = ""
-    """A column of true and false. Rows that are false get a hollow dot."""
+    """A column of true and false. If any row has either, the rows that are not true get a hollow dot."""
     keep: Literal["spread", "highest", "all"] = "spread"
     """Which rows of a long table to draw: an even `spread` by value, the `highest`, or `all` in the table's order."""
-    rows: Sequence[NonNegativeInt] | None = None
+    rows: Annotated[Sequence[NonNegativeInt], ONE_OR_MORE, AfterValidator(tuple)] | None = None
     """Instead of `keep`: the rows to draw, by their places in the table, in this order."""
+    drop_undefined: bool = False
+    """Leave out the rows without a value, and say how many they are. With no row left, there is no chart."""
 
     @property
     def columns(self) -> list[str]:
@@ -93,7 +96,7 @@ class Curves(_ChartWithIntervals):
     y_axis: str
     """The title of the vertical axis."""
     lines: str = ""
-    """A column whose values each get a line, instead of the concept sets."""
+    """A column whose values each get a line, instead of the concept sets. Dots labelled by it share the colours."""
 
     @property
     def columns(self) -> list[str]:
@@ -126,3 +129,4 @@ class Grid(_Chart):
 
 
 Chart: TypeAlias = Dots | Curves | Grid
+CHART_KINDS: dict[str, type[Chart]] = {Dots.kind: Dots, Curves.kind: Curves, Grid.kind: Grid}

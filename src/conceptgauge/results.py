@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import pandas as pd
 
 from conceptgauge.arrays import Array
-from conceptgauge.charts import Chart
+from conceptgauge.charts import Chart, Dots
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.stats import Estimate
 
@@ -38,12 +38,13 @@ class Result:
         conventions: The choices made where sources differ, by name. A model's results have its `task` here.
         replicates: The value in each bootstrap resample.
         pairing: Results with the same text here were resampled alike.
-        concept: The concept that the score is about, if it is about one.
+        concept: The name of the concept that the score is about, if it is about one. Unnamed concepts go by their
+            numbers, and are not compared between concept sets.
         significant: The outcome of the metric's own test, if it has one. The page's verdict then goes by it.
 
     Example:
         >>> result = cg.Result(
-        ...     score="overlap", value=0.6, interval=(0.5, 0.7), baseline=0.2, n=100, better="higher", meaning="Overlap."
+        ...     score="size", value=0.6, interval=(0.5, 0.7), baseline=0.2, n=100, better="higher", meaning="The size."
         ... )
         >>> result.beats_baseline
         True
@@ -82,7 +83,19 @@ class Result:
         no_baseline: str = "The baseline is undefined on these samples.",
         concept: str | None = None,
     ) -> Self:
-        """A result from an estimate. NaN becomes None, with the matching one of the three reasons."""
+        """A result from an estimate. NaN becomes None, with the matching one of the three reasons.
+
+        Args:
+            score: The score's name.
+            estimate: The value with its interval, as `context.bootstrap` gives it.
+            baseline: The chance level.
+            better: Whether `higher` or `lower` is better, or `neither`.
+            meaning: What the number means, in a sentence.
+            undefined: The reason to give if the value is undefined.
+            no_interval: The reason to give if there is no interval.
+            no_baseline: The reason to give if the chance level is undefined.
+            concept: The name of the concept that the score is about, if it is about one.
+        """
         value, low, high, chance = map(_finite, (estimate.value, estimate.low, estimate.high, baseline))
         interval = None if value is None or low is None or high is None else (low, high)
         reasons = []
@@ -156,8 +169,11 @@ class Outcome:
             test this ranking, if the metric sets `ranks_concepts`.
         title: The heading of its section. Default: the metric's name.
         charts: `Dots`, `Curves` and `Grid`s of the tables. Default: dots, if the main table has a column of names.
+            Where there is nothing to draw, the headlines of the concept sets are drawn.
         legend: What the exhibits' `point`, `landmark`, `region` and `mask` stand for, and a `note` on their choice.
-        rank_by: For an extra table, the column whose highest rows the page keeps if the table is long.
+        rank_by: By a table's name ("" for the main table), the column whose highest rows the page keeps if the table
+            is long. Default: the column that its `Dots` draw.
+        fold_exhibits: Whether the page may fold away all but the first rows of exhibits.
 
     Example:
         >>> result = cg.Result.of("size", cg.core.Estimate(0.4), baseline=0, better="lower", meaning="The mean size.")
@@ -180,6 +196,18 @@ class Outcome:
     charts: Sequence[Chart] | None = None
     legend: Mapping[Mark, str] = field(default_factory=dict)
     rank_by: Mapping[str, str] = field(default_factory=dict)
+    fold_exhibits: bool = True
+
+    def __post_init__(self) -> None:
+        charts = () if self.charts is None else self.charts
+        if not isinstance(charts, Sequence) or not all(isinstance(chart, Chart) for chart in charts):
+            raise InputError("An outcome's charts must be a list of Dots, Curves and Grid objects.")
+        for mark in self.legend:
+            if mark not in get_args(Mark):
+                raise InputError(f"An outcome's legend has no mark {mark!r}. {suggestion(str(mark), get_args(Mark))}")
+        texts = [self.title, *self.legend.values(), *self.rank_by, *self.rank_by.values()]
+        if not all(isinstance(text, str) for text in texts):
+            raise InputError("An outcome's title, legend and rank_by must hold text.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,22 +218,41 @@ class Description:
     charts: tuple[Chart, ...] | None = None
     legend: Mapping[Mark, str] = field(default_factory=dict)
     rank_by: Mapping[str, str] = field(default_factory=dict)
+    fold_exhibits: bool = True
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
-        charts = None if outcome.charts is None else tuple(outcome.charts)
-        return cls(title=outcome.title, charts=charts, legend=dict(outcome.legend), rank_by=dict(outcome.rank_by))
+        """The description that an outcome gives."""
+        return cls(
+            title=outcome.title,
+            charts=None if outcome.charts is None else tuple(outcome.charts),
+            legend=dict(outcome.legend),
+            rank_by=dict(outcome.rank_by),
+            fold_exhibits=bool(outcome.fold_exhibits),
+        )
+
+
+def chart_fault(chart: Chart, tables: Mapping[str, pd.DataFrame]) -> str | None:
+    """Why a chart cannot be drawn from one concept set's tables, if it cannot. The main table's name is empty."""
+    if chart.table not in tables:
+        return f"there is no extra table {chart.table!r}"
+    table = tables[chart.table]
+    headings = [str(heading) for heading in table.columns]
+    for column in chart.columns:
+        if column not in headings:
+            return f"its table has no column {column!r}"
+    if isinstance(chart, Dots) and chart.rows and max(chart.rows) >= len(table):
+        return f"its table has no row {max(chart.rows)}"
+    return None
 
 
 def chart_faults(outcome: Outcome) -> list[str]:
-    """A sentence for each chart that names a table or a column that is not there."""
+    """A sentence for each chart that names a table, a column or a row that is not there."""
     tables = {"": outcome.table, **outcome.extra_tables}
     faults = []
     for chart in outcome.charts or ():
-        if chart.table not in tables:
-            faults.append(f"A chart is not drawn, because there is no extra table {chart.table!r}.")
-        elif missing := [column for column in chart.columns if column not in tables[chart.table]]:
-            faults.append(f"A chart is not drawn, because its table has no column {missing[0]!r}.")
+        if fault := chart_fault(chart, tables):
+            faults.append(f"A chart is not drawn, because {fault}.")
     return faults
 
 
@@ -213,7 +260,11 @@ def chart_faults(outcome: Outcome) -> list[str]:
 class MetricResults:
     """The results of one metric over all concept sets. Index it by `score`, or by `set, score`.
 
-    `descriptions` says, for each concept set, how to show them.
+    Args:
+        results: The results of all concept sets.
+        table: The main tables of all concept sets, one under the other, with the set's name in the column `set`.
+        extra_tables: The extra tables by name, joined in the same way.
+        descriptions: How to show the results, for each concept set.
     """
 
     results: tuple[Result, ...]
@@ -232,7 +283,7 @@ class MetricResults:
                 labelled = replace(result, id=id, metric=metric, dimension=dimension, set=name)
                 warnings = tuple(dict.fromkeys([*shared_warnings, *result.warnings]))
                 conventions = {**outcome.conventions, **result.conventions}
-                results.append(replace(labelled, warnings=warnings, conventions=conventions))
+                results.append(_storable(replace(labelled, warnings=warnings, conventions=conventions)))
             for title, table in outcome.extra_tables.items():
                 extra_tables.setdefault(title, {})[name] = table
         return cls(
@@ -256,12 +307,18 @@ class MetricResults:
         candidates = [result for result in self if name in (None, result.set)]
         found = [result for result in candidates if result.score == score]
         if not found:
-            raise InputError(
-                f"There is no score {score!r}. {suggestion(score, dict.fromkeys(r.score for r in candidates))}"
-            )
+            scores = dict.fromkeys(result.score for result in candidates)
+            raise InputError(f"There is no score {score!r}. {suggestion(score, scores)}")
         if len(found) > 1:
             raise InputError(f"Several concept sets have {score!r}; name one, as in [{found[0].set!r}, {score!r}].")
         return found[0]
+
+
+def _storable(result: Result) -> Result:
+    """With plain types, since `concept` and `significant` are often cells of a table."""
+    concept = None if pd.isna(result.concept) else str(result.concept)
+    significant = None if pd.isna(result.significant) else bool(result.significant)
+    return replace(result, concept=concept, significant=significant)
 
 
 def _stack(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

@@ -14,8 +14,8 @@ from conceptgauge.data.dataset import Data
 from conceptgauge.demo.dataset import CONCEPTS, creatures
 from conceptgauge.demo.findings import LEAST_GAP, Finding, findings
 from conceptgauge.demo.models import FAULTY, SOUND
-from conceptgauge.report.charts import Dot, Scale
-from conceptgauge.report.page import _templates
+from conceptgauge.report.page import page_templates
+from conceptgauge.report.plots import Dot, Scale
 from conceptgauge.report.record import Report
 from conceptgauge.report.summary import number, summary_text
 from conceptgauge.results import Result
@@ -53,7 +53,7 @@ def with_findings(page: str, reports: Mapping[str, Report]) -> str:
 
 
 def _section(reports: Mapping[str, Report]) -> str:
-    template = _templates().from_string((files(__package__) / "faults.html").read_text(encoding="utf-8"))
+    template = page_templates().from_string((files(__package__) / "faults.html").read_text(encoding="utf-8"))
     data = creatures(1, counterfactuals=True)
     captions = ["a creature", *(f"{name} flipped" for name in CONCEPTS)]
     return template.render(

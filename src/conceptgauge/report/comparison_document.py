@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import pandas as pd
 
-from conceptgauge.report.charts import Chart, Dot, Dots
+from conceptgauge.charts import Curves
+from conceptgauge.report.described import charts_of, description_of, family_of, tables_by_set, title_of
 from conceptgauge.report.differences import difference
-from conceptgauge.report.dimensions import title_of
 from conceptgauge.report.document import (
     Document,
     Entry,
@@ -18,10 +18,12 @@ from conceptgauge.report.document import (
     verdict_of,
 )
 from conceptgauge.report.matching import Match
-from conceptgauge.report.metric_charts import by_set, curves_of
+from conceptgauge.report.metric_plots import curve_plot, file_stem, subtitled
+from conceptgauge.report.plots import CurvePlot, Dot, DotPlot, Plot
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import number
 from conceptgauge.report.tables import UNDEFINED, Table, interval_text, table_of
+from conceptgauge.results import chart_fault
 
 _MORE_CONCEPTS = 2
 
@@ -29,6 +31,7 @@ _MORE_CONCEPTS = 2
 def comparison_document(
     runs: Mapping[str, Provenance], tables: Mapping[Match, pd.DataFrame], whole: pd.DataFrame, warnings: Sequence[str]
 ) -> Document:
+    """A section for each match. `tables` has each one's differences, and `whole` has them all."""
     names = runs if len(runs) > 1 else dict.fromkeys(side.name for match in tables for side in match.sides)
     series = {name: place for place, name in enumerate(names)}
     sections = [_section(match, table, series) for match, table in tables.items()]
@@ -46,31 +49,53 @@ def comparison_document(
 
 def _section(match: Match, table: pd.DataFrame, series: Mapping[str, int]) -> Section:
     lead = match.sides[0].headline
-    title = title_of(lead) + (f" \u00b7 {match.set}" if match.set else "")
-    stem = "_".join(filter(None, (lead.id, match.set)))
-    rows = [_row(match, title, score, series) for score in _leading_scores(table)]
-    parts = {side.name: by_set(side.metric.table).get(side.set, pd.DataFrame()) for side in match.sides}
-    charts: list[Chart] = [*curves_of(lead, parts, series, set=match.set)]
-    for place, row in enumerate(rows):
-        name, score = stem + (f"_{place + 1}" if place else ""), row.entries[0].result.score
-        charts.append(Dots(name=name, title=title, axis=score, dots=[entry.dot for entry in row.entries]))
-        charts.append(_difference_chart(f"{name}_differences", title, table[table["score"] == score], series))
+    title = subtitled(title_of(match.sides[0].metric, lead), match.set)
+    stem = file_stem(lead.id, match.set)
+    scores = _leading_scores(match, table)
+    rows = [_row(match, title, score, series) for score in scores]
+    plots: list[Plot] = [*_curve_plots(match, stem, title, series)]
+    for place, (score, row) in enumerate(zip(scores, rows, strict=True), 1):
+        name = stem if place == 1 else f"{stem}_{place}"
+        plots.append(DotPlot(name=name, title=title, axis=score, dots=[entry.dot for entry in row.entries]))
+        plots.append(_difference_plot(f"{name}_differences", title, table[table["score"] == score], series))
     return Section(
         lead=lead,
         title=title,
         rows=rows,
         warnings=gather_warnings({side.name: side.results.values() for side in match.sides}),
         scores=_differences(f"{stem}_differences", table.drop(columns=["id", "set"])),
-        charts=charts,
+        plots=plots,
         meanings=gather_meanings(match.sides[0].results.values()),
         conventions=gather_conventions({side.name: side.headline for side in match.sides}),
     )
 
 
-def _leading_scores(table: pd.DataFrame) -> list[str]:
+def _curve_plots(match: Match, stem: str, title: str, series: Mapping[str, int]) -> list[CurvePlot]:
+    """The metric's curves with a line for each side, in the words of the first side that asks for them."""
+    tables = {side.name: tables_by_set(side.metric)[side.set] for side in match.sides}
+    charts: dict[tuple[str, str | None, str], Curves] = {}
+    for side in match.sides:
+        for chart in charts_of(description_of(side.metric, side.set), tables[side.name]):
+            if isinstance(chart, Curves) and not chart.lines:
+                charts.setdefault((chart.table, chart.x, chart.y), chart)
+    plots = []
+    for chart in charts.values():
+        lines = {}
+        for name, side_tables in tables.items():
+            if chart_fault(chart, side_tables) is None and len(side_tables[chart.table]) > 1:
+                lines[name] = side_tables[chart.table]
+        if lines:
+            plots.append(curve_plot(chart, lines, stem, title, series))
+    return plots
+
+
+def _leading_scores(match: Match, table: pd.DataFrame) -> list[str]:
     """The headline; and if it is one concept's, the concepts that differ most, since a fault may lie in any."""
+    families = {score: family_of(result) for side in match.sides for score, result in side.results.items()}
     headline = table["score"].iloc[0]
-    family = table[table["score"].str.startswith(headline.partition("/")[0] + "/") & (table["better"] == "neither")]
+    # Of `value` and `value/red`, only the second is a concept's.
+    relatives = [score for score, family in families.items() if family == families[headline] and family != score]
+    family = table[table["score"].isin(relatives) & (table["better"] == "neither")]
     clear = family[family["verdict"].isin(["higher", "lower"]) & (family["versus"] == table["versus"].iloc[0])]
     largest = clear.sort_values("difference", key=abs, ascending=False, kind="stable")["score"].unique()
     return list(dict.fromkeys([headline, *largest[:_MORE_CONCEPTS]]))
@@ -82,12 +107,12 @@ def _row(match: Match, title: str, score: str, series: Mapping[str, int]) -> Row
     for side in sides:
         result = side.results[score]
         gap = difference(result, first.results[score], same_data=side.shares_data_with(first))
-        verdict = verdict_of(result, side.metric.table)
+        verdict = verdict_of(result)
         entries.append(Entry(side.name, result, verdict, series[side.name], None if side is first else gap))
     return Row(title, entries)
 
 
-def _difference_chart(name: str, title: str, table: pd.DataFrame, series: Mapping[str, int]) -> Dots:
+def _difference_plot(name: str, title: str, table: pd.DataFrame, series: Mapping[str, int]) -> DotPlot:
     dots = [
         Dot(
             f"{row['name']} \u2212 {row['versus']}",
@@ -101,7 +126,7 @@ def _difference_chart(name: str, title: str, table: pd.DataFrame, series: Mappin
         for row in table[table["versus"] == table["versus"].iloc[0]].to_dict("records")
     ]
     axis = f"difference in {table['score'].iloc[0]}"
-    return Dots(name=name, title=title, axis=axis, dots=dots, baseline="no difference", hollow="unclear")
+    return DotPlot(name=name, title=title, axis=axis, dots=dots, baseline="no difference", hollow="unclear")
 
 
 def _differences(name: str, table: pd.DataFrame) -> Table:

@@ -1,18 +1,17 @@
 """What a page holds. A run and a comparison both become a `Document`, which is rendered or exported."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-import pandas as pd
-
-from conceptgauge.report.charts import Chart, Dot, Scale
+from conceptgauge.report.described import family_of
 from conceptgauge.report.differences import Difference
 from conceptgauge.report.gallery import Gallery
+from conceptgauge.report.plots import Dot, Plot, Scale
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.tables import Table
-from conceptgauge.results import Result
+from conceptgauge.results import Mark, Result
 
 
 class Verdict(NamedTuple):
@@ -63,10 +62,12 @@ class Section:
     rows: Sequence[Row]
     warnings: Mapping[str, Sequence[str]]
     scores: Table
-    charts: Sequence[Chart]
+    plots: Sequence[Plot]
     conventions: Mapping[str, Mapping[str, Any]]
     meanings: Mapping[str, str]
     galleries: Sequence[Gallery] = ()
+    legend: Mapping[Mark, str] = field(default_factory=dict)
+    fold_galleries: bool = True
     tables: Sequence[Table] = ()
 
 
@@ -83,49 +84,54 @@ class Document:
     runs: Mapping[str, Provenance]
     examples: Sequence[Gallery] = ()
 
+    @property
+    def plots(self) -> list[Plot]:
+        """Those of all sections."""
+        return [plot for section in self.sections for plot in section.plots]
 
-def verdict_of(result: Result, table: pd.DataFrame) -> Verdict | None:
-    """How the result stands against chance. TCAV goes by its corrected test, where it has one."""
-    if result.metric == "tcav" and (significant := _tcav_test(result, table)) is not None:
-        return Verdict("notable", "significant") if significant else Verdict("unclear", "not significant")
+
+def verdict_of(result: Result) -> Verdict | None:
+    """How the result stands against chance: by the metric's own test if it has one, and else by its interval."""
+    if result.significant:
+        return Verdict("notable", "significant")
+    if result.significant is not None:
+        return Verdict("unclear", "not significant")
     if result.interval is None or result.baseline is None:
         return None
-    if result.interval[0] - 1e-9 <= result.baseline <= result.interval[1] + 1e-9:
+    low, high = result.interval
+    if low - 1e-9 <= result.baseline <= high + 1e-9:
         return Verdict("unclear", "within chance")
     if result.better == "neither":
-        return Verdict("notable", "above chance" if result.interval[0] > result.baseline else "below chance")
-    return Verdict("good", "better than chance") if result.beats_baseline else Verdict("bad", "worse than chance")
-
-
-def _tcav_test(result: Result, table: pd.DataFrame) -> bool | None:
-    if not {"set", "concept", "target", "significant"} <= set(table.columns):
-        return None
-    own = table[table["set"] == result.set]
-    names = "tcav/" + own["concept"].astype(str)
-    if own["target"].nunique() > 1:
-        names += "/" + own["target"].astype(str)
-    found = own["significant"][names == result.score].dropna()
-    return bool(found.iloc[0]) if len(found) == 1 else None
+        return Verdict("notable", "above chance" if low > result.baseline else "below chance")
+    if result.beats_baseline:
+        return Verdict("good", "better than chance")
+    return Verdict("bad", "worse than chance")
 
 
 def gather_warnings(results: Mapping[str, Iterable[Result]]) -> dict[str, list[str]]:
+    """Each warning, with the sets or runs that it is about; with none if it is about all."""
     about: dict[str, list[str]] = {}
-    for name, own in results.items():
-        for text in dict.fromkeys(text for result in own for text in result.warnings):
+    for name, side in results.items():
+        for text in dict.fromkeys(text for result in side for text in result.warnings):
             about.setdefault(text, []).append(name)
-    return {text: names if len(names) < len(results) else [] for text, names in about.items()}
+    for names in about.values():
+        if len(names) == len(results):
+            names.clear()
+    return about
 
 
 def gather_conventions(results: Mapping[str, Result]) -> dict[str, Mapping[str, Any]]:
     """By name; once, under no name, if all agree."""
     conventions = {name: result.conventions for name, result in results.items()}
     first = next(iter(conventions.values()))
-    return {"": first} if all(repr(own) == repr(first) for own in conventions.values()) else conventions
+    if all(repr(other) == repr(first) for other in conventions.values()):
+        return {"": first}
+    return conventions
 
 
 def gather_meanings(results: Iterable[Result]) -> dict[str, str]:
     """The sentence of each kind of score. Of `value/red`, `value/blue` and so on, the first stands for all."""
     first: dict[str, Result] = {}
     for result in results:
-        first.setdefault(result.score.partition("/")[0], result)
+        first.setdefault(family_of(result), result)
     return {result.score: result.meaning for result in first.values()}

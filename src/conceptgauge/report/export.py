@@ -8,6 +8,7 @@ from conceptgauge.report.storage import FileNames
 
 
 def write_exports(document: Document, folder: Path) -> None:
+    """Write `figures/` and `tables/` into the folder."""
     from conceptgauge.report.figures import write_figures  # matplotlib is slow to import
 
     names = FileNames()
@@ -18,5 +19,4 @@ def write_exports(document: Document, folder: Path) -> None:
         stem = names.new("tables", table.name)
         (folder / f"{stem}.tex").write_text(latex(table), encoding="utf-8")
         (folder / f"{stem}.md").write_text(markdown(table), encoding="utf-8")
-    charts = [chart for section in document.sections for chart in section.charts]
-    write_figures({folder / names.new("figures", chart.name): chart for chart in charts})
+    write_figures({folder / names.new("figures", plot.name): plot for plot in document.plots})

@@ -1,55 +1,79 @@
-"""Charts as SVG and PDF files. No pyplot is used, and matplotlib's settings are as before afterwards."""
+"""The one chart renderer: matplotlib draws each plot, as SVG for the page and as SVG and PDF files.
 
-import textwrap
+No pyplot is used, and matplotlib's settings are as before afterwards. Import this module only to draw, because
+matplotlib is slow to import.
+"""
+
+import html
+import io
+import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import style
+from matplotlib import rc_context, style
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 
 from conceptgauge.errors import listing
-from conceptgauge.report.charts import Chart, Curves, Dots, Grid, colour
 from conceptgauge.report.fonts import fonts_for
-from conceptgauge.report.markup import one_line
+from conceptgauge.report.plots import CurvePlot, DotPlot, GridPlot, Plot, Scale, colour
+from conceptgauge.report.sheet import EXPORT, INK, PAGE, SOFT_INK, Format, Sheet, width_of
+from conceptgauge.report.summary import number
 
-_WIDTH, _LONGEST_LABEL, _INK = 5.5, 48, "#333333"
 _MARKERS = "osD^vPX"
+_LARGEST_GROUP = "largest group"
 _STYLE = {
     "text.parse_math": False,  # a $ in a name is a dollar sign
+    "text.color": INK,
     "svg.fonttype": "none",  # text stays text, in whichever font the reader's program has for it
     "svg.hashsalt": "conceptgauge",
-    "font.size": 8,
-    "axes.titlesize": 9,
-    "axes.titlelocation": "left",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "grid.color": "#e6e6e6",
-    "legend.frameon": False,
-    "lines.markersize": 4.5,
+    "lines.markersize": 5,
+}
+_DOT_MARKS: dict[str, dict[str, Any]] = {
+    "hollow": {"marker": "o", "markerfacecolor": "white", "color": INK, "linestyle": ""},
+    "baseline": {"marker": "|", "markersize": 10, "color": INK, "linestyle": ""},
+    "other": {"marker": "D", "markersize": 4.5, "markerfacecolor": "none", "color": INK, "linestyle": ""},
 }
 
 
-def write_figures(charts: Mapping[Path, Chart]) -> None:
-    """Each chart at its path, with .svg and .pdf added."""
+@dataclass(frozen=True)
+class InlineFigure:
+    """An `<svg>` element that can stand in a page as it is, and its natural width in pixels."""
+
+    svg: str
+    width: int
+
+
+def inline_figures(plots: Sequence[Plot]) -> dict[Plot, InlineFigure]:
+    """Each plot for one page, without its title and caption, which the page sets."""
+    fonts = fonts_for("".join(text for plot in plots for text in _texts(plot)))
+    figures = {}
+    with _settings(PAGE, {"font.family": fonts.families}):
+        for place, plot in enumerate(plots):
+            sheet = _draw(plot, PAGE)
+            buffer = io.StringIO()
+            with rc_context({"svg.hashsalt": f"figure {place}"}):  # the ids in a page must differ
+                sheet.figure.savefig(buffer, format="svg", metadata={"Date": None})
+            figures[plot] = InlineFigure(_inline(buffer.getvalue(), sheet.tips), round(sheet.width))
+    return figures
+
+
+def write_figures(plots: Mapping[Path, Plot]) -> None:
+    """Write each plot at its path, with .svg and .pdf added."""
     missing = ""
-    for stem, chart in charts.items():
-        fonts = fonts_for("".join(_texts(chart)))
+    for stem, plot in plots.items():
+        fonts = fonts_for("".join(_texts(plot)))
         missing += fonts.missing
-        settings = _STYLE | {
-            "font.family": [*fonts.families, "sans-serif"],
-            "pdf.fonttype": 42 if fonts.truetype else 3,
-        }
-        with style.context(["default", settings]), warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-            figure = _figure(chart)
+        font_type = 42 if fonts.truetype else 3
+        with _settings(EXPORT, {"font.family": [*fonts.families, "sans-serif"], "pdf.fonttype": font_type}):
+            figure = _draw(plot, EXPORT).figure
             figure.savefig(f"{stem}.svg", metadata={"Date": None})
-            figure.set_layout_engine("none")  # the layout is settled, and finding it is most of the work
             figure.savefig(f"{stem}.pdf", metadata={"CreationDate": None})
     if missing:
         warnings.warn(
@@ -59,82 +83,211 @@ def write_figures(charts: Mapping[Path, Chart]) -> None:
         )
 
 
-def _texts(chart: Chart) -> Iterator[str]:
-    yield chart.title
-    if isinstance(chart, Dots):
-        yield from (chart.axis, *(dot.label for dot in chart.dots))
-    elif isinstance(chart, Curves):
-        yield from (chart.x_axis, chart.y_axis, *(line.label for line in chart.lines))
+@contextmanager
+def _settings(form: Format, fonts: Mapping[str, Any]) -> Iterator[None]:
+    with style.context(["default", {**_STYLE, **fonts, "font.size": form.font_size}]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        yield
+
+
+def _inline(file: str, tips: Mapping[str, str]) -> str:
+    """An SVG file as an element of a page. Text in the file is escaped, so these patterns match only real tags."""
+
+    def group(match: re.Match[str]) -> str:
+        if match[1] in tips:
+            return f"<g><title>{html.escape(tips[match[1]])}</title>"
+        return "<g>"
+
+    svg = file[file.index("<svg") :]
+    svg = re.sub(r"<metadata>.*?</metadata>|<style.*?</style>", "", svg, flags=re.DOTALL)
+    svg = re.sub(r'<g id="([^"]*)">', group, svg)
+    return re.sub(r"\n *", " ", svg)
+
+
+def _texts(plot: Plot) -> Iterator[str]:
+    yield from (plot.title, plot.caption)
+    if isinstance(plot, DotPlot):
+        yield from (plot.axis, plot.baseline, plot.other)
+        yield from (dot.label for dot in plot.dots)
+    elif isinstance(plot, CurvePlot):
+        yield from (plot.x_axis, plot.y_axis, plot.baseline)
+        yield from (line.label for line in plot.lines)
     else:
-        yield from map(str, (*chart.counts.index, *chart.counts.columns))
+        yield from (*plot.counts.index, *plot.counts.columns, *_largest_groups(plot))
 
 
-def _label(text: object) -> str:
-    """Long names lose their middle, since their ends tell them apart."""
-    line, half = one_line(str(text)), _LONGEST_LABEL // 2
-    return line if len(line) <= _LONGEST_LABEL else f"{line[:half]}\u2026{line[1 - half :]}"
+def _draw(plot: Plot, form: Format) -> Sheet:
+    sheet = Sheet(form)
+    if form.headed:
+        sheet.add_heading(plot.title, plot.caption)
+    if isinstance(plot, DotPlot):
+        _draw_dots(sheet, plot)
+    elif isinstance(plot, CurvePlot):
+        _draw_curves(sheet, plot)
+    else:
+        _draw_grid(sheet, plot)
+    sheet.finish()
+    return sheet
 
 
-def _figure(chart: Chart) -> Figure:
-    rows = len(chart.dots) if isinstance(chart, Dots) else len(chart.counts) + 2 if isinstance(chart, Grid) else 9
-    figure = Figure(figsize=(_WIDTH, 1.25 + 0.2 * rows + 0.2 * bool(chart.caption)), layout="constrained")
-    axes = figure.add_subplot()
-    if isinstance(chart, Grid):
-        _grid(axes, chart)
-    elif keys := _dots(axes, chart) if isinstance(chart, Dots) else _curves(axes, chart):
-        # Labels are set afterwards, because a legend drops those that start with an underscore.
-        legend = figure.legend([key for _, key in keys], ["-"] * len(keys), loc="outside lower center", ncols=3)
-        for text, (label, _) in zip(legend.get_texts(), keys, strict=True):
-            text.set_text(_label(label))
-    figure.suptitle("\n".join([_label(chart.title), *textwrap.wrap(chart.caption, 90)]), x=0.01, ha="left", size=8)
-    return figure
+def _ticks(scale: Scale, *, whole: bool = False) -> dict[float, str]:
+    """A few round values on the scale, with their labels."""
+    values = MaxNLocator(5, steps=[1, 2, 5, 10], integer=whole).tick_values(scale.low, scale.high)
+    return {value: f"{round(value, 12):zg}" for value in values if scale.low <= value <= scale.high}
 
 
-def _dots(axes: Axes, chart: Dots) -> list[tuple[str, Line2D]]:
-    marks: dict[str, dict[str, Any]] = {
-        "baseline": {"marker": "|", "markersize": 10, "color": _INK, "linestyle": ""},
-        "other": {"marker": "D", "markersize": 4, "markerfacecolor": "none", "color": _INK, "linestyle": ""},
-        "hollow": {"marker": "o", "markerfacecolor": "white", "color": _INK, "linestyle": ""},
-    }
-    for row, dot in enumerate(chart.dots):
-        own = colour(dot.series)
-        axes.plot([dot.low, dot.high], [row, row], color=own, linewidth=1.5)
-        axes.plot(dot.value, row, "o", color=own, markerfacecolor="white" if dot.hollow else own, zorder=3)
-        if np.isnan(dot.value):
-            axes.text(0.02, row, "undefined", transform=axes.get_yaxis_transform(), va="center", color="#666666")
-    for mark in ("baseline", "other"):
-        axes.plot([getattr(dot, mark) for dot in chart.dots], range(len(chart.dots)), **marks[mark])
-    axes.set_yticks(range(len(chart.dots)), [_label(dot.label) for dot in chart.dots])
-    axes.set(xlim=(chart.scale.low, chart.scale.high), xticks=chart.scale.ticks, ylim=(len(chart.dots) - 0.4, -0.6))
-    axes.set_xlabel(_label(chart.axis))
-    axes.grid(axis="x")
-    keys = [(getattr(chart, mark), Line2D([], [], **look)) for mark, look in marks.items() if chart.has(mark)]
-    return [("95% interval", Line2D([], [], color=_INK))] * chart.has("low") + keys
+def _rules(axes: Axes, places: Iterable[float], *, upright: bool) -> None:
+    """Faint lines across the axes."""
+    look: dict[str, Any] = {"color": "#e3e7ec", "linewidth": 0.8, "zorder": 0}
+    if upright:
+        axes.vlines(list(places), *axes.get_ylim(), **look)
+    else:
+        axes.hlines(list(places), *axes.get_xlim(), **look)
 
 
-def _curves(axes: Axes, chart: Curves) -> list[tuple[str, Line2D]]:
+def _x_axis(sheet: Sheet, axes: Axes, ticks: Mapping[float, str], title: str) -> None:
+    """The line, the tick labels and the title under the axes that were added last."""
+    axes.axhline(axes.get_ylim()[0], color="#a5adb8", linewidth=0.8, clip_on=False)
+    for value, label in ticks.items():
+        sheet.text(sheet.x_of(axes, value), sheet.height + 0.9 * sheet.em, label, ha="center", color=SOFT_INK)
+    middle = sheet.x_of(axes, float(np.mean(axes.get_xlim())))
+    half = min(width_of(title), sheet.width) / 2
+    middle = min(max(middle, half), sheet.width - half)
+    sheet.text(middle, sheet.height + 2.2 * sheet.em, title, room=sheet.width, ha="center")
+    sheet.height += 3.2 * sheet.em
+
+
+def _draw_dots(sheet: Sheet, plot: DotPlot) -> None:
+    em = sheet.em
+    values = [number(None if np.isnan(dot.value) else dot.value) for dot in plot.dots]
+    label_width = max(width_of(dot.label) for dot in plot.dots)
+    # Long labels would leave the dots no room, so each then gets a line above its dot.
+    labels_above = label_width > 0.45 * sheet.width
+    left = 1.2 * em if labels_above else label_width + 0.8 * em
+    right = sheet.width - max(map(width_of, values)) - 0.8 * em
+    row_height = 2.5 * em if labels_above else 1.5 * em
+    top = sheet.height
+    axes = sheet.add_axes(left, right, row_height * len(plot.dots))
+    scale = Scale.around([0, *plot.span, *plot.numbers])
+    axes.set(xlim=(scale.low, scale.high), ylim=(sheet.height, top))
+    ticks = _ticks(scale)
+    _rules(axes, ticks, upright=True)
+
+    rows = top + row_height * np.arange(1, len(plot.dots) + 1) - 0.75 * em
+    for row, dot, value in zip(rows, plot.dots, values, strict=True):
+        if labels_above:
+            sheet.text(0, row - 1.05 * em, dot.label, room=sheet.width)
+        else:
+            sheet.text(label_width, row, dot.label, ha="right")
+        sheet.text(sheet.width, row, value, ha="right", color=SOFT_INK)
+    _draw_marks(axes, plot, rows)
+    _x_axis(sheet, axes, ticks, plot.axis)
+
     keys = []
-    for line in chart.lines:
-        points, own = line.points, colour(line.series)
-        axes.fill_between(points["x"], points["low"], points["high"], color=own, alpha=chart.band_opacity, linewidth=0)
-        axes.plot(points["x"], points["baseline"], "--", color=own, linewidth=1)
-        marker, every = _MARKERS[line.series % len(_MARKERS)], max(len(points) // 12, 1)
-        (drawn,) = axes.plot(points["x"], points["y"], color=own, marker=marker, markersize=3.5, markevery=every)
-        keys += [(line.label, drawn)] * bool(line.label)
-    axes.set(xlabel=chart.x_axis, ylabel=chart.y_axis, xticks=chart.x_scale.ticks)
-    axes.grid(axis="y")
-    return keys + [(chart.baseline, Line2D([], [], color=_INK, linestyle="--", linewidth=1))] * chart.has("baseline")
+    if plot.has("low"):
+        keys.append(("95% interval", Line2D([], [], color=INK, marker="o")))
+    for mark, look in _DOT_MARKS.items():
+        if plot.has(mark):
+            keys.append((getattr(plot, mark), Line2D([], [], **look)))
+    sheet.add_legend(keys)
 
 
-def _grid(axes: Axes, chart: Grid) -> None:
-    counts = chart.counts.to_numpy()
-    axes.pcolormesh(counts, cmap="Blues", vmin=0, vmax=max(counts.max(), 2), edgecolors="white", linewidth=1)
-    for (row, column), count in np.ndenumerate(counts):
-        if count:
-            ink = "white" if count > 0.55 * max(counts.max(), 2) else _INK
-            axes.text(column + 0.5, row + 0.5, str(count), ha="center", va="center", color=ink)
-    axes.set_xticks(np.arange(counts.shape[1]) + 0.5, map(_label, chart.counts.columns), rotation=45, ha="right")
-    axes.set_yticks(np.arange(len(counts)) + 0.5, map(_label, chart.counts.index))
-    axes.invert_yaxis()
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
+def _draw_marks(axes: Axes, plot: DotPlot, rows: np.ndarray) -> None:
+    """Intervals, dots, chance levels and other values, with each dot at its height in `rows`."""
+    value, low, high, baseline, other = np.array([dot.numbers for dot in plot.dots], dtype=float).T
+    colours = np.array([colour(dot.series) for dot in plot.dots])
+    hollow = np.array([dot.hollow for dot in plot.dots])
+    for ink in dict.fromkeys(colours.tolist()):
+        chosen = colours == ink
+        # One line with gaps is much quicker to draw than a line for each interval.
+        ends = np.column_stack([low, high, np.full(len(rows), np.nan)])[chosen]
+        axes.plot(ends.ravel(), np.repeat(rows[chosen], 3), color=ink, linewidth=2, alpha=0.55)
+        for shown, face in ((chosen & ~hollow, ink), (chosen & hollow, "white")):
+            if shown.any():
+                axes.plot(value[shown], rows[shown], "o", color=ink, markerfacecolor=face)
+    for mark, places in (("baseline", baseline), ("other", other)):
+        if plot.has(mark):
+            axes.plot(places, rows, **_DOT_MARKS[mark])
+
+
+def _draw_curves(sheet: Sheet, plot: CurvePlot) -> None:
+    em = sheet.em
+    xs = np.concatenate([line.points["x"] for line in plot.lines])
+    ys = np.concatenate([line.points.drop(columns="x").to_numpy().ravel() for line in plot.lines])
+    x_scale, y_scale = Scale.around(xs), Scale.around(ys)
+    y_ticks = _ticks(y_scale)
+    label_width = max(map(width_of, y_ticks.values()), default=0)
+    sheet.text(0, sheet.height + 0.7 * em, plot.y_axis, room=sheet.width)
+    sheet.height += 1.9 * em
+    axes = sheet.add_axes(label_width + 0.6 * em, sheet.width - em, 0.42 * sheet.width)
+    axes.set(xlim=(x_scale.low, x_scale.high), ylim=(y_scale.low, y_scale.high))
+    _rules(axes, y_ticks, upright=False)
+    for value, label in y_ticks.items():
+        sheet.text(label_width, sheet.y_of(axes, value), label, ha="right", color=SOFT_INK)
+
+    opacity = min(0.14, 0.4 / len(plot.lines))  # fainter where many bands overlap
+    keys = []
+    for line in plot.lines:
+        x, y, low, high, baseline = line.points[["x", "y", "low", "high", "baseline"]].to_numpy().T
+        ink = colour(line.series)
+        axes.fill_between(x, low, high, color=ink, alpha=opacity, linewidth=0)
+        axes.plot(x, baseline, "--", color=ink, linewidth=1)
+        marker = _MARKERS[line.series % len(_MARKERS)]
+        (drawn,) = axes.plot(x, y, color=ink, marker=marker, markersize=3.5, markevery=max(len(x) // 12, 1))
+        if line.label:
+            keys.append((line.label, drawn))
+    _x_axis(sheet, axes, _ticks(x_scale, whole=bool((xs % 1 == 0).all())), plot.x_axis)
+    if plot.has("baseline"):
+        keys.append((plot.baseline, Line2D([], [], color=INK, linestyle="--", linewidth=1)))
+    if plot.has("low"):
+        keys.append(("95% interval", Line2D([], [], color=INK, alpha=0.14, linewidth=7, solid_capstyle="butt")))
+    sheet.add_legend(keys)
+
+
+def _largest_groups(plot: GridPlot) -> list[str]:
+    """For each row, the members of its fullest cell, if that has several."""
+    groups = []
+    for name, counts in plot.counts.iterrows():
+        members = plot.members.loc[name, counts.idxmax()]
+        groups.append(f"{counts.idxmax()}: {members}" if members and counts.max() > 1 else "")
+    return groups
+
+
+def _draw_grid(sheet: Sheet, plot: GridPlot) -> None:
+    em = sheet.em
+    counts = plot.counts.to_numpy(float)
+    rows, columns = counts.shape
+    texts = {cell: number(count) for cell, count in np.ndenumerate(counts) if count}
+    texts |= {cell: f"{counts[cell]:,.0f}" for cell in texts if counts[cell].is_integer()}
+    label_width = min(max(map(width_of, plot.counts.index)), 12 * em)
+    heading_height = min(max(map(width_of, plot.counts.columns)), 12 * em)
+    cell_width = max([2.2 * em, *(width_of(text) + 0.6 * em for text in texts.values())])
+    groups = _largest_groups(plot)
+    groups_width = 0.0
+    if any(groups):
+        groups_width = min(max(map(width_of, [_LARGEST_GROUP, *groups])), 36 * em) + em
+    left = label_width + 0.6 * em
+    if sheet.form.may_widen:
+        sheet.width = left + columns * cell_width + groups_width
+    cell_width = min(cell_width, (sheet.width - left) / columns)
+    right = left + columns * cell_width
+
+    sheet.height += heading_height + 0.6 * em
+    top = sheet.height
+    axes = sheet.add_axes(left, right, rows * 1.9 * em)
+    axes.set(xlim=(0, columns), ylim=(rows, 0))
+    darkest = max(counts.max(), 2) if (counts % 1 == 0).all() else counts.max()
+    axes.pcolormesh(counts, cmap="Blues", vmin=min(counts.min(), 0), vmax=darkest, edgecolors="white", linewidth=1)
+    for column, name in enumerate(plot.counts.columns):
+        sheet.text(sheet.x_of(axes, column + 0.5), top - 0.4 * em, name, room=heading_height, rotation=90)
+    for row, name in enumerate(plot.counts.index):
+        sheet.text(label_width, sheet.y_of(axes, row + 0.5), name, room=label_width, ha="right")
+    for (row, column), text in texts.items():
+        ink = "white" if counts[row, column] > 0.55 * darkest else INK
+        x, y = sheet.x_of(axes, column + 0.5), sheet.y_of(axes, row + 0.5)
+        sheet.text(x, y, text, tip=plot.members.iat[row, column], ha="center", color=ink)
+
+    room = sheet.width - right - em
+    if any(groups) and room + 1 >= width_of(_LARGEST_GROUP):
+        for row, group in enumerate([_LARGEST_GROUP, *groups]):
+            sheet.text(right + em, sheet.y_of(axes, row - 0.5), group, room=room + 1, color=SOFT_INK)

@@ -12,8 +12,6 @@ from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
 from conceptgauge.results import MetricResults, Result
 
-_PER_CONCEPT = ("tcav", "sobol", "concept_shap")
-
 
 @dataclass(frozen=True, eq=False)
 class Side:
@@ -27,7 +25,8 @@ class Side:
     @cached_property
     def results(self) -> dict[str, Result]:
         """By score. Concept 3 of one set is not concept 3 of another, so scores of unnamed concepts are left out."""
-        return {r.score: r for r in self.metric if r.set == self.set and not _of_unnamed_concept(r)}
+        of_set = [result for result in self.metric if result.set == self.set]
+        return {result.score: result for result in of_set if not _of_unnamed_concept(result)}
 
     @property
     def headline(self) -> Result:
@@ -92,17 +91,26 @@ def cautions(reports: Mapping[str, Report], found: Sequence[Match]) -> Iterator[
                 yield f"The {key} of {name} and {first} differ, in samples, labels or preprocessing: {consequence}."
     for match in (match for match in found if match.comparable):
         for side in match.sides[1:]:
-            ours, theirs = side.settings, match.sides[0].settings
-            keys = [key for key in {**theirs, **ours} if ours.get(key) != theirs.get(key)]
-            if changes := [f"{key} ({ours.get(key)} against {theirs.get(key)})" for key in keys]:
+            if changes := _changes(side.settings, match.sides[0].settings):
                 pair = f"{side.name} and {match.sides[0].name}"
                 yield f"{match.label}: the conventions of {pair} differ: {listing(changes)}."
     if len(reports) > 1 and (lonely := [f"{m.label} of {m.sides[0].name}" for m in found if len(m.sides) == 1]):
         yield f"No other run has these, so they are not compared: {listing(lonely)}."
 
 
+def _changes(settings: Mapping[str, Any], reference: Mapping[str, Any]) -> list[str]:
+    changes = []
+    for key in {**reference, **settings}:
+        if key == "task" and (key not in settings or key not in reference):
+            continue  # the first release did not state it
+        if settings.get(key) != reference.get(key):
+            changes.append(f"{key} ({settings.get(key)} against {reference.get(key)})")
+    return changes
+
+
 def _of_unnamed_concept(result: Result) -> bool:
-    return result.metric in _PER_CONCEPT and "/" in result.score and result.score.split("/")[1].isdigit()
+    """A set's unnamed concepts go by their numbers. Without a set, a concept is the data's, and the same for all."""
+    return bool(result.set) and result.concept is not None and result.concept.isdigit()
 
 
 def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:

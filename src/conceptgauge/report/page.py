@@ -4,25 +4,30 @@ import html
 import json
 import math
 from functools import cache
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
+from conceptgauge.dimensions import DIMENSIONS
 from conceptgauge.options import plain
-from conceptgauge.report.charts import Curves, Line, colour
-from conceptgauge.report.dimensions import DIMENSIONS, is_simulated
+from conceptgauge.report.described import is_simulated
 from conceptgauge.report.document import Document
+from conceptgauge.report.plots import colour
 from conceptgauge.report.summary import number
 from conceptgauge.report.tables import interval_text
 
 
 def render_page(document: Document) -> str:
-    return _templates().get_template("page.html").render(document=document, dimensions=DIMENSIONS)
+    """The page's HTML, with its figures and pictures inside."""
+    from conceptgauge.report.figures import inline_figures  # matplotlib is slow to import
+
+    figures = inline_figures(document.plots)
+    return page_templates().get_template("page.html").render(document=document, dimensions=DIMENSIONS, figures=figures)
 
 
 def write_page(document: Document, folder: Path) -> None:
+    """Write `report.html` into the folder."""
     # A file name that is not valid Unicode must not cost a finished run its report.
     (folder / "report.html").write_text(render_page(document), encoding="utf-8", errors="backslashreplace")
 
@@ -34,7 +39,8 @@ def notebook_frame(page: str) -> str:
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def page_templates() -> jinja2.Environment:
+    """The page's templates and filters."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("conceptgauge.report"),
         autoescape=True,
@@ -45,10 +51,8 @@ def _templates() -> jinja2.Environment:
     templates.filters |= {
         "number": lambda value: number(None if value is None or math.isnan(value) else value),
         "interval": interval_text,
-        "tick": lambda value: f"{round(value, 12):zg}",
         "colour": colour,
         "setting": _setting,
-        "path": _path,
     }
     templates.tests |= {"finite": math.isfinite, "simulated": is_simulated}
     return templates
@@ -56,14 +60,3 @@ def _templates() -> jinja2.Environment:
 
 def _setting(value: Any, indent: int | None = None) -> str:
     return value if isinstance(value, str) else json.dumps(plain(value), ensure_ascii=False, indent=indent)
-
-
-def _path(line: Line, chart: Curves, column: str, back: str | None = None) -> str:
-    """An SVG path along a column, broken where that is undefined. With `back`, the band between two columns."""
-    pieces, rows = [], line.points[["x", column, back or column]].to_numpy().tolist()
-    for defined, run in groupby(rows, key=lambda row: all(map(math.isfinite, row))):
-        own = list(run) if defined else []
-        points = [(x, y) for x, y, _ in own] + [(x, y) for x, _, y in reversed(own) if back]
-        if points:
-            pieces.append("M" + "L".join(f"{chart.x_scale.at(x)} {100 - chart.y_scale.at(y):.2f}" for x, y in points))
-    return "".join(pieces)

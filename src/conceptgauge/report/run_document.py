@@ -2,8 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from conceptgauge.report.charts import Dots
-from conceptgauge.report.dimensions import title_of
+from conceptgauge.report.described import description_of, title_of
 from conceptgauge.report.document import (
     Document,
     Entry,
@@ -15,7 +14,8 @@ from conceptgauge.report.document import (
     verdict_of,
 )
 from conceptgauge.report.gallery import Gallery
-from conceptgauge.report.metric_charts import charts_of
+from conceptgauge.report.metric_plots import plots_of
+from conceptgauge.report.plots import DotPlot
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.tables import results_table, tables_of
 from conceptgauge.results import MetricResults, Result
@@ -24,13 +24,18 @@ from conceptgauge.results import MetricResults, Result
 def run_document(
     metrics: Mapping[str, MetricResults], provenance: Provenance, galleries: Sequence[Gallery]
 ) -> Document:
-    results = sorted((result for metric in metrics.values() for result in metric), key=lambda r: r.dimension)
-    series = {name: place for place, name in enumerate(dict.fromkeys(r.set for r in results if r.set))}
-    colours = {"": -1} | series if len(series) > 1 else series  # a metric with no set must not pass for the first
-    sections = [
-        _section(id, metrics[id], colours, [gallery for gallery in galleries if gallery.id == id])
-        for id in dict.fromkeys(result.id for result in results)
-    ]
+    """A section for each metric, in the order of the dimensions."""
+    results = [result for metric in metrics.values() for result in metric]
+    results.sort(key=lambda result: result.dimension)
+    concept_sets = dict.fromkeys(result.set for result in results if result.set)
+    series = {name: place for place, name in enumerate(concept_sets)}
+    colours = dict(series)
+    if len(series) > 1:
+        colours[""] = -1  # a metric with no set must not pass for the first
+    sections = []
+    for id in dict.fromkeys(result.id for result in results):
+        exhibits = [gallery for gallery in galleries if gallery.id == id]
+        sections.append(_section(id, metrics[id], colours, exhibits))
     headlines = [entry.result for section in sections for entry in section.rows[0].entries]
     return Document(
         title=provenance.title,
@@ -45,25 +50,30 @@ def run_document(
 
 
 def _section(id: str, metric: MetricResults, series: Mapping[str, int], galleries: Sequence[Gallery]) -> Section:
-    of_set: dict[str, list[Result]] = {}
+    results_of_set: dict[str, list[Result]] = {}
     for result in metric:
-        of_set.setdefault(result.set, []).append(result)
-    headlines = {name: of_set[name][0] for name in sorted(of_set, key=lambda name: series.get(name, 0))}
-    entries = [Entry(name, r, verdict_of(r, metric.table), series.get(name, 0)) for name, r in headlines.items()]
+        results_of_set.setdefault(result.set, []).append(result)
+    concept_sets = sorted(results_of_set, key=lambda name: series.get(name, 0))
+    headlines = {name: results_of_set[name][0] for name in concept_sets}
+    entries = [Entry(name, result, verdict_of(result), series.get(name, 0)) for name, result in headlines.items()]
     lead = metric.results[0]
-    row = Row(title_of(lead), entries)
-    charts = charts_of(metric, series)
-    if not charts and row.shared("score"):
-        charts = [Dots(name=id, title=row.title, axis=lead.score, dots=[entry.dot for entry in entries])]
+    row = Row(title_of(metric, lead), entries)
+    plots = plots_of(metric, series)
+    if not plots and row.shared("score"):
+        plots = [DotPlot(name=id, title=row.title, axis=lead.score, dots=[entry.dot for entry in entries])]
+    descriptions = [description_of(metric, gallery.set) for gallery in galleries]
+    legend = {mark: text for description in reversed(descriptions) for mark, text in description.legend.items()}
     return Section(
         lead=lead,
         title=row.title,
         rows=[row],
-        warnings=gather_warnings(of_set),
+        warnings=gather_warnings(results_of_set),
         scores=results_table(f"{id}_scores", metric.results),
-        charts=charts,
+        plots=plots,
         meanings=gather_meanings(metric),
         conventions=gather_conventions(headlines),
         galleries=galleries,
+        legend=legend,
+        fold_galleries=all(description.fold_exhibits for description in descriptions),
         tables=list(tables_of(id, metric)),
     )

@@ -6,27 +6,31 @@ import io
 import json
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
+from conceptgauge.charts import CHART_KINDS, Chart
 from conceptgauge.errors import InputError, listing
 from conceptgauge.files.text import read_json
 from conceptgauge.files.writing import csv_bytes, restore
 from conceptgauge.options import plain
 from conceptgauge.report.gallery import Gallery
+from conceptgauge.report.migrations import from_version_1
 from conceptgauge.report.provenance import Provenance
-from conceptgauge.results import MetricResults, Result
+from conceptgauge.results import Description, MetricResults, Result
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 _COLUMN_TYPES = {"f": "number", "i": "integer", "u": "integer", "b": "boolean"}
 
 
 @dataclass(frozen=True)
 class Contents:
+    """All that a run folder holds, but for its page."""
+
     metrics: Mapping[str, MetricResults]
     provenance: Provenance
     galleries: Sequence[Gallery]
@@ -48,6 +52,7 @@ class FileNames:
 
 
 def write(contents: Contents, folder: Path) -> None:
+    """Write the contents into an empty folder."""
     names = FileNames()
 
     def store(subfolder: str, name: str, suffix: str, content: bytes) -> str:
@@ -65,6 +70,11 @@ def write(contents: Contents, folder: Path) -> None:
         "schema_version": SCHEMA_VERSION,
         **asdict(contents.provenance),
         "results": [asdict(result) for metric in contents.metrics.values() for result in metric],
+        "descriptions": [
+            {"id": id, "set": concept_set, **_description_record(description)}
+            for id, metric in contents.metrics.items()
+            for concept_set, description in metric.descriptions.items()
+        ],
         "tables": [
             {
                 "id": id,
@@ -86,14 +96,15 @@ def write(contents: Contents, folder: Path) -> None:
 
 
 def read(folder: Path) -> Contents:
+    """Read a run folder of this or an earlier version."""
     path = folder / "report.json"
     if not path.is_file():
         raise InputError(f"{folder} is not a run folder: it has no report.json.")
     record = read_json(path)
     version = record.get("schema_version") if isinstance(record, dict) else None
-    if version != SCHEMA_VERSION:
+    if version not in range(1, SCHEMA_VERSION + 1):
         raise InputError(
-            f"{path} has schema_version {version!r}, and this release reads version {SCHEMA_VERSION}. "
+            f"{path} has schema_version {version!r}, and this release reads versions 1 to {SCHEMA_VERSION}. "
             "If a newer release wrote it, upgrade conceptgauge."
         )
     try:
@@ -123,6 +134,12 @@ def _contents(folder: Path, record: dict[str, Any]) -> Contents:
         id: MetricResults(tuple(result for result in results if result.id == id), named.pop(""), named)
         for id, named in tables.items()
     }
+    for id, metric in metrics.items():
+        if record["schema_version"] == 1:
+            metrics[id] = from_version_1(metric)
+        else:
+            entries = [entry for entry in record["descriptions"] if entry["id"] == id]
+            metrics[id] = replace(metric, descriptions={entry["set"]: _description(entry) for entry in entries})
     pictures = folder / "pictures.json"
     return Contents(
         metrics,
@@ -130,6 +147,32 @@ def _contents(folder: Path, record: dict[str, Any]) -> Contents:
         TypeAdapter(list[Gallery]).validate_python(read_json(pictures)) if pictures.exists() else (),
         {name: _read_inside(folder, file) for name, file in record["concepts"].items()},
     )
+
+
+def _description_record(description: Description) -> dict[str, Any]:
+    record = dict(vars(description))
+    if description.charts is not None:
+        record["charts"] = [_chart_record(chart) for chart in description.charts]
+    return record
+
+
+def _chart_record(chart: Chart) -> dict[str, Any]:
+    """Only the fields of its kind, so that a user's subclass can be read without its code."""
+    return {"kind": chart.kind} | {name: getattr(chart, name) for name in CHART_KINDS[chart.kind].model_fields}
+
+
+def _description(entry: dict[str, Any]) -> Description:
+    description = TypeAdapter(Description).validate_python(entry | {"charts": None})
+    if entry["charts"] is None:
+        return description
+    return replace(description, charts=tuple(_chart(**fields) for fields in entry["charts"]))
+
+
+def _chart(kind: str, **fields: Any) -> Chart:
+    try:
+        return CHART_KINDS[kind](**fields)
+    except InputError as error:  # the file is at fault, not the caller
+        raise ValueError(str(error)) from None
 
 
 def _fault(result: Result, tables: Mapping[str, Any]) -> str | None:

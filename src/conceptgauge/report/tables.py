@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from conceptgauge.report.dimensions import is_simulated
-from conceptgauge.report.metric_charts import by_set, value_column
+from conceptgauge.report.described import by_set, is_simulated, ranking_column
 from conceptgauge.report.summary import number
 from conceptgauge.results import MetricResults, Result
 
@@ -41,11 +40,8 @@ def table_of(name: str, frame: pd.DataFrame, *, limit: int = MAIN_ROWS, rank_by:
     """A long table keeps an equal number of rows from each concept set: the highest in `rank_by`, or the first."""
     notes = []
     if len(frame) > limit:
-        parts = list(by_set(frame).values())
-        parts = [part.sort_values(rank_by, ascending=False, kind="stable") if rank_by else part for part in parts]
-        total, frame = len(frame), pd.concat(part.head(max(limit // len(parts), 1)) for part in parts)
-        which = (f"the highest in {rank_by}" if rank_by else "the first") + " of each set" * (len(parts) > 1)
-        notes.append(f"Shows {len(frame):,} of {total:,} rows: {which}.")
+        frame, note = _cut(frame, limit, rank_by)
+        notes.append(note)
     if "set" in frame and (frame["set"] == "").all():
         frame = frame.drop(columns="set")
     if frame.shape[1] > _MOST_COLUMNS:
@@ -61,35 +57,50 @@ def table_of(name: str, frame: pd.DataFrame, *, limit: int = MAIN_ROWS, rank_by:
     )
 
 
+def _cut(frame: pd.DataFrame, limit: int, rank_by: str | None) -> tuple[pd.DataFrame, str]:
+    parts = list(by_set(frame).values())
+    which = "the first"
+    if rank_by:
+        parts = [part.sort_values(rank_by, ascending=False, kind="stable") for part in parts]
+        which = f"the highest in {rank_by}"
+    if len(parts) > 1:
+        which += " of each set"
+    kept = pd.concat(part.head(max(limit // len(parts), 1)) for part in parts)
+    return kept, f"Shows {len(kept):,} of {len(frame):,} rows: {which}."
+
+
 def tables_of(id: str, metric: MetricResults) -> Iterator[Table]:
     """The main table, then the extra ones."""
-    kind = metric.results[0].metric if metric.results else ""
-    yield table_of(id, metric.table, rank_by=value_column(kind, metric.table))
+    yield table_of(id, metric.table, rank_by=ranking_column(metric, "", metric.table))
     for name, frame in metric.extra_tables.items():
-        rank_by = next((c for c in ("iou", "value") if c in frame and frame[c].dtype.kind == "f"), None)
-        yield table_of(f"{id}_{name}", frame, limit=EXTRA_ROWS, rank_by=rank_by)
+        yield table_of(f"{id}_{name}", frame, limit=EXTRA_ROWS, rank_by=ranking_column(metric, name, frame))
 
 
 def results_table(name: str, results: Sequence[Result]) -> Table:
-    rows = [
-        {
-            "metric": r.id + " (simulated)" * (is_simulated(r) and "simulated" not in r.id),
-            "set": r.set,
-            "score": r.score,
-            "value": r.value,
-            "95% interval": interval_text(r.interval),
-            "chance": r.baseline,
-            "better": r.better,
-            "n": r.n,
-            "note": r.reason or "",
-        }
-        for r in results
-    ]
-    frame = pd.DataFrame(rows)
-    if rows:
+    """A row for each result, with a column of notes if any has a reason."""
+    frame = pd.DataFrame([_result_row(result) for result in results])
+    if results:
         frame = frame.astype({"value": float, "chance": float})
-        frame = frame if frame["note"].any() else frame.drop(columns="note")
+        if not frame["note"].any():
+            frame = frame.drop(columns="note")
     return table_of(name, frame, limit=len(frame))
+
+
+def _result_row(result: Result) -> dict[str, Any]:
+    metric = result.id
+    if is_simulated(result) and "simulated" not in metric:
+        metric += " (simulated)"
+    return {
+        "metric": metric,
+        "set": result.set,
+        "score": result.score,
+        "value": result.value,
+        "95% interval": interval_text(result.interval),
+        "chance": result.baseline,
+        "better": result.better,
+        "n": result.n,
+        "note": result.reason or "",
+    }
 
 
 def interval_text(interval: tuple[float, float] | None) -> str:

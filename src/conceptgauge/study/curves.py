@@ -6,12 +6,29 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from conceptgauge import charts
 from conceptgauge.arrays import Array, ratio
 from conceptgauge.functional.utility import utility, utility_k
 from conceptgauge.results import Result
 from conceptgauge.stats import NON_NEGATIVE, UNIT, Estimate, bootstrap_interval, wilson_interval
 
 BASELINE, CONTROL, RANDOM = "baseline", "control", "random"
+
+
+def utility_charts(axis: str) -> list[charts.Chart]:
+    """Each condition's utility, on an axis with this title, and the learning curves of the extra table `curve`."""
+    utilities = charts.Dots(
+        label="condition", value="utility", axis=axis, baseline=1.0, baseline_name="no explanation", keep="all"
+    )
+    learning = charts.Curves(
+        table="curve",
+        lines="condition",
+        x="k",
+        y="accuracy",
+        x_axis="examples seen",
+        y_axis="accuracy at predicting the model",
+    )
+    return [utilities, learning]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
 from conceptgauge.results import MetricResults, Outcome
 from conceptgauge.stats import Bootstrap
-from conceptgauge.study.curves import BASELINE, Curves, Group
+from conceptgauge.study.curves import BASELINE, Curves, Group, utility_charts
 from conceptgauge.study.responses import read_responses
 
 _MOST_CONDITIONS = 40
@@ -65,6 +65,8 @@ def score(responses: str | Path, *, baseline: str = BASELINE, seed: int = 0) -> 
         extra_tables=tables,
         warnings=[*warnings, *_cautions(kept, curves)],
         conventions=_CONVENTIONS | {"baseline_condition": baseline},
+        title="Utility",
+        charts=utility_charts("utility"),
     )
     provenance = Provenance(
         title=f"Human study: {path.name}",
@@ -112,14 +114,13 @@ def compare_groups(accuracies: Mapping[str, Array]) -> dict[str, pd.DataFrame]:
         between, within = len(groups) - 1, sum(map(len, groups)) - len(groups)
         f, p_value = stats.f_oneway(*groups)
         anova.append((f, between, within, p_value, f * between / (f * between + within)))
-        # scipy's tukey_hsd integrates numerically for every ordered pair and the diagonal: over twice the work.
-        variance = sum(len(group) * group.var() for group in groups) / within
-        ranges = stats.studentized_range(len(groups), within)
-        critical = ranges.ppf(0.95)
-        for (versus, first), (name, second) in combinations(zip(names, groups, strict=True), 2):
-            gap, error = second.mean() - first.mean(), np.sqrt(variance / 2 * (1 / len(first) + 1 / len(second)))
-            p_value = ranges.sf(abs(gap) / error)
-            tukey.append((name, versus, gap, gap - critical * error, gap + critical * error, p_value, p_value < 0.05))
+        test = stats.tukey_hsd(*groups)
+        interval = test.confidence_interval(0.95)
+        for first, second in combinations(range(len(groups)), 2):
+            pair = (second, first)
+            limits = (interval.low[pair], interval.high[pair])
+            p_value = test.pvalue[pair]
+            tukey.append((names[second], names[first], test.statistic[pair], *limits, p_value, p_value < 0.05))
     return {
         "anova": pd.DataFrame(anova, columns=["f", "df_between", "df_within", "p_value", "eta_squared"]),
         "tukey": pd.DataFrame(

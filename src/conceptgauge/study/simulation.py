@@ -13,7 +13,7 @@ from conceptgauge.report.record import Report
 from conceptgauge.results import MetricResults, Outcome
 from conceptgauge.stats import Bootstrap, generator
 from conceptgauge.study import learner
-from conceptgauge.study.curves import BASELINE, RANDOM, Curves, Group
+from conceptgauge.study.curves import BASELINE, RANDOM, Curves, Group, utility_charts
 from conceptgauge.study.manifest import Condition, Item, Study, open_study
 
 _METRIC = "simulated_utility"
@@ -57,6 +57,8 @@ def simulate(study: str | Path, *, participants: int = 30, seed: int = 0) -> Rep
         extra_tables={"curve": curves.curve().assign(simulated=True)},
         warnings=[_CAUTION, *unseen, *manifest.warnings],
         conventions=_CONVENTIONS | {"simulated_participants": participants},
+        title="Simulated utility",
+        charts=utility_charts("simulated utility"),
     )
     provenance = Provenance(
         title="Simulated pilot",

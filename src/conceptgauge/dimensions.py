@@ -1,12 +1,12 @@
-"""The seven dimensions and the built-in metrics, in the reader's words."""
+"""The seven dimensions of a concept-based explanation, in the reader's words."""
 
 from dataclasses import dataclass
-
-from conceptgauge.results import Result
 
 
 @dataclass(frozen=True)
 class Dimension:
+    """One dimension. `needs` completes "It needs ...", for a run that has no result in it."""
+
     number: int
     title: str
     question: str
@@ -29,38 +29,3 @@ DIMENSIONS = (
     Dimension(7, "Usefulness to people", "Does the explanation help people predict the model?",
               "people's answers from conceptgauge study, or its simulated pilot"),
 )  # fmt: skip
-
-_TITLES = {
-    "concept_accuracy": "Concept accuracy",
-    "intervention": "Intervention",
-    "part_distance": "Part distance",
-    "part_consistency": "Part consistency",
-    "part_purity": "Part purity",
-    "redundancy": "Redundancy",
-    "tcav": "TCAV",
-    "cace": "Causal concept effect",
-    "completeness": "Completeness",
-    "fidelity": "Fidelity",
-    "concept_shap": "ConceptSHAP",
-    "sobol": "Sobol indices",
-    "deletion": "Deletion",
-    "insertion": "Insertion",
-    "unit_iou": "Unit IoU",
-    "net2vec": "Net2Vec",
-    "robustness": "Robustness",
-    "part_stability": "Part stability",
-    "utility": "Utility",
-    "simulated_utility": "Simulated utility",
-}
-
-
-def is_simulated(result: Result) -> bool:
-    return result.conventions.get("simulated") is True
-
-
-def title_of(result: Result) -> str:
-    """The metric's title, with its id if it was given one. It travels into figures, so it says what is simulated."""
-    title = _TITLES.get(result.metric, result.metric or result.id)
-    if result.metric not in ("", result.id):
-        title += f": {result.id}"
-    return f"{title} (simulated)" if is_simulated(result) and "simulated" not in title.lower() else title

@@ -1,0 +1,256 @@
+"""Filling in the charts that a metric asks for, from its tables."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from conceptgauge.charts import LABEL_COLUMN, Chart, Curves, Dots, Grid
+from conceptgauge.report.described import charts_of, description_of, split, tables_by_set, title_of
+from conceptgauge.report.plots import CurvePlot, Dot, DotPlot, GridPlot, Line, Plot
+from conceptgauge.results import MetricResults
+
+_DOTS_OF_LONG_TABLE = 12
+_LONGEST_WHOLE_TABLE = 16
+_MOST_DOTS = 200
+_MOST_LINES = 40
+_MOST_RANKS = 200
+_MOST_GRID_ROWS = 20
+_MOST_GRID_COLUMNS = 40
+
+
+def plots_of(metric: MetricResults, series: Mapping[str, int]) -> list[Plot]:
+    """The curves that the concept sets share, then each set's dots, then its other charts.
+
+    `series` gives each concept set its colour.
+    """
+    lead = metric.results[0]
+    title = title_of(metric, lead)
+    shared_curves: dict[Curves, dict[str, pd.DataFrame]] = {}
+    dot_plots: list[DotPlot] = []
+    other_plots: list[Plot] = []
+    for concept_set, tables in tables_by_set(metric).items():
+        charts = charts_of(description_of(metric, concept_set), tables)
+        stem = file_stem(lead.id, concept_set)
+        heading = subtitled(title, concept_set)
+        for chart in charts:
+            table = tables[chart.table]
+            if isinstance(chart, Dots):
+                colours = _line_colours(charts, tables, chart.label)
+                dot_plots.append(_dot_plot(chart, table, stem, heading, colours, series.get(concept_set, 0)))
+            elif isinstance(chart, Grid):
+                other_plots.append(_grid_plot(chart, table, stem, heading))
+            elif chart.lines:
+                lines = split(table, chart.lines)
+                if lines:
+                    other_plots.append(curve_plot(chart, lines, stem, heading, _places(lines)))
+            elif len(table) > 1:
+                shared_curves.setdefault(chart, {})[concept_set] = table
+    curve_plots = [curve_plot(chart, lines, lead.id, title, series) for chart, lines in shared_curves.items()]
+    return [*curve_plots, *_on_shared_axes([plot for plot in dot_plots if plot.dots]), *other_plots]
+
+
+def file_stem(*parts: str) -> str:
+    """The parts that are not empty, as one name."""
+    return "_".join(filter(None, parts))
+
+
+def subtitled(title: str, concept_set: str) -> str:
+    """The title, and the concept set if there is one."""
+    return " \u00b7 ".join(filter(None, (title, concept_set)))
+
+
+def _sentences(*parts: str) -> str:
+    return " ".join(filter(None, parts))
+
+
+def _places(names: Mapping[str, object]) -> dict[str, int]:
+    return {name: place for place, name in enumerate(names)}
+
+
+def _numbers(table: pd.DataFrame, column: str | float) -> pd.Series:
+    """A column, or a constant, as floats. What is missing, infinite or no number becomes NaN."""
+    if not isinstance(column, str):
+        return pd.Series(column, index=table.index, dtype=float)
+    if column not in table:
+        return pd.Series(np.nan, index=table.index)
+    values = pd.to_numeric(table[column], errors="coerce").astype(float)
+    return values.where(np.isfinite(values))
+
+
+def curve_plot(
+    chart: Curves, tables: Mapping[str, pd.DataFrame], stem: str, title: str, series: Mapping[str, int]
+) -> CurvePlot:
+    """A line for each table, in the colour that `series` gives its name."""
+    names = list(tables)[:_MOST_LINES]
+    note = ""
+    if len(names) < len(tables):
+        note = f"The first {len(names)} of {len(tables):,} lines."
+    return CurvePlot(
+        name=file_stem(stem, chart.name or "curve"),
+        title=title,
+        caption=_sentences(chart.caption, note),
+        x_axis=chart.x_axis,
+        y_axis=chart.y_axis,
+        lines=[Line(name, _points(chart, tables[name]), series.get(name, 0)) for name in names],
+        baseline=chart.baseline_name,
+    )
+
+
+def _points(chart: Curves, table: pd.DataFrame) -> pd.DataFrame:
+    if chart.x is None:
+        return _ranked_points(chart, table)
+    columns = {"x": chart.x, "y": chart.y, "low": chart.low, "high": chart.high, "baseline": chart.baseline}
+    points = pd.DataFrame({key: _numbers(table, column) for key, column in columns.items()})
+    return points.dropna(subset="x").sort_values("x")
+
+
+def _ranked_points(chart: Curves, table: pd.DataFrame) -> pd.DataFrame:
+    """Values and chance levels in falling order, each on its own: the best is set against the best by chance."""
+    # A geometric spread keeps the steep start of the curve.
+    ranks = np.unique(np.geomspace(1, len(table), _MOST_RANKS).round().astype(int))
+    values = _numbers(table, chart.y).sort_values(ascending=False).to_numpy()
+    baselines = _numbers(table, chart.baseline).sort_values(ascending=False).to_numpy()
+    return pd.DataFrame(
+        {
+            "x": ranks.astype(float),
+            "y": values[ranks - 1],
+            "low": np.nan,
+            "high": np.nan,
+            "baseline": baselines[ranks - 1],
+        }
+    )
+
+
+def _line_colours(charts: Sequence[Chart], tables: Mapping[str, pd.DataFrame], column: str) -> dict[str, int]:
+    """The colour of each value of a column, if a chart has a line for each."""
+    for chart in charts:
+        if isinstance(chart, Curves) and chart.lines and chart.lines == column:
+            return _places(split(tables[chart.table], column))
+    return {}
+
+
+def _dot_plot(
+    chart: Dots, table: pd.DataFrame, stem: str, title: str, colours: Mapping[str, int], series: int
+) -> DotPlot:
+    rows, note = _chosen_rows(chart, table)
+    columns = (chart.value, chart.low, chart.high, chart.baseline, chart.other)
+    numbers = np.column_stack([_numbers(rows, column) for column in columns]).tolist()
+    dots = []
+    for label, hollow, row in zip(_labels(chart.label, rows), _hollow(chart, rows), numbers, strict=True):
+        value, low, high, baseline, other = row
+        dots.append(Dot(label, value, low, high, baseline, other, hollow, colours.get(label, series)))
+    return DotPlot(
+        name=file_stem(stem, chart.name),
+        title=title,
+        caption=_sentences(note, chart.caption),
+        axis=chart.axis,
+        dots=dots,
+        baseline=chart.baseline_name,
+        other=chart.other_name or chart.other,
+        hollow="not significant",
+    )
+
+
+def _chosen_rows(chart: Dots, table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """The rows to draw, and a note on how they were chosen."""
+    if chart.rows is not None:
+        table = table.iloc[list(chart.rows)]
+    dropped = ""
+    undefined = _numbers(table, chart.value).isna()
+    if chart.drop_undefined and undefined.any():
+        table = table[~undefined.to_numpy()]
+        dropped = f"{undefined.sum():,} more have no {chart.axis}."
+    note = ""
+    if chart.rows is None and chart.keep != "all":
+        table, note = _by_value(chart, table)
+    elif len(table) > _MOST_DOTS:
+        note = f"The first {_MOST_DOTS} of {len(table):,}."
+        table = table.head(_MOST_DOTS)
+    return table, _sentences(note, dropped)
+
+
+def _by_value(chart: Dots, table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    values = _numbers(table, chart.value).to_numpy()
+    ranked = table.iloc[np.argsort(-values, kind="stable")]  # undefined values go last
+    if len(ranked) <= _LONGEST_WHOLE_TABLE:
+        return ranked, ""
+    defined = int(np.isfinite(values).sum())
+    if chart.keep == "highest" or defined <= _DOTS_OF_LONG_TABLE:
+        return ranked.head(_DOTS_OF_LONG_TABLE), f"The {_DOTS_OF_LONG_TABLE} highest of {len(ranked):,}."
+    places = np.linspace(0, defined - 1, _DOTS_OF_LONG_TABLE).round().astype(int)
+    note = f"{_DOTS_OF_LONG_TABLE} of {defined:,} with a value, evenly spread from the highest to the lowest."
+    return ranked.iloc[places], note
+
+
+def _labels(pattern: str, table: pd.DataFrame) -> list[str]:
+    """The name of each row, from one column or from a text with columns in braces."""
+    # Texts and columns take turns, with a text at each end.
+    parts = ["", pattern, ""] if pattern in table else LABEL_COLUMN.split(pattern)
+    opening, *separators, ending = parts[::2]
+    labels = []
+    for cells in table.reindex(columns=parts[1::2]).astype(object).to_numpy():
+        label = ""
+        for place, cell in enumerate(cells):
+            if pd.isna(cell) is True:  # of a list, isna gives an array
+                continue
+            if place == 0:
+                label += opening
+            elif label:
+                label += separators[place - 1]
+            label += str(cell)
+            if place == len(cells) - 1:
+                label += ending
+        labels.append(label or "unnamed")
+    return labels
+
+
+def _hollow(chart: Dots, table: pd.DataFrame) -> list[bool]:
+    if not chart.significant or table[chart.significant].isna().all():
+        return [False] * len(table)
+    # A column that mixes None with booleans comes back from a run folder as text.
+    passed = table[chart.significant].astype(object).isin([True, "True"])
+    return list((~passed).tolist())
+
+
+def _on_shared_axes(plots: Sequence[DotPlot]) -> list[DotPlot]:
+    """Charts with the same axis title get the same range, so that they can be compared by eye."""
+    spans: dict[str, list[float]] = {}
+    for plot in plots:
+        spans.setdefault(plot.axis, []).extend(plot.numbers)
+    return [replace(plot, span=spans[plot.axis]) for plot in plots]
+
+
+def _grid_plot(chart: Grid, table: pd.DataFrame, stem: str, title: str) -> GridPlot:
+    cells = pd.DataFrame(
+        {
+            "row": _labels(chart.row, table),
+            "column": _labels(chart.column, table),
+            "count": _numbers(table, chart.count).to_numpy(),
+            "members": "",
+        }
+    )
+    if chart.members:
+        cells["members"] = table[chart.members].astype(object).fillna("").map(str).to_numpy()
+    all_rows = cells["row"].unique()
+    rows = all_rows[:_MOST_GRID_ROWS]
+    cells = cells[cells["row"].isin(rows)].drop_duplicates(["row", "column"])
+    all_columns = cells.groupby("column")["count"].sum().sort_values(ascending=False, kind="stable").index
+    columns = all_columns[:_MOST_GRID_COLUMNS]
+    notes = []
+    if len(rows) < len(all_rows):
+        notes.append(f"The first {len(rows)} of {len(all_rows):,} rows.")
+    if len(columns) < len(all_columns):
+        notes.append(f"The {len(columns)} fullest of {len(all_columns):,} columns.")
+
+    def spread(values: str) -> pd.DataFrame:
+        return cells.pivot(index="row", columns="column", values=values).reindex(index=rows, columns=columns)
+
+    return GridPlot(
+        name=file_stem(stem, chart.name or chart.table or "grid"),
+        title=title,
+        caption=_sentences(chart.caption, *notes),
+        counts=spread("count").fillna(0),
+        members=spread("members").fillna(""),
+    )
