@@ -1,13 +1,17 @@
 """Reports made by hand, with no model."""
 
 import base64
+import html
 import io
+import re
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 
+from conceptgauge.charts import Curves, Dots, Grid
 from conceptgauge.report.gallery import Gallery, Picture
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
@@ -56,22 +60,47 @@ def gallery(id, set, title, rows=1, pictures=1):
     return Gallery(id=id, set=set, rows={f"{title} {row}": [picture] * pictures for row in range(rows)})
 
 
-def named_everywhere(name):
-    """A report with one name in every place that takes one, and one chart of each kind."""
-    curve = pd.DataFrame({"concepts": [0, 1, 2], "output": [0.9, 0.5, 0.1], "baseline": [0.9, 0.7, 0.1]})
+def described(name):
+    """An outcome with a chart of each kind, and one name in every place that takes one."""
+    curve = pd.DataFrame({"removed": [0, 1, 2], "output": [0.9, 0.5, 0.1], "baseline": [0.9, 0.7, 0.1]})
     sharing = pd.DataFrame({"class": name, "landmark": [name, "tail"], "count": [2, 1], "concepts": [name, "c"]})
-    own = outcome(
-        result(name, meaning=name),
-        table=concept_table((name, "beak")).assign(**{name: name}),
+    words = {"caption": name, "baseline_name": name}
+    return outcome(
+        result(name, meaning=name, concept=name, significant=True),
+        table=concept_table((name, "beak")).assign(second=0.4, passed=[True, False], **{name: name}),
+        extra_tables={"curve": curve, "sharing": sharing},
         warnings=[name],
         conventions={name: name},
+        title=name,
+        charts=[
+            Dots(label=name, value="value", axis=name, other="second", other_name=name, significant="passed", **words),
+            Curves(table="curve", x="removed", y="output", x_axis=name, y_axis=name, **words),
+            Grid(table="sharing", row="class", column="landmark", count="count", members="concepts", caption=name),
+        ],
+        legend={"point": name, "note": name},
+        rank_by={"curve": "output"},
+        fold_exhibits=False,
     )
+
+
+def named_everywhere(name):
+    """A report with one name in every place that takes one, and one chart of each kind."""
     return report(
-        metric({name: own}, id=name),
-        metric({name: outcome(table=curve)}, "deletion"),
-        metric({name: outcome(table=pd.DataFrame({"n": [1]}), extra_tables={"landmarks": sharing})}, "redundancy", 3),
+        metric({name: described(name)}, id=name),
         title=name,
         config={name: name},
         warnings=(name,),
         galleries=[gallery("", name, name), Gallery(id=name, set=name, rows={name: [Picture(caption="", text=name)]})],
     )
+
+
+def page_of(shown):
+    return html.unescape(re.search(r'srcdoc="([^"]*)"', shown._repr_html_())[1])
+
+
+def words_of(markup):
+    return " ".join(html.unescape(re.sub("<[^>]*>", " ", markup)).split())
+
+
+def texts_in(svg):
+    return [text.text for text in ElementTree.parse(svg).iter("{http://www.w3.org/2000/svg}text")]

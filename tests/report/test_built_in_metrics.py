@@ -1,10 +1,10 @@
-"""Charts fall back on a generic form when a column is missing, so only real tables show that the names agree."""
+"""A chart is left out when a column is missing, so only real tables show that the names agree."""
 
 import numpy as np
 import pytest
 
 import conceptgauge as cg
-from conceptgauge.report.metric_charts import charts_of
+from conceptgauge.report.metric_plots import plots_of
 
 pytestmark = pytest.mark.slow
 
@@ -54,10 +54,16 @@ def run():
 
 @pytest.mark.parametrize("id", AXES)
 def test_each_metric_gets_its_own_charts_with_a_baseline(run, id):
-    charts = charts_of(run[id], {})
+    charts = plots_of(run[id], {})
     assert [getattr(chart, "axis", getattr(chart, "y_axis", chart.kind)) for chart in charts] == AXES[id]
     assert all(chart.has("baseline") for chart in charts if chart.kind != "grid")
     assert any(getattr(chart, "other", "") and chart.has("other") for chart in charts) == (id in ("cace", "net2vec"))
+
+
+@pytest.mark.parametrize("id", AXES)
+def test_each_metric_has_a_title_and_names_only_columns_that_it_has(run, id):
+    assert all(description.title for description in run[id].descriptions.values())
+    assert not [text for result in run[id] for text in result.warnings if text.startswith("A chart is not drawn")]
 
 
 def test_the_saved_run_renders_as_the_live_one(run, tmp_path):

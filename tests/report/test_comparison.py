@@ -56,10 +56,17 @@ def test_what_differs_is_warned_about(other, paired, warning):
     assert warning in comparison._repr_html_()
 
 
+def test_runs_of_different_tasks_are_warned_about():
+    runs = {task: run({"x": 0}, conventions={"task": task}) for task in ("binary", "regression")}
+    assert "task (regression against binary)" in " ".join(compare(runs).warnings)
+
+
 def test_unnamed_concepts_of_different_sets_are_not_taken_for_the_same():
-    own = outcome(result("total"), result("value/0"), result("value/wing"))
-    comparison = compare({"run": report(metric({"nmf": own, "pca": own}, "concept_shap"))})
-    assert rows(comparison, "score") == [["total"], ["value/wing"]]
+    own = outcome(
+        result("total"), result("value/0", concept="0"), result("value/wing", concept="wing"), result("top/5")
+    )
+    comparison = compare({"run": report(metric({"nmf": own, "pca": own}))})
+    assert rows(comparison, "score") == [["total"], ["value/wing"], ["top/5"]]
 
 
 def test_an_undefined_value_has_an_undefined_difference(tmp_path):

@@ -1,20 +1,15 @@
 import shutil
 import subprocess
-from xml.etree import ElementTree
 
 import matplotlib
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
-from report.made import AWKWARD, CHINESE, concept_table, metric, named_everywhere, outcome, report
+from report.made import AWKWARD, CHINESE, concept_table, metric, named_everywhere, outcome, report, texts_in
 
 from conceptgauge.report.fonts import fonts_for
 from conceptgauge.report.markup import latex, markdown
 from conceptgauge.report.tables import table_of
-
-
-def texts_in(svg):
-    return [text.text for text in ElementTree.parse(svg).iter("{http://www.w3.org/2000/svg}text")]
 
 
 def test_figures_keep_names_as_text_and_matplotlib_as_it_was(tmp_path):

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from report.made import CHINESE, gallery, mean_of, metric, outcome, report, result
+from report.made import CHINESE, described, gallery, mean_of, metric, outcome, report, result
 
 from conceptgauge.errors import InputError
 from conceptgauge.report.record import Report
@@ -27,6 +27,8 @@ def original():
         metric({"=set": own, "NA": own}),
         metric({"": outcome()}, id="../mine_more"),
         metric({"": outcome()}, id="MINE_more"),
+        metric({"a": described("=a")}, "shown"),
+        metric({"a": outcome(charts=[])}, "without_charts"),
         galleries=[gallery("", "NA", "wing")],
         concept_files={"a/b": b"bytes"},
     )
@@ -42,6 +44,7 @@ def test_everything_survives_saving_and_loading(original, folder, tmp_path):
     loaded = Report.load(folder)
     assert (loaded.results, loaded.provenance) == (original.results, original.provenance)
     for id in original:
+        assert loaded[id].descriptions == original[id].descriptions
         pd.testing.assert_frame_equal(loaded[id].table, original[id].table)
     pd.testing.assert_frame_equal(loaded["mine"].extra_tables["more"], original["mine"].extra_tables["more"])
 
@@ -74,11 +77,15 @@ def test_an_existing_folder_is_never_overwritten(folder, write):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda record: record.update(schema_version=2), "schema_version 2.*upgrade"),
+        (lambda record: record.update(schema_version=3), "schema_version 3.*upgrade"),
         (lambda record: record.pop("results"), "damaged.*results"),
         (lambda record: record["results"][0].update(value="high"), "damaged.*value"),
         (lambda record: record["results"][0].update(dimension=9), "damaged.*dimension"),
         (lambda record: record["results"][0].update(interval=[3, 1]), "damaged.*interval"),
+        (lambda record: record.pop("descriptions"), "damaged.*descriptions"),
+        (lambda record: record["descriptions"][0].update(legend={"star": "x"}), "damaged.*legend"),
+        (lambda record: record["descriptions"][0].update(charts=[{"kind": "pie"}]), "damaged.*pie"),
+        (lambda record: record["descriptions"][0].update(charts=[{"kind": "dots"}]), "damaged.*label is required"),
         (lambda record: record["tables"].pop(1), "damaged.*no table"),
         (lambda record: record["tables"][0].update(file="../other.csv"), "outside the run folder"),
         (lambda record: record["tables"][0].update(file="tables/gone.csv"), "damaged.*gone.csv"),

@@ -130,7 +130,7 @@ def _draw(plot: Plot, form: Format) -> Sheet:
     return sheet
 
 
-def _ticks(scale: Scale, *, whole: bool = False) -> dict[float, str]:
+def ticks_of(scale: Scale, *, whole: bool = False) -> dict[float, str]:
     """A few round values on the scale, with their labels."""
     values = MaxNLocator(5, steps=[1, 2, 5, 10], integer=whole).tick_values(scale.low, scale.high)
     return {value: f"{round(value, 12):zg}" for value in values if scale.low <= value <= scale.high}
@@ -170,7 +170,7 @@ def _draw_dots(sheet: Sheet, plot: DotPlot) -> None:
     axes = sheet.add_axes(left, right, row_height * len(plot.dots))
     scale = Scale.around([0, *plot.span, *plot.numbers])
     axes.set(xlim=(scale.low, scale.high), ylim=(sheet.height, top))
-    ticks = _ticks(scale)
+    ticks = ticks_of(scale)
     _rules(axes, ticks, upright=True)
 
     rows = top + row_height * np.arange(1, len(plot.dots) + 1) - 0.75 * em
@@ -215,7 +215,7 @@ def _draw_curves(sheet: Sheet, plot: CurvePlot) -> None:
     xs = np.concatenate([line.points["x"] for line in plot.lines])
     ys = np.concatenate([line.points.drop(columns="x").to_numpy().ravel() for line in plot.lines])
     x_scale, y_scale = Scale.around(xs), Scale.around(ys)
-    y_ticks = _ticks(y_scale)
+    y_ticks = ticks_of(y_scale)
     label_width = max(map(width_of, y_ticks.values()), default=0)
     sheet.text(0, sheet.height + 0.7 * em, plot.y_axis, room=sheet.width)
     sheet.height += 1.9 * em
@@ -236,7 +236,7 @@ def _draw_curves(sheet: Sheet, plot: CurvePlot) -> None:
         (drawn,) = axes.plot(x, y, color=ink, marker=marker, markersize=3.5, markevery=max(len(x) // 12, 1))
         if line.label:
             keys.append((line.label, drawn))
-    _x_axis(sheet, axes, _ticks(x_scale, whole=bool((xs % 1 == 0).all())), plot.x_axis)
+    _x_axis(sheet, axes, ticks_of(x_scale, whole=bool((xs % 1 == 0).all())), plot.x_axis)
     if plot.has("baseline"):
         keys.append((plot.baseline, Line2D([], [], color=INK, linestyle="--", linewidth=1)))
     if plot.has("low"):
