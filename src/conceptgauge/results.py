@@ -8,7 +8,7 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 import pandas as pd
 
 from conceptgauge.arrays import Array
-from conceptgauge.charts import Chart, Dots
+from conceptgauge.charts import Chart, Curves, Dots
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.stats import Estimate
 
@@ -26,14 +26,17 @@ class Result:
 
     Args:
         id: The name of this use of the metric. The run fills in `id`, `metric`, `dimension` and `set`.
+        metric: The metric's own name.
+        dimension: Which of the seven dimensions it belongs to, from 1.
         set: The concept set; empty for a metric that uses none.
         score: The score's name.
-        value: The number. It, `interval` and `baseline` are None where undefined, and `reason` then says why.
+        value: The number. It, `interval` and `baseline` are None where undefined.
         interval: The 95% interval, as (low, high).
         baseline: The chance level.
         n: How many samples, pairs or participants it rests on.
         better: Whether `higher` or `lower` is better, or `neither`.
         meaning: What the number means, in a sentence.
+        reason: Why the value, the interval or the baseline is undefined, if one is.
         warnings: What a reader should know before trusting it.
         conventions: The choices made where sources differ, by name. A model's results have its `task` here.
         replicates: The value in each bootstrap resample.
@@ -176,13 +179,17 @@ class Outcome:
         fold_exhibits: Whether the page may fold away all but the first rows of exhibits.
 
     Example:
-        >>> result = cg.Result.of("size", cg.core.Estimate(0.4), baseline=0, better="lower", meaning="The mean size.")
+        >>> result = cg.Result(
+        ...     score="size", value=0.4, interval=(0.3, 0.5), baseline=1, n=100, better="lower", meaning="The size."
+        ... )
         >>> outcome = cg.Outcome(
         ...     title="Concept size",
         ...     results=[result],
         ...     table=pd.DataFrame({"concept": ["wing", "beak"], "size": [0.7, 0.1]}),
         ...     charts=[cg.core.Dots(label="concept", value="size", axis="share of the image")],
         ... )
+        >>> outcome.results[0].beats_baseline
+        True
     """
 
     results: Sequence[Result]
@@ -241,13 +248,25 @@ def chart_fault(chart: Chart, tables: Mapping[str, pd.DataFrame]) -> str | None:
     for column in chart.columns:
         if column not in headings:
             return f"its table has no column {column!r}"
+    for column in _number_columns(chart):
+        cells = table.iloc[:, headings.index(column)].dropna()
+        if len(cells) and pd.to_numeric(cells, errors="coerce").isna().all():
+            return f"its column {column!r} holds no numbers"
     if isinstance(chart, Dots) and chart.rows and max(chart.rows) >= len(table):
         return f"its table has no row {max(chart.rows)}"
     return None
 
 
+def _number_columns(chart: Chart) -> list[str]:
+    if isinstance(chart, Dots):
+        return [chart.value]
+    if isinstance(chart, Curves):
+        return [column for column in (chart.x, chart.y) if column]
+    return [chart.count]
+
+
 def chart_faults(outcome: Outcome) -> list[str]:
-    """A sentence for each chart that names a table, a column or a row that is not there."""
+    """A sentence for each chart that cannot be drawn from the outcome's tables."""
     tables = {"": outcome.table, **outcome.extra_tables}
     faults = []
     for chart in outcome.charts or ():

@@ -27,8 +27,22 @@ def compare(reports: Mapping[str, Report]) -> "Comparison":
     With a single run, its concept sets are compared. Intervals are paired where two results were resampled alike:
     on the same data, with the same seed. They are not corrected for the number of comparisons.
 
+    Args:
+        reports: The runs, by the names to show. Results are matched by metric, id and score.
+
+    Returns:
+        A comparison with a `.table` of differences and its `.warnings`. It has `save` and `export`, as a report has.
+
     Raises:
         InputError: If no score occurs twice.
+
+    Example:
+        >>> truth = pd.DataFrame({"id": range(100), "striped": [0, 1] * 50})
+        >>> old = cg.evaluate_tables(truth.assign(striped=[0, 1, 1, 1] * 25), truth)
+        >>> new = cg.evaluate_tables(truth, truth)
+        >>> cg.compare({"old": old, "new": new}).table[["score", "difference", "verdict"]].head(1)
+           score  difference verdict
+        0  error       -0.25  better
     """
     if not isinstance(reports, Mapping) or not all(
         isinstance(name, str) and name and isinstance(report, Report) for name, report in reports.items()

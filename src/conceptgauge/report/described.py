@@ -32,9 +32,11 @@ def title_of(metric: MetricResults, result: Result) -> str:
 
 def family_of(result: Result) -> str:
     """What `value/red` and `value/blue` have in common: they are one kind of score, for different concepts."""
-    if result.concept and "/" not in result.score:
-        return result.score.replace(result.concept, "")
-    return result.score.partition("/")[0]
+    if not result.concept or "/" in result.score:
+        return result.score.partition("/")[0]
+    if result.score.endswith(result.concept):
+        return result.score.removesuffix(result.concept)
+    return result.score.removeprefix(result.concept)
 
 
 def split(table: pd.DataFrame, column: str) -> dict[str, pd.DataFrame]:

@@ -6,6 +6,7 @@ matplotlib is slow to import.
 
 import html
 import io
+import math
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -133,7 +134,7 @@ def _draw(plot: Plot, form: Format) -> Sheet:
 def ticks_of(scale: Scale, *, whole: bool = False) -> dict[float, str]:
     """A few round values on the scale, with their labels."""
     values = MaxNLocator(5, steps=[1, 2, 5, 10], integer=whole).tick_values(scale.low, scale.high)
-    return {value: f"{round(value, 12):zg}" for value in values if scale.low <= value <= scale.high}
+    return {value: f"{round(value, 12):z.12g}" for value in values if scale.low <= value <= scale.high}
 
 
 def _rules(axes: Axes, places: Iterable[float], *, upright: bool) -> None:
@@ -148,8 +149,8 @@ def _rules(axes: Axes, places: Iterable[float], *, upright: bool) -> None:
 def _x_axis(sheet: Sheet, axes: Axes, ticks: Mapping[float, str], title: str) -> None:
     """The line, the tick labels and the title under the axes that were added last."""
     axes.axhline(axes.get_ylim()[0], color="#a5adb8", linewidth=0.8, clip_on=False)
-    for value, label in ticks.items():
-        sheet.text(sheet.x_of(axes, value), sheet.height + 0.9 * sheet.em, label, ha="center", color=SOFT_INK)
+    for value in _ticks_with_room(sheet, axes, ticks):
+        sheet.text(sheet.x_of(axes, value), sheet.height + 0.9 * sheet.em, ticks[value], ha="center", color=SOFT_INK)
     middle = sheet.x_of(axes, float(np.mean(axes.get_xlim())))
     half = min(width_of(title), sheet.width) / 2
     middle = min(max(middle, half), sheet.width - half)
@@ -157,15 +158,26 @@ def _x_axis(sheet: Sheet, axes: Axes, ticks: Mapping[float, str], title: str) ->
     sheet.height += 3.2 * sheet.em
 
 
+def _ticks_with_room(sheet: Sheet, axes: Axes, ticks: Mapping[float, str]) -> list[float]:
+    """All ticks, or every second or third where their labels would touch. A tick at zero stays."""
+    values = list(ticks)
+    if len(values) < 2:
+        return values
+    spacing = sheet.x_of(axes, values[1]) - sheet.x_of(axes, values[0])
+    step = math.ceil((max(map(width_of, ticks.values())) + 0.3 * sheet.em) / spacing)
+    first = values.index(0) % step if 0 in values else 0
+    return values[first::step]
+
+
 def _draw_dots(sheet: Sheet, plot: DotPlot) -> None:
     em = sheet.em
     values = [number(None if np.isnan(dot.value) else dot.value) for dot in plot.dots]
     label_width = max(width_of(dot.label) for dot in plot.dots)
     # Long labels would leave the dots no room, so each then gets a line above its dot.
-    labels_above = label_width > 0.45 * sheet.width
+    labels_above = label_width > 0.4 * sheet.width
     left = 1.2 * em if labels_above else label_width + 0.8 * em
     right = sheet.width - max(map(width_of, values)) - 0.8 * em
-    row_height = 2.5 * em if labels_above else 1.5 * em
+    row_height = 2.7 * em if labels_above else 1.5 * em
     top = sheet.height
     axes = sheet.add_axes(left, right, row_height * len(plot.dots))
     scale = Scale.around([0, *plot.span, *plot.numbers])
@@ -176,7 +188,7 @@ def _draw_dots(sheet: Sheet, plot: DotPlot) -> None:
     rows = top + row_height * np.arange(1, len(plot.dots) + 1) - 0.75 * em
     for row, dot, value in zip(rows, plot.dots, values, strict=True):
         if labels_above:
-            sheet.text(0, row - 1.05 * em, dot.label, room=sheet.width)
+            sheet.text(0, row - 1.15 * em, dot.label, room=sheet.width)
         else:
             sheet.text(label_width, row, dot.label, ha="right")
         sheet.text(sheet.width, row, value, ha="right", color=SOFT_INK)
@@ -201,7 +213,7 @@ def _draw_marks(axes: Axes, plot: DotPlot, rows: np.ndarray) -> None:
         chosen = colours == ink
         # One line with gaps is much quicker to draw than a line for each interval.
         ends = np.column_stack([low, high, np.full(len(rows), np.nan)])[chosen]
-        axes.plot(ends.ravel(), np.repeat(rows[chosen], 3), color=ink, linewidth=2, alpha=0.55)
+        axes.plot(ends.ravel(), np.repeat(rows[chosen], 3), color=ink, linewidth=2, alpha=0.55, solid_capstyle="butt")
         for shown, face in ((chosen & ~hollow, ink), (chosen & hollow, "white")):
             if shown.any():
                 axes.plot(value[shown], rows[shown], "o", color=ink, markerfacecolor=face)

@@ -21,7 +21,24 @@ from conceptgauge.results import MetricResults, Result
 
 
 class Report:
-    """The results of a run. `report[id]` gives one metric's results and its `.table`."""
+    """The results of a run, as `cg.evaluate` and `Report.load` return them. It shows its page in a notebook.
+
+    `report[id]` gives one metric's results, with its `.table` and `.extra_tables`. Index those by `score`, or by
+    `set, score`, for one `Result`. Iterating over a report gives the ids.
+
+    Args:
+        metrics: Each metric's results, by its id.
+        provenance: The settings, seed, versions and fingerprints that produced them.
+        galleries: Draws the page's pictures. It is called once, when they are first needed.
+        concept_files: The fitted concept sets as safetensors files, by name.
+
+    Example:
+        >>> truth = pd.DataFrame({"id": range(6), "striped": [0, 0, 0, 1, 1, 1]})
+        >>> report = cg.evaluate_tables(truth.assign(striped=[0, 0, 0, 0, 1, 1]), truth)
+        >>> id = next(iter(report))
+        >>> round(report[id]["error"].value, 2)
+        0.17
+    """
 
     def __init__(
         self,
@@ -52,6 +69,7 @@ class Report:
 
     @property
     def results(self) -> list[Result]:
+        """Every score of every metric and concept set."""
         return [result for metric in self._metrics.values() for result in metric]
 
     @property
@@ -65,7 +83,15 @@ class Report:
         return self._draw_galleries()
 
     def to_frame(self) -> pd.DataFrame:
-        """One row for each result."""
+        """A row for each result: its dimension, id, set, score, value, low, high, baseline and n. NaN is undefined.
+
+        Example:
+            >>> truth = pd.DataFrame({"id": range(6), "striped": [0, 0, 0, 1, 1, 1]})
+            >>> report = cg.evaluate_tables(truth, truth)
+            >>> report.to_frame()[["score", "value"]].head(1)
+               score  value
+            0  error    0.0
+        """
         rows: list[dict[str, Any]] = []
         for result in self.results:
             low, high = result.interval or (None, None)
@@ -74,21 +100,45 @@ class Report:
         return pd.DataFrame(rows).astype(dict.fromkeys(("value", "low", "high", "baseline"), float))
 
     def save(self, folder: str | Path) -> None:
-        """Write a run folder. It must be new or empty, and appears whole or not at all."""
+        """Write a run folder: the page, the results as JSON, the tables as CSV, and the fitted concepts.
+
+        Args:
+            folder: It must be new or empty, and appears whole or not at all.
+
+        Example:
+            >>> report.save("runs/first")  # doctest: +SKIP
+        """
         contents = storage.Contents(self._metrics, self.provenance, self._galleries, self._concept_files)
         with new_folder(Path(folder)) as scratch:
             storage.write(contents, scratch)
             write_page(self._document(), scratch)
 
     def export(self, folder: str | Path) -> None:
-        """Write the page, its figures as SVG and PDF, and its tables as LaTeX and Markdown, into a new folder."""
+        """Write the page, its figures as SVG and PDF, and its tables as LaTeX and Markdown.
+
+        Args:
+            folder: It must be new or empty. `load` cannot read it; use `save` for that.
+
+        Example:
+            >>> cg.Report.load("runs/first").export("paper")  # doctest: +SKIP
+        """
         with new_folder(Path(folder)) as scratch:
             write_page(document := self._document(), scratch)
             write_exports(document, scratch)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
-        """Open a run folder written by this or an earlier release."""
+        """Open a run folder written by this or an earlier release. It needs neither the model nor the data.
+
+        Args:
+            folder: What `save` or `conceptgauge run` wrote.
+
+        Raises:
+            InputError: If it is no run folder, is damaged, or comes from a newer release.
+
+        Example:
+            >>> report = cg.Report.load("runs/first")  # doctest: +SKIP
+        """
         stored = storage.read(Path(folder))
         return cls(
             stored.metrics, stored.provenance, galleries=lambda: stored.galleries, concept_files=stored.concept_files
