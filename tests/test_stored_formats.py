@@ -1,4 +1,4 @@
-"""What format version 1 wrote must open in every release. The samples in version1/ are never written again."""
+"""What a release wrote must open in every later one. The samples in version*/ are never written again."""
 
 import json
 from pathlib import Path
@@ -33,8 +33,33 @@ def test_a_version_1_run_opens_whole_and_saves_again(tmp_path):
     assert report["robustness"].table["set"].tolist() == list(stored["concepts"])
     report.save(tmp_path / "again")
     assert cg.Report.load(tmp_path / "again").results == report.results
+    assert cg.Report.load(tmp_path / "again")._repr_html_() == report._repr_html_()
     for file in stored["concepts"].values():
         assert (tmp_path / "again" / file).read_bytes() == (SAMPLE / file).read_bytes()
+
+
+def test_a_version_2_run_opens_whole_and_saves_again(tmp_path):
+    folder = Path(__file__).with_name("version2") / "run"
+    report = cg.Report.load(folder)
+    headline = report["size"]["size/wing"]
+    assert (headline.value, headline.concept, headline.significant) == (0.6, "wing", True)
+    description = report["size"].descriptions["parts"]
+    assert (description.title, description.fold_exhibits) == ("Concept size", False)
+    assert (description.legend, description.rank_by) == ({"point": "peak"}, {"curve": "output"})
+    assert report["guessed"].descriptions[""].charts is None
+    plots = [(plot.kind, plot.name) for plot in report._document().plots]
+    assert plots == [
+        ("curves", "size_curve"),
+        ("dots", "size_parts"),
+        ("grid", "size_parts_sharing"),
+        ("dots", "guessed"),
+    ]
+
+    report.save(tmp_path)
+    again = cg.Report.load(tmp_path)
+    assert (again.results, again._repr_html_()) == (report.results, report._repr_html_())
+    for file in ("pictures.json", "tables/size.csv", "tables/size_sharing.csv"):
+        assert (tmp_path / file).read_bytes() == (folder / file).read_bytes()
 
 
 def test_version_1_pictures_open():

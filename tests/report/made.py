@@ -73,7 +73,15 @@ def described(name):
         conventions={name: name},
         title=name,
         charts=[
-            Dots(label=name, value="value", axis=name, other="second", other_name=name, significant="passed", **words),
+            Dots(
+                label="concept",
+                value="value",
+                axis=name,
+                other="second",
+                other_name=name,
+                significant="passed",
+                **words,
+            ),
             Curves(table="curve", x="removed", y="output", x_axis=name, y_axis=name, **words),
             Grid(table="sharing", row="class", column="landmark", count="count", members="concepts", caption=name),
         ],

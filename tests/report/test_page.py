@@ -94,11 +94,19 @@ def test_a_curve_is_broken_where_it_is_undefined():
     assert re.sub("[^ML]", "", line) == "MLML"
 
 
-@pytest.mark.parametrize("values", [[0, 1], [0.99991, 0.99994], [-3, -3], [0], [], [np.nan, 4e9, -1]])
+@pytest.mark.parametrize("values", [[0, 1], [0.9999991, 0.9999994], [-3, -3], [0], [], [np.nan, 4e9, -1]])
 def test_a_scale_holds_its_values_and_has_a_few_ticks(values):
     scale = Scale.around(values)
     assert all(0 < scale.at(value) < 100 for value in values if not np.isnan(value))
-    assert 2 <= len(ticks_of(scale)) <= 6
+    ticks = ticks_of(scale)
+    assert 2 <= len(ticks) == len(set(ticks.values())) <= 6
+
+
+def test_tick_labels_that_would_touch_are_thinned():
+    table = concept_table(("a rather long name", "b")).assign(value=[-0.000021, 0.000021])[["concept", "value"]]
+    figure = re.search('<div class="drawing">.*?</svg>', page_of(report(metric({"s": outcome(table=table)}))))[0]
+    ticks = [word for word in words_of(figure).split() if re.fullmatch(r"0|-?\de-05", word)]
+    assert ticks == ["-2e-05", "0", "2e-05"]
 
 
 def test_names_stay_text():
