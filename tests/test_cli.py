@@ -71,7 +71,7 @@ def test_run_writes_the_run_folder(command, project):
     status, out, _ = command("run", project / "config.toml", "--out", project / "run")
     assert status == 0 and "agreement" in out
     record = json.loads((project / "run/report.json").read_text(), parse_constant=pytest.fail)
-    assert record["schema_version"] == 1 and record["seed"] == 0 and "torch" in record["versions"]
+    assert record["schema_version"] == 2 and record["seed"] == 0 and "torch" in record["versions"]
     assert record["config"]["fit_data"] | {"path": ""} == record["config"]["data"] | {"path": ""}
     assert record["config"]["metrics"][0]["decoder"] == "linear"
     assert len(set(record["fingerprints"].values())) == 3

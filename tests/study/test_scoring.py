@@ -32,6 +32,13 @@ def scored(tmp_path):
     return score
 
 
+def test_the_outcome_describes_its_section(scored):
+    (section,) = scored(responses())._document().sections
+    dots, curves = section.plots
+    assert (section.title, dots.axis, dots.baseline) == ("Utility", "utility", "no explanation")
+    assert [dot.label for dot in dots.dots] == [line.label for line in curves.lines] == list(RIGHT_OF_FOUR)
+
+
 def test_known_answer_survives_saving(scored, tmp_path):
     scored(responses()).save(tmp_path / "run")
     found = Report.load(tmp_path / "run")["utility"]
