@@ -27,7 +27,8 @@ that file.
 |---|---|
 | top level | [Settings](#settings) |
 | `[model]` | [The model](#model) |
-| `[data]` | `format`, which is [a reader](data.md) or a function that returns a `Data`, and its options |
+| `[data]` | `format`, which is [a reader](data.md) or a function that returns a `Data`, and its options. \
+`activations` for [a run without a model](models.md#saved-activations) |
 | `[fit_data]` | `[data]` with some keys replaced. With another `format`, only `size` and `resize` carry over. |
 | `[concepts.NAME]` | `kind`, and [that kind's options](#concept-kinds) |
 | `[[metrics]]` | `name`, and [that metric's options](#metrics) |

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 import typer
+from test_docstrings import HANDED_TO_USERS
 from toys import net, squares
 
 import conceptgauge as cg
@@ -17,19 +18,42 @@ from conceptgauge.options import Options
 PINNED = Path(__file__).with_name("public_surface.txt")
 # The documented members of public classes, and of the objects that users are handed, whose classes have no public name.
 MEMBERS = {
-    "Data": "select item id has labels concepts groups notes class_names landmark_names",
+    "Data": "select item id has labels concepts groups notes class_names landmark_names with_activations in_classes",
     "ConceptLabels": "names score_names values",
     "Report": "save load export results warnings to_frame provenance",
     "Provenance": "title config seed fingerprints versions warnings",
     "Result": "of beats_baseline",
     "Estimate": "value low high n",
-    "Metric": "update compute name dimension annotations needs_outputs",
-    "Concepts": "kind",
+    "Metric": "update compute name dimension annotations needs_outputs needs_model needs_concepts "
+    "supported_tasks ranks_concepts result_id check_run check_set measure_run measure_set "
+    "check_needs outcome_of",
+    "Concepts": "kind find_layer prepare_concepts fit_concepts",
     "MetricResults": "__init__ results table extra_tables",
     "Comparison": "save export table warnings",
-    "Scored": "scores maps outputs labels samples",
-    "Context": "random data names bootstrap",
-    "Bootstrap": "weights mean share estimate",
+    "Scored": "scores maps mask outputs labels samples",
+    "Context": "random data task names bootstrap",
+    "Bootstrap": "weights means mean share estimate units units_in",
+    "core.Context": "data fit_data task labels bootstrap random require work model has_model metrics layer "
+    "trial digests overlap_warnings with_model",
+    "core.Task": "name names count has_one_class has_probabilities can_predict index require "
+    "require_explained scaled followed explained predict performance agreement loss",
+    "core.Randomness": "seed torch seed_for globals resampled",
+    "core.Requirements": "model fit_data annotation labels",
+    "core.Work": "once remembered finish progress split borrow",
+    "core.LiveModel": "module image_size max_length sample prepare trace trace_prepared head cell_geometry "
+    "token_grid altered",
+    "core.Head": "needs_inputs bind affine",
+    "core.Layer": "channels positions grid is_padded dtype device",
+    "core.Encoder": "wrapping names needs codes responses scores maps",
+    "core.Coder": "encode response decoder directions to",
+    "core.ConceptSet": "name concepts layer count given_names known has_decoder has_examples has_fixed_order "
+    "fitted within require_maps",
+    "core.Batch": "data samples inputs loaded_inputs extra labels outputs mask features gradient remembered "
+    "input_of edited check_finite",
+    "core.Features": "with_values mapped valid total mean pooled maps",
+    "core.Performance": "known widening step credit value draws estimate",
+    "core.DecoderTraining": "gather train spool",
+    "testing.Case": "evaluate opened",
 }
 
 
@@ -67,6 +91,33 @@ def handed_objects():
     }
 
 
+def is_called_by_users(thing):
+    is_code = inspect.isfunction(thing) or inspect.isclass(thing)
+    return is_code and thing not in (cg.InputError, Options) and thing.__name__ not in HANDED_TO_USERS
+
+
+def core_objects(context, encoder):
+    batch = context.trial(encoder.needs | cg.core.Needs(outputs=True))
+    return {
+        "core.Context": context,
+        "core.Task": context.task,
+        "core.Randomness": context.random,
+        "core.Requirements": context.require,
+        "core.Work": context.work,
+        "core.LiveModel": context.model,
+        "core.Head": context.model.head(encoder.layer),
+        "core.Layer": encoder.layer,
+        "core.Encoder": encoder,
+        "core.Coder": encoder.coder,
+        "core.ConceptSet": cg.core.ConceptSet("units", cg.Units("early"), context),
+        "core.Batch": batch,
+        "core.Features": batch.features(encoder.layer),
+        "core.Performance": context.task.performance(context.labels),
+        "core.DecoderTraining": context.work.finish(cg.core.DecoderTraining.gather(context, encoder.layer)),
+        "testing.Case": cg.testing.toy_case(),
+    }
+
+
 def member_line(owner, instance, name):
     member = getattr(instance, name)
     if not inspect.ismethod(member):
@@ -96,11 +147,14 @@ def surface():
     lines = []
     for prefix, package in [
         ("cg", cg),
-        *((f"cg.{name}", getattr(cg, name)) for name in ("data", "demo", "functional", "study")),
+        *((f"cg.{name}", getattr(cg, name)) for name in ("core", "data", "demo", "functional", "study", "testing")),
     ]:
         for name in package.__all__:
             thing = getattr(package, name)
-            lines.append(f"{prefix}.{name}{signature(thing) if callable(thing) and thing is not cg.InputError else ''}")
+            lines.append(f"{prefix}.{name}{signature(thing) if is_called_by_users(thing) else ''}")
+    with cg.testing.toy_case().opened() as (context, encoder):
+        for owner, instance in core_objects(context, encoder).items():
+            lines += [member_line(owner, instance, name) for name in MEMBERS[owner].split()]
     for owner, instance in handed_objects().items():
         lines += [member_line(owner, instance, name) for name in MEMBERS[owner].split()]
     lines += [f"config: settings {signature(Settings)}"]

@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import stats
 
-from conceptgauge.stats import Bootstrap, bootstrap_interval, holm, welch_test, wilson_interval
+from conceptgauge.stats import Bootstrap, bootstrap_interval, holm, wilson_interval
 
 
 @given(st.integers(1, 60), st.data())
@@ -14,9 +13,7 @@ def test_wilson_matches_scipy(trials, data):
     assert wilson_interval(hits / trials, trials) == pytest.approx(tuple(expected), abs=1e-9)
 
 
-def test_welch_matches_scipy_and_holm_a_known_answer():
-    a, b = np.random.default_rng(0).normal(size=(2, 12))
-    assert welch_test(a[:5] * 3, b) == pytest.approx(tuple(stats.ttest_ind(a[:5] * 3, b, equal_var=False)))
+def test_holm_gives_a_known_answer():
     assert holm([0.04, np.nan, 0.01, 0.03]) == pytest.approx([0.06, np.nan, 0.03, 0.06], nan_ok=True)
 
 

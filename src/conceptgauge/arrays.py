@@ -9,7 +9,12 @@ Array: TypeAlias = NDArray[Any]
 
 
 def as_array(values: Any) -> Array:
-    """A NumPy array from a list, an array or a tensor on any device, without importing torch."""
+    """`values`, which may be a list, an array or a tensor on any device, as a NumPy array.
+
+    Example:
+        >>> cg.core.as_array(torch.ones(2, requires_grad=True))
+        array([1., 1.], dtype=float32)
+    """
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         if values.is_floating_point() and values.element_size() < 4:
@@ -19,17 +24,33 @@ def as_array(values: Any) -> Array:
 
 
 def as_floats(values: Any) -> Array:
+    """`values`, which may be a list, an array or a tensor on any device, as a NumPy array of float64.
+
+    Example:
+        >>> cg.core.as_floats([True, False])
+        array([1., 0.])
+    """
     return as_array(values).astype(np.float64, copy=False)
 
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
-    """numerator / denominator, NaN where the denominator is 0."""
+    """numerator / denominator, NaN where the denominator is 0.
+
+    Example:
+        >>> cg.core.ratio([1, 1], [4, 0])
+        array([0.25,  nan])
+    """
     top, bottom = as_floats(numerator), as_floats(denominator)
     with np.errstate(divide="ignore", invalid="ignore"):
         return np.where(bottom != 0, top / bottom, np.nan)
 
 
 def defined_mean(values: ArrayLike, axis: int | None = None) -> Array:
-    """The mean of the values that are not NaN; NaN, and no warning, if there are none."""
+    """The mean of the `values` that are not NaN, along an `axis` or over all. It is NaN if there are none.
+
+    Example:
+        >>> cg.core.defined_mean([[1, np.nan], [3, np.nan]], axis=0)
+        array([ 2., nan])
+    """
     array = as_floats(values)
     return ratio(np.nansum(array, axis=axis), (~np.isnan(array)).sum(axis=axis))

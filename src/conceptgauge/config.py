@@ -11,15 +11,15 @@ from pydantic import ValidationError, validate_call
 
 from conceptgauge import data as readers
 from conceptgauge.catalogue import KINDS, METRICS
-from conceptgauge.concepts.base import Concepts
 from conceptgauge.data.dataset import Data
 from conceptgauge.engine.opening import Settings
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.evaluation import Job
-from conceptgauge.files.text import read_text
-from conceptgauge.metrics.base import Metric
-from conceptgauge.models.model import Model
+from conceptgauge.files.text import noting_encodings, read_text
+from conceptgauge.models.model import SAVED, Model
 from conceptgauge.options import Options, existing_path, explain, load_object, relative_to
+from conceptgauge.protocol.kinds import Concepts
+from conceptgauge.protocol.metric import Metric
 
 Chosen = TypeVar("Chosen", bound=Options)
 _TABLES = ("model", "data", "fit_data", "concepts", "metrics")
@@ -38,10 +38,12 @@ def read_toml(path: Path) -> dict[str, Any]:
 @contextmanager
 def load_job(path: Path, tables: Mapping[str, Any] | None = None) -> Iterator[Job]:
     """The job in a config file, or in `tables` read from it. Within the block, paths are relative to the file."""
-    tables = read_toml(path) if tables is None else tables
     folder = path.resolve().parent
     with relative_to(folder):
-        yield _job(path, dict(tables), folder)
+        with noting_encodings() as notes:
+            job = _job(path, dict(read_toml(path) if tables is None else tables), folder)
+        job.data.noting(notes)
+        yield job
 
 
 def _job(path: Path, tables: dict[str, Any], folder: Path) -> Job:
@@ -56,6 +58,8 @@ def _job(path: Path, tables: dict[str, Any], folder: Path) -> Job:
         known = [*_TABLES, *Settings.model_fields]
         if unknown := [key for key in tables if key not in known]:
             raise InputError(f"unknown key {unknown[0]!r}. {suggestion(unknown[0], known)}")
+        if isinstance(tables.get("data"), dict) and "activations" in tables["data"]:
+            tables["model"] = {"source": SAVED} | _table(tables.get("model", {}))
         if absent := [name for name in ("model", "data") if name not in tables]:
             raise InputError(f"there is no [{absent[0]}] table. `conceptgauge init` writes a starter config.")
         chosen: dict[str, Any] = {"cache": True} | {key: value for key, value in tables.items() if key not in _TABLES}
@@ -80,7 +84,7 @@ def _job(path: Path, tables: dict[str, Any], folder: Path) -> Job:
     for name in (name for name in ("data", "fit_data") if name in tables):
         with within(f", [{name}]"):
             sources[name] = _inherited(_table(tables["data"]), _table(tables[name]))
-            data[name] = _data(sources[name])
+            data[name] = _data_with_activations(sources[name], _table(tables[name]), model)
     return Job(model, data["data"], data.get("fit_data"), concepts, metrics, settings, sources)
 
 
@@ -108,6 +112,18 @@ def _chosen(table: Any, key: str, known: Mapping[str, type[Chosen]], base: type[
     if not (isinstance(chosen, type) and issubclass(chosen, base)):
         raise InputError(f"{name} must be a subclass of conceptgauge.{base.__name__}.")
     return chosen(**options)
+
+
+def _data_with_activations(table: Mapping[str, Any], own_keys: Mapping[str, Any], model: Model) -> Data:
+    options = dict(table)
+    activations = options.pop("activations", None)
+    if activations is None:
+        return _data(options)
+    if model.source != SAVED:
+        raise InputError("`activations` stand in for the model, so leave out either them or the model's `source`.")
+    if "activations" not in own_keys:  # those of [data] would be matched with other samples
+        raise InputError("these samples need `activations` of their own.")
+    return _data(options).with_activations(activations)
 
 
 def _data(table: Mapping[str, Any]) -> Data:

@@ -7,7 +7,13 @@ from types import ModuleType
 
 
 class InputError(ValueError):
-    """A mistake in what was passed in. The command line prints it and exits with status 2."""
+    """A mistake in what was passed in. The command line prints it and exits with status 2.
+
+    Example:
+        >>> cg.TCAV(runs=1)
+        Traceback (most recent call last):
+        conceptgauge.errors.InputError: TCAV: runs should be greater than or equal to 2, got 1.
+    """
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
@@ -22,14 +28,24 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def listing(items: Iterable[object], limit: int = 6) -> str:
-    """The first few items, and how many more there are."""
+    """For a message: the first `limit` of the `items`, and how many more there are.
+
+    Example:
+        >>> cg.core.listing(["wing", "beak", "tail"], 2)
+        'wing, beak and 1 more'
+    """
     names = [str(item) for item in items]
     shown = ", ".join(names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name, or else lists the known ones."""
+    """For a message: a sentence that offers the `known` name nearest to `name`, or else lists the known ones.
+
+    Example:
+        >>> cg.core.suggestion("wnig", ["wing", "beak"])
+        "Did you mean 'wing'?"
+    """
     choices = list(known)
     if nearest := difflib.get_close_matches(name, choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
@@ -37,5 +53,13 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def count_of(number: int, noun: str) -> str:
-    """'1 image', '2 images'."""
-    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith(("s", "x")) else "s")
+    """For a message: the `number` with its `noun`, in the plural if need be.
+
+    Example:
+        >>> cg.core.count_of(1200, "class")
+        '1,200 classes'
+    """
+    if number == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith(("s", "x")) else "s"
+    return f"{number:,} {noun}{ending}"

@@ -2,27 +2,32 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from conceptgauge.concepts.base import Concepts, ConceptSet
-from conceptgauge.concepts.encoder import Encoder
 from conceptgauge.concepts.saved import concept_file
 from conceptgauge.data.dataset import Data
-from conceptgauge.engine.opening import Settings, open_run
-from conceptgauge.engine.passes import Steps
-from conceptgauge.engine.run import Run
+from conceptgauge.engine.context import Context, Setup
+from conceptgauge.engine.fingerprints import data_fingerprint
+from conceptgauge.engine.opening import Settings, as_model, open_run
+from conceptgauge.engine.passes import Steps, as_steps
+from conceptgauge.engine.scheduler import together
+from conceptgauge.engine.sources import LiveSource
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.cache import DEFAULT_GIGABYTES
-from conceptgauge.metrics.base import Metric
+from conceptgauge.files.text import noting_encodings
 from conceptgauge.metrics.top_examples import TopExamples, top_examples
 from conceptgauge.models.model import Model
 from conceptgauge.models.network import Precision
 from conceptgauge.options import plain
+from conceptgauge.protocol.concept_set import ConceptSet
+from conceptgauge.protocol.encoder import Encoder
+from conceptgauge.protocol.kinds import Concepts
+from conceptgauge.protocol.metric import Metric
 from conceptgauge.report.gallery import Gallery
 from conceptgauge.report.pictures import draw_gallery
 from conceptgauge.report.provenance import Provenance
@@ -31,7 +36,7 @@ from conceptgauge.results import Exhibit, MetricResults, Outcome
 
 
 def evaluate(
-    model: Model | nn.Module | str,
+    model: Model | nn.Module | str | None,
     data: Any,
     *,
     metrics: Sequence[Metric] | Metric,
@@ -49,6 +54,7 @@ def evaluate(
 
     Args:
         model: A module, a source such as `"timm:resnet18.a1_in1k"`, or a `Model`. It is left as it was found.
+            With None, the data brings saved activations, and the metrics that need no model run on those.
         data: A `Data`, or anything that `Data` takes as inputs.
         metrics: What to measure. Each runs on every concept set, unless it lists some.
         concepts: Concept sets by name. A lone one is named after its layer.
@@ -63,6 +69,14 @@ def evaluate(
 
     Raises:
         InputError: For anything that cannot be measured as asked, wherever possible before the long pass.
+
+    Example:
+        >>> model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Linear(2, 3))
+        >>> truth = torch.rand(100, 2) > 0.5
+        >>> data = cg.Data(truth.float(), concepts=truth)
+        >>> report = cg.evaluate(model, data, concepts=cg.Units("0"), metrics=[cg.ConceptAccuracy()])
+        >>> report["concept_accuracy"]["error"].value
+        0.0
     """
     if isinstance(concepts, Concepts):
         concepts = {concepts.layer or concepts.kind: concepts}
@@ -75,10 +89,18 @@ def evaluate(
         cache_gb=cache_gb,
         progress=progress,
     )
-    chosen = [metrics] if isinstance(metrics, Metric | type | str) else list(metrics)
-    return Job(
-        model if isinstance(model, Model) else Model(model), data, fit_data, concepts or {}, chosen, settings
-    ).run()
+    if isinstance(metrics, Metric | type | str):
+        metrics = [metrics]
+    return Job(as_model(model), data, fit_data, concepts or {}, list(metrics), settings).run()
+
+
+@dataclass(frozen=True, eq=False)
+class _Fitted:
+    """A concept set after the run. It has no `top` samples if no metric read the data."""
+
+    concept_set: ConceptSet
+    encoder: Encoder
+    top: TopExamples | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,116 +116,156 @@ class Job:
     sources: Mapping[str, Any] | None = None
 
     @contextmanager
-    def open(self) -> Iterator[tuple[Run, dict[str, ConceptSet]]]:
-        """The run and its checked concept sets."""
-        with open_run(self.model, self.data, self.fit_data, self.settings) as run:
-            yield run, {name: ConceptSet(name, concepts, run) for name, concepts in self.concepts.items()}
+    def open(self) -> Iterator[tuple[Setup, Context, dict[str, ConceptSet]]]:
+        """The run, and its checked concept sets."""
+        with open_run(self.model, self.data, self.fit_data, self.settings) as setup:
+            context = Context(setup, {metric.result_id: metric for metric in self.metrics})
+            yield setup, context, {name: ConceptSet(name, kind, context) for name, kind in self.concepts.items()}
 
     def run(self) -> Report:
         self._check_request()
-        with self.open() as (run, sets):
-            run.metrics.update({metric._id: metric for metric in self.metrics})
-            chosen = [[sets[name] for name in self._sets_of(metric)] for metric in self.metrics]
-            for metric, own in zip(self.metrics, chosen, strict=True):
-                metric._check(run, own)
-            used = list(dict.fromkeys(concept_set for own in chosen for concept_set in own))
-            measuring = [metric._measure_all(run, own) for metric, own in zip(self.metrics, chosen, strict=True)]
-            parts: list[Steps[Any]] = [run.together(measuring), run.together(_look_at(run, each) for each in used)]
-            found, looks = run.execute(run.together(parts))
-            return self._report(run, found, dict(zip(used, looks, strict=True)))
+        with noting_encodings() as encoding_notes, self.open() as (setup, context, sets):
+            measurements = []
+            used_names: dict[str, None] = {}
+            for metric in self.metrics:
+                names = self._sets_of(metric)
+                used_names |= dict.fromkeys(names)
+                own_sets = [sets[name] for name in names]
+                metric.check_needs(context, own_sets)
+                measurements.append(_measure(metric, context, own_sets))
+            fits = [_fit(sets[name], context) for name in used_names]
+            parts: list[Steps[Any]] = [together(measurements), together(fits)]
+            outcomes, fitted_sets = context.work.finish(together(parts))
+            return self._report(context, outcomes, fitted_sets, self._provenance(setup, context, encoding_notes))
 
     def _sets_of(self, metric: Metric) -> list[str]:
-        return list(dict.fromkeys(metric.concepts or self.concepts)) if metric._uses_concepts else []
+        if not metric.needs_concepts:
+            return []
+        return list(dict.fromkeys(metric.concepts or self.concepts))
 
     def _check_request(self) -> None:
         if not isinstance(self.concepts, Mapping) or not all(
-            isinstance(name, str) and name and isinstance(concepts, Concepts)
-            for name, concepts in self.concepts.items()
+            isinstance(name, str) and name and isinstance(kind, Concepts) for name, kind in self.concepts.items()
         ):
             raise InputError("concepts must map names to concept sets, as in {'units': cg.Units('layer4')}.")
         if not self.metrics:
             raise InputError("There is nothing to measure: give at least one metric.")
         ids: set[str] = set()
         for metric in self.metrics:
-            if not isinstance(metric, Metric):
-                raise InputError(f"Expected metrics such as cg.TCAV(), with the parentheses; got {metric!r}.")
-            if not hasattr(metric, "name") or getattr(metric, "dimension", None) not in range(1, 8):
-                raise InputError(f"{type(metric).__name__} needs a `name`, and a `dimension` from 1 to 7.")
-            if metric._id.casefold() in ids:
-                raise InputError(f"Two metrics are called {metric._id!r}. Give each its own `id`.")
-            ids.add(metric._id.casefold())
-            if metric._uses_concepts and not self.concepts:
+            self._check_metric(metric)
+            if metric.result_id.casefold() in ids:
+                raise InputError(f"Two metrics are called {metric.result_id!r}. Give each its own `id`.")
+            ids.add(metric.result_id.casefold())
+
+    def _check_metric(self, metric: Metric) -> None:
+        if not isinstance(metric, Metric):
+            raise InputError(f"Expected metrics such as cg.TCAV(), with the parentheses; got {metric!r}.")
+        if not hasattr(metric, "name") or getattr(metric, "dimension", None) not in range(1, 8):
+            raise InputError(f"{type(metric).__name__} needs a `name`, and a `dimension` from 1 to 7.")
+        if metric.needs_concepts and not self.concepts:
+            raise InputError(
+                f"{metric.name} needs a concept set: give `concepts` (a [concepts.NAME] table in a config)."
+            )
+        for name in self._sets_of(metric):
+            if name not in self.concepts:
                 raise InputError(
-                    f"{metric.name} needs a concept set: give `concepts` (a [concepts.NAME] table in a config)."
+                    f"{metric.result_id} lists the unknown concept set {name!r}. {suggestion(name, self.concepts)}"
                 )
-            for name in self._sets_of(metric):
-                if name not in self.concepts:
-                    raise InputError(
-                        f"{metric._id} lists the unknown concept set {name!r}. {suggestion(name, self.concepts)}"
-                    )
 
     def _report(
         self,
-        run: Run,
-        found: Sequence[dict[str, Outcome]],
-        looks: Mapping[ConceptSet, tuple[Encoder, TopExamples | None]],
+        context: Context,
+        outcomes: Sequence[dict[str, Outcome]],
+        fitted_sets: Sequence[_Fitted],
+        provenance: Provenance,
     ) -> Report:
-        results, data = {}, run.data
-        shown: dict[tuple[str, str], Mapping[str, Sequence[Exhibit]]] = {}
-        for concept_set, (encoder, top) in looks.items():
-            rankings = (
-                outcomes[concept_set.name].importance.get(None) for outcomes in found if concept_set.name in outcomes
+        exhibits: dict[tuple[str, str], Mapping[str, Sequence[Exhibit]]] = {}
+        concept_files = {}
+        for fitted in fitted_sets:
+            name = fitted.concept_set.name
+            if fitted.top is not None:
+                exhibits["", name] = fitted.top.rows(fitted.encoder, _first_ranking(outcomes, name))
+            if fitted.concept_set.known is None and (content := concept_file(fitted.encoder)):
+                concept_files[name] = content
+        results = {}
+        for metric, by_set in zip(self.metrics, outcomes, strict=True):
+            results[metric.result_id] = MetricResults.gather(
+                by_set, id=metric.result_id, metric=metric.name, dimension=metric.dimension
             )
-            ranking = next((np.argsort(-values, kind="stable") for values in rankings if values is not None), None)
-            shown["", concept_set.name] = top.rows(encoder, ranking) if top else {}
-        for metric, outcomes in zip(self.metrics, found, strict=True):
-            results[metric._id] = MetricResults.gather(
-                outcomes, id=metric._id, metric=metric.name, dimension=metric.dimension
-            )
-            shown |= {(metric._id, name): outcome.exhibits for name, outcome in outcomes.items()}
+            for name, outcome in by_set.items():
+                exhibits[metric.result_id, name] = outcome.exhibits
+        data = context.data
 
-        def galleries() -> list[Gallery]:
-            return [gallery for key, rows in shown.items() if (gallery := draw_gallery(*key, rows, data)).rows]
+        def draw_galleries() -> list[Gallery]:
+            galleries = [draw_gallery(*place, rows, data) for place, rows in exhibits.items()]
+            return [gallery for gallery in galleries if gallery.rows]
 
-        files = {each.name: concept_file(encoder) for each, (encoder, _) in looks.items() if each.known(run) is None}
-        return Report(results, self._provenance(run), galleries=galleries, concept_files=files)
+        return Report(results, provenance, galleries=draw_galleries, concept_files=concept_files)
 
-    def _provenance(self, run: Run) -> Provenance:
-        network = run.network
-        data_sets = {"data": run.data} | ({} if run.fit_data is None else {"fit_data": run.fit_data})
-        normalization = vars(network.feeder).get("normalization")  # only if images needed it
+    def _provenance(self, setup: Setup, context: Context, encoding_notes: list[str]) -> Provenance:
+        source = setup.source
+        normalization = None
+        if isinstance(source, LiveSource):
+            normalization = vars(source.network.feeder).get("normalization")  # only if images needed it
         config = {
             **plain(self.settings),
-            "device": str(network.device),
-            "batch_size": run.batch_size,
+            "device": str(source.device),
+            "batch_size": setup.batch_size,
             "model": plain(self.model) | {"normalize": plain(normalization)},
-            **{name: plain((self.sources or {}).get(name, {})) | _describe(data) for name, data in data_sets.items()},
-            "concepts": {name: {"kind": concepts.kind, **plain(concepts)} for name, concepts in self.concepts.items()},
-            "metrics": [{"name": metric.name, **plain(metric), "id": metric._id} for metric in self.metrics],
         }
-        notes = [
-            *(note for data in data_sets.values() for note in data.notes),
-            *network.feeder.notes,
-            *run.cache_problems,
-        ]
+        fingerprints = {"model": source.fingerprint}
+        notes = []
+        for name, data in (("data", setup.data), ("fit_data", setup.fit_data)):
+            if data is not None:
+                config[name] = plain((self.sources or {}).get(name, {})) | _describe(data)
+                fingerprints[name] = data_fingerprint(data, context.digests(data))
+                notes += data.notes
+        config["concepts"] = {name: {"kind": kind.kind, **plain(kind)} for name, kind in self.concepts.items()}
+        config["metrics"] = [{"name": metric.name, **plain(metric), "id": metric.result_id} for metric in self.metrics]
         return Provenance(
             title=plain(self.model.source),
             config=config,
-            seed=run.seed,
-            fingerprints={"model": network.fingerprint}
-            | {name: run.fingerprint(data) for name, data in data_sets.items()},
-            warnings=tuple(dict.fromkeys(notes)),
+            seed=setup.seed,
+            fingerprints=fingerprints,
+            warnings=tuple(dict.fromkeys([*notes, *encoding_notes, *source.notes])),
         )
 
 
-def _look_at(run: Run, concept_set: ConceptSet) -> Steps[tuple[Encoder, TopExamples | None]]:
-    encoder = yield from concept_set.fitted(run)
-    return encoder, (yield from top_examples(run, encoder))
+def _measure(metric: Metric, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
+    """The metric's outcomes, each stating the task."""
+    steps: Any = metric.measure_run(context, sets)
+    outcomes: Any = yield from as_steps(steps)
+    is_mapping = isinstance(outcomes, Mapping) and len(outcomes) > 0
+    if not is_mapping or not all(isinstance(outcome, Outcome) for outcome in outcomes.values()):
+        raise InputError(f"{metric.name}: measure_run must return an Outcome for each concept set, or one under ''.")
+    return {
+        name: replace(outcome, conventions={"task": context.task.name, **outcome.conventions})
+        for name, outcome in outcomes.items()
+    }
+
+
+def _fit(concept_set: ConceptSet, context: Context) -> Steps[_Fitted]:
+    encoder = yield from concept_set.fitted()
+    top = yield from top_examples(context, encoder)
+    return _Fitted(concept_set, encoder, top)
+
+
+def _first_ranking(outcomes: Sequence[dict[str, Outcome]], set_name: str) -> list[int] | None:
+    """The set's concepts from the most important down, by the first metric that ranks them."""
+    for by_set in outcomes:
+        if set_name in by_set and None in by_set[set_name].importance:
+            return list(np.argsort(-by_set[set_name].importance[None], kind="stable").tolist())
+    return None
 
 
 def _describe(data: Data) -> dict[str, Any]:
     framing = data.framing
     if framing.size is None:
         return {"samples": len(data)}
-    fitting = {"resize": framing.resize or "stretch", "crop_fraction": framing.crop_fraction}
-    return {"samples": len(data), "size": list(framing.size), **fitting, "filter": framing.filter.name.lower()}
+    return {
+        "samples": len(data),
+        "size": list(framing.size),
+        "resize": framing.resize or "stretch",
+        "crop_fraction": framing.crop_fraction,
+        "filter": framing.filter.name.lower(),
+    }

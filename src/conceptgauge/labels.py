@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypeAlias, get_args
+from typing import Any, ClassVar, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
@@ -36,10 +36,21 @@ class Concept:
 
 @dataclass(frozen=True, eq=False)
 class ConceptLabels:
-    """`values` is samples x concepts: 0 or 1, a category's code, or a number. NaN is missing.
+    """The true concept labels of a data set, as `data.concepts` gives them.
 
-    `notes` say what was assumed, and are repeated by the metrics that use the labels.
+    Args:
+        concepts: Each concept's `name`, its `type`, and the `values` that its codes stand for.
+        values: samples x concepts: 0 or 1, a category's code, or a number. NaN is missing.
+        notes: What was assumed. The metrics that use the labels repeat it.
+
+    Example:
+        >>> data = cg.Data(torch.zeros(2, 1), concepts={"striped": [1, 0], "colour": ["red", "blue"]})
+        >>> data.concepts.score_names
+        ['striped', 'colour::blue', 'colour::red']
     """
+
+    separator: ClassVar[str] = VALUE_SEPARATOR
+    """Stands between a categorical concept's name and a value's, in the name of a score."""
 
     concepts: tuple[Concept, ...]
     values: Array
@@ -78,6 +89,11 @@ class ConceptLabels:
     @property
     def score_names(self) -> list[str]:
         return [name for concept in self.concepts for name in concept.score_names]
+
+    @property
+    def score_types(self) -> Array:
+        """For each of `score_names`, the type of its concept."""
+        return np.array([concept.type for concept in self.concepts for _ in concept.score_names])
 
     def select(self, samples: Array) -> Self:
         return replace(self, values=self.values[samples])

@@ -32,6 +32,12 @@ def relative_to(folder: Path) -> Iterator[None]:
 
 
 def existing_path(path: str | Path) -> Path:
+    """The `path`, or an InputError if it does not exist. In a config, it is relative to the config file.
+
+    Example:
+        >>> cg.core.existing_path(".").is_dir()
+        True
+    """
     resolved = _base_folder.get() / Path(path).expanduser()
     if not resolved.exists():
         raise InputError(f"{resolved} does not exist. Check the path; in a config it is relative to the config file.")
@@ -39,7 +45,11 @@ def existing_path(path: str | Path) -> Path:
 
 
 def load_object(reference: str) -> Any:
-    """Run the Python file in `file.py:name` and return that name from it."""
+    """Run the Python file of a `reference` such as `file.py:name`, and return that name from it.
+
+    Example:
+        >>> edit = cg.core.load_object("edits.py:add_stripes")  # doctest: +SKIP
+    """
     file, _, name = reference.rpartition(":")
     if not file.endswith(".py") or not name:
         raise InputError(f"Expected 'file.py:name', got {reference!r}.")
@@ -130,7 +140,17 @@ def plain(value: Any) -> Any:
 
 
 class Options(BaseModel):
-    """Keyword parameters that are checked when they are given. A field with `kw_only=False` may be positional."""
+    """Keyword parameters that are checked when they are given. A field with `kw_only=False` may be among
+    the positional `values`; the others are `named`.
+
+    The fields' docstrings become the class's `help`, and its keys in a config.
+
+    Example:
+        >>> class Smoothing(cg.core.Options):
+        ...     width: int = 3
+        >>> Smoothing(width=5).width
+        5
+    """
 
     model_config = ConfigDict(
         frozen=True,

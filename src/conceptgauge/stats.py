@@ -1,7 +1,6 @@
 """Seeded randomness, 95% intervals and tests."""
 
 import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
@@ -37,6 +36,16 @@ class Estimate:
     """A value with its 95% interval. NaN is undefined.
 
     Two estimates with the same `pairing` were resampled alike, so their `replicates` can be subtracted.
+
+    Args:
+        value: The number.
+        low: The interval's lower limit.
+        high: The interval's upper limit.
+        n: How many samples it rests on.
+
+    Example:
+        >>> cg.core.Bootstrap(4, seed=0).mean([1, 2, 3, 6]).value
+        3.0
     """
 
     value: float
@@ -77,18 +86,99 @@ def wilson_interval(share: ArrayLike, trials: ArrayLike) -> tuple[Array, Array]:
     return np.clip((centre - reach) / scale, 0, p), np.clip((centre + reach) / scale, p, 1)
 
 
-def share_interval(draws: ArrayLike, trials: ArrayLike) -> tuple[Array, Array]:
-    """The bootstrap's limits for a proportion, and at least Wilson's."""
-    low, high = bootstrap_interval(draws, trials, UNIT)
-    floor, ceiling = wilson_interval(as_floats(draws)[0], trials)
-    return np.minimum(low, floor), np.maximum(high, ceiling)
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Widening:
+    """What is known about a score that resampling cannot show, and that widens its interval.
+
+    Args:
+        share: It is a proportion, so its interval is at least Wilson's, which has a width at 0 and at 1.
+        trials: For a share of more than one observation for each unit: how many there are.
+        step: It moves by this much with each rare event, such as a changed prediction. A bootstrap cannot see events
+            that did not occur, so the interval reaches as far as Wilson's does from a count of 0: about four events.
+        optimism: How far it is expected to overshoot in a sample of this size.
+        saturates: It flattens near its bounds, which plain percentiles follow and a standard error does not.
+        long_tail: It is positive with a long right tail, as squared errors are.
+
+    Example:
+        >>> all_right = cg.core.Bootstrap(20, seed=0).means(np.ones(20))
+        >>> low, high = cg.core.interval(all_right, 20, bounds=(0, 1), widening=cg.core.Widening(share=True))
+        >>> round(float(low), 2)
+        0.84
+    """
+
+    share: bool = False
+    trials: ArrayLike | None = None
+    step: float = 0.0
+    optimism: ArrayLike = 0.0
+    saturates: bool = False
+    long_tail: bool = False
+
+
+def interval(
+    draws: ArrayLike, units: ArrayLike, *, bounds: Bounds = UNBOUNDED, widening: Widening | None = None
+) -> tuple[Array, Array]:
+    """The lower and upper 95% limits of one score or of many. Every interval in conceptgauge is made here.
+
+    Args:
+        draws: The score under each row of a bootstrap's weights, as rows x anything. Row 0 is as observed.
+        units: How many independent samples or groups it rests on. With fewer than two, the limits are NaN.
+        bounds: The lowest and highest values that it can have.
+        widening: What else is known about it.
+
+    Example:
+        >>> draws = cg.core.Bootstrap(50, seed=0).means(np.arange(100).reshape(50, 2))
+        >>> low, high = cg.core.interval(draws, 50)
+        >>> low.shape
+        (2,)
+    """
+    values = as_floats(draws)
+    observed = values[0]
+    low, high = bootstrap_interval(values, units, bounds)
+    if widening is None:
+        return low, high
+    if widening.share:
+        floor, ceiling = wilson_interval(observed, _effective_trials(values, units, widening.trials))
+        low = np.minimum(low, floor)
+        high = np.maximum(high, ceiling)
+    if widening.step:
+        low = np.minimum(low, observed - _Z**2 * widening.step)
+        high = np.maximum(high, observed + _Z**2 * widening.step)
+    if widening.saturates:
+        below, above = np.quantile(values[1:], [0.025, 0.975], axis=0)
+        low = np.where(below < low, below, low)
+        high = np.where(above > high, above, high)
+    if widening.long_tail:  # the upper limit is as many times above the value as the lower one is below
+        high = np.fmax(high, ratio(observed**2, np.maximum(low, observed / 3)))
+    return np.clip(low - as_floats(widening.optimism), *bounds), np.clip(high, *bounds)
+
+
+def _effective_trials(draws: Array, units: ArrayLike, trials: ArrayLike | None) -> ArrayLike:
+    if trials is None:
+        return units
+    share = draws[0]
+    # Errors that come in clumps count for fewer trials (Korn and Graubard's effective sample size).
+    variance = defined_mean((draws[1:] - share) ** 2, axis=0)
+    by_variance = np.fmin(trials, ratio(share * (1 - share), variance))
+    # A perfect score cannot show how far one unit's observations go wrong together, so assume that they fully do.
+    return np.where(np.isin(share, UNIT), np.minimum(trials, units), by_variance)
 
 
 class Bootstrap:
-    """Resamples of `count` samples, as weights. Samples of one group are drawn together.
+    """Resamples of a data set, as weights. A metric uses `context.bootstrap`.
 
     The weights depend only on the seed, the label and the groups, so all metrics of a run, and all runs with
     one seed on one data set, share them. That is what makes paired comparisons possible.
+
+    Args:
+        count: How many samples there are.
+        seed: The run's seed.
+        groups: One value for each sample. Samples with the same one are drawn together.
+        label: Tells apart resamples of different things.
+
+    Example:
+        >>> estimate = cg.core.Bootstrap(4, seed=0).share([1, 1, 1, 0])
+        >>> estimate.value, estimate.n
+        (0.75, 4)
     """
 
     def __init__(self, count: int, seed: int, *, groups: ArrayLike | None = None, label: str = "samples") -> None:
@@ -119,27 +209,20 @@ class Bootstrap:
         """How many independent units the selected samples come from."""
         return len(np.unique(self._group[selected]))
 
-    def estimate(self, draws: ArrayLike, *, bounds: Bounds = UNBOUNDED, among: Array | None = None) -> Estimate:
-        """From one value for each row of weights. `among` marks the samples that it rests on."""
-        return self._estimate(draws, among, lambda values, units: bootstrap_interval(values, units, bounds))
-
-    def counted(
-        self, draws: ArrayLike, *, step: float, bounds: Bounds = UNBOUNDED, among: Array | None = None
+    def estimate(
+        self,
+        draws: ArrayLike,
+        *,
+        bounds: Bounds = UNBOUNDED,
+        among: Array | None = None,
+        widening: Widening | None = None,
     ) -> Estimate:
-        """As `estimate`, for a value that moves by `step` with each rare event, such as a changed prediction.
-
-        A bootstrap cannot see events that did not occur, so the interval reaches at least as far as Wilson's
-        does from a count of 0: about four events.
-        """
-
-        def limits(values: Array, units: int) -> tuple[Array, Array]:
-            low, high = bootstrap_interval(values, units, bounds)
-            reach = _Z**2 * step
-            return np.clip(np.minimum(low, values[0] - reach), *bounds), np.clip(
-                np.maximum(high, values[0] + reach), *bounds
-            )
-
-        return self._estimate(draws, among, limits)
+        """From one value for each row of weights. `among` marks the samples that it rests on."""
+        values = as_floats(draws)
+        selected = np.ones(len(self._group), bool) if among is None else among
+        low, high = interval(values, self.units_in(selected), bounds=bounds, widening=widening)
+        replicates = tuple(values[1:].tolist())
+        return Estimate(float(values[0]), low.item(), high.item(), int(selected.sum()), replicates, f"{self._seed:x}")
 
     def mean(self, values: ArrayLike, *, bounds: Bounds = UNBOUNDED) -> Estimate:
         """The mean of one value for each sample, leaving NaN out."""
@@ -147,37 +230,21 @@ class Bootstrap:
 
     def share(self, hits: ArrayLike) -> Estimate:
         """The share of samples that are hits, leaving NaN out."""
-        return self._estimate(self.means(hits), ~np.isnan(as_floats(hits)), share_interval)
-
-    def _estimate(
-        self, draws: ArrayLike, among: Array | None, limits: Callable[[Array, int], tuple[Array, Array]]
-    ) -> Estimate:
-        values = as_floats(draws)
-        selected = np.ones(len(self._group), bool) if among is None else among
-        low, high = limits(values, self.units_in(selected))
-        replicates = tuple(values[1:].tolist())
-        return Estimate(float(values[0]), float(low), float(high), int(selected.sum()), replicates, f"{self._seed:x}")
-
-
-def welch_test(first: ArrayLike, second: ArrayLike) -> tuple[float, float]:
-    """Welch's t and its two-sided p-value; NaN if a group has under two values or neither varies."""
-    a, b = as_floats(first), as_floats(second)
-    if min(len(a), len(b)) < 2:
-        return np.nan, np.nan
-    error_a, error_b = a.var(ddof=1) / len(a), b.var(ddof=1) / len(b)
-    if error_a + error_b == 0:
-        return np.nan, np.nan
-    share = error_a / (error_a + error_b)
-    freedom = 1 / (share**2 / (len(a) - 1) + (1 - share) ** 2 / (len(b) - 1))
-    statistic = (a.mean() - b.mean()) / np.sqrt(error_a + error_b)
-    return float(statistic), float(2 * special.stdtr(freedom, -abs(statistic)))
+        known = ~np.isnan(as_floats(hits))
+        return self.estimate(self.means(hits), bounds=UNIT, among=known, widening=Widening(share=True))
 
 
 def holm(p_values: ArrayLike) -> Array:
-    """Holm's step-down adjusted p-values. Undefined ones stay undefined and do not count as tests."""
-    values = as_floats(p_values)
-    tests = int((~np.isnan(values)).sum())
-    order = np.argsort(values)[:tests]
-    adjusted = np.full(len(values), np.nan)
-    adjusted[order] = np.minimum(np.maximum.accumulate(values[order] * np.arange(tests, 0, -1)), 1)
+    """Holm's step-down adjustment of a list of `p_values`. Undefined ones stay undefined and do not count as tests.
+
+    Example:
+        >>> cg.core.holm([0.01, np.nan, 0.04])
+        array([0.02,  nan, 0.04])
+    """
+    adjusted = as_floats(p_values).copy()
+    tested = ~np.isnan(adjusted)
+    if tested.sum() > 1:
+        from statsmodels.stats.multitest import multipletests  # slow to import
+
+        adjusted[tested] = multipletests(adjusted[tested], method="holm")[1]
     return adjusted

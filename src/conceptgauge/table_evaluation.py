@@ -7,13 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from conceptgauge.functional.predictions import Scale
+from conceptgauge.files.text import noting_encodings
 from conceptgauge.labels import ConceptType
-from conceptgauge.metrics.accuracy.tables import compare_tables
+from conceptgauge.metrics.accuracy.scale import Scale
 from conceptgauge.options import plain
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
 from conceptgauge.results import MetricResults
+from conceptgauge.table_comparison import compare_tables
 
 _NAME = "concept_accuracy"
 
@@ -38,15 +39,23 @@ def evaluate_tables(
         types: `binary`, `categorical` or `continuous`, for concepts whose type should not be inferred.
         scale: Whether binary concepts' scores are a `probability` or a `logit`.
         seed: For the intervals.
+
+    Example:
+        >>> truth = pd.DataFrame({"id": list("abcd"), "striped": [1, 0, 1, 0]})
+        >>> predicted = truth.assign(striped=[0.9, 0.2, 0.4, 0.1])
+        >>> cg.evaluate_tables(predicted, truth)["concept_accuracy"]["error"].value
+        0.25
     """
     options: dict[str, Any] = {"id": id, "group": group, "types": types, "scale": scale, "seed": seed}
-    outcome = compare_tables(predicted, truth, **options)
+    with noting_encodings() as encoding_notes:
+        outcome = compare_tables(predicted, truth, **options)
     results = MetricResults.gather({"predicted": outcome}, id=_NAME, metric=_NAME, dimension=1)
     provenance = Provenance(
         title="Concept accuracy" + ("" if isinstance(predicted, pd.DataFrame) else f" of {Path(predicted).name}"),
         config=plain({"predicted": predicted, "truth": truth, **options}),
         seed=seed,
         fingerprints={"model": _fingerprint(predicted), "data": _fingerprint(truth)},
+        warnings=tuple(encoding_notes),
     )
     return Report({_NAME: results}, provenance)
 

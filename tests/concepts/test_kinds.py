@@ -9,17 +9,15 @@ from torch import nn
 from toys import assert_same, exposed, linear, measure, net, randn, seeded, squares
 
 import conceptgauge as cg
-from conceptgauge.concepts.base import ConceptSet
-from conceptgauge.concepts.coders import NonNegative, gated_scores, scaled_by_sum
-from conceptgauge.engine.opening import Settings, open_run
+from conceptgauge.concepts.coders import NonNegative
+from conceptgauge.core import TrainedDecoder, gated_scores
+from conceptgauge.engine.opening import as_model
 
 
 def fitted(concepts, model, data, fit_data=None):
-    with open_run(model, data, fit_data, Settings(device="cpu")) as run:
-        encoder = run.execute(ConceptSet("set", concepts, run).fitted(run))
-        return encoder, encoder.scores(
-            run.network.trace(run.network.feeder.prepare(run.network.sample(2)), encoder.needs)
-        )
+    case = cg.testing.Case(model=as_model(model), data=data, concepts=concepts, fit_data=fit_data)
+    with case.opened() as (context, encoder):
+        return encoder, encoder.scores(context.trial(encoder.needs))
 
 
 class ProtoPNet(nn.Module):
@@ -137,9 +135,8 @@ def test_nmf_refuses_negative_activations_even_late():
 
 
 def test_the_originals_gate_and_scaling():
-    assert scaled_by_sum(gated_scores(torch.tensor([3.0, 4.0]), torch.eye(2), 0.7)).tolist() == pytest.approx(
-        [0, 4 / 4.001]
-    )
+    codes = gated_scores(torch.tensor([3.0, 4.0]), torch.eye(2), 0.7)
+    assert TrainedDecoder(torch.eye(2), torch.eye(2))(codes).tolist() == pytest.approx([0, 4 / 4.001])
 
 
 def test_completeness_maximising_finds_what_matters_where_pca_finds_what_varies():

@@ -77,3 +77,16 @@ def test_fitted_concepts_beat_random_ones_and_each_ranking_beats_a_random_order(
     assert min(nmf.interval[0], pca.interval[0]) > random.interval[1]
     for ranking in ("tcav", "concept_shap", "sobol"):
         assert report[f"deletion_{ranking}"]["gain"].beats_baseline
+
+
+def test_discovered_concepts_explain_a_multi_label_model_better_than_random_directions(report_of):
+    completeness = report_of("bird_attributes")["completeness"]["completeness"]
+    assert completeness.conventions["performance"] == "mean balanced accuracy"
+    assert completeness.beats_baseline
+
+
+def test_praising_the_food_adds_stars_in_a_regression(report_of):
+    report = report_of("review_stars", "cebab")
+    effects = report["cace"].table.query("`from` == 'Negative' and to == 'Positive'").set_index("concept")
+    assert effects["effect"].idxmax() == "food" and effects.loc["food", "low"] > 0
+    assert report["completeness"]["completeness"].conventions["performance"] == "R squared"

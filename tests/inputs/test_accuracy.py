@@ -8,11 +8,12 @@ from inputs.miniatures import write
 from sklearn import metrics
 
 from conceptgauge.errors import InputError
-from conceptgauge.functional.accuracy import Comparison, concept_accuracy
+from conceptgauge.functional import concept_accuracy
 from conceptgauge.labels import ConceptLabels
+from conceptgauge.metrics.accuracy.formulas import Comparison
 from conceptgauge.metrics.accuracy.summary import accuracy_outcome
-from conceptgauge.metrics.accuracy.tables import compare_tables
 from conceptgauge.stats import Bootstrap
+from conceptgauge.table_comparison import compare_tables
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -213,5 +214,5 @@ def test_doubtful_tables_are_refused(tmp_path, predicted, message):
 
 
 def test_scoring_tables_does_not_import_torch():
-    code = "import sys, conceptgauge.metrics.accuracy.tables; sys.exit('torch' in sys.modules)"
+    code = "import sys, conceptgauge.table_comparison; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

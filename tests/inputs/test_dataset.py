@@ -53,7 +53,7 @@ def test_a_missing_label_is_unknown_and_changes_no_other(labels, expected):
     ("options", "message"),
     [
         ({"labels": [0, 1]}, "3 inputs but 2 rows of labels"),
-        ({"labels": [0.5, 1, 2]}, "whole class index"),
+        ({"labels": [0.5, 1, np.inf]}, "sample 2 is infinite"),
         ({"labels": [0, 1, 2], "class_names": ["a", "b"]}, "2 has no name"),
         ({"groups": ["a", None, "b"]}, "none missing"),
         ({"landmarks": np.zeros((3, 4, 3))}, "landmarks x 2"),

@@ -149,7 +149,7 @@ def test_tables_of_texts_and_of_images(root):
     [
         ({}, "exactly one of"),
         ({"features": "x"}, "line 3, column 'x'"),
-        ({"text": "y", "label": "z"}, "line 2: the label '0.5' is not a class"),
+        ({"text": "y", "label": "z", "label_type": "classes"}, "line 2: the label '0.5' is not a class"),
         ({"text": "y", "label": "y", "class_names": ["ant"]}, "line 3: the label 'bee'"),
     ],
 )

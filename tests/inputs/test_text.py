@@ -2,9 +2,10 @@ import codecs
 
 import pytest
 
+from conceptgauge.data import table
 from conceptgauge.errors import InputError
 from conceptgauge.files import text
-from conceptgauge.files.text import read_json, read_text
+from conceptgauge.files.text import noting_encodings, read_json, read_text
 
 
 @pytest.mark.parametrize(
@@ -41,3 +42,38 @@ def test_what_is_no_readable_file_is_refused(tmp_path, monkeypatch):
     for name, message in (("large", "the limit is 3"), ("absent", "does not exist"), (".", "not a file")):
         with pytest.raises(InputError, match=message):
             read_text(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("words", "encoding", "name"),
+    [
+        (["Éléphant", "ação"], "cp1252", "Windows-1252"),
+        (["créé", "œil"], "cp1252", "Windows-1252"),
+        (["Möwe"], "cp1252", "Windows-1252"),
+        (["麻雀", "海鸥"], "gb18030", "GB18030"),
+        (["是", "顏色"], "gb18030", "GB18030"),
+    ],
+)
+@pytest.mark.parametrize(("plain_rows", "repeats"), [(0, 1), (0, 200), (5000, 1)])
+def test_a_legacy_encoding_is_named_once(tmp_path, words, encoding, name, plain_rows, repeats):
+    content = "".join(f"{row};{word}\n" for row, word in enumerate(["plain"] * plain_rows + words * repeats))
+    (tmp_path / "file").write_bytes(content.encode(encoding))
+    with noting_encodings() as notes:
+        assert read_text(tmp_path / "file") == read_text(tmp_path / "file") == content
+    assert len(notes) == 1 and name in notes[0] and str(tmp_path / "file") in notes[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+def test_unicode_needs_no_note(tmp_path, encoding):
+    (tmp_path / "file").write_bytes("id,a\n1,größe\n".encode(encoding))
+    with noting_encodings() as notes:
+        read_text(tmp_path / "file")
+    assert notes == []
+
+
+def test_a_reader_keeps_the_note_in_its_data_and_nobody_else_gets_it(tmp_path):
+    (tmp_path / "t.csv").write_bytes("x;bird\n1;Möwe\n2;Grünfink\n".encode("cp1252"))
+    with noting_encodings() as outer_notes:
+        data = table(tmp_path / "t.csv", features="x", label="bird")
+    assert data.class_names == ["Grünfink", "Möwe"]
+    assert len(data.notes) == 1 and "Windows-1252" in data.notes[0] and outer_notes == []

@@ -1,4 +1,4 @@
-"""What every metric must do. A new metric fails the first test until `toys.every_metric` has it."""
+"""Many metrics and concept kinds in one run. Each metric on its own goes through the harness in test_references.py."""
 
 import copy
 import random
@@ -10,7 +10,6 @@ import torch
 from toys import assert_same, every_metric, inputs_of, net, squares
 
 import conceptgauge as cg
-from conceptgauge.catalogue import METRICS
 
 CONCEPTS, EXAMPLES = every_metric()
 each_metric = pytest.mark.parametrize("metric", EXAMPLES, ids=lambda metric: metric.id or metric.name)
@@ -24,10 +23,6 @@ def evaluate(metrics, model=None, data=None, **options):
 @pytest.fixture(scope="module")
 def together():
     return evaluate(EXAMPLES, batch_size=7)
-
-
-def test_every_metric_has_an_example():
-    assert {metric.name for metric in EXAMPLES} == set(METRICS)
 
 
 def test_batch_sizes_agree(together):
@@ -68,8 +63,7 @@ def test_alone_it_gives_the_same_and_leaves_the_model_unchanged(metric, together
     assert state() == before
     assert all(torch.equal(value, weights[name]) for name, value in model.state_dict().items())
     assert model.classifier.weight.grad.eq(1).all()
-    if metric.name != "insertion":  # together, it ranks by the run's own Sobol metric
-        assert_same(alone, {id: together[id] for id in alone})
+    assert_same(alone, {id: together[id] for id in alone})
 
 
 @each_metric

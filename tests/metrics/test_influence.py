@@ -4,15 +4,14 @@ import math
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from sklearn.linear_model import LinearRegression
 from torch import nn
 from toys import exposed, inputs_of, linear, measure, net, randn, squares
 
 import conceptgauge as cg
 from conceptgauge.functional import completeness, fidelity, shapley_values
-from conceptgauge.functional.influence import curve_area
+from conceptgauge.metrics.curves import curve_area
 
 
 def game(values):

@@ -2,14 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from torch.nn.functional import interpolate
 from toys import exposed, measure, randn
 
 import conceptgauge as cg
 from conceptgauge.data.masks import ArrayMasks
-from conceptgauge.functional.iou import quantile_from_tail, tail_length
+from conceptgauge.metrics.neurons.formulas import quantile_from_tail, tail_length
 from conceptgauge.metrics.neurons.regions import above
 
 UNITS = cg.Units("0", layout="channels_first")

@@ -5,9 +5,8 @@ from torch import nn
 from toys import exposed, measure, randn
 
 import conceptgauge as cg
-from conceptgauge.engine.opening import open_run
 from conceptgauge.functional import assign_landmarks, part_distance, peak_points, redundancy
-from conceptgauge.functional.parts import same_hits
+from conceptgauge.metrics.parts.formulas import same_hits
 from conceptgauge.metrics.parts.hits import enlarged_peaks
 
 MAPS = cg.Prototypes("0", maps="similarity", layout="channels_first")
@@ -126,8 +125,9 @@ def test_consistency_known_answer_with_an_inclusive_edge():
 
 def test_peaks_are_those_of_bicubic_enlargement():
     maps = randn(3, 4, 5, 7)
-    with open_run(exposed(), torch.zeros(3, 4, 40, 56)) as run:
-        found = enlarged_peaks(run, MAPS._build(run), maps, np.zeros(3))
+    case = cg.testing.Case(model=cg.Model(exposed()), data=cg.Data(torch.zeros(3, 4, 40, 56)), concepts=MAPS)
+    with case.opened() as (context, encoder):
+        found = enlarged_peaks(encoder, context.trial(encoder.needs), maps)
     assert found.tolist() == nn.functional.interpolate(maps, (40, 56), mode="bicubic").flatten(2).argmax(2).tolist()
 
 

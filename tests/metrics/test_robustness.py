@@ -5,8 +5,7 @@ import pytest
 import timm
 import torch
 from captum.attr import InputXGradient
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from safetensors.torch import save_file
 from scipy import stats
 from torch import nn
@@ -14,7 +13,7 @@ from toys import exposed, inputs_of, linear, measure, net, randn, seeded, square
 
 import conceptgauge as cg
 from conceptgauge.functional import similarity
-from conceptgauge.models.attention import AttentionReader
+from conceptgauge.metrics.robustness.attention import AttentionReader
 
 PIXELS = (inputs_of(squares(10)) * 255).byte()
 

@@ -130,7 +130,7 @@ def test_dual_classifiers_match_scikit_learn(loss, width, scale):
 
 def test_the_usual_t_tests_give_the_known_answers_and_warn():
     scores = np.array([0.9, 0.8, 1, 0.7])
-    assert t_test(scores) == pytest.approx((5.4222, 0.012308), rel=1e-4)
+    assert t_test(scores, None) == pytest.approx((5.4222, 0.012308), rel=1e-4)
     assert t_test(scores, np.array([0.5, 0.4, 0.6, 0.5])) == pytest.approx((4.5826, 0.003760), rel=1e-3)
     for test in ("one_sample", "two_sample"):
         found = measure(curved(), randn(30, 6) * 3, cavs(0.2), cg.TCAV(target=0, test=test, runs=8))

@@ -2,11 +2,9 @@ import pytest
 import timm
 import torch
 from torch import nn
-from toys import Net, assert_same, exposed, linear, net, randn, seeded, squares
+from toys import Net, assert_same, context_of, exposed, linear, net, randn, seeded, squares
 
 import conceptgauge as cg
-from conceptgauge.engine.opening import open_run
-from conceptgauge.models.sites import Site
 
 
 class Untraceable(Net):
@@ -24,8 +22,8 @@ def variants():
 def test_all_three_ways_give_the_same_numbers():
     reports = []
     for method, model in variants().items():
-        with open_run(model, squares()) as run:
-            assert run.head(Site("early")).method == method
+        with context_of(model, squares()) as context:
+            assert context.model.head(context.layer("early")).method == method
         metrics = [cg.Fidelity(), cg.ConceptSHAP(), cg.Sobol(points=8), cg.Completeness(decoder="mlp", steps=2)]
         reports.append(
             cg.evaluate(
@@ -42,11 +40,13 @@ def test_all_three_ways_give_the_same_numbers():
 
 @pytest.mark.parametrize(("method", "runs"), [("graph", 0), ("user", 0), ("hook", 1)])
 def test_the_layers_before_do_not_run_again(method, runs):
-    with open_run(variants()[method], squares()) as run:
-        rest, calls = run.head(Site("early")).bind(run.network.sample(2)), []
-        with run.network.module.early[0].register_forward_hook(lambda *_: calls.append(1)):
+    with context_of(variants()[method], squares()) as context:
+        layer, calls = context.layer("early"), []
+        batch = context.trial(cg.core.Needs([layer]))
+        rest = context.model.head(layer).bind(batch.features(layer), batch.inputs)
+        with context.model.module.early[0].register_forward_hook(lambda *_: calls.append(1)):
             for _ in range(3):
-                rest(torch.zeros(2, 64, 5, dtype=torch.float64, device=run.network.device))
+                rest(torch.zeros(2, 64, 5, dtype=torch.float64, device=layer.device))
     assert len(calls) == runs
 
 
@@ -56,21 +56,21 @@ def test_a_layer_inside_a_residual_block_falls_back_on_the_hook():
             timm.models.resnet.BasicBlock, (1, 1, 1, 1), channels=(4, 4, 4, 4), zero_init_last=False
         )
     )
-    with open_run(model, randn(2, 3, 64, 64)) as run:
-        heads = [run.head(Site(layer)) for layer in ("layer3.0.conv1", "layer3", "layer4")]
+    with context_of(model, randn(2, 3, 64, 64)) as context:
+        heads = [context.model.head(context.layer(layer)) for layer in ("layer3.0.conv1", "layer3", "layer4")]
         assert [(head.method, head.affine is not None) for head in heads] == [
             ("hook", False),
             ("graph", False),
             ("graph", True),
         ]
-        torch.testing.assert_close(heads[2].affine.weight, run.network.module.fc.weight.T)
+        torch.testing.assert_close(heads[2].affine.weight, context.model.module.fc.weight.T)
 
 
 @pytest.mark.parametrize("bend", [nn.ReLU(), nn.Hardtanh(-20, 20), nn.AdaptiveMaxPool2d(1)])
 def test_a_head_that_bends_anywhere_is_not_affine(bend):
     model = exposed(bend, nn.AdaptiveAvgPool2d(1), nn.Flatten(), linear(randn(2, 3)))
-    with open_run(model, randn(2, 3, 5, 5).abs()) as run:
-        assert run.head(Site("0")).affine is None
+    with context_of(model, randn(2, 3, 5, 5).abs()) as context:
+        assert context.model.head(context.layer("0")).affine is None
 
 
 def test_a_wrong_head_is_refused():

@@ -7,20 +7,17 @@ import torch
 import transformers
 from PIL import Image
 from torch import nn
-from toys import Net, assert_same, exposed, inputs_of, linear, measure, net, randn, seeded, squares
+from toys import Net, assert_same, context_of, exposed, inputs_of, linear, measure, net, randn, seeded, squares
 
 import conceptgauge as cg
 from conceptgauge.engine.opening import Settings, open_run
-from conceptgauge.models.sites import Site
 from conceptgauge.models.trace import Needs
 
 
 def captured(model, inputs, layer, **site):
-    with open_run(model, inputs) as run:
-        network, where = run.network, Site(layer, **site)
-        features = network.trace(
-            network.feeder.prepare(network.sample(2)), Needs((where,), outputs=network.classes > 0)
-        ).features(where)
+    with context_of(model, inputs) as context:
+        where = context.layer(layer, **site)
+        features = context.trial(Needs([where], outputs=context.task.count > 0)).features(where)
     return features.with_values(features.values.cpu())
 
 

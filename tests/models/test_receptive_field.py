@@ -12,8 +12,10 @@ from conceptgauge.models.sites import Site
 
 
 def derived(model, layer, size=(224, 224)):
-    with open_run(model, randn(2, 3, *size)) as run:
-        return [(axis.cells, axis.jump, axis.centre, axis.field) for axis in receptive_field(run.network, Site(layer))]
+    with open_run(model, randn(2, 3, *size)) as setup:
+        network = setup.source.network
+        axes = receptive_field(network, network.layer(Site(layer)))
+        return [(axis.cells, axis.jump, axis.centre, axis.field) for axis in axes]
 
 
 def resnet(blocks=(2, 2, 2, 2), **options):

@@ -9,6 +9,7 @@ from PIL import Image
 
 from conceptgauge.config import load_job
 from conceptgauge.engine.opening import open_run
+from conceptgauge.engine.sources import LiveSource, SavedSource, Source
 from conceptgauge.errors import InputError
 from conceptgauge.models.loading import build_module, image_defaults
 from conceptgauge.models.model import Model
@@ -18,8 +19,8 @@ from conceptgauge.models.sites import Site
 
 def describe_layers(source: str, shape: str | None, depth: int | None) -> str:
     if source.lower().endswith(".toml"):
-        with load_job(Path(source)) as job, open_run(job.model, job.data, settings=job.settings) as run:
-            return _table(run.network, depth)
+        with load_job(Path(source)) as job, open_run(job.model, job.data, settings=job.settings) as setup:
+            return _describe(setup.source, depth)
     module = build_module(Model(source))
     inputs: Any
     if shape is not None:
@@ -32,8 +33,15 @@ def describe_layers(source: str, shape: str | None, depth: int | None) -> str:
     else:
         height, width = image_defaults(module).framing.size or (224, 224)
         inputs = [Image.effect_noise((width, height), 64) for _ in range(2)]
-    with open_run(module, inputs) as run:
-        return _table(run.network, depth)
+    with open_run(module, inputs) as setup:
+        return _describe(setup.source, depth)
+
+
+def _describe(source: Source, depth: int | None) -> str:
+    if isinstance(source, LiveSource):
+        return _table(source.network, depth)
+    assert isinstance(source, SavedSource)
+    return "\n".join(f"{name}: {_reading(source, Site(name))}" for name in source.names)
 
 
 def _table(network: Network, depth: int | None) -> str:
@@ -52,13 +60,13 @@ def _table(network: Network, depth: int | None) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
     return "\n".join(
-        [*lines, f"\nShapes are for a batch of {network.trial.samples}. Class outputs: {network.classes or 'none'}."]
+        [*lines, f"\nShapes are for a batch of {network.trial.samples}. Class outputs: {network.task.count or 'none'}."]
     )
 
 
-def _reading(network: Network, site: Site) -> str:
+def _reading(source: Source | Network, site: Site) -> str:
     try:
-        layout = network.layout(site)
+        layout = source.layer(site).layout
     except InputError:
         return "ambiguous"
     places = f"{layout.grid[0]} x {layout.grid[1]} maps" if layout.grid else "tokens" if layout.padded else "no maps"

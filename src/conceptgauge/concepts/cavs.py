@@ -8,21 +8,33 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 import torch
 from pydantic import AfterValidator
+from torch import Tensor
 from torch.nn.functional import normalize
 
-from conceptgauge.arrays import Array
-from conceptgauge.concepts.base import Concepts
-from conceptgauge.concepts.coders import Linear
-from conceptgauge.concepts.encoder import Encoder, Examples
-from conceptgauge.concepts.example_data import Joined, example_groups, read_examples
-from conceptgauge.data.dataset import Data
-from conceptgauge.engine.passes import Batch, Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Contribution, Rows, Spooled
-from conceptgauge.errors import InputError, count_of
-from conceptgauge.models.layout import Features
-from conceptgauge.models.trace import Needs
-from conceptgauge.options import existing_path
+from conceptgauge.core import (
+    Array,
+    Batch,
+    Concepts,
+    Context,
+    Contribution,
+    Data,
+    Encoder,
+    Examples,
+    Features,
+    InputError,
+    Layer,
+    LinearCoder,
+    Needs,
+    Outline,
+    Pass,
+    Rows,
+    Spooled,
+    State,
+    Steps,
+    count_of,
+    existing_path,
+    read_examples,
+)
 
 _FEW_EXAMPLES = 10
 
@@ -30,11 +42,15 @@ _FEW_EXAMPLES = 10
 def _resolved(source: Any) -> Any:
     if isinstance(source, Mapping):
         return {name: _resolved(part) for name, part in source.items()}
-    return existing_path(source) if isinstance(source, str | Path) else source
+    if isinstance(source, str | Path):
+        return existing_path(source)
+    return source
 
 
 @dataclass(frozen=True, eq=False)
-class _Plan:
+class _Groups:
+    """For each concept, which samples of `data` are its examples, and which its pool."""
+
     data: Data
     names: list[str]
     positives: list[Array]
@@ -46,6 +62,10 @@ class CAVs(Concepts):
 
     TCAV uses the vector of the flattened layer; for texts, that of the mean token. Other metrics use its mean over
     positions as a unit direction, with a score of 0 midway between the two groups.
+
+    Example:
+        >>> striped, anything = torch.rand(50, 3, 32, 32), torch.rand(500, 3, 32, 32)
+        >>> concepts = cg.CAVs("layer3", examples={"striped": striped}, random=anything)
     """
 
     kind: ClassVar[str] = "cavs"
@@ -58,108 +78,139 @@ class CAVs(Concepts):
     relative: bool = False
     """Instead of a pool: compare each concept with the other concepts' examples."""
 
-    def _count(self, run: Run) -> int:
-        return len(self._plan(run).names)
+    def prepare_concepts(self, context: Context, layer: Layer) -> Outline:
+        names = self._groups(context).names
+        return Outline(count=len(names), names=names, has_examples=True)
 
-    def _fit(self, run: Run) -> Steps[Encoder]:
-        plan, site = self._plan(run), self._site
-        layout = run.network.layout(site)
-        flattened = not layout.padded and not isinstance(run.network.sample(1), list)
+    def fit_concepts(self, context: Context, layer: Layer) -> Steps[Encoder]:
+        groups = self._groups(context)
+        reads_text = context.has_model and isinstance(context.model.sample(1), list)
+        flattened = not layer.is_padded and not reads_text
 
         def update(batch: Batch) -> dict[str, Contribution]:
-            features = batch.trace.features(site)
+            features = batch.features(layer)
             means = features.mean()
-            return {"means": Rows(means), "activations": Spooled(features if flattened else Features(means[:, None]))}
+            if not flattened:
+                features = Features(means[:, None])
+            return {"means": Rows(means), "activations": Spooled(features)}
 
-        def read() -> Steps[Any]:
-            return (yield Pass(plan.data, update, Needs((site,)), keep=plan.data is run.fit_data))
+        def read() -> Steps[State]:
+            state: State = yield Pass(groups.data, update, Needs([layer]), keep=groups.data is context.fit_data)
+            return state
 
-        state = yield from run.refit(0).once(("examples", id(plan.data), site), read)
-        positives, negatives, warnings = _without_copies(plan, run.contents(plan.data))
-        groups = [
-            [
-                torch.as_tensor(state["means"][rows[run.resampled(len(rows), side, name)]]).double().mean(0)
-                for name, rows in zip(plan.names, sides, strict=True)
-            ]
-            for side, sides in (("concept", positives), ("pool", negatives))
-        ]
-        concept, pool = map(torch.stack, groups)
-        vectors = normalize(concept - pool, eps=1e-300)
-        return self._encoder(
-            Linear(vectors, -(vectors * (concept + pool) / 2).sum(1)),
-            len(vectors),
-            given_names=tuple(plan.names),
+        state = yield from context.work.once(("examples", groups.data, layer), read)
+        groups, warnings = _without_copies(groups, context.digests(groups.data))
+
+        def centres(side: str, members: list[Array]) -> Tensor:
+            means = []
+            for name, rows in zip(groups.names, members, strict=True):
+                drawn = rows[context.random.resampled(len(rows), side, name)]
+                means.append(torch.as_tensor(state["means"][drawn]).double().mean(0))
+            return torch.stack(means)
+
+        concept_centres = centres("concept", groups.positives)
+        pool_centres = centres("pool", groups.negatives)
+        vectors = normalize(concept_centres - pool_centres, eps=1e-300)
+        midpoints = (concept_centres + pool_centres) / 2
+        return Encoder(
+            layer=layer,
+            coder=LinearCoder(vectors, -(vectors * midpoints).sum(1)),
+            count=len(vectors),
             scale="logit",
             fitted_on_fit_data=self.examples is None,
-            examples=Examples(state["activations"], len(plan.data), positives, negatives, flattened),
-            warnings=tuple(warnings),
+            examples=Examples(
+                spool=state["activations"],
+                count=len(groups.data),
+                positives=groups.positives,
+                negatives=groups.negatives,
+                flattened=flattened,
+            ),
+            warnings=warnings,
         )
 
-    def _plan(self, run: Run) -> _Plan:
+    def _groups(self, context: Context) -> _Groups:
         if self.examples is None:
-            return _labelled_plan(run)
+            return _groups_by_label(context)
         if self.relative == (self.random is not None):
             raise InputError("give either a `random` pool or relative=true.")
         # Sets at several layers share their examples, and so one pass.
         key = ("example data", _identity(self.examples), _identity(self.random))
-        names, data = run.remembered(key, lambda: self._read(run))
-        positives = data.parts[: len(names)]
-        if self.relative and len(names) < 2:
-            raise InputError("relative vectors need at least two concepts.")
-        others = (
-            [np.concatenate(positives[:own] + positives[own + 1 :]) for own in range(len(names))]
-            if self.relative
-            else []
-        )
-        return _Plan(data, names, positives, others or [data.parts[-1]] * len(names))
+        return context.work.remembered(key, lambda: self._read_groups(context))
 
-    def _read(self, run: Run) -> tuple[list[str], Joined]:
-        groups = example_groups(self.examples)
-        sources = [*groups.items(), *([] if self.random is None else [("random", self.random)])]
-        return list(groups), Joined([read_examples(name, source, like=run.data) for name, source in sources])
+    def _read_groups(self, context: Context) -> _Groups:
+        sources = _sources_by_concept(self.examples)
+        names = list(sources)
+        if not self.relative:
+            data, (*positives, pool) = read_examples([*sources.items(), ("random", self.random)], like=context.data)
+            return _Groups(data, names, positives, [pool] * len(names))
+        if len(names) < 2:
+            raise InputError("relative vectors need at least two concepts.")
+        data, positives = read_examples(list(sources.items()), like=context.data)
+        others = [np.setdiff1d(np.arange(len(data)), rows) for rows in positives]
+        return _Groups(data, names, positives, others)
 
 
 def _identity(source: Any) -> Any:
     if isinstance(source, Mapping):
         return tuple((name, _identity(part)) for name, part in source.items())
-    return source if isinstance(source, Path) else id(source)
+    if isinstance(source, Path):
+        return source
+    return id(source)
 
 
-def _labelled_plan(run: Run) -> _Plan:
-    data = run.require_fit_data("Without `examples`, a set of CAVs")
+def _sources_by_concept(examples: Any) -> dict[str, Any]:
+    if isinstance(examples, Mapping) and examples:
+        return {str(name): source for name, source in examples.items()}
+    if not isinstance(examples, Path) or not examples.is_dir():
+        raise InputError("`examples` must be a folder, or a dict from each concept's name to its samples.")
+    entries = sorted(entry for entry in examples.iterdir() if not entry.name.startswith((".", "__MACOSX")))
+    folders = {entry.name: entry for entry in entries if entry.is_dir()}
+    text_files = {entry.stem: entry for entry in entries if entry.suffix.lower() == ".txt"}
+    if not folders and not text_files:
+        raise InputError(
+            f"{examples} has no concepts. Put each concept's images in a subfolder, or its texts in NAME.txt."
+        )
+    return folders or text_files
+
+
+def _groups_by_label(context: Context) -> _Groups:
+    data = context.require.fit_data("Without `examples`, a set of CAVs")
     if not data.has("concepts"):
         raise InputError("give `examples`, or fit_data with concept labels.")
     labels = data.concepts
-    discrete = [concept.type != "continuous" for concept in labels.concepts for _ in concept.score_names]
-    columns = {
-        name: column
-        for name, column, usable in zip(labels.score_names, labels.targets().T, discrete, strict=True)
-        if usable and min((column == 0).sum(), (column == 1).sum()) >= 2
-    }
-    if not columns:
+    groups = _Groups(data, [], [], [])
+    for name, kind, column in zip(labels.score_names, labels.score_types, labels.targets().T, strict=True):
+        positives = np.flatnonzero(column == 1)
+        negatives = np.flatnonzero(column == 0)
+        if kind != "continuous" and min(len(positives), len(negatives)) >= 2:
+            groups.names.append(name)
+            groups.positives.append(positives)
+            groups.negatives.append(negatives)
+    if not groups.names:
         raise InputError("no concept in fit_data has at least two positive and two negative samples.")
-    positives, negatives = ([np.flatnonzero(column == value) for column in columns.values()] for value in (1, 0))
-    return _Plan(data, list(columns), positives, negatives)
+    return groups
 
 
-def _without_copies(plan: _Plan, contents: Mapping[int, bytes]) -> tuple[list[Array], list[Array], list[str]]:
+def _without_copies(groups: _Groups, digests: Mapping[int, bytes]) -> tuple[_Groups, list[str]]:
     """Copies are not independent examples, and would make the test too sure of itself."""
+    warnings = []
 
-    def distinct(rows: Array) -> dict[bytes, int]:
-        return {contents[row]: row for row in reversed(rows.tolist())}
+    def first_of_each(title: str, rows: Array) -> dict[bytes, int]:
+        firsts = {digests[row]: row for row in reversed(rows.tolist())}
+        if copies := len(rows) - len(firsts):
+            warnings.append(f"{title} has {count_of(copies, 'identical duplicate')}; each example counts once.")
+        return firsts
 
-    positives, negatives, warnings = [], [], []
-    for name, own, other in zip(plan.names, plan.positives, plan.negatives, strict=True):
-        concept, pool = distinct(own), distinct(other)
-        for group, copies in ((repr(name), len(own) - len(concept)), ("The pool", len(other) - len(pool))):
-            if copies:
-                warnings.append(f"{group} has {count_of(copies, 'identical duplicate')}; each example counts once.")
-        if shared := len(concept.keys() & pool.keys()):
+    distinct = _Groups(groups.data, groups.names, [], [])
+    for name, positives, negatives in zip(groups.names, groups.positives, groups.negatives, strict=True):
+        examples = first_of_each(repr(name), positives)
+        pool = first_of_each("The pool", negatives)
+        if shared := len(examples.keys() & pool.keys()):
             warnings.append(f"{name!r} shares {count_of(shared, 'example')} with the pool that it is compared with.")
-        if min(len(concept), len(pool)) < _FEW_EXAMPLES:
+        if min(len(examples), len(pool)) < _FEW_EXAMPLES:
             warnings.append(
-                f"{name!r} has {len(concept)} examples against {len(pool)}: too few for a steady vector or test."
+                f"{name!r} has {len(examples)} examples against {len(pool)}: too few for a steady vector or test."
             )
-        positives.append(np.sort(list(concept.values())))
-        negatives.append(np.sort(list(pool.values())))
-    return positives, negatives, list(dict.fromkeys(warnings))
+        distinct.positives.append(np.sort(list(examples.values())))
+        distinct.negatives.append(np.sort(list(pool.values())))
+    return distinct, list(dict.fromkeys(warnings))

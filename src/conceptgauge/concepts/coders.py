@@ -1,59 +1,23 @@
-"""The arithmetic between activations (... x channels) and concept scores (... x concepts)."""
+"""The coders of the built-in concept kinds."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal, Self, TypeAlias
+from dataclasses import dataclass
+from typing import ClassVar, Literal, TypeAlias
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from conceptgauge.errors import InputError
+from conceptgauge.core import Coder, LinearDecoder, TrainedDecoder, gated_scores
 
-Decoder: TypeAlias = Callable[[Tensor], Tensor]
 Similarity: TypeAlias = Literal["cosine", "dot", "l2", "protopnet"]
-
-
-@dataclass(frozen=True, eq=False)
-class LinearDecoder:
-    basis: Tensor
-    offset: Tensor | float = 0.0
-
-    def __call__(self, scores: Tensor) -> Tensor:
-        return scores @ self.basis + self.offset
-
-
-@dataclass(frozen=True, eq=False)
-class Coder(ABC):
-    @abstractmethod
-    def encode(self, activations: Tensor) -> Tensor: ...
-
-    def response(self, activations: Tensor) -> Tensor:
-        """What maps and pooled scores are made of."""
-        return self.encode(activations)
-
-    @property
-    def decoder(self) -> Decoder | None:
-        """The explanation's own way back to activations."""
-        return None
-
-    @property
-    def directions(self) -> Tensor | None:
-        """concepts x channels: the way in which each concept grows."""
-        return getattr(self, "vectors", None)
-
-    def to(self, device: torch.device, dtype: torch.dtype) -> Self:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(
-            self, **{name: value.to(device, dtype) for name, value in values.items() if isinstance(value, Tensor)}
-        )
 
 
 @dataclass(frozen=True, eq=False)
 class Identity(Coder):
     """Each channel is a concept."""
+
+    is_identity: ClassVar[bool] = True
 
     ones: Tensor
 
@@ -65,7 +29,7 @@ class Identity(Coder):
         return self.ones.diag()
 
     @property
-    def decoder(self) -> Decoder:
+    def decoder(self) -> LinearDecoder:
         return LinearDecoder(self.directions)
 
 
@@ -78,16 +42,11 @@ class Distances(Coder):
 
 
 @dataclass(frozen=True, eq=False)
-class Linear(Coder):
-    vectors: Tensor
-    bias: Tensor | None = None
-
-    def encode(self, activations: Tensor) -> Tensor:
-        return torch.nn.functional.linear(activations, self.vectors, self.bias)
-
-
-@dataclass(frozen=True, eq=False)
 class Principal(Coder):
+    """Coordinates along principal components."""
+
+    is_signless: ClassVar[bool] = True
+
     vectors: Tensor
     mean: Tensor
 
@@ -95,7 +54,7 @@ class Principal(Coder):
         return (activations - self.mean) @ self.vectors.T
 
     @property
-    def decoder(self) -> Decoder:
+    def decoder(self) -> LinearDecoder:
         return LinearDecoder(self.vectors, self.mean)
 
 
@@ -123,7 +82,7 @@ class NonNegative(Coder):
         return scores
 
     @property
-    def decoder(self) -> Decoder:
+    def decoder(self) -> LinearDecoder:
         return LinearDecoder(self.vectors)
 
 
@@ -141,12 +100,14 @@ class Nearest(Coder):
         return (-squared_distances(activations, self.vectors) / self.spread).softmax(-1)
 
     @property
-    def decoder(self) -> Decoder:
+    def decoder(self) -> LinearDecoder:
         return LinearDecoder(self.vectors)
 
 
 @dataclass(frozen=True, eq=False)
 class Similar(Coder):
+    """The similarity to each prototype."""
+
     vectors: Tensor
     similarity: Similarity
 
@@ -156,7 +117,9 @@ class Similar(Coder):
         if self.similarity == "dot":
             return activations @ self.vectors.T
         distances = squared_distances(activations, self.vectors)
-        return -distances if self.similarity == "l2" else protopnet_similarity(distances)
+        if self.similarity == "l2":
+            return -distances
+        return protopnet_similarity(distances)
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,36 +138,8 @@ class Gated(Coder):
         return activations @ self.vectors.T
 
     @property
-    def decoder(self) -> Decoder:
-        return lambda scores: (scaled_by_sum(scores) @ self.hidden).relu() @ self.output
-
-
-@dataclass(frozen=True, eq=False)
-class External(Coder):
-    """A user's object with `encode` and perhaps `decode`, on rows x channels."""
-
-    source: Any
-
-    def encode(self, activations: Tensor) -> Tensor:
-        return self._apply("encode", activations)
-
-    @property
-    def decoder(self) -> Decoder | None:
-        return (lambda scores: self._apply("decode", scores)) if hasattr(self.source, "decode") else None
-
-    def _apply(self, method: str, values: Tensor) -> Tensor:
-        rows = values.flatten(0, -2)
-        like = next(self.source.parameters(), rows) if isinstance(self.source, torch.nn.Module) else rows
-        result = getattr(self.source, method)(rows.to(like, copy=True))
-        result = torch.as_tensor(result[0] if isinstance(result, tuple) else result)
-        if result.ndim != 2 or len(result) != len(rows):
-            raise InputError(
-                f"{method} must give one row for each of its {len(rows)} rows; got shape {tuple(result.shape)}."
-            )
-        if not result.isfinite().all():
-            raise InputError(f"{type(self.source).__name__}.{method} gave NaN or infinity.")
-        unflattened: Tensor = result.to(values).unflatten(0, values.shape[:-1])
-        return unflattened
+    def decoder(self) -> TrainedDecoder:
+        return TrainedDecoder(self.hidden, self.output)
 
 
 def squared_distances(activations: Tensor, vectors: Tensor) -> Tensor:
@@ -216,14 +151,3 @@ def protopnet_similarity(squared: Tensor) -> Tensor:
     """log((d + 1) / (d + 1e-4)) of a squared distance d."""
     distances = squared.clamp(min=0)
     return torch.log1p((1 - 1e-4) / (distances + 1e-4))
-
-
-def gated_scores(activations: Tensor, vectors: Tensor, threshold: float) -> Tensor:
-    """The dot product with each unit vector where the cosine is above `threshold`, else 0."""
-    products = activations @ normalize(vectors, dim=-1).T
-    gated: Tensor = products * (products > threshold * activations.norm(dim=-1, keepdim=True))
-    return gated
-
-
-def scaled_by_sum(scores: Tensor) -> Tensor:
-    return scores / (scores.sum(-1, keepdim=True) + 0.001)

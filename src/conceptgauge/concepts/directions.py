@@ -2,16 +2,16 @@
 
 from typing import Any, ClassVar
 
-from conceptgauge.concepts.base import Concepts
-from conceptgauge.concepts.coders import Linear
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.concepts.sources import concept_vectors
-from conceptgauge.engine.run import Run
-from conceptgauge.options import ExistingPath
+from conceptgauge.concepts.vectors import concept_vectors
+from conceptgauge.core import Concepts, Context, Encoder, ExistingPath, Layer, LinearCoder
 
 
 class Directions(Concepts):
-    """Each concept is a vector. Its score at a position is its dot product with the activation there."""
+    """Each concept is a vector. Its score at a position is its dot product with the activation there.
+
+    Example:
+        >>> concepts = cg.Directions("layer4", vectors=torch.randn(10, 512))
+    """
 
     kind: ClassVar[str] = "directions"
 
@@ -20,6 +20,6 @@ class Directions(Concepts):
     path: ExistingPath | None = None
     """Instead of `vectors`: a safetensors, npz, npy or torch file with one array, or with one named `vectors`."""
 
-    def _build(self, run: Run) -> Encoder:
-        vectors = concept_vectors(self.vectors, self.path, run.network.module, run.network.layout(self._site).channels)
-        return self._encoder(Linear(vectors), len(vectors))
+    def prepare_concepts(self, context: Context, layer: Layer) -> Encoder:
+        vectors = concept_vectors(context, layer, self.vectors, self.path)
+        return Encoder(layer=layer, coder=LinearCoder(vectors), count=len(vectors))

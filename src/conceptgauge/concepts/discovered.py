@@ -9,27 +9,37 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from conceptgauge.arrays import Array
-from conceptgauge.concepts.base import Concepts, trial_features
-from conceptgauge.concepts.coders import Coder, Gated, Linear, Nearest, NonNegative, Principal, gated_scores
-from conceptgauge.concepts.encoder import Encoder, score_dtype
-from conceptgauge.concepts.trained_decoder import TrainingSet
-from conceptgauge.engine.passes import Batch, Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Spooled
-from conceptgauge.errors import InputError
-from conceptgauge.models.layout import Features
-from conceptgauge.models.trace import Needs
+from conceptgauge.concepts.coders import Gated, Nearest, NonNegative, Principal
+from conceptgauge.core import (
+    Array,
+    Batch,
+    Coder,
+    Concepts,
+    Context,
+    DecoderTraining,
+    Encoder,
+    Features,
+    InputError,
+    Layer,
+    LinearCoder,
+    Needs,
+    Outline,
+    Pass,
+    Spooled,
+    Steps,
+    gated_scores,
+)
 
-_CLOSENESS_WEIGHT = _OVERLAP_WEIGHT = 0.1
-
-
-def random_directions(run: Run, count: int, channels: int, *labels: object) -> Linear:
-    return Linear(normalize(torch.as_tensor(run.random("directions", *labels).normal(size=(count, channels)))))
+_CLOSENESS_WEIGHT = 0.1
+_OVERLAP_WEIGHT = 0.1
 
 
 class Discovered(Concepts):
-    """Concepts fitted to the activations at the positions of fit_data."""
+    """Concepts fitted to the activations at the positions of fit_data.
+
+    Example:
+        >>> concepts = cg.Discovered("layer4", method="nmf", count=8)
+    """
 
     kind: ClassVar[str] = "discovered"
 
@@ -45,58 +55,66 @@ class Discovered(Concepts):
     threshold: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """For `completeness`: a concept counts at a position only if its cosine there is above this."""
 
-    def _count(self, run: Run) -> int:
-        channels = run.network.layout(self._site).channels
-        if self.method != "random":
-            data = run.require_fit_data(f"method={self.method!r}")
-        if self.method in ("nmf", "pca") and self.count > channels:
+    def prepare_concepts(self, context: Context, layer: Layer) -> Outline:
+        if self.method == "random":
+            return Outline(count=self.count)
+        user = f"method={self.method!r}"
+        data = context.require.fit_data(user)
+        if self.method in ("nmf", "pca") and self.count > layer.channels:
             raise InputError(
-                f"{self.method} finds at most {channels} concepts, the channels of {self._site}; count is {self.count}."
+                f"{self.method} finds at most {layer.channels} concepts, the channels of {layer}; "
+                f"count is {self.count}."
             )
         if self.method == "nmf":
-            self._check_non_negative(trial_features(run, self._site))
+            _check_non_negative(context.trial(Needs([layer])).features(layer), layer)
         if self.method == "completeness":
-            run.require_labels("method='completeness'", data)
-            run.head(self._site)
-        return self.count
+            context.require.model(user)
+            context.require.labels(user, data)
+            context.model.head(layer)
+        return Outline(count=self.count, has_decoder=True)
 
-    def _fit(self, run: Run) -> Steps[Encoder]:
+    def fit_concepts(self, context: Context, layer: Layer) -> Steps[Encoder]:
         if self.method == "random":
-            return self._encoder(
-                random_directions(run, self.count, run.network.layout(self._site).channels), self.count
-            )
+            return Encoder(layer=layer, coder=self._random_directions(context, layer), count=self.count)
+        notes: list[str] = []
         if self.method == "completeness":
-            coder, notes = self._most_complete(run, (yield from TrainingSet.gather(run, self._site))), list[str]()
+            training = yield from DecoderTraining.gather(context, layer)
+            coder = self._most_complete(context, layer, training)
         else:
-            rows = yield from self._draw_positions(run)
-            coder, notes = self._factorise(rows, int(run.random("start").integers(2**31)))
-        return self._encoder(coder, self.count, fitted_on_fit_data=True, warnings=tuple(notes))
+            activations = yield from self._draw_positions(context, layer)
+            coder, notes = self._factorise(activations, seed=int(context.random("start").integers(2**31)))
+        return Encoder(layer=layer, coder=coder, count=self.count, fitted_on_fit_data=True, warnings=notes)
 
-    def _draw_positions(self, run: Run) -> Steps[Array]:
-        data, site = run.require_fit_data("Discovery"), self._site
-        chosen = run.resampled(len(data))
-        chosen = chosen[np.sort(run.random("samples").permutation(len(data))[: self.positions])]
-        each = self.positions // len(chosen)
+    def _random_directions(self, context: Context, layer: Layer) -> LinearCoder:
+        return LinearCoder.random(self.count, layer.channels, context.random("directions"))
+
+    def _draw_positions(self, context: Context, layer: Layer) -> Steps[Array]:
+        """The activations to fit on, as positions x channels."""
+        data = context.require.fit_data("Discovery")
+        places = np.sort(context.random("samples").permutation(len(data))[: self.positions])
+        samples = context.random.resampled(len(data))[places]
+        positions_per_sample = self.positions // len(samples)
 
         def update(batch: Batch) -> dict[str, Spooled]:
-            features = batch.trace.features(site)
+            features = batch.features(layer)
             if self.method == "nmf":
-                self._check_non_negative(features)
-            real = np.ones(features.values.shape[:2], bool) if features.mask is None else features.mask.cpu().numpy()
-            drawn = np.zeros_like(real)
+                _check_non_negative(features, layer)
+            is_drawn = torch.zeros(features.values.shape[:2], dtype=torch.bool)
+            is_real = ~is_drawn if features.mask is None else features.mask.cpu()
             for row, sample in enumerate(batch.samples.tolist()):
-                drawn[row, run.random("positions", sample).permutation(np.flatnonzero(real[row]))[:each]] = True
-            return {"rows": Spooled(Features(features.values, torch.as_tensor(drawn)), np.isin(batch.samples, chosen))}
+                shuffled = context.random("positions", sample).permutation(np.flatnonzero(is_real[row].numpy()))
+                is_drawn[row, shuffled[:positions_per_sample]] = True
+            return {"drawn": Spooled(Features(features.values, is_drawn), np.isin(batch.samples, samples))}
 
-        state = yield Pass(data, update, Needs((site,)), keep=True)
-        rows = np.concatenate([state["rows"].get(sample) for sample in chosen.tolist()])
-        if len(rows) < max(self.count, 2) or not np.ptp(rows, axis=0).any():
+        state = yield Pass(data, update, Needs([layer]), keep=True)
+        activations = np.concatenate([state["drawn"].get(sample) for sample in samples.tolist()])
+        if len(activations) < max(self.count, 2) or not np.ptp(activations, axis=0).any():
             raise InputError(
-                f"Cannot find {self.count} concepts at {site}: fit_data has too few different activations."
+                f"Cannot find {self.count} concepts at {layer}: fit_data has too few different activations."
             )
-        return rows
+        return activations
 
-    def _factorise(self, rows: Array, seed: int) -> tuple[Coder, list[str]]:
+    def _factorise(self, activations: Array, seed: int) -> tuple[Coder, list[str]]:
         from sklearn import cluster, decomposition, exceptions  # slow to import
 
         model: Any = {
@@ -106,42 +124,43 @@ class Discovered(Concepts):
         }[self.method]
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", exceptions.ConvergenceWarning)
-            model.fit(rows)
-        unsettled = any(warning.category is exceptions.ConvergenceWarning for warning in caught)
-        notes = [f"{self.method} did not settle; the layer may hold fewer than {self.count} concepts."] * unsettled
+            model.fit(activations)
+        notes = []
+        if any(warning.category is exceptions.ConvergenceWarning for warning in caught):
+            notes.append(f"{self.method} did not settle; the layer may hold fewer than {self.count} concepts.")
         if self.method == "kmeans":
-            return Nearest(torch.tensor(model.cluster_centers_), max(float(model.inertia_) / len(rows), 1e-12)), notes
+            spread = max(float(model.inertia_) / len(activations), 1e-12)
+            return Nearest(torch.tensor(model.cluster_centers_), spread), notes
         vectors = normalize(torch.tensor(np.ascontiguousarray(model.components_)))
-        return NonNegative(vectors) if self.method == "nmf" else Principal(vectors, torch.tensor(model.mean_)), notes
+        if self.method == "nmf":
+            return NonNegative(vectors), notes
+        return Principal(vectors, torch.tensor(model.mean_)), notes
 
-    def _most_complete(self, run: Run, training: TrainingSet) -> Coder:
-        layout = run.network.layout(self._site)
+    def _most_complete(self, context: Context, layer: Layer, training: DecoderTraining) -> Coder:
         # Concepts start at activations of the data: a random direction's gate might never open.
-        random = run.random("start")
-        starts = [
-            random.choice(training.spool.get(int(sample)))
-            for sample in random.choice(sorted(training.spool.keys()), self.count)
-        ]
-        vectors = (
-            normalize(torch.as_tensor(np.stack(starts)))
-            + 0.1 * random_directions(run, self.count, layout.channels).vectors
-        )
-        vectors = vectors.to(run.network.device, score_dtype(layout.dtype)).requires_grad_()
+        random = context.random("start")
+        samples = random.choice(sorted(training.spool.keys()), self.count)
+        starts = np.stack([random.choice(training.spool.get(int(sample))) for sample in samples])
+        vectors = normalize(torch.as_tensor(starts)) + 0.1 * self._random_directions(context, layer).vectors
+        vectors = vectors.to(layer.dtype).to(layer.device).requires_grad_()
 
-        def score(features: Features) -> tuple[Tensor, Tensor]:
+        def encode(features: Features) -> tuple[Tensor, Tensor]:
             units = normalize(vectors)
             cosines = normalize(features.valid()) @ units.T
-            closeness = cosines.topk(min(max(len(features.values) // 4, 1), len(cosines)), dim=0).values.mean()
+            neighbours = min(max(len(features.values) // 4, 1), len(cosines))
+            closeness = cosines.topk(neighbours, dim=0).values.mean()
             overlap = ((units @ units.T).sum() - self.count) / max(self.count * (self.count - 1), 1)
             penalty = _OVERLAP_WEIGHT * overlap - _CLOSENESS_WEIGHT * closeness
             return gated_scores(features.values, vectors, self.threshold), penalty
 
-        decoder = training.train(score, self.count, self.steps, also=[vectors])
+        decoder = training.train(encode, count=self.count, steps=self.steps, also=[vectors])
         return Gated(normalize(vectors.detach()), self.threshold, decoder.hidden, decoder.output)
 
-    def _check_non_negative(self, features: Features) -> None:
-        if (lowest := float(features.valid().min())) < 0:
-            raise InputError(
-                f"NMF needs activations of at least 0, but {self._site} reaches {lowest:.3g}. "
-                "Choose a layer after a ReLU, or method='pca' or 'kmeans'."
-            )
+
+def _check_non_negative(features: Features, layer: Layer) -> None:
+    lowest = float(features.valid().min())
+    if lowest < 0:
+        raise InputError(
+            f"NMF needs activations of at least 0, but {layer} reaches {lowest:.3g}. "
+            "Choose a layer after a ReLU, or method='pca' or 'kmeans'."
+        )

@@ -7,22 +7,33 @@ import torch
 from pydantic import PositiveFloat
 from scipy import optimize, special
 
-from conceptgauge.arrays import Array, defined_mean
-from conceptgauge.concepts.base import Concepts
-from conceptgauge.concepts.coders import Linear
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.engine.passes import Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Rows
-from conceptgauge.errors import InputError, listing
-from conceptgauge.labels import ConceptLabels
-from conceptgauge.models.trace import Needs
+from conceptgauge.core import (
+    Array,
+    Batch,
+    ConceptLabels,
+    Concepts,
+    Context,
+    Encoder,
+    InputError,
+    Layer,
+    LinearCoder,
+    Needs,
+    Outline,
+    Pass,
+    Rows,
+    Steps,
+    defined_mean,
+    listing,
+)
 
 
 class Probe(Concepts):
     """A linear probe for each labelled concept of fit_data, on the layer's standardised mean over positions.
 
     Binary concepts get logistic regression, categorical ones multinomial, and continuous ones ridge regression.
+
+    Example:
+        >>> concepts = cg.Probe("layer4", regularization=10)
     """
 
     kind: ClassVar[str] = "probe"
@@ -30,32 +41,33 @@ class Probe(Concepts):
     regularization: PositiveFloat = 1.0
     """The weight of half the squared norm against the summed loss: 1 / C in scikit-learn's terms."""
 
-    def _count(self, run: Run) -> int:
-        data = run.require_fit_data("A probe")
+    def prepare_concepts(self, context: Context, layer: Layer) -> Outline:
+        data = context.require.fit_data("A probe")
         if not data.has("concepts"):
             raise InputError("a probe needs concept labels in fit_data, which has none.")
         labels = data.concepts
-        if empty := [
-            name for name, column in zip(labels.names, labels.values.T, strict=True) if np.isnan(column).all()
-        ]:
-            raise InputError(f"fit_data has no label at all for {listing(empty)}.")
-        return len(labels.score_names)
+        is_unlabelled = np.isnan(labels.values).all(0)
+        if is_unlabelled.any():
+            raise InputError(f"fit_data has no label at all for {listing(np.array(labels.names)[is_unlabelled])}.")
+        return Outline(count=len(labels.score_names), names=labels.score_names)
 
-    def _fit(self, run: Run) -> Steps[Encoder]:
-        data, site = run.require_fit_data("A probe"), self._site
-        state = yield Pass(
-            data, lambda batch: {"means": Rows(batch.trace.features(site).pooled("mean"))}, Needs((site,)), keep=True
-        )
-        rows = run.resampled(len(data))
+    def fit_concepts(self, context: Context, layer: Layer) -> Steps[Encoder]:
+        data = context.require.fit_data("A probe")
+
+        def update(batch: Batch) -> dict[str, Rows]:
+            return {"means": Rows(batch.features(layer).pooled("mean"))}
+
+        state = yield Pass(data, update, Needs([layer]), keep=True)
+        rows = context.random.resampled(len(data))
         weights, bias = fit_probes(state["means"][rows], data.concepts.select(rows), self.regularization)
-        names = tuple(data.concepts.score_names)
-        coder = Linear(torch.as_tensor(weights.T.copy()), torch.as_tensor(bias))
-        return self._encoder(coder, len(names), given_names=names, scale="logit", fitted_on_fit_data=True)
+        coder = LinearCoder(torch.as_tensor(weights.T.copy()), torch.as_tensor(bias))
+        return Encoder(layer=layer, coder=coder, count=len(bias), scale="logit", fitted_on_fit_data=True)
 
 
 def fit_probes(activations: Array, labels: ConceptLabels, regularization: float) -> tuple[Array, Array]:
     """Weights (channels x scores) and bias. All probes are one convex problem, so they share each matrix product."""
-    mean, deviation = activations.mean(0, dtype=np.float64), activations.std(0, dtype=np.float64)
+    mean = activations.mean(0, dtype=np.float64)
+    deviation = activations.std(0, dtype=np.float64)
     deviation = np.where(deviation > 1e-6 * np.abs(mean), deviation, np.inf)  # a constant channel gets no weight
     standardised = (activations - mean) / deviation
     # In the eigenbasis, scaled by a typical curvature, L-BFGS needs far fewer steps; the optimum is the same.
@@ -66,22 +78,20 @@ def fit_probes(activations: Array, labels: ConceptLabels, regularization: float)
     penalty = np.append(np.full(len(singular), regularization), 1e-4)[:, None] / curvature**2
 
     targets = labels.targets()
-    kinds = np.array([concept.type for concept in labels.concepts for _ in concept.score_names])
-    centre = np.where(kinds == "continuous", np.nan_to_num(defined_mean(targets, axis=0)), 0)
-    spread = np.where(kinds == "continuous", np.nan_to_num(np.sqrt(defined_mean((targets - centre) ** 2, axis=0))), 0)
+    is_continuous = labels.score_types == "continuous"
+    centre = np.where(is_continuous, np.nan_to_num(defined_mean(targets, axis=0)), 0)
+    spread = np.where(is_continuous, np.nan_to_num(np.sqrt(defined_mean((targets - centre) ** 2, axis=0))), 0)
     spread = np.where(spread > 0, spread, 1)
-    known, targets = ~np.isnan(targets), np.nan_to_num((targets - centre) / spread)
-    ends = np.cumsum([len(concept.score_names) for concept in labels.concepts])
-    categories = [
-        slice(end - len(c.values), end) for c, end in zip(labels.concepts, ends, strict=True) if c.type == "categorical"
-    ]
+    known = ~np.isnan(targets)
+    targets = np.nan_to_num((targets - centre) / spread)
+    categories = _columns_of_categories(labels)
 
     def loss_and_gradient(flat: Array) -> tuple[float, Array]:
         weights = flat.reshape(design.shape[1], -1)
         scores = design @ weights
         # Each loss is partition(scores) - targets * scores, and the partition's slope is the prediction.
-        partition = np.where(kinds == "continuous", scores**2 / 2, np.logaddexp(0, scores))
-        predicted = np.where(kinds == "continuous", scores, special.expit(scores))
+        partition = np.where(is_continuous, scores**2 / 2, np.logaddexp(0, scores))
+        predicted = np.where(is_continuous, scores, special.expit(scores))
         for columns in categories:
             total = special.logsumexp(scores[:, columns], axis=1, keepdims=True)
             partition[:, columns] = total / (columns.stop - columns.start)
@@ -90,9 +100,21 @@ def fit_probes(activations: Array, labels: ConceptLabels, regularization: float)
         return loss, (design.T @ ((predicted - targets) * known) + penalty * weights).ravel()
 
     start = np.zeros(design.shape[1] * targets.shape[1])
-    found = optimize.minimize(
+    optimum = optimize.minimize(
         loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": 500, "ftol": 1e-10}
     )
-    solution = found.x.reshape(design.shape[1], -1) / curvature * spread
+    solution = optimum.x.reshape(design.shape[1], -1) / curvature * spread
     weights = basis.T @ solution[:-1] / deviation[:, None]
     return weights, solution[-1] + centre - mean @ weights
+
+
+def _columns_of_categories(labels: ConceptLabels) -> list[slice]:
+    """Where each categorical concept's scores are."""
+    columns = []
+    start = 0
+    for concept in labels.concepts:
+        end = start + len(concept.score_names)
+        if concept.type == "categorical":
+            columns.append(slice(start, end))
+        start = end
+    return columns

@@ -1,27 +1,21 @@
 """Fitted concepts as a safetensors file."""
 
 import json
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
-from pydantic import Field, TypeAdapter
+from pydantic import Field
 from safetensors import safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from conceptgauge.concepts import coders
-from conceptgauge.concepts.base import Concepts
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.engine.run import Run
-from conceptgauge.errors import InputError
-from conceptgauge.models.sites import Site
-from conceptgauge.options import ExistingPath
+from conceptgauge.core import Coder, Concepts, Context, Encoder, ExistingPath, InputError, Layer, LinearCoder
 
 FORMAT_VERSION = 1
-_CODERS: dict[str, type[coders.Coder]] = {
-    "linear": coders.Linear,
+_CODERS: dict[str, type[Coder]] = {
+    "linear": LinearCoder,
     "pca": coders.Principal,
     "nmf": coders.NonNegative,
     "kmeans": coders.Nearest,
@@ -29,22 +23,36 @@ _CODERS: dict[str, type[coders.Coder]] = {
 }
 
 
-def concept_file(encoder: Encoder) -> bytes:
-    parts = {field.name: getattr(encoder.coder, field.name) for field in fields(encoder.coder)}
-    tensors = {name: part.cpu().contiguous() for name, part in parts.items() if isinstance(part, Tensor)}
+def concept_file(encoder: Encoder) -> bytes | None:
+    """The file's content; None for concepts that `Saved` could not give back as they are."""
+    coder_names = {coder: name for name, coder in _CODERS.items()}
+    if type(encoder.coder) not in coder_names or encoder.pooling != "mean" or encoder.classes is not None:
+        return None
+    tensors = {}
+    settings = {}
+    for field in fields(encoder.coder):
+        value = getattr(encoder.coder, field.name)
+        if isinstance(value, Tensor):
+            tensors[field.name] = value.detach().cpu().contiguous()
+        else:
+            settings[field.name] = value
     header = {
         "format_version": FORMAT_VERSION,
-        "coder": next(name for name, kind in _CODERS.items() if isinstance(encoder.coder, kind)),
-        "settings": {name: part for name, part in parts.items() if name not in tensors},
-        "site": asdict(encoder.site),
-        "names": encoder.given_names,
+        "coder": coder_names[type(encoder.coder)],
+        "settings": settings,
+        "site": encoder.layer.address,
+        "names": encoder.names if encoder.given_names else None,
         "scale": encoder.scale,
     }
     return save(tensors, metadata={"conceptgauge": json.dumps(header)})
 
 
 class Saved(Concepts):
-    """Concepts that an earlier run fitted, from a file in its `concepts/` folder."""
+    """Concepts that an earlier run fitted, from a file in its `concepts/` folder.
+
+    Example:
+        >>> concepts = cg.Saved("run/concepts/nmf.safetensors")  # doctest: +SKIP
+    """
 
     kind: ClassVar[str] = "saved"
 
@@ -53,22 +61,21 @@ class Saved(Concepts):
     path: ExistingPath = Field(kw_only=False)
     """The safetensors file."""
 
-    @property
-    def _site(self) -> Site:
+    def find_layer(self, context: Context) -> Layer:
         if self.layer is not None:
-            return super()._site
-        return self._read()[0]
+            return super().find_layer(context)
+        fitted_at: Concepts = self._read()[1]["site"]
+        return fitted_at.find_layer(context)
 
-    def _build(self, run: Run) -> Encoder:
-        _, coder, header = self._read()
+    def prepare_concepts(self, context: Context, layer: Layer) -> Encoder:
+        coder, header = self._read()
         assert coder.directions is not None
         count, channels = coder.directions.shape
-        if channels != (found := run.network.layout(self._site).channels):
-            raise InputError(f"{self.path} was fitted on {channels} channels, but {self._site} has {found}.")
-        names = header["names"] and tuple(header["names"])
-        return self._encoder(coder, count, given_names=names, scale=header["scale"])
+        if channels != layer.channels:
+            raise InputError(f"{self.path} was fitted on {channels} channels, but {layer} has {layer.channels}.")
+        return Encoder(layer=layer, coder=coder, count=count, given_names=header["names"], scale=header["scale"])
 
-    def _read(self) -> tuple[Site, coders.Coder, dict[str, Any]]:
+    def _read(self) -> tuple[Coder, dict[str, Any]]:
         try:
             with safe_open(Path(self.path), framework="pt") as file:
                 text = (file.metadata() or {}).get("conceptgauge")
@@ -80,10 +87,10 @@ class Saved(Concepts):
                 raise InputError(
                     f"{self.path} has format version {header['format_version']}. Upgrade conceptgauge to read it."
                 )
-            if not all(np.isfinite(tensor.numpy()).all() for tensor in tensors.values()):
+            if not all(tensor.isfinite().all() for tensor in tensors.values()):
                 raise ValueError("it holds NaN or infinity")
-            site = TypeAdapter(Site).validate_python(header["site"])
-            return site, _CODERS[header["coder"]](**tensors, **header["settings"]), header
+            header["site"] = Concepts.model_validate(header["site"])
+            return _CODERS[header["coder"]](**tensors, **header["settings"]), header
         except InputError:
             raise
         except Exception as error:

@@ -4,17 +4,18 @@ from typing import ClassVar
 
 import torch
 
-from conceptgauge.concepts.base import Concepts
 from conceptgauge.concepts.coders import Identity
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.engine.run import Run
+from conceptgauge.core import Concepts, Context, Encoder, Layer
 
 
 class Units(Concepts):
-    """Each channel is a concept: a neuron, or a unit of a model's own concept bottleneck."""
+    """Each channel is a concept: a neuron, or a unit of a model's own concept bottleneck.
+
+    Example:
+        >>> concepts = cg.Units("bottleneck", names=["striped", "dotted"])
+    """
 
     kind: ClassVar[str] = "units"
 
-    def _build(self, run: Run) -> Encoder:
-        channels = run.network.layout(self._site).channels
-        return self._encoder(Identity(torch.ones(channels)), channels)
+    def prepare_concepts(self, context: Context, layer: Layer) -> Encoder:
+        return Encoder(layer=layer, coder=Identity(torch.ones(layer.channels)), count=layer.channels)

@@ -89,7 +89,10 @@ def gather(column: Any, rows: Array) -> Array:
     """The given rows of an array or of a Dataset's column."""
     if isinstance(column, np.ndarray):
         return np.asarray(column[rows])
-    return np.stack([as_array(column[row]) for row in rows.tolist()])
+    values = [as_array(column[row]) for row in rows.tolist()]
+    if odd := [value.shape for value in values if value.shape != values[0].shape]:
+        raise InputError(f"The Dataset's items have annotations of different shapes: {values[0].shape} and {odd[0]}.")
+    return np.stack(values)
 
 
 def is_one_shot(inputs: Any) -> bool:

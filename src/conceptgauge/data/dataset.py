@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from numbers import Real
 from pathlib import Path
 from typing import Any, Literal, Self, TypeAlias
 
@@ -14,6 +13,8 @@ from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
 from conceptgauge.arrays import Array, as_array, as_floats
+from conceptgauge.data import targets
+from conceptgauge.data.activations import read_activations
 from conceptgauge.data.columns import DatasetColumn, DatasetItems, DictColumn, gather, is_one_shot
 from conceptgauge.data.framing import Frame, Framing, Resize
 from conceptgauge.data.images import Orientation, image_size, read_image
@@ -25,6 +26,7 @@ from conceptgauge.options import Size, height_width
 
 Annotation: TypeAlias = Literal["labels", "concepts", "landmarks", "masks", "boxes", "groups"]
 Unreadable: TypeAlias = Literal["error", "skip"]
+_LABELS_LOOKED_AT = 64
 
 
 class Data:
@@ -35,22 +37,29 @@ class Data:
             Pillow images, or a map-style Dataset. A Dataset's items are `input`, `(input, label)`, or a dict with
             `input` and any of `label`, `concepts`, `landmarks` and `masks`. Images and uint8 tensors are
             normalised for the model; float tensors reach it as they are.
-        labels: Each sample's class, as an index from 0 (negative if unknown) or as a name.
-        class_names: The name of each class index.
+        labels: Each sample's class, as an index from 0 (negative if unknown) or as a name. For a multi-label model,
+            samples x classes of 0 and 1; for regression, a number or a row of numbers. There, NaN is unknown.
+        class_names: The name of each class index, or of each column of the labels.
         concepts: True concept labels: a DataFrame, or samples x concepts with `concept_names`. NaN is missing.
         concept_types: `binary`, `categorical` or `continuous`, for all concepts or by name. Default: from the values.
         landmarks: samples x landmarks x 2, as (x, y) in the original image's pixels. NaN is not visible.
+        landmark_names: A name for each landmark.
         masks: For each sample, concepts x height x width of 0 and 1, or height x width of indices into
             `mask_names` (negative is unlabelled), at the original image's size.
         boxes: samples x 4: the object's (x, y, width, height) in original pixels.
         groups: Samples with one value are counterfactuals of each other, and are resampled together.
         ids: A name for each sample, for messages and pictures.
-        size: The network's input size, a number or (height, width). Default: the model's own.
+        size: The network's input size, a number or (height, width). Default: the model's own. Where the
+            inputs are saved maps by layer name, it is the size of the images that landmarks and masks refer to.
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
         crop: `box` crops each image to its box first.
         orientation: Whether the annotations are on the `upright` picture or on the `stored` pixels of an image with
             an EXIF rotation. Without landmarks, masks or boxes, images are turned upright.
         unreadable: `skip` leaves unreadable images out and counts them, at the cost of one more decoding.
+
+    Example:
+        >>> cg.Data(torch.rand(3, 3, 32, 32), labels=["wren", "tern", "wren"], concepts={"striped": [1, 0, None]})
+        Data(3 samples; labels, concepts)
     """
 
     def __init__(
@@ -79,7 +88,12 @@ class Data:
         self._rows = np.arange(len(self._inputs))
         self._seen_sizes: dict[int, tuple[int, int]] | None = None
         self.class_names = None if class_names is None else [str(name) for name in class_names]
-        self._labels = found.get("label") if labels is None else self._label_indices(labels)
+        self._labels: Any = found.get("label")
+        if labels is not None:
+            self._labels, self.class_names = targets.parse_labels(labels, self.class_names)
+        self.label_form: targets.LabelForm | None = None
+        self._activations: dict[str, Any] | None = None
+        self._activation_rows = self._rows
         self._class_order: Array | None = None
         self._concept_names, self._concept_types = concept_names, concept_types
         self._concepts = found.get("concepts") if concepts is None else concepts
@@ -113,6 +127,7 @@ class Data:
         return f"Data({count_of(len(self), 'sample')}" + (f"; {', '.join(known)})" if known else ")")
 
     def has(self, annotation: str) -> bool:
+        """Whether it has `labels`, `concepts`, `landmarks`, `masks`, `boxes` or `groups`."""
         return (self.mask_source if annotation == "masks" else getattr(self, f"_{annotation}")) is not None
 
     def select(self, samples: Any) -> Self:
@@ -133,7 +148,7 @@ class Data:
 
     @property
     def labels(self) -> Array:
-        """Each sample's class index; negative where unknown."""
+        """Each sample's class index, negative where unknown; or its multi-label or regression labels, NaN there."""
         return self.labels_at(np.arange(len(self)))
 
     @property
@@ -165,8 +180,69 @@ class Data:
     def labels_at(self, samples: Array) -> Array:
         if self._labels is None:
             return np.full(len(samples), -1)
-        labels = _whole_numbers(gather(self._labels, self._rows[samples]))
-        return labels if self._class_order is None else np.where(labels < 0, -1, self._class_order[labels])
+        given = targets.checked_numbers(gather(self._labels, self._rows[samples]))
+        form = self.label_form or targets.form_of(given if isinstance(self._labels, DatasetColumn) else self._labels)
+        if form == "numbers" and self.class_names and given.ndim == 1:
+            raise InputError(f"Regression needs numbers as labels, but these are classes: {listing(self.class_names)}.")
+        labels = targets.read_as(form, given)
+        if self._class_order is None:
+            return labels
+        if form == "classes":
+            return np.where(labels < 0, -1, self._class_order[labels])
+        columns = np.full((len(labels), len(self.class_names or ())), np.nan)
+        columns[:, self._class_order] = labels
+        return columns
+
+    def in_classes(self, classes: Any, samples: Array | None = None) -> Array:
+        """samples x `classes`: whether a sample is of that class, or has it among its labels. Default: all samples."""
+        labels = self.labels if samples is None else self.labels_at(samples)
+        if labels.ndim == 2:
+            return np.asarray(labels[:, classes] == 1)
+        return np.asarray(labels[:, None] == np.asarray(classes))
+
+    def given_labels(self, at_most: int = _LABELS_LOOKED_AT) -> Array | None:
+        """The labels as they were given, to tell their form by. Of a Dataset's, only an even spread."""
+        if not isinstance(self._labels, DatasetColumn):
+            labels: Array | None = self._labels
+            return labels
+        rows = np.unique(np.linspace(0, len(self._labels) - 1, at_most).astype(int))
+        return targets.checked_numbers(gather(self._labels, rows))
+
+    def with_label_form(self, form: targets.LabelForm) -> Self:
+        """This data, with its labels read as a task needs them."""
+        reread = copy.copy(self)
+        reread.label_form = form
+        return reread
+
+    def with_activations(self, activations: Any) -> Self:
+        """This data with a model's saved activations, for `evaluate(None, ...)`.
+
+        Args:
+            activations: Arrays by layer name, or a safetensors, npz or torch file of them, or a folder of
+                `LAYER.npy`. Each has one row for each sample, in this data's order. The names `outputs` and
+                `attention_mask` stand for the model's outputs and for the tokens that are not padding.
+        """
+        saved = copy.copy(self)
+        saved._activations = read_activations(activations, len(self))
+        saved._activation_rows = np.zeros(len(self._inputs), np.int64)
+        saved._activation_rows[self._rows] = np.arange(len(self))
+        return saved
+
+    def activations_at(self, sample: int) -> dict[str, Tensor]:
+        """A sample's saved activations by layer. Unless some were attached, its input stands for them."""
+        if self._activations is None:
+            item = self.item(sample)
+        else:
+            row = self._activation_rows[self._rows[sample]]
+            item = as_item({name: array[row] for name, array in self._activations.items()})
+        if isinstance(item, Tensor):
+            return {"": item}
+        if not isinstance(item, dict):
+            raise InputError(
+                f"There is no model, and {self.id(sample)} has no saved activations. Give a model, or attach them "
+                "with data.with_activations(...), which is `activations` under [data] in a config."
+            )
+        return item
 
     def item(self, sample: int) -> Item:
         """One input; an image comes cropped and resized."""
@@ -189,8 +265,13 @@ class Data:
                 return self._frame(sample, image_size(source, self._orientation))
             tensor = as_item(source)
             tensor = tensor.get("pixel_values", "") if isinstance(tensor, dict) else tensor
+            if self.framing.size and self._holds_saved_maps():
+                height, width = self.framing.size
+                return Framing().frame((width, height))
             if not isinstance(tensor, Tensor) or tensor.ndim < 2:
-                raise InputError("landmarks and masks need inputs that are images")
+                raise InputError(
+                    "landmarks and masks need inputs that are images, or saved maps and the images' `size`"
+                )
             return Framing().frame((tensor.shape[-1], tensor.shape[-2]))
 
     def landmarks_at(self, sample: int) -> Array:
@@ -233,27 +314,6 @@ class Data:
                 raise
             raise InputError(f"{name}: {error}") from error
 
-    def _label_indices(self, labels: Any) -> Array:
-        array = as_array(labels)
-        if array.dtype.kind in "OU":
-            array = np.asarray(labels, dtype=object)  # as strings, a NaN among names would become the class "nan"
-            if array.ndim == 1 and all(pd.isna(label) or isinstance(label, Real) for label in array):
-                array = np.where(pd.isna(array), np.nan, array).astype(float)
-        if array.dtype.kind not in "OUS" or array.ndim != 1:
-            indices = _whole_numbers(array)
-            if self.class_names and indices.max(initial=0) >= len(self.class_names):
-                raise InputError(
-                    f"The label {indices.max()} has no name: there are {len(self.class_names)} class_names."
-                )
-            return indices
-        names = [None if pd.isna(name) else str(name) for name in array.tolist()]
-        present = sorted({name for name in names if name is not None})
-        self.class_names = self.class_names or present
-        index = {name: position for position, name in enumerate(self.class_names)}
-        if unknown := [name for name in present if name not in index]:
-            raise InputError(f"These labels are not among the class_names: {listing(unknown)}.")
-        return np.array([-1 if name is None else index[name] for name in names], dtype=np.int64)
-
     def _name_landmarks(self, names: Sequence[str] | None) -> list[str]:
         if self._landmarks is None or not len(self._landmarks):
             return list(names or ())
@@ -285,10 +345,16 @@ class Data:
                 raise InputError(f"{name} must be {' or '.join(repr(a) for a in allowed if a)}; got {value!r}.")
         if self._crop and self._boxes is None:
             raise InputError("crop='box' needs boxes, and this data has none.")
-        if len(self) and (self._crop or self.framing.size) and not isinstance(self._inputs[0], Path | Image.Image):
+        resized = self._crop or (self.framing.size and not self._holds_saved_maps())
+        if len(self) and resized and not isinstance(self._inputs[0], Path | Image.Image):
             raise InputError(
                 "size and crop apply to image files and Pillow images. Tensors and texts are used as given."
             )
+
+    def _holds_saved_maps(self) -> bool:
+        """Whether the inputs are layers by name, beside annotations of images that are not here."""
+        is_annotated = self.has("landmarks") or self.has("masks")
+        return is_annotated and isinstance(self._inputs, DictColumn) and "pixel_values" not in self._inputs[0]
 
     def _skip_unreadable(self) -> None:
         readable = np.ones(len(self), bool)
@@ -352,13 +418,3 @@ def _group_column(groups: Any) -> Array:
 def _indices(samples: Any) -> Array:
     array = as_array(samples)
     return array if array.size else array.astype(np.int64)
-
-
-def _whole_numbers(labels: Array) -> Array:
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.dtype.kind == "f":
-        labels = np.where(np.isnan(labels), -1, labels)
-    if labels.ndim != 1 or labels.dtype.kind not in "biuf" or (labels != labels.astype(np.int64)).any():
-        raise InputError(f"Expected one whole class index for each sample; got {labels.dtype} of shape {labels.shape}.")
-    return labels.astype(np.int64)

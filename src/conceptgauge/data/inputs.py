@@ -15,7 +15,12 @@ from conceptgauge.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Pixels:
-    """A batch of images that are not normalised yet: N x channels x H x W, as uint8 or as floats in [0, 1]."""
+    """A batch of images that are not normalised yet: `values` is N x channels x H x W, as uint8 or in [0, 1].
+
+    Example:
+        >>> cg.core.Pixels(torch.full((1, 3, 2, 2), 255, dtype=torch.uint8)).floats().max()
+        tensor(1.)
+    """
 
     values: Tensor
 
@@ -87,7 +92,9 @@ def own_copy(item: Any) -> Any:
     """A copy of an item, which a user's function may change in place."""
     if isinstance(item, dict):
         return {key: value.clone() for key, value in item.items()}
-    return item if isinstance(item, str) else item.clone() if isinstance(item, Tensor) else item.copy()
+    if isinstance(item, Tensor):
+        return item.clone()
+    return item if isinstance(item, str) else item.copy()
 
 
 def take(inputs: Inputs, row: int) -> Inputs:

@@ -15,7 +15,13 @@ from conceptgauge.errors import InputError, listing
 
 @dataclass(frozen=True, eq=False)
 class SampleMasks:
-    """The concepts in one sample (sorted indices), and a boolean plane for each. Planes may overlap or be empty."""
+    """The `concepts` in one sample (sorted indices), and their boolean `planes`, which may overlap or be empty.
+
+    Example:
+        >>> masks = cg.testing.toy_case().data.masks_at(0, (4, 4))
+        >>> masks.planes.shape[1:]
+        (4, 4)
+    """
 
     concepts: Array
     planes: Array

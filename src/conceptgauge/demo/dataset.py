@@ -41,6 +41,12 @@ def creatures(
         shortcut: The chance that a creature is put on water exactly if it is striped, instead of by its own coin.
         occlusion: The chance that a rock hides the head, the body or the tail. That landmark is then not visible.
         seed: Use different ones for training and for testing.
+
+    Example:
+        >>> cg.demo.creatures(10)
+        Data(10 samples; labels, concepts, landmarks, masks)
+        >>> len(cg.demo.creatures(10, counterfactuals=True))
+        60
     """
     return _drawn(
         Creatures(count=count, counterfactuals=counterfactuals, shortcut=shortcut, occlusion=occlusion, seed=seed)

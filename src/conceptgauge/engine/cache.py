@@ -32,7 +32,7 @@ class CachedNetwork:
     ) -> Trace:
         """`contents` are the inputs' digests, if they are known already."""
         network, folder = self._network, self._folder
-        if folder is None:
+        if folder is None or network.is_altered:
             return network.trace(network.feeder.prepare(inputs), needs, given)
         if isinstance(inputs, list):  # by tokens, which covers the tokenizer
             inputs, contents = network.feeder.tokenize(inputs), None
@@ -52,7 +52,7 @@ class CachedNetwork:
                 folder.write(entry(key), _packed(tensors[key]))
         if isinstance(inputs, dict) and "attention_mask" in inputs:
             tensors[MASK] = inputs["attention_mask"].bool().to(network.device)
-        return Trace(tensors, network.layout)
+        return Trace(tensors)
 
     def _batch_key(self, inputs: Inputs, contents: Sequence[bytes]) -> str:
         feeder = self._network.feeder
@@ -68,7 +68,8 @@ class CachedNetwork:
         The outputs catch a change that is in none of the others, such as a patched `forward` or a global.
         """
         network = self._network
-        settings = (network.model.output, network.model.output_scale, network.precision, network.device.type)
+        task = network.task
+        settings = (network.model.output, task.name, task.given_as, network.precision, network.device.type)
         digest = hashlib.sha256(f"{network.fingerprint}{settings}{package_versions(_MODEL_PACKAGES)}".encode())
         for part in network.module.modules():
             simple = {k: v for k, v in vars(part).items() if isinstance(v, bool | int | float | str) and k[0] != "_"}

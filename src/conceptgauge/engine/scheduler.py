@@ -1,11 +1,11 @@
 """Advances all metrics together, so that requests for the same data share one sweep."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from conceptgauge.data.dataset import Data
-from conceptgauge.engine.passes import Pass, Steps
+from conceptgauge.engine.passes import Pass, Steps, as_steps
 from conceptgauge.engine.state import State
 from conceptgauge.errors import InputError
 
@@ -13,75 +13,101 @@ T = TypeVar("T")
 
 
 @dataclass(eq=False)
-class _Task:
+class _Job:
+    """A computation under way. It waits for a pass, or for other jobs, or is ready to go on."""
+
     steps: Steps[Any]
-    waits_for: "Pass | list[_Task] | None" = None
-    reply: Any = None
-    done: bool = False
+    request: Pass | None = None
+    awaited: list["_Job"] = field(default_factory=list)
+    reply: State | None = None
+    is_started: bool = False
+    is_done: bool = False
     result: Any = None
+
+    @property
+    def is_ready(self) -> bool:
+        return self.request is None and all(other.is_done for other in self.awaited)
+
+
+def together(parts: Iterable[Steps[T]]) -> Steps[list[T]]:
+    """Run several computations side by side, so that their passes share the model's work. Gives their results.
+
+    Args:
+        parts: Generators that yield passes.
+
+    Example:
+        >>> def both(context, first_set, second_set):
+        ...     first, second = yield from cg.core.together([first_set.fitted(), second_set.fitted()])
+    """
+    jobs = [_Job(steps) for steps in parts]
+    yield jobs
+    return [job.result for job in jobs]
 
 
 class Scheduler:
     """`lateness` orders data sets. The evaluated data is the latest, so that all metrics are ready for it at once."""
 
     def __init__(self, sweep: Callable[[Sequence[Pass]], Sequence[State]], lateness: Callable[[Data], int]) -> None:
-        self._sweep, self._lateness = sweep, lateness
-        self._open: list[_Task] = []
-        self._shared: dict[Hashable, _Task] = {}
-
-    def together(self, parts: Iterable[Steps[T]]) -> Steps[list[T]]:
-        """Run several computations side by side."""
-        tasks = [self._start(steps) for steps in parts]
-        yield tasks
-        return [task.result for task in tasks]
+        self._sweep = sweep
+        self._lateness = lateness
+        self._open: list[_Job] = []
+        self._shared: dict[Hashable, tuple[_Job, object]] = {}
 
     def once(self, key: Hashable, make: Callable[[], Steps[T]]) -> Steps[T]:
-        """A computation that runs once, however many ask for it under this key."""
         if key not in self._shared:
-            self._shared[key] = self._start(make())
-        task = self._shared[key]
-        yield [task]
-        result: T = task.result
+            # Holding `make` keeps alive the objects whose ids are in the key.
+            self._shared[key] = _Job(as_steps(make())), make
+        job = self._shared[key][0]
+        yield [job]
+        result: T = job.result
         return result
 
-    def execute(self, steps: Steps[T]) -> T:
-        root = self._start(steps)
-        while True:
-            self._advance_all()
-            if root.done:
-                result: T = root.result
-                return result
-            requests = {task: task.waits_for for task in self._open if isinstance(task.waits_for, Pass)}
-            if not requests:
-                raise InputError("Some metrics wait for each other's results. Check their `ranking` options.")
-            data = min((request.data for request in requests.values()), key=self._lateness)
-            served = {task: request for task, request in requests.items() if request.data is data}
-            for task, state in zip(served, self._sweep(list(served.values())), strict=True):
-                task.waits_for, task.reply = None, state
+    def finish(self, steps: Steps[T]) -> T:
+        root = _Job(steps)
+        self._start(root)
+        self._advance_ready_jobs()
+        while not root.is_done:
+            self._serve_earliest_data()
+            self._advance_ready_jobs()
+        result: T = root.result
+        return result
 
-    def _start(self, steps: Steps[Any]) -> _Task:
-        self._open.append(_Task(steps))
-        return self._open[-1]
+    def _start(self, job: _Job) -> None:
+        if not job.is_started:
+            job.is_started = True
+            self._open.append(job)
 
-    def _advance_all(self) -> None:
-        while ready := [task for task in self._open if _is_ready(task)]:
-            for task in ready:
-                reply, task.reply = task.reply, None
-                try:
-                    task.waits_for = task.steps.send(reply)
-                except StopIteration as end:
-                    task.done, task.result = True, end.value
-                    self._open.remove(task)
-                else:
-                    if not isinstance(task.waits_for, Pass | list):
-                        raise InputError(f"A metric must yield a Pass; it yielded {type(task.waits_for).__name__}.")
+    def _serve_earliest_data(self) -> None:
+        requests = {job: job.request for job in self._open if job.request is not None}
+        if not requests:
+            raise InputError("Some metrics wait for each other's results. Check their `ranking` options.")
+        data = min((request.data for request in requests.values()), key=self._lateness)
+        served = {job: request for job, request in requests.items() if request.data is data}
+        for job, state in zip(served, self._sweep(list(served.values())), strict=True):
+            job.request = None
+            job.reply = state
 
+    def _advance_ready_jobs(self) -> None:
+        while ready := [job for job in self._open if job.is_ready]:
+            for job in ready:
+                self._advance(job)
 
-def _is_ready(task: _Task) -> bool:
-    return task.waits_for is None or (isinstance(task.waits_for, list) and all(other.done for other in task.waits_for))
-
-
-def at_once(result: T) -> Steps[T]:
-    """Steps that need no pass."""
-    yield from ()
-    return result
+    def _advance(self, job: _Job) -> None:
+        reply, job.reply = job.reply, None
+        try:
+            wanted = job.steps.send(reply)
+        except StopIteration as end:
+            job.is_done = True
+            job.result = end.value
+            self._open.remove(job)
+            return
+        if isinstance(wanted, Pass):
+            job.request = wanted
+        elif isinstance(wanted, list) and all(isinstance(other, _Job) for other in wanted):
+            job.awaited = wanted
+            for other in wanted:
+                self._start(other)
+        else:
+            raise InputError(
+                f"A metric must yield a Pass; it yielded {type(wanted).__name__}. Use `yield from` for other steps."
+            )

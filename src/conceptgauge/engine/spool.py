@@ -15,7 +15,15 @@ BLOCK_BYTES = 32 * 2**20
 
 
 class Spool:
-    """Arrays by key, in a nameless temporary file that vanishes even if the process is killed."""
+    """Arrays by key, in a nameless temporary file that vanishes even if the process is killed.
+
+    Example:
+        >>> spool = cg.core.Spool()
+        >>> spool.put(7, np.ones(2))
+        >>> spool.get(7)
+        array([1., 1.])
+        >>> spool.close()
+    """
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115

@@ -29,9 +29,16 @@ class Collector(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Sum:
-    """Added up over batches, in int64 or float64. The merged state is an array.
+    """Values that are added up over the batches, in int64 or float64. The merged state is an array.
 
-    With `at`, a tuple of index arrays, the values are added at those places of an array of `shape`.
+    Args:
+        values: A number, or an array of the same shape in every batch.
+        at: Index arrays, one for each axis: add the values only at those places.
+        shape: With `at`, the shape of the whole array.
+
+    Example:
+        >>> def update(self, batch):
+        ...     return {"positives": cg.Sum((batch.scores > 0).sum(0))}
     """
 
     values: Tensor | Array | float
@@ -41,14 +48,24 @@ class Sum:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """One row for each sample of the batch. The merged state is an array in the order of the data."""
+    """`values` with one row for each sample of the batch. The merged state is an array in the order of the data.
+
+    Example:
+        >>> def update(self, batch):
+        ...     return {"strongest": cg.Rows(batch.scores.argmax(1))}
+    """
 
     values: Tensor | Array
 
 
 @dataclass(frozen=True, eq=False)
 class Largest:
-    """The `count` largest of each row of `values`. The merged state is rows x count, in falling order."""
+    """The `count` largest of each row of `values`. The merged state is rows x count, in falling order.
+
+    Example:
+        >>> def update(batch):
+        ...     return {"tail": cg.core.Largest(encoder.scores(batch).T, 10)}
+    """
 
     values: Tensor
     count: int
@@ -60,6 +77,10 @@ class Best:
 
     `payload` is samples x columns x anything. The merged state is (samples, scores, payloads), each starting
     count x columns. Ties go to the earlier sample.
+
+    Example:
+        >>> def update(batch):
+        ...     return {"top": cg.core.Best(encoder.scores(batch), encoder.maps(batch), 5)}
     """
 
     scores: Tensor
@@ -69,7 +90,14 @@ class Best:
 
 @dataclass(frozen=True, eq=False)
 class Spooled:
-    """Each sample's features, kept on disk. The merged state is a `Spool`."""
+    """Each sample's `features` without padding, kept on disk. The merged state is a `Spool`, by sample.
+
+    `keep` marks the batch's samples to store. Default: all.
+
+    Example:
+        >>> def update(batch):
+        ...     return {"codes": cg.core.Spooled(encoder.codes(batch))}
+    """
 
     features: Features
     keep: Array | None = None

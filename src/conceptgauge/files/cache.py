@@ -1,4 +1,8 @@
-"""A size-capped folder of checksummed entries. Losing or damaging one only costs time."""
+"""A size-capped folder of checksummed entries. Losing or damaging one only costs time.
+
+`diskcache` does not serve here: a run larger than the cap evicts its own entries and gets no hits, a damaged entry is
+returned as it is, and a damaged index stops the cache from opening.
+"""
 
 import os
 import re
@@ -33,7 +37,7 @@ class CacheFolder:
     def read(self, key: str) -> bytes | None:
         path = self.folder / f"{key}.entry"
         try:
-            with path.open("rb") as file:
+            with path.open("rb", buffering=0) as file:  # a buffer would cost a second copy of the content
                 checksum, content = file.read(4), file.read()
         except OSError:
             return None

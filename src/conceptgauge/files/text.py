@@ -2,11 +2,15 @@
 
 import codecs
 import json
+import math
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
+
+import charset_normalizer
 
 from conceptgauge.errors import InputError
 
@@ -19,7 +23,15 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_SAMPLE = 100_000
+# In the order of preference where two fit equally well, as they often do on a short table. GB2312 is the common part
+# of GB18030; the rare part comes last, since an accented letter and its neighbour also make a rare Chinese character.
+_LEGACY_NAMES = {"gb2312": "GB18030", "cp1252": "Windows-1252", "gb18030": "GB18030"}
+_BYTES_BEFORE_FAULT = 100
+_NO_WESTERN_WORD = re.compile(rb"[\x80-\xff]{4}")  # Cyrillic or Greek, which Windows-1252 would decode too
+# Not Chinese characters joined to a Latin word, which is what "créé" and "Éléphant" are in GB18030.
+_CHINESE_WORD_OR_ACCENT = re.compile(r"(?<![A-Za-z\x80-\U0010ffff])[^\x00-\x7f]++(?![a-z])|[\xa0-\u024f]")
+
+_encoding_notes: ContextVar[list[str] | None] = ContextVar("encoding_notes", default=None)
 
 
 def check_file(path: Path) -> None:
@@ -44,20 +56,43 @@ def read_text(path: Path) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").removesuffix("\x1a")
 
 
+@contextmanager
+def noting_encodings() -> Iterator[list[str]]:
+    """Yield a list that gets one sentence for each file that the block reads in an encoding other than Unicode.
+
+    Where blocks are nested, only the innermost gets the sentence, so that nobody is told twice.
+    """
+    notes: list[str] = []
+    token = _encoding_notes.set(notes)
+    try:
+        yield notes
+    finally:
+        _encoding_notes.reset(token)
+
+
 def _decode(content: bytes, path: Path) -> str:
-    declared = next((encoding for mark, encoding in _MARKS if content.startswith(mark)), _unmarked_utf16(content))
+    declared = _declared_encoding(content)
     try:
         return content.decode(declared or "utf-8")
     except UnicodeDecodeError as error:
-        if not declared and (text := _legacy_text(content, error.start)) is not None:
-            return text
-        line = content.count(b"\n", 0, error.start) + 1
-        raise InputError(
-            f"{path}, line {line}: this is not text in UTF-8, UTF-16, GB18030 or Windows-1252. Save it as UTF-8."
-        ) from None
+        first_fault = error.start
+    if declared is None and not _is_damaged_utf8(content, first_fault):
+        for encoding in _legacy_encodings(content, first_fault):
+            text = _plausible_text(content, encoding)
+            if text is not None:
+                _note_encoding(path, _LEGACY_NAMES[encoding])
+                return text
+    line = content.count(b"\n", 0, first_fault) + 1
+    raise InputError(
+        f"{path}, line {line}: this is not text in UTF-8, UTF-16, GB18030 or Windows-1252. Save it as UTF-8."
+    )
 
 
-def _unmarked_utf16(content: bytes) -> str | None:
+def _declared_encoding(content: bytes) -> str | None:
+    """What a byte-order mark says. Without one, UTF-16 shows by a zero in every other byte."""
+    for mark, encoding in _MARKS:
+        if content.startswith(mark):
+            return encoding
     head = content[:1000]
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if max(even, odd) <= len(head) / 8 or min(even, odd) > max(even, odd) / 4:
@@ -65,23 +100,40 @@ def _unmarked_utf16(content: bytes) -> str | None:
     return "utf-16-le" if odd > even else "utf-16-be"
 
 
-def _legacy_text(content: bytes, first_fault: int) -> str | None:
-    """Many byte strings are valid in both legacy encodings, so the result must also look like the language."""
-    if not content[:first_fault].isascii() and len(content[:first_fault].decode()) < first_fault - 8:
-        return None  # it began as UTF-8, so it is damaged or mixed
-    with suppress(UnicodeDecodeError):
-        text = content.decode("gb18030")
-        foreign = "".join(re.findall(r"[^\x00-\x7f]", text)[:_SAMPLE])
-        common = len(foreign.encode("gb2312", "ignore")) / 2 >= 0.8 * len(foreign)
-        # Two accented letters in a Western word also make one Chinese character, but between Latin letters.
-        apart = re.search(r"(?<![A-Za-z])[^\x00-\x7f]|[^\x00-\x7f]{2}|[\xa0-\u024f]", text)
-        four_bytes = re.search(rb"[\x81-\xfe][0-9][\x81-\xfe][0-9]", content)
-        if (common and apart) or four_bytes:
-            return text
-    with suppress(UnicodeDecodeError):
-        if not re.search(rb"[\x80-\xff]{4}", content):
-            return content.decode("cp1252")
-    return None
+def _is_damaged_utf8(content: bytes, first_fault: int) -> bool:
+    """Whether too many letters before the fault are valid UTF-8 for that to be chance."""
+    characters = len(content[:first_fault].decode())
+    return first_fault - characters > 8
+
+
+def _legacy_encodings(content: bytes, first_fault: int) -> list[str]:
+    """Those that can decode the content, starting with the one whose text is least garbled."""
+    # The library reads only samples of a long file. Start it near the fault, lest it see nothing but ASCII.
+    start = content.rfind(b"\n", 0, max(first_fault - _BYTES_BEFORE_FAULT, 0)) + 1
+    # The default threshold is for prose. It rejects a sound table whose only words are a few repeated class names.
+    matches = charset_normalizer.from_bytes(
+        content[start:], cp_isolation=list(_LEGACY_NAMES), threshold=math.inf, preemptive_behaviour=False
+    )
+    chaos = {encoding: match.chaos for match in matches for encoding in match.could_be_from_charset}
+    return sorted((encoding for encoding in _LEGACY_NAMES if encoding in chaos), key=chaos.__getitem__)
+
+
+def _plausible_text(content: bytes, encoding: str) -> str | None:
+    """The text, unless the encoding fits the bytes only by chance, as it may where there are few words."""
+    try:
+        text = content.decode(_LEGACY_NAMES[encoding])
+    except UnicodeDecodeError:
+        return None
+    if encoding == "cp1252":
+        return None if _NO_WESTERN_WORD.search(content) else text
+    return text if _CHINESE_WORD_OR_ACCENT.search(text) else None
+
+
+def _note_encoding(path: Path, name: str) -> None:
+    notes = _encoding_notes.get()
+    note = f"{path} is not UTF-8, so its encoding was taken to be {name}. If any letters look wrong, save it as UTF-8."
+    if notes is not None and note not in notes:
+        notes.append(note)
 
 
 def parse_json(

@@ -1,37 +1,15 @@
-"""Lining up predicted scores with true labels, and deciding what scale the scores are on."""
+"""Lining up predicted scores with true labels."""
 
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
 
 from conceptgauge.arrays import Array
-from conceptgauge.errors import InputError, count_of, listing, suggestion
+from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.cells import as_text, name_key, readings, value_key
 from conceptgauge.files.tables import find_name
 from conceptgauge.labels import VALUE_SEPARATOR, Concept, ConceptLabels, ConceptType, Types, declared_types
-
-Scale: TypeAlias = Literal["auto", "probability", "logit"]
-_ROUNDING = 1e-6
-
-
-def decide_scale(scores: Array, scale: Scale) -> tuple[Literal["probability", "logit"], str | None]:
-    """The scale of all the binary concepts' scores together, and a sentence if `auto` leaves it in doubt."""
-    if scale not in get_args(Scale):
-        raise InputError(f"{scale!r} is not a scale. {suggestion(str(scale), get_args(Scale))}")
-    known = scores[~np.isnan(scores)]
-    outside = (known < -_ROUNDING) | (known > 1 + _ROUNDING)
-    if scale == "logit" or not outside.any():
-        return "logit" if scale == "logit" else "probability", None
-    extent = f"The scores run from {known.min():g} to {known.max():g}"
-    if scale == "probability":
-        raise InputError(f"{extent}, so they are not probabilities. Correct them, or set the scale to logit.")
-    if known.min() >= 0:
-        return "logit", f"{extent}: not probabilities, but as logits every one of them means present."
-    if outside.mean() < 0.1:
-        return "logit", f"{extent}, as logits do, but all except {outside.sum():,} are between 0 and 1."
-    return "logit", None
 
 
 @dataclass(frozen=True, eq=False)

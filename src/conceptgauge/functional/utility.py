@@ -30,6 +30,14 @@ def utility(accuracy: ArrayLike, baseline_accuracy: ArrayLike) -> Array:
     """The mean of Utility-K over the blocks (the last axis); NaN if any block's is undefined.
 
     The paper says "area under the curve". This mean reproduces its published values, and a trapezoid fits worse.
+
+    Args:
+        accuracy: ... x blocks: how well people with the explanation predict the model.
+        baseline_accuracy: The same for people without one.
+
+    Example:
+        >>> float(cg.functional.utility([60, 75], [60, 50]))
+        1.25
     """
     return as_floats(utility_k(accuracy, baseline_accuracy).mean(axis=-1))
 

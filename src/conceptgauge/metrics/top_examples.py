@@ -1,57 +1,56 @@
 """The samples on which each concept is strongest, for the report."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
-from conceptgauge.arrays import Array
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.engine.passes import Batch, Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Best
-from conceptgauge.models.layout import Pooling
-from conceptgauge.results import Exhibit
+from conceptgauge.core import Array, Batch, Best, Context, Encoder, Exhibit, Pass, Steps
 
-SAMPLES_SHOWN, CONCEPTS_SHOWN = 5, 12
+SAMPLES_SHOWN = 5
+CONCEPTS_SHOWN = 12
 
 
+@dataclass(frozen=True, eq=False)
 class TopExamples:
     """`samples`, `scores` and `maps` each start rank x concepts. Without a grid, the maps are empty."""
 
-    def __init__(self, samples: Array, scores: Array, maps: Array) -> None:
-        self.samples, self.scores, self.maps = samples, scores, maps
+    samples: Array
+    scores: Array
+    maps: Array
 
     def exhibits(self, concept: int, *, threshold: float | None = None, mask: int | None = None) -> list[Exhibit]:
-        return [
-            Exhibit(
-                sample=int(sample),
-                caption=f"{score:.3g}",
-                heat=heat if heat.size else None,
-                threshold=threshold,
-                mask=mask,
-            )
-            for sample, score, heat in zip(
-                self.samples[:, concept], self.scores[:, concept], self.maps[:, concept], strict=True
-            )
-        ]
+        exhibits = []
+        for rank, sample in enumerate(self.samples[:, concept].tolist()):
+            heat = self.maps[rank, concept] if self.maps.size else None
+            caption = f"{self.scores[rank, concept]:.3g}"
+            exhibits.append(Exhibit(sample=sample, caption=caption, heat=heat, threshold=threshold, mask=mask))
+        return exhibits
 
     def rows(self, encoder: Encoder, preferred: Iterable[int] | None) -> dict[str, list[Exhibit]]:
         """The first few of the `preferred` concepts, or an even spread over all."""
-        spread = np.unique(np.linspace(0, encoder.count - 1, CONCEPTS_SHOWN).round().astype(int))
-        shown = list(spread if preferred is None else preferred)[:CONCEPTS_SHOWN]
-        return {encoder.names[concept]: self.exhibits(concept) for concept in shown}
+        if preferred is None:
+            preferred = np.unique(np.linspace(0, encoder.count - 1, CONCEPTS_SHOWN).round().astype(int))
+        return {encoder.names[concept]: self.exhibits(concept) for concept in list(preferred)[:CONCEPTS_SHOWN]}
 
 
-def best_of(batch: Batch, encoder: Encoder, pooling: Pooling) -> Best:
-    responses = encoder.responses(batch.trace)
-    maps = responses.maps() if responses.grid else responses.maps()[..., :0]
-    return Best(responses.pooled(pooling), maps, SAMPLES_SHOWN)
+def best_of(batch: Batch, encoder: Encoder, pooling: Literal["mean", "max"]) -> Best:
+    responses = encoder.responses(batch)
+    maps = responses.maps()
+    if responses.grid is None:
+        maps = maps[..., :0]
+    scores = encoder.scores(batch) if pooling == encoder.pooling else responses.pooled(pooling)
+    return Best(scores, maps, SAMPLES_SHOWN)
 
 
-def top_examples(run: Run, encoder: Encoder) -> Steps[TopExamples | None]:
+def top_examples(context: Context, encoder: Encoder) -> Steps[TopExamples | None]:
     """Rides along with the metrics' pass over the data, and asks for no sample of its own."""
-    nothing = np.empty(0, np.int64)
-    state = yield Pass(
-        run.data, lambda batch: {"best": best_of(batch, encoder, encoder.pooling)}, encoder.needs, only=nothing
-    )
-    return TopExamples(*state["best"]) if state else None
+
+    def update(batch: Batch) -> dict[str, Best]:
+        return {"best": best_of(batch, encoder, encoder.pooling)}
+
+    state = yield Pass(context.data, update, encoder.needs, only=np.empty(0, np.int64))
+    if not state:
+        return None
+    return TopExamples(*state["best"])

@@ -1,16 +1,19 @@
 """From a batch of images, texts or tensors to what the model is called with."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
+from conceptgauge.data.framing import Framing
 from conceptgauge.data.inputs import Inputs, Pixels
 from conceptgauge.errors import InputError
 from conceptgauge.models.loading import NAMED_NORMALIZATIONS, ImageDefaults, image_defaults, load_tokenizer
 from conceptgauge.models.model import Model, Normalization
+from conceptgauge.models.preprocessing import PreprocessingCheck
 
 Prepared: TypeAlias = Tensor | dict[str, Tensor]
 
@@ -23,10 +26,18 @@ class Feeder:
         self.dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), None)
         self.memory_format = torch.contiguous_format
         self.notes: dict[str, None] = {}
+        self._check = PreprocessingCheck(module, self.notes)
 
     @cached_property
     def image_defaults(self) -> ImageDefaults:
         return image_defaults(self._module)
+
+    def default_framing(self, given: Framing) -> Framing:
+        """The model's framing, checked against its own processor unless the data's `given` one says how to resize."""
+        default = self.image_defaults.framing
+        if given.resize is None:
+            self._check.framing(replace(default, size=default.size or given.size))
+        return default
 
     @cached_property
     def normalization(self) -> Normalization:
@@ -35,12 +46,15 @@ class Feeder:
             return NAMED_NORMALIZATIONS[given]
         if isinstance(given, Mapping):
             return Normalization(**given)
+        if given is None:
+            self._check.normalization(self.image_defaults.normalization or NAMED_NORMALIZATIONS["none"])
         if found := given or self.image_defaults.normalization:
             return found
-        self.notes[
-            "The model states no normalisation, so its images are only scaled to [0, 1]. "
-            "Set the model's `normalize` to 'imagenet', to a mean and std, or to 'none'."
-        ] = None
+        if not self._check.has_processor:
+            self.notes[
+                "The model states no normalisation, so its images are only scaled to [0, 1]. "
+                "Set the model's `normalize` to 'imagenet', to a mean and std, or to 'none'."
+            ] = None
         return NAMED_NORMALIZATIONS["none"]
 
     @cached_property

@@ -1,22 +1,32 @@
 """One form for every layer's output: samples x positions x channels."""
 
-from dataclasses import dataclass, replace
-from typing import Literal, Self, TypeAlias
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Literal, Self, TypeAlias
 
 import torch
 from torch import Tensor
 
-from conceptgauge.models.sites import AxisOrder
+from conceptgauge.models.sites import AxisOrder, Site
 
 Pooling: TypeAlias = Literal["mean", "max"]
 
 
 @dataclass(frozen=True, eq=False)
 class Features:
-    """`values` is samples x positions x channels. A plain vector has one position.
+    """Any layer's activations, gradients or concept codes for one batch, in one form.
 
-    `mask` (samples x positions) is False at padding. The first `prefix` positions are class or register tokens;
-    the rest form the row-major `grid`, if there is one.
+    Args:
+        values: samples x positions x channels. A plain vector has one position.
+        mask: For texts: samples x positions, False at padding.
+        grid: The rows and columns of the map, if the positions form one. They are in row-major order.
+        prefix: How many class or register tokens come before the grid.
+
+    Example:
+        >>> features = cg.core.Features(torch.tensor([[[2.0], [4.0], [9.0]]]), mask=torch.tensor([[True, True, False]]))
+        >>> features.mean()
+        tensor([[3.]])
     """
 
     values: Tensor
@@ -25,34 +35,48 @@ class Features:
     prefix: int = 0
 
     def with_values(self, values: Tensor) -> Self:
+        """Other values at the same positions."""
         return replace(self, values=values)
+
+    def mapped(self, function: Callable[[Tensor], Tensor]) -> Self:
+        """The result of a function of ... x channels at each position. Padding is not given to it, and becomes 0."""
+        if self.mask is None:
+            return self.with_values(function(self.values))
+        rows = function(self.values[self.mask])
+        return self.with_values(rows.new_zeros(*self.mask.shape, rows.shape[1]).index_put((self.mask,), rows))
 
     def valid(self) -> Tensor:
         """All positions that are not padding, as rows x channels."""
-        return self.values.flatten(0, 1) if self.mask is None else self.values[self.mask]
+        if self.mask is None:
+            return self.values.flatten(0, 1)
+        return self.values[self.mask]
 
     def total(self) -> Tensor:
         """samples x channels: the sum over all positions that are not padding."""
-        return (self.values if self.mask is None else self.values.masked_fill(~self.mask[..., None], 0)).sum(1)
+        return self._padded_with(0).sum(1)
 
     def mean(self) -> Tensor:
-        return self.total() / (
-            self.values.shape[1] if self.mask is None else self.mask.sum(1, keepdim=True).clamp(min=1)
-        )
+        """samples x channels: the mean over all positions that are not padding."""
+        if self.mask is None:
+            return self.total() / self.values.shape[1]
+        return self.total() / self.mask.sum(1, keepdim=True).clamp(min=1)
 
     def pooled(self, pooling: Pooling) -> Tensor:
-        """samples x channels, over the positions of the map or the tokens of the text."""
+        """samples x channels: the `mean` or `max` over the positions of the map or the tokens of the text."""
         body = self.with_values(self.values[:, self.prefix :])
         if pooling == "mean":
             return body.mean()
-        return (body.values if self.mask is None else body.values.masked_fill(~self.mask[..., None], -torch.inf)).amax(
-            1
-        )
+        return body._padded_with(-torch.inf).amax(1)
 
     def maps(self) -> Tensor:
-        """samples x channels x rows x columns. Without a grid, the positions form one row."""
-        maps: Tensor = self.values[:, self.prefix :].transpose(1, 2).unflatten(2, self.grid or (1, -1))
+        """samples x channels x rows x columns, with 0 at padding. Without a grid, the positions form one row."""
+        maps: Tensor = self._padded_with(0)[:, self.prefix :].transpose(1, 2).unflatten(2, self.grid or (1, -1))
         return maps
+
+    def _padded_with(self, filler: float) -> Tensor:
+        if self.mask is None:
+            return self.values
+        return self.values.masked_fill(~self.mask[..., None], filler)
 
 
 @dataclass(frozen=True)
@@ -67,12 +91,6 @@ class Layout:
     prefix: int = 0
     padded: bool = False
     """Whether the positions are the tokens of a padded text."""
-
-    @property
-    def grid_xy(self) -> tuple[int, int]:
-        """The grid's columns and rows."""
-        assert self.grid is not None
-        return self.grid[1], self.grid[0]
 
     def features(self, raw: Tensor, mask: Tensor | None = None) -> Features:
         values = channels_last(raw, self.order).reshape(raw.shape[self.order == "sequence_first"], -1, self.channels)
@@ -89,6 +107,58 @@ class Layout:
         if self.order == "channels_last":
             return tensor
         return (tensor.transpose(0, 1) if self.order == "sequence_first" else tensor.movedim(-1, 1)).contiguous()
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One layer of the model, or of the saved activations, as `context.layer(name)` gives it.
+
+    Attributes:
+        device: Where its features are.
+
+    Example:
+        >>> with cg.testing.toy_case().opened() as (context, encoder):
+        ...     layer = context.layer("early")
+        >>> layer.channels, layer.grid
+        (5, (8, 8))
+    """
+
+    site: Site
+    layout: Layout
+    device: torch.device
+
+    def __str__(self) -> str:
+        return str(self.site)
+
+    @property
+    def address(self) -> dict[str, Any]:
+        """The arguments with which `context.layer` finds it again."""
+        return asdict(self.site)
+
+    @property
+    def channels(self) -> int:
+        """The length of the vector at each position."""
+        return self.layout.channels
+
+    @property
+    def positions(self) -> int:
+        """How many positions it has in the trial batch. For texts, other batches differ."""
+        return math.prod(self.layout.extent)
+
+    @property
+    def grid(self) -> tuple[int, int] | None:
+        """The rows and columns of its maps, if it has any."""
+        return self.layout.grid
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether its positions are the tokens of padded texts."""
+        return self.layout.padded
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """That of its features: float64 if the layer is, else float32."""
+        return torch.float64 if self.layout.dtype == torch.float64 else torch.float32
 
 
 def channels_last(raw: Tensor, order: AxisOrder) -> Tensor:

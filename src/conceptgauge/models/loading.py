@@ -8,9 +8,9 @@ from typing import Any
 from PIL import Image
 from torch import nn
 
+from conceptgauge.data.checkpoints import read_checkpoint
 from conceptgauge.data.framing import Framing
 from conceptgauge.errors import InputError, import_extra
-from conceptgauge.models.checkpoints import read_checkpoint
 from conceptgauge.models.model import Model, Normalization
 from conceptgauge.options import existing_path, load_object, load_reference
 
@@ -111,7 +111,8 @@ def _processor_defaults(own: Mapping[str, Any]) -> ImageDefaults:
     normalization = None if own.get("do_normalize", True) else NAMED_NORMALIZATIONS["none"]
     if normalization is None and "image_mean" in own:
         normalization = Normalization(mean=own["image_mean"], std=own["image_std"])
-    if "size" not in own:
+    size = own.get("size") or {}
+    if not (isinstance(size, int) or "height" in size or "shortest_edge" in size):
         return ImageDefaults(normalization=normalization)
     framing = Framing(sides(own["size"]), "stretch", filter=Image.Resampling(own.get("resample", 2)))
     if own.get("do_center_crop") and "crop_size" in own:

@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import nn
 
+from conceptgauge.models.tasks import TaskName
 from conceptgauge.options import ExistingPath, Function, Options
+
+SAVED = "saved"
 
 
 class Normalization(Options):
@@ -15,10 +18,18 @@ class Normalization(Options):
 
 
 class Model(Options):
-    """A network, and how to feed and read it. Where the defaults suit, pass the module or source itself."""
+    """A network, and how to feed and read it. Where the defaults suit, pass the module or source itself.
+
+    Example:
+        >>> model = cg.Model(torch.nn.Linear(8, 3), task="multilabel", class_names=["cat", "dog", "sofa"])
+    """
 
     source: nn.Module | str = Field(kw_only=False)
-    """A module, `timm:NAME`, `hf:NAME` (a hub name or a folder), or `file.py:function`, which runs that file."""
+    """A module, `timm:NAME`, `hf:NAME` (a hub name or a folder), or `file.py:function`, which runs that file.
+    `saved` stands for no model: the data then brings its saved activations."""
+    task: Literal["auto"] | TaskName = "auto"
+    """`classification`, `binary`, `multilabel` or `regression`. `auto` goes by the model's own config and by the
+    labels, and is classification if they show nothing else."""
     arguments: Mapping[str, Any] = Field(default_factory=dict)
     """Keyword arguments for `timm.create_model`, `from_pretrained` or the function."""
     weights: ExistingPath | None = None
@@ -32,9 +43,17 @@ class Model(Options):
     output: int | str | None = None
     """Which item of a tuple or dict holds the class outputs. Default: the first, or `logits`."""
     output_scale: Literal["auto", "logits", "probabilities", "binary_logit"] = "auto"
-    """What the outputs are. `auto` takes rows that sum to 1 as probabilities. `binary_logit` is one logit for class
-    1."""
+    """What the outputs are. `auto` takes rows that sum to 1, and what a sigmoid gives under the tasks `binary` and
+    `multilabel`, as probabilities. `binary_logit` is one logit for class 1."""
     class_names: Sequence[str] | None = None
     """A name for each output. Default: the model's own, else the data's."""
     heads: Mapping[str, Function] = Field(default_factory=dict)
     """For a layer's name, a function from that layer's output to the model's. Default: cut from the model."""
+
+    @model_validator(mode="after")
+    def _scale_fits_task(self) -> Any:
+        if self.output_scale == "binary_logit" and self.task not in ("auto", "binary"):
+            raise ValueError(f"output_scale='binary_logit' is for the task 'binary', not {self.task!r}.")
+        if self.output_scale == "probabilities" and self.task == "regression":
+            raise ValueError("the task 'regression' uses outputs as they are, so leave output_scale out.")
+        return self

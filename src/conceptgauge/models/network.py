@@ -2,7 +2,7 @@
 
 import hashlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from itertools import chain
@@ -11,14 +11,18 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import Tensor, nn
 
+from conceptgauge.arrays import Array
+from conceptgauge.data.batches import load_inputs, trial_samples
+from conceptgauge.data.dataset import Data
 from conceptgauge.data.inputs import Inputs, tensor_bytes
 from conceptgauge.errors import InputError
 from conceptgauge.models.borrowing import swap_tensors
 from conceptgauge.models.feeding import Feeder, Prepared, padding_mask
-from conceptgauge.models.layout import Layout
-from conceptgauge.models.loading import own_class_names
+from conceptgauge.models.layout import Layer
 from conceptgauge.models.model import Model
 from conceptgauge.models.sites import Site, describe, hooked
+from conceptgauge.models.task_finding import OutputSigns, SquashWatcher, find_task
+from conceptgauge.models.tasks import Task
 from conceptgauge.models.trace import MASK, OUTPUTS, Gradient, Needs, Trace
 from conceptgauge.models.trial import Trial
 
@@ -31,21 +35,39 @@ class _Finished(BaseException):
 
 
 class Network:
-    """A module that is already `borrowed`. `sample(n)` gives a batch of n inputs for trials."""
+    """A module that is already `borrowed`.
+
+    `data` gives the inputs for trials, and the labels that show the task. A retrained model has the task `like`.
+    """
 
     def __init__(
-        self, model: Model, module: nn.Module, feeder: Feeder, sample: Callable[[int], Inputs], precision: Precision
+        self,
+        model: Model,
+        module: nn.Module,
+        feeder: Feeder,
+        data: Data,
+        precision: Precision,
+        like: Task | None = None,
     ) -> None:
-        self.model, self.module, self.feeder, self.sample = model, module, feeder, sample
+        self.is_altered = False
+        self.model, self.module, self.feeder = model, module, feeder
         self.device, self.precision = feeder.device, precision
-        self._layouts: dict[Site, Layout] = {}
+        self._data = data
+        self._layers: dict[Site, Layer] = {}
         self._modules: dict[Site, nn.Module] = {}
         flexible = "interpolate_pos_encoding" in _parameters_of(module)  # lets Hugging Face's ViTs take any size
         self._arguments = {"interpolate_pos_encoding": True} if flexible else {}
         for layer in model.heads:
             Site(layer).module_in(module)
         self.trial = self._first_trial()
-        self._output_scale = self._find_output_scale()
+        if like is None:
+            like, notes = find_task(model, self._output_signs(), data)
+            feeder.notes.update(dict.fromkeys(notes))
+        self.task = like
+
+    def sample(self, count: int) -> Inputs:
+        """A batch of inputs for trials."""
+        return load_inputs(self._data, trial_samples(self._data, count))
 
     def call(self, prepared: Prepared) -> Any:
         with self.autocast():
@@ -58,61 +80,27 @@ class Network:
         return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
 
     def logits(self, output: Any) -> Tensor:
-        """samples x classes from whatever the model returns."""
-        values = self._class_outputs(output)
-        if self._output_scale == "binary_logit":
-            return torch.cat([-values, values], dim=1) / 2
-        if self._output_scale == "probabilities":
-            return values.clamp(min=torch.finfo(values.dtype).tiny).log()
-        return values
-
-    @cached_property
-    def classes(self) -> int:
-        """How many class outputs there are; 0 for a model without a classifier."""
-        try:
-            return self.logits(self.trial.calls[-1].output).shape[1]
-        except InputError:
-            if self.model.output is not None:
-                raise
-            return 0
-
-    @cached_property
-    def class_names(self) -> list[str] | None:
-        names = self.model.class_names
-        if names is not None and len(names) != self.classes:
-            raise InputError(f"The model has {self.classes} class outputs but {len(names)} class_names.")
-        own = own_class_names(self.module)
-        return list(names) if names else own if own and len(own) == self.classes else None
-
-    def require_classes(self, user: str, *, at_least: int = 2) -> None:
-        if self.classes == 0:
-            raise InputError(
-                f"{user} needs class outputs (samples x classes), but the model returns "
-                f"{describe(self.trial.calls[-1].output)}. Use a model with a classifier, or set the model's `output`."
-            )
-        if self.classes < at_least:
-            raise InputError(
-                f"{user} needs class outputs, but the model has a single output. "
-                "If that is the logit of class 1, set the model's output_scale='binary_logit'."
-            )
+        """samples x targets from whatever the model returns."""
+        return self.task.read(self._own_outputs(output))
 
     def module_at(self, site: Site) -> nn.Module:
         if site not in self._modules:
             self._modules[site] = site.module_in(self.module)
         return self._modules[site]
 
-    def layout(self, site: Site) -> Layout:
-        if site not in self._layouts:
-            self._layouts[site] = self.trial.layout(self.module_at(site), site, lambda: self._larger_trial)
-        return self._layouts[site]
+    def layer(self, site: Site) -> Layer:
+        if site not in self._layers:
+            layout = self.trial.layout(self.module_at(site), site, lambda: self._larger_trial)
+            self._layers[site] = Layer(site, layout, self.device)
+        return self._layers[site]
 
     def trace(self, prepared: Prepared, needs: Needs, given: Tensor | None = None, *, graph: bool = False) -> Trace:
         """Run one batch, as far as needed. `given` has each sample's class for gradients with that target.
 
         With `graph`, the tensors stay differentiable with respect to `prepared`.
         """
-        differentiated = {gradient.site.key: gradient.site for gradient in needs.gradients}
-        sites = {site.key: site for site in needs.sites} | differentiated
+        differentiated = {gradient.layer.site.key: gradient.layer.site for gradient in needs.gradients}
+        sites = {layer.site.key: layer.site for layer in needs.layers} | differentiated
         whole = needs.outputs or bool(needs.gradients)
         tensors: dict[str, Tensor] = {}
 
@@ -135,9 +123,9 @@ class Network:
                 if whole:
                     tensors[OUTPUTS] = self.logits(output)
             self._check_shapes(sites, tensors)
-            tensors |= _gradients(needs.gradients, tensors, given, graph)
+            tensors |= _gradients(self.task, needs.gradients, tensors, given, graph)
         kept = {key: tensors[key] if graph else tensors[key].detach() for key in needs.keys}
-        return Trace(kept if mask is None else kept | {MASK: mask}, self.layout)
+        return Trace(kept if mask is None else kept | {MASK: mask})
 
     @cached_property
     def fingerprint(self) -> str:
@@ -155,32 +143,36 @@ class Network:
                 raise InputError(
                     f"{site} ran in the trial batch but not in a later one. Choose a layer that always runs."
                 )
-            layout = self.layout(site)
+            layout = self.layer(site).layout
             extent = layout.extent_of(tensors[key])
             if extent != layout.extent and (len(extent) != 1 or layout.grid):
                 raise InputError(
                     f"{site} has {layout.extent} positions for some inputs and {extent} for others. Set `size`."
                 )
 
-    def _class_outputs(self, output: Any) -> Tensor:
-        values = Site("", output=self.model.output).tensor_in(output)
-        if values.ndim > 2:
-            raise InputError(f"Expected class outputs as samples x classes; got shape {tuple(values.shape)}.")
-        values = values if values.dtype == torch.float64 else values.float()
-        return values[:, None] if values.ndim == 1 else values
+    def _own_outputs(self, output: Any) -> Tensor:
+        return as_outputs(Site("", output=self.model.output).tensor_in(output))
 
-    def _find_output_scale(self) -> str:
-        scale = self.model.output_scale
+    def _output_signs(self) -> OutputSigns:
+        returned = self.trial.calls[-1].output
         try:
-            values = self._class_outputs(self.trial.calls[-1].output)
+            trial = self._own_outputs(returned)
         except InputError:
-            return scale
-        if scale == "binary_logit" and values.shape[1] != 1:
-            raise InputError(f"output_scale='binary_logit' needs one output, but the model has {values.shape[1]}.")
-        if scale == "auto" and values.shape[1] > 1 and values.min() >= 0 and (values.sum(1) - 1).abs().max() < 1e-4:
-            self.feeder.notes["The model's outputs are probabilities; their logarithms stand in for logits."] = None
-            return "probabilities"
-        return scale
+            if self.model.output is not None:
+                raise
+            trial = None
+
+        def outputs_at(samples: Array) -> Tensor:
+            return self._own_outputs(self.call(self.feeder.prepare(load_inputs(self._data, samples))))
+
+        def is_squashed() -> bool:
+            with SquashWatcher() as watcher:
+                outputs = outputs_at(trial_samples(self._data, TRIAL_SAMPLES))
+            return bool(watcher.made(outputs))
+
+        absence = f"the model returns {describe(returned)}. Use a model with a classifier, or set the model's `output`."
+        problem_type = getattr(getattr(self.module, "config", None), "problem_type", None)
+        return OutputSigns(trial, absence, outputs_at, is_squashed, problem_type)
 
     def _first_trial(self) -> Trial:
         """Try channels-last, in which convolutions are faster, and fall back for models that `view` their tensors."""
@@ -210,6 +202,15 @@ class Network:
             ) from error
 
 
+def as_outputs(values: Tensor) -> Tensor:
+    """samples x outputs, in float32 or float64."""
+    if values.ndim not in (1, 2):
+        raise InputError(f"Expected class outputs as samples x classes; got shape {tuple(values.shape)}.")
+    if values.dtype != torch.float64:
+        values = values.float()
+    return values.reshape(len(values), -1)
+
+
 def _parameters_of(module: nn.Module) -> Mapping[str, Any]:
     try:
         return inspect.signature(module.forward).parameters
@@ -218,26 +219,27 @@ def _parameters_of(module: nn.Module) -> Mapping[str, Any]:
 
 
 def _gradients(
-    wanted: tuple[Gradient, ...], tensors: dict[str, Tensor], given: Tensor | None, graph: bool
+    task: Task, wanted: Sequence[Gradient], tensors: dict[str, Tensor], given: Tensor | None, graph: bool
 ) -> dict[str, Tensor]:
     """One backward pass for each target, serving all its sites."""
     found: dict[str, Tensor] = {}
     for target, of in dict.fromkeys((gradient.target, gradient.of) for gradient in wanted):
         group = [gradient for gradient in wanted if (gradient.target, gradient.of) == (target, of)]
-        outputs = tensors[OUTPUTS] if of == "logit" else tensors[OUTPUTS].log_softmax(1)
-        chosen = _target_outputs(outputs, target, given).sum()
-        leaves = [tensors[gradient.site.key] for gradient in group]
+        targets = _targets(task, tensors[OUTPUTS], target, given)
+        chosen = task.followed(tensors[OUTPUTS], of).gather(1, targets[:, None]).sum()
+        leaves = [tensors[gradient.layer.site.key] for gradient in group]
         if not chosen.requires_grad:
             raise InputError(
-                f"No gradient flows from the output to {group[0].site}: the model detaches it or skips it."
+                f"No gradient flows from the output to {group[0].layer}: the model detaches it or skips it."
             )
         values = torch.autograd.grad(chosen, leaves, retain_graph=True, create_graph=graph, materialize_grads=True)
         found |= {gradient.key: value for gradient, value in zip(group, values, strict=True)}
     return found
 
 
-def _target_outputs(outputs: Tensor, target: int | str, given: Tensor | None) -> Tensor:
+def _targets(task: Task, outputs: Tensor, target: int | str, given: Tensor | None) -> Tensor:
     if isinstance(target, int):
-        return outputs[:, target]
-    classes = outputs.argmax(1) if target == "predicted" or given is None else given.to(outputs.device)
-    return outputs.gather(1, classes.clamp(0, outputs.shape[1] - 1)[:, None])
+        return torch.full(outputs.shape[:1], task.index(target), device=outputs.device)
+    if target == "predicted" or given is None:
+        return task.explained(outputs)
+    return given.to(outputs.device).clamp(0, task.count - 1)

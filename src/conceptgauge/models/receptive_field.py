@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from conceptgauge.models.layout import Layer
 from conceptgauge.models.network import Network
-from conceptgauge.models.sites import Site
 from conceptgauge.models.trace import Needs
 
 
@@ -38,13 +38,13 @@ class Axis:
         return Axis(cells, jump, self.centre + (jump - self.jump) / 2, self.field + max(jump - self.jump, 0))
 
 
-def receptive_field(network: Network, site: Site) -> tuple[Axis, Axis] | None:
+def receptive_field(network: Network, layer: Layer) -> tuple[Axis, Axis] | None:
     """The (rows, columns) axes of a layer's map, or None if they cannot be derived.
 
     The walk is over the autograd graph, so functional calls count too. Where paths join, as in a residual block,
     the one with the largest field stands.
     """
-    size, grid = network.trial.image_size, network.layout(site).grid
+    size, grid = network.trial.image_size, layer.grid
     if size is None or grid is None:
         return None
     prepared = network.feeder.prepare(network.sample(1))
@@ -53,7 +53,7 @@ def receptive_field(network: Network, site: Site) -> tuple[Axis, Axis] | None:
         tracked: Tensor = image.requires_grad_().clone()
         prepared = {**prepared, "pixel_values": tracked} if isinstance(prepared, dict) else tracked
         start = tracked.grad_fn
-        last = network.trace(prepared, Needs((site,)), graph=True).tensors[site.key].grad_fn
+        last = network.trace(prepared, Needs([layer]), graph=True).tensors[layer.site.key].grad_fn
     known: dict[Any, tuple[Axis, Axis] | None] = {start: (Axis(size[0]), Axis(size[1])), None: None}
     waiting: list[Any] = [last]
     while waiting:

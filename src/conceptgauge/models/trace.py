@@ -1,79 +1,135 @@
 """What can be asked of one forward pass, and what comes back."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 from torch import Tensor
 
 from conceptgauge.errors import InputError
-from conceptgauge.models.layout import Features, Layout
-from conceptgauge.models.sites import Site
+from conceptgauge.models.layout import Features, Layer
+from conceptgauge.models.tasks import Quantity
 
+T = TypeVar("T")
 OUTPUTS, MASK = "outputs", "mask"
 
 
 @dataclass(frozen=True)
 class Gradient:
-    """The gradient at a site of one class's output: a fixed class, each sample's given class, or its predicted one."""
+    """A request for the gradient of one target's output with respect to a layer.
 
-    site: Site
-    target: int | Literal["given", "predicted"]
-    of: Literal["logit", "log_probability"] = "logit"
+    Args:
+        layer: Where it is taken.
+        target: A target's index; `predicted` for each sample's highest output; or `given` for each sample's own class.
+        of: What is differentiated: the `logit`, `probability` or `log_probability`.
+
+    Example:
+        >>> with cg.testing.toy_case().opened() as (context, encoder):
+        ...     gradient = cg.core.Gradient(encoder.layer, "predicted")
+        ...     trace = context.trial(cg.core.Needs(gradients=[gradient]))
+        >>> trace.gradient(gradient).values.shape
+        torch.Size([2, 64, 5])
+    """
+
+    layer: Layer
+    target: int | Literal["given", "predicted"] = "predicted"
+    of: Quantity = "logit"
 
     @property
     def key(self) -> str:
-        return f"gradient|{self.target}|{self.of}|{self.site.key}"
+        return f"gradient|{self.target}|{self.of}|{self.layer.site.key}"
 
 
 @dataclass(frozen=True)
 class Needs:
-    """Layer outputs, class outputs and gradients to take from a pass."""
+    """What a pass takes from the model. `a | b` asks for both.
 
-    sites: tuple[Site, ...] = ()
+    Args:
+        layers: The layers whose activations it reads. Without outputs or gradients, the model stops after the last.
+        outputs: Whether it reads the model's outputs.
+        gradients: The gradients that it reads. Each different target costs a backward pass.
+
+    Example:
+        >>> with cg.testing.toy_case().opened() as (context, encoder):
+        ...     needs = encoder.needs | cg.core.Needs(outputs=True)
+    """
+
+    layers: Sequence[Layer] = ()
     outputs: bool = False
-    gradients: tuple[Gradient, ...] = ()
+    gradients: Sequence[Gradient] = ()
+
+    def __or__(self, other: "Needs") -> "Needs":
+        return Needs.union([self, other])
 
     @classmethod
     def union(cls, needs: Iterable["Needs"]) -> "Needs":
-        parts = list(needs)
-        gradients = tuple(dict.fromkeys(gradient for part in parts for gradient in part.gradients))
-        sites = tuple(dict.fromkeys(site for part in parts for site in part.sites))
-        return cls(sites, any(part.outputs for part in parts), gradients)
+        """What any of them asks for."""
+        layers: list[Layer] = []
+        gradients: list[Gradient] = []
+        outputs = False
+        for part in needs:
+            layers += part.layers
+            gradients += part.gradients
+            outputs |= part.outputs
+        return cls(tuple(dict.fromkeys(layers)), outputs, tuple(dict.fromkeys(gradients)))
 
     @property
     def keys(self) -> set[str]:
-        parts: tuple[Site | Gradient, ...] = (*self.sites, *self.gradients)
-        return {part.key for part in parts} | ({OUTPUTS} if self.outputs else set())
+        keys = {layer.site.key for layer in self.layers} | {gradient.key for gradient in self.gradients}
+        if self.outputs:
+            keys.add(OUTPUTS)
+        return keys
 
     def without(self, keys: Iterable[str]) -> "Needs":
         known = set(keys)
         return Needs(
-            tuple(site for site in self.sites if site.key not in known),
+            [layer for layer in self.layers if layer.site.key not in known],
             self.outputs and OUTPUTS not in known,
-            tuple(gradient for gradient in self.gradients if gradient.key not in known),
+            [gradient for gradient in self.gradients if gradient.key not in known],
         )
 
 
-@dataclass(frozen=True, eq=False)
 class Trace:
-    """The tensors of one pass over one batch, by key."""
+    """What one pass gave for one batch. Its tensors are shared between metrics: do not change them.
 
-    tensors: dict[str, Tensor]
-    layout: Callable[[Site], Layout]
+    Example:
+        >>> with cg.testing.toy_case().opened() as (context, encoder):
+        ...     trace = context.trial(cg.core.Needs([encoder.layer], outputs=True))
+        >>> trace.features(encoder.layer).values.shape, trace.outputs.shape
+        (torch.Size([2, 64, 5]), torch.Size([2, 2]))
+    """
+
+    def __init__(self, tensors: dict[str, Tensor], derived: dict[Hashable, Any] | None = None) -> None:
+        self.tensors = tensors
+        self.derived = {} if derived is None else derived
 
     @property
     def outputs(self) -> Tensor:
-        """samples x classes, as logits."""
-        return self._get(OUTPUTS, "the outputs")
+        """samples x targets: logits, or for regression the outputs as they are."""
+        return self._tensor(OUTPUTS, "the outputs")
 
-    def features(self, site: Site) -> Features:
-        return self.layout(site).features(self._get(site.key, str(site)), self.tensors.get(MASK))
+    @property
+    def mask(self) -> Tensor | None:
+        """For texts: samples x tokens, False at padding."""
+        return self.tensors.get(MASK)
+
+    def features(self, layer: Layer) -> Features:
+        """A layer's activations."""
+        raw = self._tensor(layer.site.key, str(layer))
+        return self.remembered(layer, lambda: layer.layout.features(raw, self.mask))
 
     def gradient(self, gradient: Gradient) -> Features:
-        return self.layout(gradient.site).features(self._get(gradient.key, "that gradient"), self.tensors.get(MASK))
+        """A gradient, in the form of its layer's activations."""
+        return gradient.layer.layout.features(self._tensor(gradient.key, "that gradient"), self.mask)
 
-    def _get(self, key: str, name: str) -> Tensor:
+    def remembered(self, key: Hashable, make: Callable[[], T]) -> T:
+        """Something that follows from this batch, made once for all the metrics that ask under this key."""
+        if key not in self.derived:
+            self.derived[key] = make()
+        value: T = self.derived[key]
+        return value
+
+    def _tensor(self, key: str, name: str) -> Tensor:
         if key not in self.tensors:
             raise InputError(f"A metric read {name} without listing it in its needs.")
         return self.tensors[key]

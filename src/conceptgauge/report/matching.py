@@ -101,8 +101,8 @@ def cautions(reports: Mapping[str, Report], found: Sequence[Match]) -> Iterator[
 def _changes(settings: Mapping[str, Any], reference: Mapping[str, Any]) -> list[str]:
     changes = []
     for key in {**reference, **settings}:
-        if key == "task" and (key not in settings or key not in reference):
-            continue  # the first release did not state it
+        if key in ("task", "performance") and (key not in settings or key not in reference):
+            continue  # the first release did not state these
         if settings.get(key) != reference.get(key):
             changes.append(f"{key} ({settings.get(key)} against {reference.get(key)})")
     return changes

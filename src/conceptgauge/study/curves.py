@@ -3,14 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pandas as pd
 
 from conceptgauge import charts
 from conceptgauge.arrays import Array, ratio
 from conceptgauge.functional.utility import utility, utility_k
 from conceptgauge.results import Result
-from conceptgauge.stats import NON_NEGATIVE, UNIT, Estimate, bootstrap_interval, wilson_interval
+from conceptgauge.stats import NON_NEGATIVE, UNIT, Estimate, Widening, interval
 
 BASELINE, CONTROL, RANDOM = "baseline", "control", "random"
 
@@ -58,12 +57,12 @@ class Curves:
         draws = utility(group.draws, baseline.draws)
         if condition == self.baseline:
             return Estimate(float(draws[0]), n=group.n)
-        low, high = bootstrap_interval(draws, min(group.units.min(), baseline.units.min()), NON_NEGATIVE)
+        units = min(group.units.min(), baseline.units.min())
+        low, high = interval(draws, units, bounds=NON_NEGATIVE)
         if high - low < 1e-9:  # answers that never vary do not make the value certain
             return Estimate(float(draws[0]), n=group.n)
-        # Resampling cannot see differences too rare to occur among so few answers. Wilson's limit for "none" can.
-        unseen = ratio(wilson_interval(0, group.answers.sum())[1], baseline.draws[0].mean())
-        low, high = np.minimum(low, np.maximum(draws[0] - unseen, 0)), np.maximum(high, draws[0] + unseen)
+        one_answer = float(ratio(1, group.answers.sum() * baseline.draws[0].mean()))
+        low, high = interval(draws, units, bounds=NON_NEGATIVE, widening=Widening(step=one_answer))
         return Estimate(float(draws[0]), float(low), float(high), group.n, tuple(draws[1:].tolist()), self.pairing)
 
     def table(self) -> pd.DataFrame:
@@ -77,14 +76,14 @@ class Curves:
         parts = []
         for condition, group in self.groups.items():
             accuracy = group.draws[0]
-            low, high = bootstrap_interval(group.draws, group.units, UNIT)
-            floor, ceiling = wilson_interval(accuracy, group.answers)
+            widening = Widening(share=True, trials=group.answers)
+            low, high = interval(group.draws, group.units, bounds=UNIT, widening=widening)
             columns = {
                 "condition": condition,
                 "k": self.ks,
                 "accuracy": accuracy,
-                "low": np.minimum(low, floor),
-                "high": np.maximum(high, ceiling),
+                "low": low,
+                "high": high,
                 "utility_k": utility_k(accuracy, self.groups[self.baseline].draws[0]),
                 "n": group.units,
             }

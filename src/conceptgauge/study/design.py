@@ -11,7 +11,13 @@ Code: TypeAlias = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64
 
 
 class Design(Options):
-    """A study's protocol. It is frozen in the study's manifest."""
+    """A study's protocol. It is frozen in the study's manifest.
+
+    Example:
+        >>> design = cg.study.Design(consent="I agree to take part.", debrief="Thank you.", blocks=2)
+        >>> design.blocks * design.test_trials
+        14
+    """
 
     consent: Text
     """What people agree to before they start."""
@@ -24,6 +30,7 @@ class Design(Options):
     seed: int = 0
     """Decides the items, each person's order of trials, and ties in the assignment."""
     blocks: int = Field(default=3, ge=1, le=20)
+    """Rounds of examples, each followed by its questions."""
     training_trials: int = Field(default=5, ge=1, le=50)
     """Examples in each block."""
     test_trials: int = Field(default=7, ge=1, le=200)
@@ -39,6 +46,7 @@ class Design(Options):
     quiz: tuple[Question, ...] = Field(default=QUIZ, max_length=20)
     """Questions on the instructions. An empty list skips the quiz."""
     quiz_tries: int = Field(default=2, ge=1, le=10)
+    """Whoever fails the quiz this often is screened out."""
     max_failed_catch_trials: NonNegativeInt = 1
     """Whoever fails more is excluded from the analysis, and still gets the completion code."""
     min_median_seconds: float = Field(default=0.0, ge=0)

@@ -5,14 +5,22 @@ from itertools import islice
 
 import numpy as np
 
-from conceptgauge.arrays import Array, as_array, ratio
-from conceptgauge.concepts.base import ConceptSet
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.concepts.importance import importance, importance_needs
-from conceptgauge.engine.passes import Batch, Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Contribution, Rows
-from conceptgauge.errors import InputError
+from conceptgauge.core import (
+    Array,
+    Batch,
+    ConceptSet,
+    Context,
+    Contribution,
+    Encoder,
+    InputError,
+    Pass,
+    Rows,
+    Steps,
+    Task,
+    as_array,
+    ratio,
+)
+from conceptgauge.metrics.importance import importance, importance_needs
 from conceptgauge.metrics.top_examples import best_of
 from conceptgauge.stats import generator
 from conceptgauge.study.assembly import Draft
@@ -24,19 +32,23 @@ _REFERENCE_IMAGES = 400
 
 
 class Explainer:
-    def __init__(self, run: Run, draft: Draft) -> None:
-        self._run, self._draft = run, draft
+    def __init__(self, context: Context, draft: Draft) -> None:
+        self._task = context.task
+        self._draft = draft
         self._reference = np.array(_reference_samples(draft))
         self._training = np.array(draft.selection.training)
-        self._reference_data, self._training_data = map(run.data.select, (self._reference, self._training))
+        self._reference_data, self._training_data = map(context.data.select, (self._reference, self._training))
         self.warnings: list[str] = []
 
     def condition(self, concept_set: ConceptSet) -> Steps[Condition]:
-        encoder = yield from concept_set.fitted(self._run)
+        encoder = yield from concept_set.fitted()
         self.warnings += [f"{concept_set.name}: {warning}" for warning in encoder.warnings]
 
         def survey(batch: Batch) -> dict[str, Contribution]:
-            return {"shares": Rows(_shares(encoder, batch)), "best": best_of(batch, encoder, encoder.pooling)}
+            return {
+                "shares": Rows(_shares(encoder, batch, self._task)),
+                "best": best_of(batch, encoder, encoder.pooling),
+            }
 
         state = yield Pass(self._reference_data, survey, importance_needs(encoder))
         said = self._draft.pool.predictions[self._reference]
@@ -64,10 +76,10 @@ class Explainer:
         """Only concepts of the panel are used, so that a participant can look each one up."""
 
         def update(batch: Batch) -> dict[str, Contribution]:
-            responses = encoder.responses(batch.trace)
+            responses = encoder.responses(batch)
             maps = responses.maps()[:, shown]
             return {
-                "shares": Rows(_shares(encoder, batch)[:, shown]),
+                "shares": Rows(_shares(encoder, batch, self._task)[:, shown]),
                 "scores": Rows(responses.pooled(encoder.pooling)[:, shown]),
                 "maps": Rows(maps if responses.grid and responses.grid != (1, 1) else maps[..., :0]),
             }
@@ -97,9 +109,9 @@ class Explainer:
         return self._draft.album.add(marked(image, heat) if heat.size else image)
 
 
-def _shares(encoder: Encoder, batch: Batch) -> Array:
+def _shares(encoder: Encoder, batch: Batch, task: Task) -> Array:
     """Each concept's contribution to the predicted class's logit, over the sum of their sizes."""
-    contributions = as_array(importance(encoder, batch.trace))
+    contributions = as_array(importance(encoder, batch, task))
     return np.nan_to_num(ratio(contributions, np.abs(contributions).sum(axis=1, keepdims=True)))
 
 

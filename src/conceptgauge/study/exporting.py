@@ -21,7 +21,14 @@ _PARTICIPANT_COLUMNS = ("participant", "condition", "status", "failed_catch_tria
 def export(study: str | Path, *, out: str | Path, prolific: bool = False) -> None:
     """Write responses.csv, which `score` reads, participants.csv and items.csv. People appear by pseudonym only.
 
-    With `prolific`, also prolific.csv: each submission's ids and status, for payment, without the pseudonyms.
+    Args:
+        study: The study folder, from `create` or `create_from_pictures`.
+        out: The folder for the tables. It must be new or empty.
+        prolific: Also write prolific.csv: each submission's ids and status, for payment, without the pseudonyms.
+
+    Example:
+        >>> cg.study.export("study", out="answers")  # doctest: +SKIP
+        >>> report = cg.study.score("answers/responses.csv")  # doctest: +SKIP
     """
     opened = open_study(Path(study))
     manifest = opened.manifest
@@ -53,7 +60,15 @@ def export(study: str | Path, *, out: str | Path, prolific: bool = False) -> Non
 
 
 def delete(study: str | Path, participant: str) -> None:
-    """Erase all that is stored about one person, given their pseudonym or Prolific id. Earlier exports stay."""
+    """Erase all that is stored about one person. Earlier exports stay.
+
+    Args:
+        study: The study folder, from `create` or `create_from_pictures`.
+        participant: The person's pseudonym or Prolific id.
+
+    Example:
+        >>> cg.study.delete("study", "5f3c9a1e7b2d4c6a8e0f1b3d")  # doctest: +SKIP
+    """
     with closing(Database(Path(study), open_study(Path(study)))) as database:
         if not database.delete(participant):
             raise InputError(f"{study} has no participant with the pseudonym or Prolific id {participant!r}.")

@@ -8,17 +8,12 @@ import numpy as np
 from PIL import Image
 from torch import nn
 
-from conceptgauge.concepts.base import Concepts
-from conceptgauge.data.dataset import Data
-from conceptgauge.engine.opening import Settings
-from conceptgauge.engine.passes import Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Rows
-from conceptgauge.errors import InputError
+from conceptgauge.core import Batch, Concepts, Context, Data, InputError, Needs, Pass, Rows, Steps, together
+from conceptgauge.engine.fingerprints import data_fingerprint
+from conceptgauge.engine.opening import Settings, as_model
 from conceptgauge.evaluation import Job
 from conceptgauge.files.writing import check_new_folder
 from conceptgauge.models.model import Model
-from conceptgauge.models.trace import Needs
 from conceptgauge.report.pictures import as_picture
 from conceptgauge.study.assembly import Draft, check_condition_names
 from conceptgauge.study.design import Design
@@ -40,14 +35,24 @@ def create(
 ) -> None:
     """Write a study folder to `out`, with a condition for each concept set, a baseline and a control.
 
-    `data` holds labelled images, enough of which the model gets wrong. The other arguments are as in `evaluate`.
+    Args:
+        model: A classifier, in any form that `evaluate` takes.
+        data: Labelled images, enough of which the model gets wrong.
+        concepts: Concept sets by name.
+        design: The study's classes, blocks and texts.
+        out: A new folder.
+        fit_data: Separate samples, for concepts that are fitted.
+        device: `cpu`, `cuda`, `cuda:1` or `mps`. `auto` takes an accelerator if there is one.
+        batch_size: Results do not depend on it.
+        progress: Show progress bars in a terminal or notebook.
+
+    Example:
+        >>> concepts = {"units": cg.Units("layer4")}
+        >>> design = cg.study.Design(consent="I agree to take part.", debrief="Thank you.")
+        >>> cg.study.create(model, data, concepts=concepts, design=design, out="study")  # doctest: +SKIP
     """
     settings = Settings(seed=design.seed, device=str(device), batch_size=batch_size, progress=progress)
-    build(
-        Job(model if isinstance(model, Model) else Model(model), data, fit_data, concepts, (), settings),
-        design,
-        Path(out),
-    )
+    build(Job(as_model(model), data, fit_data, concepts, (), settings), design, Path(out))
 
 
 def build(job: Job, design: Design, out: Path) -> None:
@@ -59,14 +64,18 @@ def build(job: Job, design: Design, out: Path) -> None:
             "or a [concepts.NAME] table in a config."
         )
     check_condition_names(given)
-    with job.open() as (run, sets):
-        run.require_labels("A study", run.data)
-        _picture(run.data, 0)
-        draft = Draft(run.execute(_pool(run)), design)  # before the concepts are fitted, which takes longer
-        explainer = Explainer(run, draft)
-        explained = run.execute(run.together(explainer.condition(concept_set) for concept_set in sets.values()))
-        notes = [*run.data.notes, *run.network.feeder.notes, *explainer.warnings]
-        fingerprints = {"model": run.network.fingerprint, "data": run.fingerprint(run.data)}
+    with job.open() as (setup, context, sets):
+        data = context.data
+        context.require.model("A study")
+        if not context.task.has_one_class:
+            raise InputError(f"A study asks people for the model's one class, and the task is {context.task.name!r}.")
+        context.require.labels("A study")
+        _picture(data, 0)
+        draft = Draft(context.work.finish(_pool(context)), design)  # before the concepts are fitted, which takes longer
+        explainer = Explainer(context, draft)
+        explained = context.work.finish(together(map(explainer.condition, sets.values())))
+        notes = [*data.notes, *setup.source.notes, *explainer.warnings]
+        fingerprints = {"model": setup.source.fingerprint, "data": data_fingerprint(data, context.digests(data))}
         draft.write(out, dict(zip(sets, explained, strict=True)), fingerprints=fingerprints, warnings=notes)
 
 
@@ -76,16 +85,17 @@ def _picture(data: Data, sample: int) -> Image.Image:
     return picture
 
 
-def _pool(run: Run) -> Steps[Pool]:
-    data = run.data
-    state = yield Pass(
-        data, lambda batch: {"said": Rows(batch.outputs.argmax(1)), "labels": Rows(batch.labels)}, Needs(outputs=True)
-    )
-    run.check_labels(state["labels"])
+def _pool(context: Context) -> Steps[Pool]:
+    data = context.data
+
+    def update(batch: Batch) -> dict[str, Rows]:
+        return {"predictions": Rows(context.task.predict(batch.outputs))}
+
+    state = yield Pass(data, update, Needs(outputs=True))
     return Pool(
-        labels=state["labels"],
-        predictions=np.asarray(state["said"]),
-        class_names=[run.class_name(index) for index in range(run.network.classes)],
+        labels=context.labels,
+        predictions=np.asarray(state["predictions"]),
+        class_names=list(context.task.names),
         image=lambda sample: _picture(data, sample),
         source=data.id,
         groups=data.groups,

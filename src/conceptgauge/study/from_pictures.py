@@ -52,12 +52,20 @@ def create_from_pictures(
     out: str | Path,
     images: str | Path | None = None,
 ) -> None:
-    """Write a study folder to `out`.
+    """Write a study folder from ready-made explanation pictures, without a model.
 
     Args:
         items: A table with the columns image, label and model_prediction.
         conditions: For each name, a folder of explanation pictures, or the keys of a [pictures.conditions.NAME] table.
+        design: The protocol, as a `Design`.
+        out: The study folder to write. It must be new or empty.
         images: The folder that the column `image` is relative to. Default: the table's.
+
+    Example:
+        >>> design = cg.study.Design(consent="I agree to take part.", debrief="Thank you.")
+        >>> cg.study.create_from_pictures(  # doctest: +SKIP
+        ...     "items.csv", conditions={"saliency": "heatmaps"}, design=design, out="study"
+        ... )
     """
     described = {name: value if isinstance(value, Mapping) else {"path": value} for name, value in conditions.items()}
     build(Pictures(items=items, images=images, conditions=described), design, Path(out))  # type: ignore[arg-type]

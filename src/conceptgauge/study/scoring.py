@@ -30,10 +30,27 @@ _CONVENTIONS = {
 
 
 def score(responses: str | Path, *, baseline: str = BASELINE, seed: int = 0) -> Report:
-    """Score a table with the columns participant, condition, k, item, model_prediction and answer.
+    """Each condition's utility: how well its participants predict the model, relative to the baseline's.
 
-    `baseline` names the condition that saw no explanation. An optional column `excluded` holds the reason to
-    leave a participant out; the tables named `..._without_exclusions` keep everyone.
+    Args:
+        responses: A table with the columns participant, condition, k (the examples seen so far), item, model_prediction
+            and answer, as `export` writes it. An optional column `excluded` holds the reason to leave a participant
+            out; the tables named `..._without_exclusions` keep everyone.
+        baseline: The condition that saw no explanation.
+        seed: For the intervals.
+
+    Example:
+        >>> right_answers = {"baseline": 2, "concepts": 3}  # of 4
+        >>> rows = [
+        ...     (f"{condition}{person}", condition, 5, item, "wren", "wren" if item < right else "tern")
+        ...     for condition, right in right_answers.items()
+        ...     for person in range(3)
+        ...     for item in range(4)
+        ... ]
+        >>> columns = ["participant", "condition", "k", "item", "model_prediction", "answer"]
+        >>> pd.DataFrame(rows, columns=columns).to_csv("responses.csv", index=False)
+        >>> cg.study.score("responses.csv").results[0].value
+        1.5
     """
     path = Path(responses)
     answers, warnings = read_responses(path)

@@ -11,7 +11,17 @@ from conceptgauge.study.manifest import open_study
 
 
 def serve(study: str | Path, *, host: str = "127.0.0.1", port: int = 8000) -> None:
-    """Serve a study folder until interrupted. Port 0 takes a free port. The link is printed to stdout."""
+    """Serve a study to participants' browsers until interrupted. The link is printed to stdout.
+
+    Args:
+        study: The study folder, from `create` or `create_from_pictures`.
+        host: The address to listen on. By default only this machine can connect; for others, put HTTPS in front.
+        port: The port to listen on. 0 takes a free one.
+
+    Example:
+        >>> cg.study.serve("study")  # doctest: +SKIP
+        http://127.0.0.1:8000/
+    """
     import_extra("fastapi", "study", "Serving a study")
     uvicorn = import_extra("uvicorn", "study", "Serving a study")
     from conceptgauge.study.web import make_app

@@ -38,7 +38,16 @@ _CONVENTIONS = {
 def simulate(study: str | Path, *, participants: int = 30, seed: int = 0) -> Report:
     """Simulated utility of each condition of a study folder, and of a random explanation. It has no p-values.
 
-    The same simulated `participants` take every condition. Nothing is written to the study's database.
+    Nothing is written to the study's database.
+
+    Args:
+        study: The study folder, from `create` or `create_from_pictures`.
+        participants: How many learners to simulate. The same ones take every condition.
+        seed: For the simulated learners and the intervals.
+
+    Example:
+        >>> pilot = cg.study.simulate("study", participants=50)  # doctest: +SKIP
+        >>> pilot.save("pilot")  # doctest: +SKIP
     """
     if not 1 <= participants <= _MOST_PARTICIPANTS:
         raise InputError(f"participants must be from 1 to {_MOST_PARTICIPANTS}; got {participants}.")

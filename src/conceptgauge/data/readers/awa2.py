@@ -30,8 +30,17 @@ def awa2(
     """AwA2's 50 classes, in the order of classes.txt, each with its 85 binary attributes.
 
     Args:
-        split: `seen` and `unseen` are the classes in trainclasses.txt and testclasses.txt. The data set does not
-            split its images; `test` is every fifth image of each class, and `train` the rest.
+        path: The folder Animals_with_Attributes2, or the one that holds it.
+        split: `seen` and `unseen` are the classes in trainclasses.txt and testclasses.txt. The data set does not split
+            its images; `test` is every fifth image of each class, and `train` the rest.
+        size: The network's input size, a number or (height, width). Default: the model's own.
+        resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
+        unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
+
+    Example:
+        >>> data = cg.data.awa2("Animals_with_Attributes2", split="unseen")  # doctest: +SKIP
+        >>> len(data.concepts.names)  # doctest: +SKIP
+        85
     """
     places = (Path(path) / "predicates.txt", Path(path) / "Animals_with_Attributes2/predicates.txt")
     root = first_existing("AwA2's predicates.txt", *places).parent

@@ -35,8 +35,18 @@ def broden(
     """A Broden folder, such as broden1_224. Images with no label in the chosen categories stay.
 
     Args:
+        path: The folder with index.csv, label.csv, category.csv and images.
         categories: Which of color, object, part, material, scene and texture to read. Default: all.
+        split: The images that the index marks as `train` or `val`, or `all`.
         index: The name of the folder's list of images.
+        size: The network's input size, a number or (height, width). Default: the model's own.
+        resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
+        unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
+
+    Example:
+        >>> data = cg.data.broden("broden1_224", categories=["object", "part"], split="val")  # doctest: +SKIP
+        >>> data.has("masks")  # doctest: +SKIP
+        True
     """
     root = Path(path)
     labels, rows = read_tables(root, categories, index)

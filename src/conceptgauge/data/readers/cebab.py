@@ -29,7 +29,13 @@ def cebab(path: ExistingPath, *, classes: Literal["sentiment", "stars"] = "senti
     An aspect's pairs are formed among a review and its edits of that aspect, by their majority labels for it.
 
     Args:
+        path: The JSON file of one split, such as test.json.
         classes: `sentiment` is Negative (1 or 2 stars) and Positive (4 or 5), with 3 unknown; `stars` is all five.
+
+    Example:
+        >>> data = cg.data.cebab("CEBaB/test.json")  # doctest: +SKIP
+        >>> data.class_names  # doctest: +SKIP
+        ['Negative', 'Positive']
     """
     file = Path(path)
     majorities = [f"{aspect}_aspect_majority" for aspect in _ASPECTS]

@@ -35,8 +35,18 @@ def celeba(
     """CelebA's 40 attributes and five landmarks, from the original .txt lists or their .csv copies.
 
     Args:
+        path: The folder with the lists, such as list_attr_celeba.txt, and the images.
+        split: `train`, `val` or `test`, as list_eval_partition gives them, or `all`.
         label: The attribute that is the class, and so not a concept. Default: there are no classes.
         images: The folder of aligned images. Default: img_align_celeba.
+        size: The network's input size, a number or (height, width). Default: the model's own.
+        resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
+        unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
+
+    Example:
+        >>> data = cg.data.celeba("celeba", label="Smiling")  # doctest: +SKIP
+        >>> data.class_names  # doctest: +SKIP
+        ['not Smiling', 'Smiling']
     """
     root = Path(path)
     table = _read(file := first_existing("CelebA's attributes", *_places(root, "list_attr_celeba")))

@@ -35,11 +35,23 @@ def coco(
     """A COCO file. Panoptic and instance files give a mask for each category; keypoint files give landmarks.
 
     Args:
+        path: The JSON file of annotations.
         images: The images' folder. Default: `../NAME/` for `annotations/*_NAME.json`.
         masks: The folder of panoptic PNGs. Default: the file's own name without `.json`.
         task: Which annotations to read. Default: the first of panoptic, keypoints and instances that the file has.
-        crop: For keypoints. `box` (default) makes one sample of each person, cropped to their box; `none` keeps
-            whole images, and only those that show one person.
+        crop: For keypoints. `box` (default) makes one sample of each person, cropped to their box; `none` keeps whole
+            images, and only those that show one person.
+        size: The network's input size, a number or (height, width). Default: the model's own.
+        resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
+        orientation: Whether annotations are on the `upright` picture or on the `stored` pixels of an image with an EXIF
+            rotation. Default: such an image is refused if it has annotations.
+        unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
+
+    Example:
+        >>> scenes = cg.data.coco("annotations/panoptic_val2017.json")  # doctest: +SKIP
+        >>> people = cg.data.coco("annotations/person_keypoints_val2017.json")  # doctest: +SKIP
+        >>> scenes.has("masks"), people.has("landmarks")  # doctest: +SKIP
+        (True, True)
     """
     file = Path(path)
     content = read_coco(file)

@@ -46,11 +46,22 @@ def cub(
     """CUB-200-2011: species, boxes, parts and attributes. A label is the class id less 1.
 
     Args:
-        attributes: `class`: present in at least half of the class, by the data set's own class table. `majority`:
-            the vote over the class's training images (Koh et al. 2020). `image`: each image's own labels.
-            Default: `class` if its files are there.
+        path: The folder CUB_200_2011, or the one that holds it.
+        split: `train` or `test`, as train_test_split.txt gives them, or `all`.
+        attributes: `class`: present in at least half of the class, by the data set's own class table. `majority`: the
+            vote over the class's training images (Koh et al. 2020). `image`: each image's own labels. `none`: no
+            concepts. Default: `class` if its files are there.
         attribute_set: The 112 attributes of Koh et al. 2020, or all 312.
         min_certainty: With `image`, less certain labels are missing: 1 not visible, 2 guess, 3 probable, 4 definite.
+        crop: `box` crops each image to the bird's bounding box first.
+        size: The network's input size, a number or (height, width). Default: the model's own.
+        resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
+        unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
+
+    Example:
+        >>> data = cg.data.cub("CUB_200_2011", crop="box")  # doctest: +SKIP
+        >>> len(data.concepts.names), len(data.landmark_names)  # doctest: +SKIP
+        (112, 15)
     """
     root = first_existing("CUB's images.txt", Path(path) / "images.txt", Path(path) / "CUB_200_2011/images.txt").parent
     files, classes = read_names(root / "images.txt"), read_names(root / "classes.txt")

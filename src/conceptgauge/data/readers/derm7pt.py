@@ -55,8 +55,18 @@ def derm7pt(
     """Derm7pt's release folder. The diagnoses, sorted, are the classes; the seven criteria are categorical concepts.
 
     Args:
+        path: The release folder, which holds meta and images.
+        split: `train`, `val` or `test`, as the release's index files give them, or `all`.
         grouped: Merge rare values as the data set's paper does, leaving five diagnoses.
-        view: The dermoscopic or the clinical photograph.
+        view: `derm` for the dermoscopic photograph, `clinic` for the clinical one.
+        size: The network's input size, a number or (height, width). Default: the model's own.
+        resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
+        unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
+
+    Example:
+        >>> data = cg.data.derm7pt("release_v0")  # doctest: +SKIP
+        >>> len(data.class_names), len(data.concepts.names)  # doctest: +SKIP
+        (5, 7)
     """
     root = Path(path)
     meta = first_existing("Derm7pt's meta.csv", root / "meta/meta.csv", root / "meta.csv")

@@ -48,6 +48,7 @@ def folder(
     """The images at any depth below a folder. Its subfolders are the classes, in sorted order.
 
     Args:
+        path: The folder of images.
         labels: A table of `image` and `label`, to use instead of the subfolders.
         class_names: The classes, in the order of the model's outputs.
         concepts: A table of `image` and one column for each concept.
@@ -55,6 +56,21 @@ def folder(
         landmarks: A table of `image`, `landmark`, `x`, `y` and, optionally, `visible`.
         masks: A folder with a PNG of label ids for each image, under the same relative path.
         mask_names: A table of `id`, `name` and, optionally, `category`. Default: labels.csv in or beside `masks`.
+        size: The network's input size, a number or (height, width). Default: the model's own.
+        resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
+        orientation: Whether annotations are on the `upright` picture or on the `stored` pixels of an image with an EXIF
+            rotation. Default: such an image is refused if it has annotations.
+        unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from PIL import Image
+        >>> for bird in ("wren", "tern"):
+        ...     Path("photos", bird).mkdir(parents=True)
+        ...     Image.new("RGB", (64, 48)).save(f"photos/{bird}/1.png")
+        >>> data = cg.data.folder("photos", size=32)
+        >>> data.class_names, data.item(0).size
+        (['tern', 'wren'], (32, 32))
     """
     root, notes = Path(path), list[str]()
     if mask_names is not None and masks is None:

@@ -37,8 +37,18 @@ def pairs(
     Each distinct input is one sample, and samples that pairs connect are one group.
 
     Args:
+        path: The table, with one row for each pair.
         inputs: Whether `before` and `after` are image files or texts. Default: images if any has an image's extension.
         images: The folder that the files' names start from. Default: the table's.
+        size: The network's input size, a number or (height, width). Default: the model's own.
+        resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
+        unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
+
+    Example:
+        >>> pair = {"before": "Fine soup.", "after": "Cold soup.", "concept": "food", "from": "good", "to": "bad"}
+        >>> pd.DataFrame([pair]).to_csv("pairs.csv", index=False)
+        >>> cg.data.pairs("pairs.csv")
+        Data(2 samples; concepts, groups)
     """
     file, notes = Path(path), []
     table = read_table(file, required=PAIR_COLUMNS, verbatim=PAIR_COLUMNS)[list(PAIR_COLUMNS)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,22 @@ import pandas as pd
 from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Data, Unreadable
 from conceptgauge.data.framing import Resize
-from conceptgauge.data.readers.annotations import class_labels, concept_labels
+from conceptgauge.data.readers.annotations import concept_labels
 from conceptgauge.data.readers.arguments import Names, reader
 from conceptgauge.data.readers.paths import locate
+from conceptgauge.data.readers.table_labels import (
+    LabelType,
+    classes_in,
+    has_fractions,
+    may_hold_fractions,
+    number_labels,
+)
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.tables import check_filled, check_unique, find_name, numbers_in, read_table
 from conceptgauge.labels import Types
 from conceptgauge.options import ExistingPath, Size
+
+_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "\u5408\u8ba1", "\u603b\u8ba1")
 
 
 @reader
@@ -27,7 +37,8 @@ def table(
     image: str | None = None,
     text: str | None = None,
     features: Names | None = None,
-    label: str | None = None,
+    label: Names | None = None,
+    label_type: LabelType | None = None,
     class_names: Names | None = None,
     concepts: Names | None = None,
     concept_types: Types = None,
@@ -42,34 +53,72 @@ def table(
     """A table of images, texts or tabular features. Give one of `image`, `text` and `features`.
 
     Args:
+        path: The table: CSV, TSV, xlsx, JSON Lines, JSON, npy or npz.
         image: The column of file names.
         text: The column of texts.
-        features: The columns that make up a float32 input, in the model's order. `x*` stands for all columns that
-            start with x and have no other role, in the table's order.
-        label: The column of classes: names, or indices from 0.
-        class_names: The classes, in the order of the model's outputs. Default: the names, sorted.
+        features: The columns that make up a float32 input, in the model's order. `x*` stands for all columns that start
+            with x and have no other role, in the table's order.
+        label: The column of classes (names, or indices from 0) or of numbers with fractions, for regression. Several
+            columns, where `*` works as for `features`, are one for each of the model's outputs: yes or no for a
+            multi-label model, numbers for regression. An empty cell is unknown.
+        label_type: `numbers` keeps whole numbers, such as ages, from being read as classes. `classes` refuses
+            fractions. Default: from the values.
+        class_names: The classes, in the order of the model's outputs. Default: the names, sorted, or the names of
+            several label columns.
         concepts: The columns of concept labels; `*` works as for `features`.
         concept_types: The type of all concepts, or of some by name. Default: from the values.
         group: The column whose equal values mark counterfactuals of each other.
         id: The column that names the samples. Default: `id`, if there is one.
         split: Keep the rows with this value in the column `split`.
         images: The folder that the files' names start from. Default: the table's.
+        size: The network's input size, a number or (height, width). Default: the model's own.
+        resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
+        unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
+
+    Example:
+        >>> birds = {"x1": [0.2, 0.9], "x2": [1.5, 0.3], "bird": ["wren", "tern"], "striped": ["yes", "no"]}
+        >>> pd.DataFrame(birds).to_csv("birds.csv", index=False)
+        >>> data = cg.data.table("birds.csv", features="x*", label="bird", concepts="striped")
+        >>> data.labels, data.class_names
+        (array([1, 0]), ['tern', 'wren'])
     """
     file, notes = Path(path), list[str]()
     if sum(option is not None for option in (image, text, features)) != 1:
         raise InputError("table needs exactly one of image, text and features, to name the input's columns.")
-    roles = [name for name in (image, text, label, group, id, split and "split") if name]
+    label_patterns = list(label or ())
+    if label is not None and not label_patterns:
+        raise InputError("label names no column.")
+    if label is None and label_type is not None:
+        raise InputError("label_type needs label, to name the labels' columns.")
+    named_labels = [pattern for pattern in label_patterns if "*" not in pattern]
+    roles = [name for name in (image, text, *named_labels, group, id, split and "split") if name]
     free = [name for name in (id or "id", image, text, group) if name]
-    rows = read_table(file, required=roles, text=[label, "split"] if label else ["split"], verbatim=free)
+    read = partial(read_table, file, required=roles, verbatim=free)
+    class_column = label_patterns[0] if len(label_patterns) == 1 and label_type != "numbers" else None
+    rows = read(text=[class_column, "split"] if class_column else ["split"])
     taken = {*roles, *free, "split"}
+    label_columns = _columns(label_patterns, rows, taken | {*(features or ()), *(concepts or ())}, file)
+    taken |= set(label_columns)
     # Classes and categories come from the whole table, so that every split numbers them alike.
-    labels, names = (None, None) if label is None else class_labels(rows[label], class_names, file, notes)
+    labels, names = None, None
+    if label_columns == [class_column]:
+        cells = rows[class_column]
+        if label_type is None and class_names is None and may_hold_fractions(cells):
+            rows = read(text=["split"])  # now as numbers, since the other columns may show what 1,234 means
+        if has_fractions(rows[class_column]):
+            label_type = "numbers"  # also for a split whose own labels happen to be whole
+            labels, names = number_labels(rows[label_columns], label_type, class_names, file, notes)
+        else:
+            labels, names = classes_in(cells, label_type, class_names, file, notes)
+    elif label_columns:
+        labels, names = number_labels(rows[label_columns], label_type, class_names, file, notes)
     truth = None
     if concepts is not None:
         columns = _columns(concepts, rows, taken | set(features or ()), file)
         truth, taken = concept_labels(rows[columns], concept_types, file), taken | set(columns)
     kept = _rows_of_split(rows, split, file)
     rows = rows[kept]
+    notes += _notes_on_totals(rows, file)
     check_filled(rows, [name for name in (image, text, group) if name], file)
     if key := (id or "id") if (id or "id") in rows else image:
         check_unique(rows, [key], file)
@@ -80,7 +129,7 @@ def table(
         inputs = (
             rows[text].tolist() if features is None else _features(rows, _columns(features, rows, taken, file), file)
         )
-    return Data(
+    data = Data(
         inputs,
         labels=None if labels is None else labels[kept],
         class_names=names or class_names,
@@ -91,6 +140,7 @@ def table(
         resize=resize,
         unreadable=unreadable,
     ).noting(notes)
+    return data.with_label_form("numbers") if label_type == "numbers" else data
 
 
 def _rows_of_split(rows: pd.DataFrame, split: str | None, file: Path) -> Array:
@@ -103,6 +153,14 @@ def _rows_of_split(rows: pd.DataFrame, split: str | None, file: Path) -> Array:
     if not kept.any():
         raise InputError(f"{file} has no row in the split {split!r}. {suggestion(split, rows['split'].unique())}")
     return kept
+
+
+def _notes_on_totals(rows: pd.DataFrame, file: Path) -> list[str]:
+    """A spreadsheet's last row may be sums, which would pass for a sample with very large numbers."""
+    first_cell = rows.iloc[-1, 0]
+    if str(first_cell).casefold().removesuffix(":") not in _TOTALS:
+        return []
+    return [f"{file.name}, line {rows.index[-1]}: the row {first_cell!r} counts as a sample. Delete it if it is sums."]
 
 
 def _columns(patterns: Sequence[str], rows: pd.DataFrame, taken: set[str], file: Path) -> list[str]:

@@ -5,20 +5,23 @@ from typing import ClassVar
 
 import numpy as np
 
-from conceptgauge.concepts.base import ConceptSet
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.engine.passes import Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Rows
-from conceptgauge.functional.predictions import Scale
+from conceptgauge.core import ConceptSet, Context, Encoder, Metric, Outcome, Pass, Rows, Steps
 from conceptgauge.metrics.accuracy.matching import match_labels
+from conceptgauge.metrics.accuracy.scale import Scale
 from conceptgauge.metrics.accuracy.summary import accuracy_outcome
-from conceptgauge.metrics.base import Metric
-from conceptgauge.results import Outcome
 
 
 class ConceptAccuracy(Metric):
-    """How well concept scores predict the data's binary, categorical and continuous concept labels."""
+    """How well concept scores predict the data's binary, categorical and continuous concept labels.
+
+    Binary concepts get the error, F1, balanced accuracy, ROC AUC and average precision, categorical ones the error and
+    macro F1, and continuous ones the root mean squared error. Chance is the best constant answer.
+
+    Example:
+        >>> report = cg.testing.toy_case(concepts=cg.Probe("early")).evaluate(cg.ConceptAccuracy())
+        >>> report["concept_accuracy"]["roc_auc"].baseline
+        0.5
+    """
 
     name: ClassVar[str] = "concept_accuracy"
     dimension: ClassVar[int] = 1
@@ -27,17 +30,16 @@ class ConceptAccuracy(Metric):
     scale: Scale = "auto"
     """Whether binary concepts' scores are `probability` or `logit`. `auto` decides once, from all the scores."""
 
-    def _check_set(self, run: Run, concept_set: ConceptSet) -> None:
-        if (encoder := concept_set.outline(run)) is not None:
-            match_labels(encoder, run.data.concepts)
+    def check_set(self, context: Context, concept_set: ConceptSet) -> None:
+        match_labels(concept_set, context.data.concepts)
 
-    def _measure(self, run: Run, encoder: Encoder) -> Steps[Outcome]:
-        state = yield Pass(run.data, lambda batch: {"scores": Rows(encoder.scores(batch.trace))}, encoder.needs)
-        matching = match_labels(encoder, run.data.concepts)
+    def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        state = yield Pass(context.data, lambda batch: {"scores": Rows(encoder.scores(batch))}, encoder.needs)
+        matching = match_labels(encoder, context.data.concepts)
         scores = state["scores"].astype(np.float64)
-        scores = np.where(matching.columns >= 0, scores[:, matching.columns], scores.min() - 1)
-        outcome = accuracy_outcome(
-            scores, matching.truth, run.bootstrap, scale=encoder.scale if self.scale == "auto" else self.scale
-        )
+        never_chosen = scores.min() - 1  # for a categorical concept's value that no score predicts
+        scores = np.where(matching.is_scored, scores[:, matching.columns], never_chosen)
+        scale = encoder.scale if self.scale == "auto" else self.scale
+        outcome = accuracy_outcome(scores, matching.truth, context.bootstrap, scale=scale)
         conventions = {**outcome.conventions, "matched_by": matching.by}
         return replace(outcome, warnings=[*matching.warnings, *outcome.warnings], conventions=conventions)

@@ -8,35 +8,52 @@ import pandas as pd
 import torch
 from pydantic import PositiveInt
 
-from conceptgauge.arrays import Array, as_array
-from conceptgauge.concepts.base import ConceptSet, trial_features
-from conceptgauge.concepts.coders import Identity
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.engine.passes import Batch, Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Rows
-from conceptgauge.errors import InputError, listing, suggestion
-from conceptgauge.functional.influence import curve_area
-from conceptgauge.functional.predictions import Scale, decide_scale
-from conceptgauge.labels import VALUE_SEPARATOR, ConceptLabels
+from conceptgauge.core import (
+    Array,
+    Batch,
+    ConceptLabels,
+    ConceptSet,
+    Context,
+    Curves,
+    Encoder,
+    InputError,
+    Metric,
+    Outcome,
+    Pass,
+    Performance,
+    Result,
+    Rows,
+    State,
+    Steps,
+    Widening,
+    as_array,
+    interval,
+    listing,
+    suggestion,
+)
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
-from conceptgauge.metrics.base import Metric
-from conceptgauge.results import Outcome, Result
-from conceptgauge.stats import UNIT, share_interval
+from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
+from conceptgauge.metrics.curves import curve_area, curve_points
 
 _MOST_STEPS = 32
 _SHUFFLES = 10  # with one, the baseline would be as noisy as the value that is held against it
 
 
 class Intervention(Metric):
-    """Task accuracy as 0, 1, 2, ... concepts of a bottleneck are set to their true values, in random orders.
+    """The task's performance as 0, 1, 2, ... concepts of a bottleneck are set to their true values, in random orders.
 
-    A concept without a label keeps the model's own value.
+    A concept without a label keeps the model's own value. Chance is the same with another sample's labels.
+
+    Example:
+        >>> report = cg.testing.toy_case(concepts=cg.Units("bottleneck")).evaluate(cg.Intervention())
+        >>> [result.score for result in report["intervention"]]
+        ['corrected_accuracy', 'gain', 'area']
     """
 
     name: ClassVar[str] = "intervention"
     dimension: ClassVar[int] = 1
     annotations: ClassVar[tuple[str, ...]] = ("labels", "concepts")
+    needs_model: ClassVar[bool] = True
 
     by: Literal["concept", "group"] = "concept"
     """Correct one concept at a time, or one group. By default a group is the part of a name before `::`."""
@@ -47,85 +64,53 @@ class Intervention(Metric):
     scale: Scale = "auto"
     """Probabilities are set to 0 or 1; logits to their 5th or 95th percentile on fit_data."""
 
-    def _check_set(self, run: Run, concept_set: ConceptSet) -> None:
-        run.require_labels(self.name, run.data)
-        encoder = concept_set.known(run)
-        if encoder is None or not isinstance(encoder.coder, Identity) or np.prod(concept_set.layout.extent) != 1:
+    def check_set(self, context: Context, concept_set: ConceptSet) -> None:
+        context.require.labels(self.name)
+        encoder = concept_set.known
+        if encoder is None or not encoder.coder.is_identity or encoder.layer.positions != 1:
             raise InputError(
                 f"{self.name} needs the units of a bottleneck layer, one for each concept, "
-                f"and {concept_set} is not that. "
-                "List the sets that it is for in its `concepts`."
+                f"and {concept_set} is not that. List the sets that it is for in its `concepts`."
             )
-        matching = match_labels(encoder, run.data.concepts)
-        self._group_of(matching.truth)
-        self._scale(run, matching, as_array(trial_features(run, encoder.site).mean()))
-        run.head(encoder.site)
+        matching = match_labels(encoder, context.data.concepts)
+        self._group_of_scores(matching.truth)
+        self._scale(context, matching, as_array(encoder.scores(context.trial(encoder.needs))))
+        context.model.head(encoder.layer)
 
-    def _measure(self, run: Run, encoder: Encoder) -> Steps[Outcome]:
-        matching, head = match_labels(encoder, run.data.concepts), run.head(encoder.site)
-        source = run.data if run.fit_data is None else run.fit_data
-        state = yield Pass(
-            source, lambda batch: {"scores": Rows(encoder.scores(batch.trace))}, encoder.needs, keep=True
+    def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        matching = match_labels(encoder, context.data.concepts)
+        reference = context.fit_data or context.data
+        state = yield Pass(reference, lambda batch: {"scores": Rows(encoder.scores(batch))}, encoder.needs, keep=True)
+        scale = self._scale(context, matching, state["scores"])
+        true_values, warnings = _true_values(matching, state["scores"], scale)
+
+        group_of_unit = np.full(encoder.count, -1)
+        group_of_unit[matching.columns[matching.is_scored]] = self._group_of_scores(matching.truth)[matching.is_scored]
+        corrections = curve_points(int(group_of_unit.max()) + 1, _MOST_STEPS)
+        performance = context.task.performance(context.labels)
+        credit = yield from self._credit(context, encoder, performance, true_values, group_of_unit, corrections)
+
+        draws = performance.draws(context.bootstrap, credit["true"])
+        shuffled = performance.value(credit["shuffled"])
+        units = context.bootstrap.units_in(performance.known)
+        low, high = interval(draws, units, bounds=performance.bounds, widening=performance.widening)
+        curve = Curves(
+            x="corrected",
+            y="accuracy",
+            x_axis="corrections",
+            y_axis=f"task {performance.name}",
+            baseline_name="another sample's labels",
         )
-        scale = self._scale(run, matching, state["scores"])
-        truth, warnings = _true_values(matching, state["scores"], scale)
-        group_of = np.full(encoder.count, -1)
-        group_of[matching.columns[matching.columns >= 0]] = self._group_of(matching.truth)[matching.columns >= 0]
-        groups = int(group_of.max()) + 1
-        counts = np.unique(np.linspace(0, groups, min(groups, _MOST_STEPS) + 1).round().astype(int))
-        donors = {  # orders x samples: whose labels are written
-            "true": np.tile(np.arange(len(truth)), (self.orders, 1)),
-            "shuffled": np.stack([run.random("shuffled labels", n).permutation(len(truth)) for n in range(_SHUFFLES)]),
-        }
-
-        def update(batch: Batch) -> dict[str, Rows]:
-            own, labels = batch.trace.features(encoder.site).values, batch.labels
-            rest = head.bind(batch.loaded_inputs)
-            shape = (max(self.orders, _SHUFFLES), groups)
-            turns = np.stack([run.random("order", s).random(shape).argsort(1) for s in batch.samples], axis=1)
-            turn_of = np.where(group_of >= 0, turns[:, :, group_of], groups)  # orders x samples x units
-            curves = {}
-            for name, rows in donors.items():
-                values = torch.as_tensor(truth[rows[:, batch.samples]]).to(own.dtype).to(own.device)
-                due = torch.as_tensor(turn_of[: len(rows)] < counts[:, None, None, None], device=own.device)
-                corrected = due & ~values.isnan()
-                versions = torch.where(corrected, values, own[:, 0]).flatten(0, 1)[:, :, None]
-                right = as_array(head.on_versions(rest, versions).argmax(2)) == labels
-                curves[name] = Rows(np.where(labels < 0, np.nan, right.reshape(len(counts), len(rows), -1).mean(1)).T)
-            return curves
-
-        state = yield Pass(run.data, update, encoder.needs, inputs=head.needs_inputs)
-        run.check_labels(run.data.labels)
-        curves, known = state["true"], ~np.isnan(state["true"][:, 0])
-        draws, shuffled = run.bootstrap.means(curves), np.nanmean(state["shuffled"], axis=0)
-        low, high = share_interval(draws, run.bootstrap.units_in(known))
-        scores = {
-            "corrected_accuracy": (
-                run.bootstrap.share(curves[:, -1]),
-                shuffled[-1],
-                "The task accuracy with every concept corrected.",
-            ),
-            "gain": (
-                run.bootstrap.counted(draws[:, -1] - draws[:, 0], step=1 / known.sum(), bounds=(-1, 1), among=known),
-                shuffled[-1] - shuffled[0],
-                "How much the task accuracy rises when every concept is set to its true value.",
-            ),
-            "area": (
-                run.bootstrap.counted(curve_area(draws, counts), step=0.5 / known.sum(), bounds=UNIT, among=known),
-                curve_area(shuffled, counts),
-                "The mean task accuracy along the curve, from no corrections to all.",
-            ),
-        }
         return Outcome(
-            results=[
-                Result.of(name, value, baseline=float(chance), better="higher", meaning=text)
-                for name, (value, chance, text) in scores.items()
-            ],
+            title="Intervention",
+            results=_results(context, performance, corrections, draws, shuffled),
             table=pd.DataFrame(
-                {"corrected": counts, "accuracy": draws[0], "low": low, "high": high, "baseline": shuffled}
+                {"corrected": corrections, "accuracy": draws[0], "low": low, "high": high, "baseline": shuffled}
             ),
+            charts=[curve],
             warnings=[*matching.warnings, *warnings],
             conventions={
+                "performance": performance.name,
                 "by": "group" if self.groups else self.by,
                 "scale": scale,
                 "orders": f"mean of {self.orders}",
@@ -134,47 +119,134 @@ class Intervention(Metric):
             },
         )
 
-    def _scale(self, run: Run, matching: Matching, scores: Array) -> str:
-        scale = decide_scale(scores[:, matching.columns[_discrete(matching)]], self.scale)[0]
-        if scale == "logit" and _discrete(matching).any():
-            run.require_fit_data(f"The bottleneck holds logits, so what {self.name} writes for true and false")
+    def _credit(
+        self,
+        context: Context,
+        encoder: Encoder,
+        performance: Performance,
+        true_values: Array,
+        group_of_unit: Array,
+        corrections: Array,
+    ) -> Steps[State]:
+        """samples x `corrections` of credit: under `true` with a sample's own labels, under `shuffled` with others'."""
+        head = context.model.head(encoder.layer)
+        groups = int(corrections[-1])
+        count = len(context.data)
+        donors = {  # orders x samples: whose labels are written
+            "true": np.tile(np.arange(count), (self.orders, 1)),
+            "shuffled": np.stack([context.random("shuffled labels", n).permutation(count) for n in range(_SHUFFLES)]),
+        }
+
+        def update(batch: Batch) -> dict[str, Rows]:
+            features = batch.features(encoder.layer)
+            predicted = features.values[:, 0]
+            rest = head.bind(features, batch.loaded_inputs)
+            shape = (max(self.orders, _SHUFFLES), groups)
+            turns = [context.random("order", sample).random(shape).argsort(1) for sample in batch.samples]
+            # orders x samples x units. A unit in no group has its turn after the last correction.
+            turn_of_unit = np.where(group_of_unit >= 0, np.stack(turns, axis=1)[:, :, group_of_unit], groups)
+            curves = {}
+            for name, donor in donors.items():
+                written = torch.as_tensor(true_values[donor[:, batch.samples]]).to(predicted.dtype).to(predicted.device)
+                is_due = torch.as_tensor(turn_of_unit[: len(donor)] < corrections[:, None, None, None])
+                versions = torch.where(is_due.to(written.device) & ~written.isnan(), written, predicted)
+                outputs = rest(versions.flatten(0, 1)[:, :, None])
+                credit = performance.credit(context.task.predict(outputs), batch.samples)
+                curves[name] = Rows(credit.reshape(len(corrections), len(donor), -1).mean(1).T)
+            return curves
+
+        state: State = yield Pass(context.data, update, encoder.needs, inputs=head.needs_inputs)
+        return state
+
+    def _scale(self, context: Context, matching: Matching, scores: Array) -> str:
+        is_discrete = _is_discrete(matching)
+        scale, _ = decide_scale(scores[:, matching.columns[is_discrete]], self.scale)
+        if scale == "logit" and is_discrete.any():
+            context.require.fit_data(f"The bottleneck holds logits, so what {self.name} writes for true and false")
         return scale
 
-    def _group_of(self, labels: ConceptLabels) -> Array:
+    def _group_of_scores(self, labels: ConceptLabels) -> Array:
         """For each score, the index of its group; -1 for none."""
-        if self.groups is None:
-            titles = {name: name.partition(VALUE_SEPARATOR)[0] if self.by == "group" else name for name in labels.names}
+        if self.groups is not None:
+            title_of = {name: title for title, members in self.groups.items() for name in members}
+        elif self.by == "group":
+            title_of = {name: name.partition(labels.separator)[0] for name in labels.names}
         else:
-            titles = {name: title for title, members in self.groups.items() for name in members}
-        if unknown := [name for name in titles if name not in labels.names]:
-            raise InputError(
-                f"{self.name}: the groups name the unknown concept {unknown[0]!r}. "
-                f"{suggestion(unknown[0], labels.names)}"
-            )
-        if not titles:
+            title_of = {name: name for name in labels.names}
+        for name in title_of:
+            if name not in labels.names:
+                raise InputError(
+                    f"{self.name}: the groups name the unknown concept {name!r}. {suggestion(name, labels.names)}"
+                )
+        if not title_of:
             raise InputError(f"{self.name}: the groups hold no concept.")
-        order = list(dict.fromkeys(titles.values()))
-        return np.array(
-            [order.index(titles[c.name]) if c.name in titles else -1 for c in labels.concepts for _ in c.score_names]
-        )
+        titles = list(dict.fromkeys(title_of.values()))
+        groups = []
+        for concept in labels.concepts:
+            group = titles.index(title_of[concept.name]) if concept.name in title_of else -1
+            groups += [group] * len(concept.score_names)
+        return np.array(groups)
 
 
-def _discrete(matching: Matching) -> Array:
-    kinds = [concept.type != "continuous" for concept in matching.truth.concepts for _ in concept.score_names]
-    return np.asarray(np.array(kinds) & (matching.columns >= 0))
+def _results(
+    context: Context, performance: Performance, corrections: Array, draws: Array, shuffled: Array
+) -> list[Result]:
+    lowest, highest = performance.bounds
+    measure = f"task {performance.name}"
+
+    def result(
+        score: str, values: Array, chance: Array, bounds: tuple[float, float], widening: Widening, meaning: str
+    ) -> Result:
+        estimate = context.bootstrap.estimate(values, bounds=bounds, among=performance.known, widening=widening)
+        undefined = f"The {measure} is undefined, because the labels do not vary."
+        return Result.of(score, estimate, baseline=float(chance), better="higher", meaning=meaning, undefined=undefined)
+
+    return [
+        result(
+            "corrected_accuracy",
+            draws[:, -1],
+            shuffled[-1],
+            performance.bounds,
+            performance.widening,
+            f"The {measure} with every concept corrected.",
+        ),
+        result(
+            "gain",
+            draws[:, -1] - draws[:, 0],
+            shuffled[-1] - shuffled[0],
+            (lowest - highest, highest - lowest),
+            Widening(step=performance.step),
+            f"How much the {measure} rises when every concept is set to its true value.",
+        ),
+        result(
+            "area",
+            curve_area(draws, corrections),
+            curve_area(shuffled, corrections),
+            performance.bounds,
+            Widening(step=performance.step / 2),
+            f"The mean {measure} along the curve, from no corrections to all.",
+        ),
+    ]
+
+
+def _is_discrete(matching: Matching) -> Array:
+    return np.asarray((matching.truth.score_types != "continuous") & matching.is_scored)
 
 
 def _true_values(matching: Matching, scores: Array, scale: str) -> tuple[Array, list[str]]:
     """samples x units: what a correction writes; NaN where it writes nothing."""
-    targets, warnings = matching.truth.targets(), []
+    targets = matching.truth.targets()
+    warnings = []
     if scale == "logit":
-        discrete = _discrete(matching)
+        is_discrete = _is_discrete(matching)
         false, true = np.percentile(scores[:, matching.columns], [5, 95], axis=0)
-        weak = discrete & (((true < 0) & (targets == 1).any(0)) | ((false > 0) & (targets == 0).any(0)))
-        if weak.any() and scores.min() < 0:
-            names = listing(np.array(matching.truth.score_names)[weak], 4)
+        cannot_be_true = (true < 0) & (targets == 1).any(0)
+        cannot_be_false = (false > 0) & (targets == 0).any(0)
+        is_weak = is_discrete & (cannot_be_true | cannot_be_false)
+        if is_weak.any() and scores.min() < 0:
+            names = listing(np.array(matching.truth.score_names)[is_weak], 4)
             warnings.append(f"The 5th and 95th percentiles have one sign for {names}, so correcting them does little.")
-        targets = np.where(discrete, false + targets * (true - false), targets)
+        targets = np.where(is_discrete, false + targets * (true - false), targets)
     values = np.full((len(targets), scores.shape[1]), np.nan)
-    values[:, matching.columns[matching.columns >= 0]] = targets[:, matching.columns >= 0]
+    values[:, matching.columns[matching.is_scored]] = targets[:, matching.is_scored]
     return values, warnings

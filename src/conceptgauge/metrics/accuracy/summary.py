@@ -2,17 +2,26 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array, defined_mean, ratio
-from conceptgauge.errors import InputError, count_of, listing
-from conceptgauge.functional.accuracy import Comparison, Score, mean_score
-from conceptgauge.functional.predictions import Scale
-from conceptgauge.labels import ConceptLabels
-from conceptgauge.results import Outcome, Result
-from conceptgauge.stats import NON_NEGATIVE, UNIT, Bootstrap, bootstrap_interval, wilson_interval
+from conceptgauge.core import (
+    Array,
+    Bootstrap,
+    ConceptLabels,
+    Dots,
+    InputError,
+    Outcome,
+    Result,
+    Widening,
+    count_of,
+    interval,
+    listing,
+)
+from conceptgauge.metrics.accuracy.formulas import Comparison, Score, mean_score
+from conceptgauge.metrics.accuracy.scale import Scale
 
 _NO_POSITIVE = "neither the labels nor the predictions have a positive"
 _ONE_CLASS = "the labels are all present or all absent"
@@ -31,6 +40,7 @@ class _Summary:
     meaning: str
 
 
+_CHARTED = {"f1": "F1", "rmse": "root mean squared error"}
 _BINARY = ("binary",)
 _SUMMARIES = (
     _Summary("error", "error", ("binary", "categorical"), True, _NO_LABELS,
@@ -68,9 +78,13 @@ def accuracy_outcome(
     comparison = Comparison(scores, truth, scale)
     if not comparison.known.any():
         raise InputError(f"There is nothing to score: {_NO_LABELS}.")
-    uninformed, once = comparison.uninformed(), bootstrap.weights[:1]
-    each, chance = comparison.scores(bootstrap.weights), uninformed.scores(once)
-    pooled, pooled_chance = comparison.pooled(bootstrap.weights), uninformed.pooled(once)
+    uninformed = comparison.uninformed()
+    once = bootstrap.weights[:1]
+    by_concept = comparison.scores(bootstrap.weights)
+    chance = uninformed.scores(once)
+    pooled = comparison.pooled(bootstrap.weights)
+    pooled_chance = uninformed.pooled(once)
+
     results = []
     for summary in _SUMMARIES:
         among = np.isin(comparison.types, summary.types)
@@ -80,14 +94,14 @@ def accuracy_outcome(
         if summary.pooled:
             score, baseline = pooled[column], pooled_chance[column]
         else:
-            score, baseline = mean_score(each[column], among), mean_score(chance[column], among)
-            left_out = [truth.concepts[c].name for c in np.flatnonzero(among & np.isnan(each[column].draws[0]))]
+            score, baseline = mean_score(by_concept[column], among), mean_score(chance[column], among)
+            left_out = [truth.concepts[c].name for c in np.flatnonzero(among & np.isnan(by_concept[column].draws[0]))]
         samples = np.asarray(comparison.known[:, among].any(axis=1))
         results.append(_result(summary, score, baseline, bootstrap, samples, left_out))
     units = np.array([bootstrap.units_in(known) for known in comparison.known.T])
     columns: dict[str, Array] = {}
-    for name, score in each.items():
-        low, high = _interval(score, units)
+    for name, score in by_concept.items():
+        low, high = interval(score.draws, units, **_interval_rule(score))
         columns |= {name: score.draws[0], f"{name}_low": low, f"{name}_high": high}
         columns[f"{name}_baseline"] = chance[name].draws[0]
     conventions = {
@@ -100,6 +114,8 @@ def accuracy_outcome(
         conventions |= {"scale": comparison.scale, "present": threshold, "f1": "of the positive class"}
     confusion = _confusion(comparison, once)
     return Outcome(
+        title="Concept accuracy",
+        charts=[_chart(column, axis) for column, axis in _CHARTED.items() if column in columns],
         results=results,
         table=comparison.overview().assign(**columns),
         extra_tables={"confusion": confusion} if len(confusion) else {},
@@ -111,9 +127,7 @@ def accuracy_outcome(
 def _result(
     summary: _Summary, score: Score, baseline: Score, bootstrap: Bootstrap, samples: Array, left_out: list[str]
 ) -> Result:
-    units = bootstrap.units_in(samples)
-    low, high = _interval(score, np.array([units]))
-    estimate = replace(bootstrap.estimate(score.draws[:, 0], among=samples), low=low.item(), high=high.item())
+    estimate = bootstrap.estimate(score.draws[:, 0], among=samples, **_interval_rule(score))
     result = Result.of(
         summary.name,
         estimate,
@@ -128,21 +142,25 @@ def _result(
     return replace(result, warnings=(f"{note}: {listing(left_out, 3)}.",))
 
 
-def _interval(score: Score, units: Array) -> tuple[Array, Array]:
-    """The bootstrap's limits, widened where few observations make them too narrow."""
-    value = score.draws[0]
+def _interval_rule(score: Score) -> dict[str, Any]:
+    """Each score is a share of some trials, or else a squared error."""
     if score.trials is None:
-        low, high = bootstrap_interval(score.draws, units, NON_NEGATIVE)
-        # Squared errors have a long right tail, so the upper limit is as many times above as the lower is below.
-        return low, np.fmax(high, ratio(value**2, np.maximum(low, value / 3)))
-    low, high = bootstrap_interval(score.draws, units, UNIT)
-    # A perfect score cannot show how far one sample's labels go wrong together, so assume that they fully do.
-    trials = np.where(np.isin(value, UNIT), np.minimum(score.trials, units), score.trials)
-    # Errors that come in clumps count for fewer trials (Korn and Graubard's effective sample size).
-    variance = defined_mean((score.draws[1:] - value) ** 2, axis=0)
-    trials = np.fmin(trials, np.where(np.isin(value, UNIT), np.nan, ratio(value * (1 - value), variance)))
-    floor, ceiling = wilson_interval(value, trials)
-    return np.maximum(np.minimum(low, floor) - score.optimism, 0), np.maximum(high, ceiling)
+        return {"bounds": (0, np.inf), "widening": Widening(long_tail=True)}
+    return {"bounds": (0, 1), "widening": Widening(share=True, trials=score.trials, optimism=score.optimism)}
+
+
+def _chart(column: str, axis: str) -> Dots:
+    return Dots(
+        name=column,
+        label="concept",
+        value=column,
+        low=f"{column}_low",
+        high=f"{column}_high",
+        baseline=f"{column}_baseline",
+        baseline_name="a constant answer",
+        axis=axis,
+        drop_undefined=True,
+    )
 
 
 def _confusion(comparison: Comparison, once: Array) -> pd.DataFrame:

@@ -1,106 +1,157 @@
-"""Completeness: how much of the model's accuracy the concepts are enough for (Yeh et al. 2020)."""
+"""Completeness: how much of the model's performance the concepts are enough for (Yeh et al. 2020)."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from conceptgauge.arrays import Array, defined_mean
-from conceptgauge.concepts.base import ConceptSet
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.engine.passes import Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.errors import count_of
-from conceptgauge.functional.influence import completeness
-from conceptgauge.metrics.influence.decoding import DecodingMetric
-from conceptgauge.results import Outcome, Result
-from conceptgauge.stats import Estimate
-
-AT_CHANCE = "The model's own accuracy is no better than chance."
-
-
-def correct(predicted: Array, labels: Array) -> Array:
-    """1 or 0 for each sample; NaN where it has no label."""
-    return np.where(labels < 0, np.nan, predicted == labels)
+from conceptgauge.core import (
+    Array,
+    Bootstrap,
+    ConceptSet,
+    Context,
+    Encoder,
+    Estimate,
+    Outcome,
+    Performance,
+    Result,
+    Steps,
+    Widening,
+    count_of,
+)
+from conceptgauge.metrics.influence.decoding import DecodingMetric, Predictions, can_fit_decoders
+from conceptgauge.metrics.influence.formulas import completeness
 
 
 @dataclass(frozen=True, eq=False)
-class Yardstick:
-    """The model's accuracy over chance, which completeness is a share of."""
+class ModelGain:
+    """The model's performance above chance, which completeness is a share of."""
 
-    run: Run
-    model: Array
+    bootstrap: Bootstrap
+    performance: Performance
+    model_credit: Array
     chance: float
 
-    def draws(self, gains: Array) -> Array:
-        """The mean of each sample's gains in accuracy, as a share of the yardstick, under each row of weights."""
-        model = self.run.bootstrap.means(self.model).reshape(-1, *[1] * (gains.ndim - 1))
-        return completeness(self.run.bootstrap.means(gains) + self.chance, model, chance=self.chance)
+    @property
+    def size(self) -> float:
+        """The gain itself; 0 if there is none."""
+        gain = float(self.performance.value(self.model_credit)) - self.chance
+        return gain if gain > 1e-12 else 0.0
 
-    def estimate(self, draws: Array, *, events: float = 1) -> Estimate:
-        known = ~np.isnan(self.model)
-        margin = max(float(defined_mean(self.model)) - self.chance, 1e-12)
-        return self.run.bootstrap.counted(draws, step=events / (known.sum() * margin), among=known)
+    @property
+    def undefined(self) -> str:
+        """Why a share of it may be undefined."""
+        if not self.performance.known.any():
+            return f"The {self.performance.name} is undefined, because the labels do not vary."
+        return f"The model's own {self.performance.name} is no better than chance."
 
     @property
     def warnings(self) -> list[str]:
-        accuracy = self.run.bootstrap.share(self.model)
-        text = (
-            f"The model's accuracy, {accuracy.value:.3f}, is not clearly above chance, {self.chance:.3f}, "
+        model = self.performance.estimate(self.bootstrap, self.model_credit)
+        if not model.low <= self.chance:
+            return []
+        return [
+            f"The model's {self.performance.name}, {model.value:.3f}, is not clearly above chance, {self.chance:.3f}, "
             "so the ratio is unsteady."
-        )
-        return [text] if accuracy.low <= self.chance else []
+        ]
+
+    @property
+    def conventions(self) -> dict[str, Any]:
+        return {"performance": self.performance.name, "chance": self.chance}
+
+    def completeness_of(self, credit: Array) -> Array:
+        """The completeness under each row of weights, from credits as samples x anything."""
+        return self._completeness(self.performance.draws(self.bootstrap, credit))
+
+    def share_of(self, added_credit: Array) -> Array:
+        """The same for a difference of credits: the completeness that it adds."""
+        return self._completeness(self.performance.draws(self.bootstrap, added_credit) + self.chance)
+
+    def estimate(self, draws: Array, *, events: float = 1) -> Estimate:
+        """`events` is how much of one changed prediction falls to this score."""
+        widening = Widening(step=events * self.performance.step / max(self.size, 1e-12))
+        return self.bootstrap.estimate(draws, among=self.performance.known, widening=widening)
+
+    def mean_credit(self, predictions: Sequence[Predictions]) -> Array:
+        return np.asarray(np.mean([self.performance.credit(one.of_concepts) for one in predictions], axis=0))
+
+    def _completeness(self, draws: Array) -> Array:
+        model = self.performance.draws(self.bootstrap, self.model_credit).reshape(-1, *[1] * (draws.ndim - 1))
+        return completeness(draws, model, chance=self.chance)
 
 
-class AccuracyMetric(DecodingMetric):
+class GainMetric(DecodingMetric):
+    """A metric in units of the model's performance above chance."""
+
     annotations: ClassVar[tuple[str, ...]] = ("labels",)
 
     chance: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """The accuracy of guessing. Default: 1 / the number of classes in the data."""
+    """The performance of guessing. Default: 1 / the number of classes in the data; 0.5 for `multilabel`; 0 for
+    `regression`."""
 
-    def _check_set(self, run: Run, concept_set: ConceptSet) -> None:
-        run.require_labels(self.name, run.data)
-        super()._check_set(run, concept_set)
+    def check_run(self, context: Context, sets: Sequence[ConceptSet]) -> None:
+        if self.decoder != "own":
+            context.require.model(self.name)
+        context.require.labels(self.name)
 
-    def _yardstick(self, run: Run, predicted: Array) -> Yardstick:
-        labels = run.data.labels
-        run.check_labels(labels)
-        chance = 1 / len(np.unique(labels[labels >= 0])) if self.chance is None else self.chance
-        return Yardstick(run, correct(predicted, labels), chance)
+    def _model_gain(self, context: Context, predictions: Predictions) -> ModelGain:
+        performance = context.task.performance(context.labels)
+        chance = performance.chance if self.chance is None else self.chance
+        return ModelGain(context.bootstrap, performance, performance.credit(predictions.of_model), chance)
 
 
-class Completeness(AccuracyMetric):
-    """(accuracy through the concepts - chance) / (the model's accuracy - chance), on held-out data, not clipped."""
+class Completeness(GainMetric):
+    """(performance through the concepts - chance) / (the model's performance - chance), held out and not clipped.
+
+    The performance is the task's: accuracy, mean balanced accuracy or R squared.
+
+    Example:
+        >>> report = cg.testing.toy_case().evaluate(cg.Completeness(decoder="own"))
+        >>> report["completeness"]["completeness"].value
+        1.0
+    """
 
     name: ClassVar[str] = "completeness"
 
-    def _measure(self, run: Run, encoder: Encoder) -> Steps[Outcome]:
-        own, randoms = yield from self._with_baselines(run, encoder)
-        yardstick, labels = self._yardstick(run, own.model), run.data.labels
-        right = correct(own.concepts, labels)
-        by_chance = np.mean([correct(each.concepts, labels) for each in randoms], axis=0)
-        estimate, baseline = (
-            yardstick.estimate(yardstick.draws(right - yardstick.chance)),
-            yardstick.draws(by_chance - yardstick.chance)[0],
+    def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        predictions, by_chance = yield from self._with_baselines(context, encoder)
+        gain = self._model_gain(context, predictions)
+        performance = gain.performance
+        credit = performance.credit(predictions.of_concepts)
+        estimate = gain.estimate(gain.completeness_of(credit))
+        baseline = gain.completeness_of(gain.mean_credit(by_chance))[0]
+        result = Result.of(
+            "completeness",
+            estimate,
+            baseline=baseline,
+            better="higher",
+            meaning=f"How much of the model's {performance.name} above chance remains "
+            "when it sees only the concept scores.",
+            undefined=gain.undefined,
         )
-        rivals = sum(defined_mean(correct(each.concepts, labels)) >= defined_mean(right) for each in randoms)
-        matched = f"{rivals} of {count_of(len(randoms), 'set')} of random directions did at least as well."
-        meaning = "How much of the model's accuracy above chance remains when it sees only the concept scores."
-        row = {"completeness": estimate.value, "low": estimate.low, "high": estimate.high, "baseline": baseline}
-        row |= {
-            "accuracy": float(defined_mean(right)),
-            "model_accuracy": float(defined_mean(yardstick.model)),
-            "chance": yardstick.chance,
+
+        warnings = [*self._overlap_warnings(context), *gain.warnings]
+        reached = float(performance.value(credit))
+        rivals = sum(performance.value(performance.credit(other.of_concepts)) >= reached for other in by_chance)
+        if rivals and can_fit_decoders(context):
+            warnings.append(f"{rivals} of {count_of(len(by_chance), 'set')} of random directions did at least as well.")
+        row = {
+            "completeness": estimate.value,
+            "low": estimate.low,
+            "high": estimate.high,
+            "baseline": baseline,
+            "accuracy": reached,
+            "model_accuracy": float(performance.value(gain.model_credit)),
+            "chance": gain.chance,
+            "n": estimate.n,
         }
         return Outcome(
-            results=[
-                Result.of(
-                    "completeness", estimate, baseline=baseline, better="higher", meaning=meaning, undefined=AT_CHANCE
-                )
-            ],
-            table=pd.DataFrame([row | {"n": estimate.n}]),
-            warnings=[*self._overlap(run), *yardstick.warnings, *([matched] if rivals and run.fit_data else [])],
-            conventions=self._conventions(run) | {"chance": yardstick.chance},
+            title="Completeness",
+            results=[result],
+            table=pd.DataFrame([row]),
+            warnings=warnings,
+            conventions=self._conventions(context) | gain.conventions,
         )

@@ -3,102 +3,71 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from conceptgauge.arrays import Array, ratio
-from conceptgauge.concepts.base import ConceptSet
-from conceptgauge.concepts.coders import Decoder, LinearDecoder, gated_scores
-from conceptgauge.concepts.discovered import random_directions
-from conceptgauge.concepts.encoder import Encoder, score_dtype
-from conceptgauge.concepts.trained_decoder import TrainingSet
-from conceptgauge.engine.passes import Batch, Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Rows, Sum
-from conceptgauge.errors import InputError
-from conceptgauge.metrics.base import Metric
-from conceptgauge.models.heads import Head, Rest
-from conceptgauge.models.layout import Features
-from conceptgauge.models.trace import Needs
+from conceptgauge.core import (
+    Array,
+    Batch,
+    ConceptSet,
+    Context,
+    DecoderTraining,
+    Encoder,
+    Features,
+    Head,
+    InputError,
+    LinearCoder,
+    LinearDecoder,
+    Metric,
+    Needs,
+    Pass,
+    Rows,
+    Steps,
+    as_array,
+    gated_scores,
+    together,
+)
+from conceptgauge.metrics.influence.formulas import output_errors
+from conceptgauge.metrics.influence.least_squares import LeastSquares
 
-Classify = Callable[[Features, Rest], Tensor]
-"""From a batch's features, through the concepts, to logits."""
+Surrogate: TypeAlias = Callable[[Batch], Tensor]
+"""From a batch, through the concepts, to the model's outputs."""
 
-
-@dataclass(frozen=True, eq=False)
-class LeastSquares:
-    """The moments from which the linear decoder of any subset of the concepts follows."""
-
-    mean_score: Array
-    mean_activation: Array
-    inverse_spread: Array
-    correlation: Array
-    cross: Array
-    """concepts x channels: the covariance of standardised scores with the activation."""
-
-    @classmethod
-    def fit(cls, run: Run, encoder: Encoder) -> Steps["LeastSquares"]:
-        def update(batch: Batch) -> dict[str, Sum]:
-            features = batch.trace.features(encoder.site)
-            activations, scores = features.valid(), features.with_values(encoder.coder.encode(features.values)).valid()
-            if activations.device.type == "mps":  # it has no float64
-                activations, scores = activations.cpu(), scores.cpu()
-            design = torch.cat([scores, torch.ones_like(scores[:, :1])], dim=1).double()
-            return {"gram": Sum(design.T @ design), "cross": Sum(design.T @ activations.double())}
-
-        def solve() -> Steps[LeastSquares]:
-            state = yield Pass(
-                run.require_fit_data("The linear decoder"), update, encoder.needs, keep=run.fit_data is run.data
-            )
-            gram, cross = state["gram"] / state["gram"][-1, -1], state["cross"] / state["gram"][-1, -1]
-            mean_score, mean_activation = gram[-1, :-1], cross[-1]
-            covariance = gram[:-1, :-1] - np.outer(mean_score, mean_score)
-            variance = np.diag(covariance)
-            inverse = np.nan_to_num(ratio(1, np.sqrt(np.where(variance > 1e-11 * np.diag(gram)[:-1], variance, 0))))
-            standardised = (cross[:-1] - np.outer(mean_score, mean_activation)) * inverse[:, None]
-            return cls(mean_score, mean_activation, inverse, covariance * np.outer(inverse, inverse), standardised)
-
-        return run.once(("least squares", encoder), solve)
-
-    def inverses(self, subsets: Array) -> Array:
-        """subsets x concepts x concepts: the inverse correlation within each subset, and 0 outside it.
-
-        A trace of ridge lets duplicate concepts share their weight instead of making the matrix singular.
-        """
-        inside = subsets[:, :, None] & subsets[:, None, :]
-        return np.asarray(
-            np.linalg.inv(self.correlation * inside + np.eye(inside.shape[1]) * np.where(subsets, 1e-10, 1)[:, None])
-            * inside
-        )
-
-    def decoder(self, subset: Array, like: Tensor) -> LinearDecoder:
-        basis = self.inverse_spread[:, None] * (self.inverses(subset[None])[0] @ self.cross)
-        offset = self.mean_activation - self.mean_score @ basis
-        return LinearDecoder(*(torch.as_tensor(part).to(like.dtype).to(like.device) for part in (basis, offset)))
+_SHUFFLES = 20
 
 
-def decoded_logits(scores: Features, decoder: Decoder, head: Head, rest: Rest) -> Tensor:
-    if isinstance(decoder, LinearDecoder) and head.affine:
-        return decoder(scores.mean()) @ head.affine.weight + head.affine.bias
-    return rest(decoder(scores.values))
+def bound_head(head: Head, encoder: Encoder, batch: Batch) -> Callable[[Tensor], Tensor]:
+    """The rest of the model for one batch. All who ask share it, and so the layers that it replays."""
+    return batch.remembered(head, lambda: head.bind(batch.features(encoder.layer), batch.loaded_inputs))
+
+
+def decoding_surrogate(head: Head, encoder: Encoder, decoder: Callable[[Tensor], Tensor]) -> Surrogate:
+    def outputs(batch: Batch) -> Tensor:
+        codes = encoder.codes(batch)
+        if isinstance(decoder, LinearDecoder) and head.affine:
+            return decoder(codes.mean()) @ head.affine.weight + head.affine.bias
+        return bound_head(head, encoder, batch)(decoder(codes.values))
+
+    return outputs
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """For each sample: the model's class, the class through the concepts, and |difference| and |logit| for the
-    first."""
+    """For each sample: the model's prediction, that through the concepts, and the two parts of the relative error."""
 
-    model: Array
-    concepts: Array
+    of_model: Array
+    of_concepts: Array
     error: Array
-    magnitude: Array
+    size: Array
 
 
 class DecodingMetric(Metric):
+    """A metric of the predictions that are left when the model sees only the concepts."""
+
     dimension: ClassVar[int] = 4
 
     decoder: Literal["linear", "mlp", "own"] = "linear"
@@ -109,119 +78,124 @@ class DecodingMetric(Metric):
     threshold: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """For `mlp`: a concept counts at a position only if its cosine there is above this."""
 
-    def _check_set(self, run: Run, concept_set: ConceptSet) -> None:
-        run.network.require_classes(self.name)
-        if self.decoder == "own":
-            if not concept_set.has_decoder(run) and concept_set.concepts.predictor is None:
-                raise InputError(
-                    f"{self.name}: {concept_set} has no decoder or `predictor` of its own. Use decoder='linear'."
-                )
-        elif self.decoder == "mlp":
-            run.require_labels(f"The mlp decoder of {self.name}", run.require_fit_data(f"The decoder of {self.name}"))
-        else:
-            run.require_fit_data(f"The decoder of {self.name}")
-        if self.decoder != "own" or concept_set.concepts.predictor is None:
-            run.head(concept_set.site)
-
-    def _classifier(self, run: Run, encoder: Encoder, decoder: str, subset: Array | None = None) -> Steps[Classify]:
-        kept = np.ones(encoder.count, bool) if subset is None else subset
-        coder = encoder.coder
-        if decoder == "own" and (predictor := encoder.predictor):
-            return lambda features, _: predictor(
-                features.with_values(coder.response(features.values)).pooled(encoder.pooling)
+    def check_set(self, context: Context, concept_set: ConceptSet) -> None:
+        has_predictor = concept_set.concepts.predictor is not None or bool(
+            concept_set.known and concept_set.known.predictor
+        )
+        needs_head = self.decoder != "own" or not has_predictor
+        if needs_head:
+            context.require.model(self.name)
+        context.task.require(self.name, "prediction")
+        if self.decoder == "own" and not (concept_set.has_decoder or has_predictor):
+            raise InputError(
+                f"{self.name}: {concept_set} has no decoder or `predictor` of its own. Use decoder='linear'."
             )
-        head = run.head(encoder.site)
+        if self.decoder != "own":
+            fit_data = context.require.fit_data(f"The decoder of {self.name}")
+            if self.decoder == "mlp":
+                context.require.labels(f"The mlp decoder of {self.name}", fit_data)
+        if needs_head:
+            context.model.head(concept_set.layer)
+
+    def _trained_surrogate(self, context: Context, encoder: Encoder, subset: Array | None = None) -> Steps[Surrogate]:
+        """Through the decoder of Yeh et al., trained on the concepts that `subset` marks, or on all."""
+        head = context.model.head(encoder.layer)
+        training = yield from DecoderTraining.gather(context, encoder.layer)
+        is_kept = torch.as_tensor(True if subset is None else subset, device=encoder.layer.device)
+        directions = encoder.coder.directions
+
+        def gated(features: Features) -> Features:
+            if directions is None:
+                return features.mapped(lambda values: encoder.coder.encode(values).relu() * is_kept)
+            return features.with_values(gated_scores(features.values, directions, self.threshold) * is_kept)
+
+        decoder = training.train(lambda features: (gated(features).values, 0.0), count=encoder.count, steps=self.steps)
+        return lambda batch: decoder.through(
+            gated(batch.features(encoder.layer)), head, bound_head(head, encoder, batch)
+        )
+
+    def _surrogate(self, context: Context, encoder: Encoder, decoder: str) -> Steps[Surrogate]:
+        predictor = encoder.predictor
+        if decoder == "own" and predictor is not None:
+            return lambda batch: predictor(encoder.scores(batch))
         if decoder == "mlp":
-            training = yield from TrainingSet.gather(run, encoder.site)
-            mask, directions = torch.as_tensor(kept, device=run.network.device), coder.directions
+            return (yield from self._trained_surrogate(context, encoder))
+        decode = encoder.coder.decoder
+        if decoder == "linear" or decode is None:
+            decode = (yield from LeastSquares.fit(context, encoder)).decoder()
+        return decoding_surrogate(context.model.head(encoder.layer), encoder, decode)
 
-            def gate(features: Features) -> Tensor:
-                if directions is None:
-                    return coder.encode(features.values).relu() * mask
-                return gated_scores(features.values, directions, self.threshold) * mask
+    def _predictions(self, context: Context, encoder: Encoder, decoder: str) -> Steps[Predictions]:
+        task = context.task
 
-            trained = training.train(lambda features: (gate(features), 0.0), encoder.count, self.steps)
-            return lambda features, rest: trained.logits(features.with_values(gate(features)), head, rest)
-        decode = (
-            coder.decoder
-            if decoder == "own"
-            else (yield from LeastSquares.fit(run, encoder)).decoder(kept, score_like(run, encoder))
-        )
-        assert decode is not None
-        return lambda features, rest: decoded_logits(
-            features.with_values(coder.encode(features.values)), decode, head, rest
-        )
-
-    def _predictions(self, run: Run, encoder: Encoder, decoder: str) -> Steps[Predictions]:
         def predict() -> Steps[Predictions]:
-            classify = yield from self._classifier(run, encoder, decoder)
-            head = None if decoder == "own" and encoder.predictor else run.head(encoder.site)
+            surrogate = yield from self._surrogate(context, encoder, decoder)
 
             def update(batch: Batch) -> dict[str, Rows]:
-                rest = head.bind(batch.loaded_inputs) if head else torch.clone
-                outputs, logits = batch.outputs, classify(batch.trace.features(encoder.site), rest)
-                if not logits.isfinite().all():
-                    raise InputError(f"Decoding the concepts at {encoder.site} made the model give NaN or infinity.")
-                highest, top = outputs.max(1)
-                sums = {"error": (highest - logits.gather(1, top[:, None])[:, 0]).abs(), "magnitude": highest.abs()}
+                outputs = surrogate(batch)
+                if not outputs.isfinite().all():
+                    raise InputError(f"Decoding the concepts at {encoder.layer} made the model give NaN or infinity.")
+                of_model = as_array(task.predict(batch.outputs))
+                classes = of_model if task.has_one_class else None
+                error, size = output_errors(as_array(batch.outputs), as_array(outputs), classes)
                 return {
-                    name: Rows(values) for name, values in {"model": top, "concepts": logits.argmax(1), **sums}.items()
+                    "of_model": Rows(of_model),
+                    "of_concepts": Rows(task.predict(outputs)),
+                    "error": Rows(error),
+                    "size": Rows(size),
                 }
 
-            needs = Needs((encoder.site,), outputs=True)
-            return Predictions(**(yield Pass(run.data, update, needs, inputs=head is not None and head.needs_inputs)))
+            uses_predictor = decoder == "own" and encoder.predictor is not None
+            reads_inputs = not uses_predictor and context.model.head(encoder.layer).needs_inputs
+            state = yield Pass(context.data, update, encoder.needs | Needs(outputs=True), inputs=reads_inputs)
+            return Predictions(**state)
 
-        return run.once(("predictions", encoder, decoder, self.steps, self.threshold), predict)
+        return context.work.once(("predictions", encoder, decoder, self.steps, self.threshold), predict)
 
-    def _with_baselines(self, run: Run, encoder: Encoder) -> Steps[tuple[Predictions, list[Predictions]]]:
-        """Predictions through the concepts, and through as many random directions. Those need fit_data."""
-        layout = run.network.layout(encoder.site)
+    def _with_baselines(self, context: Context, encoder: Encoder) -> Steps[tuple[Predictions, list[Predictions]]]:
+        """Predictions through the concepts, and by chance: through as many random directions, or else shuffled."""
+        parts = [self._predictions(context, encoder, self.decoder)]
+        for draw in range(self._random_sets(context, encoder)):
+            key = ("random directions", encoder.layer, encoder.count, draw)
+            directions = context.work.remembered(key, partial(_random_encoder, context, encoder, draw))
+            parts.append(self._predictions(context, directions, "mlp" if self.decoder == "mlp" else "linear"))
+        predictions, *by_chance = yield from together(parts)
+        if not by_chance:
+            for shuffle in range(_SHUFFLES):
+                shuffled = context.random("shuffled", shuffle).permutation(predictions.of_concepts)
+                by_chance.append(replace(predictions, of_concepts=shuffled, error=predictions.error * np.nan))
+        return predictions, by_chance
 
-        def random_encoder(draw: int) -> Encoder:
-            coder = random_directions(run, encoder.count, layout.channels, "baseline", draw)
-            return Encoder(
-                site=encoder.site, coder=coder.to(run.network.device, score_dtype(layout.dtype)), count=encoder.count
-            )
-
-        draws = 0 if run.fit_data is None else self._random_sets(run, encoder)
-        randoms = [
-            run.remembered(("random", encoder.site, encoder.count, n), partial(random_encoder, n)) for n in range(draws)
-        ]
-        fitted = "mlp" if self.decoder == "mlp" else "linear"
-        parts = [
-            self._predictions(run, encoder, self.decoder),
-            *(self._predictions(run, other, fitted) for other in randoms),
-        ]
-        own, *others = yield from run.together(parts)
-        if not others:
-            others = [
-                replace(own, concepts=run.random("shuffled", n).permutation(own.concepts), error=own.error * np.nan)
-                for n in range(20)
-            ]
-        return own, others
-
-    def _random_sets(self, run: Run, encoder: Encoder) -> int:
+    def _random_sets(self, context: Context, encoder: Encoder) -> int:
         """As many as cost little."""
+        if not can_fit_decoders(context):
+            return 0
         if self.decoder == "mlp" or encoder.count > 100:
             return 1
-        return 10 if run.head(encoder.site).affine else 3
+        return 10 if context.model.head(encoder.layer).affine else 3
 
-    def _conventions(self, run: Run) -> dict[str, Any]:
-        baseline = "predictions shuffled among samples" if run.fit_data is None else "as many random directions"
-        details: dict[str, dict[str, Any]] = {
-            "linear": {
-                "note": (
-                    "Least squares on the activation favours PCA; the values are not comparable with published ones."
-                )
-            },
-            "mlp": {"steps": self.steps, "threshold": self.threshold},
-            "own": {},
-        }
-        return {"decoder": self.decoder, **details[self.decoder], "baseline": baseline}
+    def _conventions(self, context: Context) -> dict[str, Any]:
+        conventions: dict[str, Any] = {"decoder": self.decoder}
+        if self.decoder == "linear":
+            conventions["note"] = (
+                "Least squares on the activation favours PCA; the values are not comparable with published ones."
+            )
+        elif self.decoder == "mlp":
+            conventions |= {"steps": self.steps, "threshold": self.threshold}
+        baseline = "as many random directions" if can_fit_decoders(context) else "predictions shuffled among samples"
+        return conventions | {"baseline": baseline}
 
-    def _overlap(self, run: Run) -> list[str]:
-        return [] if self.decoder == "own" else run.overlap_warnings()
+    def _overlap_warnings(self, context: Context) -> list[str]:
+        if self.decoder == "own":
+            return []
+        return context.overlap_warnings()
 
 
-def score_like(run: Run, encoder: Encoder) -> Tensor:
-    return torch.empty(0, dtype=score_dtype(run.network.layout(encoder.site).dtype), device=run.network.device)
+def can_fit_decoders(context: Context) -> bool:
+    return context.has_model and context.fit_data is not None
+
+
+def _random_encoder(context: Context, like: Encoder, draw: int) -> Encoder:
+    layer = like.layer
+    coder = LinearCoder.random(like.count, layer.channels, context.random("directions", "baseline", draw))
+    return Encoder(layer=layer, coder=coder.to(layer.device, layer.dtype), count=like.count)

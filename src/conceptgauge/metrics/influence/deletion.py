@@ -6,132 +6,223 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 import torch
-from pydantic import PositiveInt
+from pydantic import InstanceOf, PositiveInt
 from torch import Tensor
 
-from conceptgauge.arrays import Array, as_floats
-from conceptgauge.concepts.base import ConceptSet
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.engine.passes import Batch, Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Contribution, Rows
-from conceptgauge.errors import InputError, suggestion
-from conceptgauge.functional.influence import curve_area
-from conceptgauge.metrics.base import Metric
+from conceptgauge.core import (
+    Array,
+    Batch,
+    ConceptSet,
+    Context,
+    Contribution,
+    Curves,
+    Encoder,
+    InputError,
+    Metric,
+    Needs,
+    Outcome,
+    Pass,
+    Result,
+    Rows,
+    State,
+    Steps,
+    as_floats,
+    interval,
+    suggestion,
+    together,
+)
+from conceptgauge.metrics.curves import curve_area, curve_points
 from conceptgauge.metrics.influence.concept_shap import ConceptSHAP
 from conceptgauge.metrics.influence.masking import Masked, MaskingMetric
 from conceptgauge.metrics.influence.sobol import Sobol
 from conceptgauge.metrics.influence.tcav import TCAV
-from conceptgauge.models.trace import Needs
-from conceptgauge.results import Outcome, Result
-from conceptgauge.stats import bootstrap_interval
 
-_RANKERS = (Sobol, TCAV, ConceptSHAP)
 _RANDOM_ORDERS = 4
 
 
 class RankingTest(MaskingMetric):
+    """What deletion and insertion share."""
+
     deletes: ClassVar[bool]
 
-    ranking: str | Sequence[int | str] = "sobol"
-    """The id of a `sobol`, `tcav` or `concept_shap` metric (run with its defaults if absent); or all the concepts,
-    best first."""
+    ranking: str | Sequence[int | str] | InstanceOf[Metric] = "sobol"
+    """Left out, it is Sobol indices with this metric's own options, whatever else is in the run. Otherwise: the id of
+    one of the run's metrics that ranks concepts; such a metric itself; `sobol`, `tcav` or `concept_shap`, if the run
+    has none of that id; or all the concepts, best first."""
     steps: PositiveInt = 20
     """At most this many steps along the curve."""
 
-    def _ranker(self, run: Run) -> Metric | None:
-        if not isinstance(self.ranking, str):
-            return None
-        defaults: dict[str, Metric] = {
-            "sobol": Sobol(id=f"{self._id}.sobol", decoder=self.decoder, target=self.target, output=self.output),
-            "tcav": TCAV(id=f"{self._id}.tcav", target=self.target),
-            "concept_shap": ConceptSHAP(id=f"{self._id}.shap"),
-        }
-        known = defaults | {id: metric for id, metric in run.metrics.items() if isinstance(metric, _RANKERS)}
-        if self.ranking not in known:
-            raise InputError(
-                f"{self.name}: no metric {self.ranking!r} ranks concepts. {suggestion(self.ranking, known)}"
-            )
-        return known[self.ranking]
-
-    def _check_set(self, run: Run, concept_set: ConceptSet) -> None:
-        super()._check_set(run, concept_set)
-        if ranker := self._ranker(run):
-            ranker._check(run, [concept_set])
-        elif len(set(self.ranking)) != concept_set.count or len(self.ranking) != concept_set.count:
+    def check_set(self, context: Context, concept_set: ConceptSet) -> None:
+        super().check_set(context, concept_set)
+        ranker = self._ranker(context)
+        if ranker is not None:
+            ranker.check_needs(context, [concept_set])
+        elif len(set(self._given_order)) != concept_set.count or len(self._given_order) != concept_set.count:
             raise InputError(
                 f"{self.name}: the ranking must list each of the {concept_set.count} concepts of {concept_set} once."
             )
-
-    def _measure_set(self, run: Run, concept_set: ConceptSet, encoder: Encoder) -> Steps[Outcome]:
-        importance: Mapping[int | None, Array]
-        if ranker := self._ranker(run):
-
-            def keep() -> Steps[Any]:
-                return (yield Pass(run.data, lambda _: {}, Needs((encoder.site,), outputs=True), keep=True))
-
-            ranked, _ = yield from run.together([ranker._outcome(run, concept_set), keep()])
-            importance = ranked.importance
-        else:
-            importance = {None: -np.argsort([_index_of(concept, encoder) for concept in self.ranking])}
-        count = encoder.count
-        counts = np.unique(np.linspace(0, count, min(count, self.steps) + 1).round().astype(int))
-
-        def update(batch: Batch, classes: Tensor, masked: Masked) -> dict[str, Contribution]:
-            noise = np.stack(
-                [run.random("order", s).random((1 + _RANDOM_ORDERS // 2, count)) for s in batch.samples], axis=1
+        if ranker is not None and not self._ranks_own_target(context, ranker):
+            raise InputError(
+                f"{self.name} follows the target {self.target!r}, but its ranking {ranker.result_id!r} is for another. "
+                "Give both the same `target`, or leave `ranking` out."
             )
-            values = np.nan_to_num([importance.get(label, importance[None]) for label in classes.tolist()], nan=-np.inf)
-            # Ties, which TCAV has many of, fall at random. Random orders come with their reverses.
-            orders = [np.lexsort((noise[0], -values)), *noise[1:].argsort(2), *(-noise[1:]).argsort(2)]
-            curves = []
-            for order in orders:
-                reached = order.argsort(1) < counts[:, None, None]
-                curves.append(as_floats(masked(torch.as_tensor(reached != self.deletes))).T)
-            return {"ranked": Rows(curves[0]), "random": Rows(np.mean(curves[1:], axis=0))}
 
-        state = yield from self._masked_pass(run, encoder, update)
-        draws = run.bootstrap.means(state["ranked"])
-        low, high = bootstrap_interval(draws, run.bootstrap.units)
-        area, random_area = curve_area(state["ranked"], counts), curve_area(state["random"], counts)
+    def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        ranker = self._ranker(context)
+        importance = yield from self._importance(context, encoder, ranker)
+        counts = curve_points(encoder.count, self.steps)
+        curves = yield from self._curves(context, encoder, importance, counts)
+
+        area = curve_area(curves["ranked"], counts)
+        random_area = curve_area(curves["random"], counts)
         verb = "removed" if self.deletes else "added"
-        results = [
-            Result.of(
-                "gain",
-                run.bootstrap.mean((random_area - area) * (1 if self.deletes else -1)),
-                baseline=0,
-                better="higher",
-                meaning="By how much the area under the curve is better with this ranking than with a random order.",
-            ),
-            Result.of(
-                "area",
-                run.bootstrap.mean(area),
-                baseline=float(random_area.mean()),
-                better="lower" if self.deletes else "higher",
-                meaning=f"The class's mean {self.output} while the concepts are {verb}, the highest ranked first.",
-            ),
-        ]
-        table = pd.DataFrame(
-            {"concepts": counts, "output": draws[0], "low": low, "high": high, "baseline": state["random"].mean(0)}
+        followed = self._followed(context)
+        gain = Result.of(
+            "gain",
+            context.bootstrap.mean(random_area - area if self.deletes else area - random_area),
+            baseline=0,
+            better="higher",
+            meaning="By how much the area under the curve is better with this ranking than with a random order.",
+        )
+        mean_area = Result.of(
+            "area",
+            context.bootstrap.mean(area),
+            baseline=float(random_area.mean()),
+            better="lower" if self.deletes else "higher",
+            meaning=f"The mean of the {followed} while the concepts are {verb}, the highest ranked first.",
+        )
+        draws = context.bootstrap.means(curves["ranked"])
+        low, high = interval(draws, context.bootstrap.units)
+        table = {"concepts": counts, "output": draws[0], "low": low, "high": high, "baseline": curves["random"].mean(0)}
+        chart = Curves(
+            x="concepts", y="output", x_axis=f"concepts {verb}", y_axis=f"the {followed}", baseline_name="random order"
         )
         conventions = {
-            "ranking": self.ranking if ranker else "given",
+            "ranking": ranker.result_id if ranker else "given",
             "area": "mean of trapezoids",
             "baseline": "random orders",
         }
-        return Outcome(results=results, table=table, conventions=self._conventions(encoder) | conventions)
+        return Outcome(
+            title=self.name.capitalize(),
+            results=[gain, mean_area],
+            table=pd.DataFrame(table),
+            charts=[chart],
+            warnings=self._differences_from(ranker),
+            conventions=self._conventions(encoder) | conventions,
+        )
+
+    @property
+    def _given_order(self) -> Sequence[int | str]:
+        assert not isinstance(self.ranking, Metric)
+        return self.ranking
+
+    def _ranker(self, context: Context) -> Metric | None:
+        """The metric that ranks the concepts; None if the user listed them."""
+        if isinstance(self.ranking, Metric):
+            if not self.ranking.ranks_concepts:
+                raise InputError(
+                    f"{self.name}: {self.ranking.name} does not rank concepts, so it cannot be the ranking."
+                )
+            return self.ranking
+        if not isinstance(self.ranking, str):
+            return None
+        rankers: dict[str, Metric] = {
+            "sobol": Sobol(decoder=self.decoder, target=self.target, output=self.output),
+            "tcav": TCAV(target=self.target),
+            "concept_shap": ConceptSHAP(),
+        }
+        if "ranking" in self.model_fields_set:
+            rankers |= {id: metric for id, metric in context.metrics.items() if metric.ranks_concepts}
+        if self.ranking not in rankers:
+            raise InputError(
+                f"{self.name}: no metric {self.ranking!r} ranks concepts. {suggestion(self.ranking, rankers)}"
+            )
+        return rankers[self.ranking]
+
+    def _ranks_own_target(self, context: Context, ranker: Metric) -> bool:
+        ranked: Any = getattr(ranker, "target", None)
+        if self.target is None or ranked is None:
+            return True
+        if isinstance(ranked, int | str):
+            ranked = [ranked]
+        return context.task.index(self.target) in map(context.task.index, ranked)
+
+    def _differences_from(self, ranker: Metric | None) -> list[str]:
+        if not isinstance(ranker, MaskingMetric):
+            return []
+        warnings = []
+        for option in ("target", "output", "decoder"):
+            of_ranker = getattr(ranker, option)
+            if of_ranker != getattr(self, option):
+                warnings.append(
+                    f"The ranking {ranker.result_id!r} was made with {option}={of_ranker!r}, "
+                    f"and this curve with {option}={getattr(self, option)!r}."
+                )
+        return warnings
+
+    def _importance(
+        self, context: Context, encoder: Encoder, ranker: Metric | None
+    ) -> Steps[Mapping[int | None, Array]]:
+        if ranker is None:
+            return {None: -np.argsort([_index_of(concept, encoder) for concept in self._given_order])}
+
+        def keep_for_curves() -> Steps[Any]:
+            return (yield Pass(context.data, lambda _: {}, encoder.needs | Needs(outputs=True), keep=True))
+
+        outcome, _ = yield from together([ranker.outcome_of(context, encoder), keep_for_curves()])
+        importance: Mapping[int | None, Array] = outcome.importance
+        if None not in importance or any(np.shape(values) != (encoder.count,) for values in importance.values()):
+            raise InputError(
+                f"{ranker.name} must give an `importance` with a number for each concept, also under None."
+            )
+        return importance
+
+    def _curves(
+        self, context: Context, encoder: Encoder, importance: Mapping[int | None, Array], counts: Array
+    ) -> Steps[State]:
+        """samples x `counts` of outputs, under `ranked` and, for the mean of some random orders, under `random`."""
+
+        def update(batch: Batch, targets: Tensor, masked: Masked) -> dict[str, Contribution]:
+            def curve(order: Array) -> Array:
+                is_reached = order.argsort(1) < counts[:, None, None]
+                return as_floats(masked(torch.as_tensor(is_reached != self.deletes))).T
+
+            shape = (1 + _RANDOM_ORDERS // 2, encoder.count)
+            noise = np.stack([context.random("order", sample).random(shape) for sample in batch.samples], axis=1)
+            values = [importance.get(target, importance[None]) for target in targets.tolist()]
+            # Ties, which TCAV has many of, fall at random. Random orders come with their reverses.
+            ranked = np.lexsort((noise[0], -np.nan_to_num(values, nan=-np.inf)))
+            random_orders = [*noise[1:].argsort(2), *(-noise[1:]).argsort(2)]
+            return {"ranked": Rows(curve(ranked)), "random": Rows(np.mean(list(map(curve, random_orders)), axis=0))}
+
+        return self._masked_pass(context, encoder, update)
 
 
 class Deletion(RankingTest):
-    """A class's output as concepts are set to zero, the highest ranked first. A good ranking makes it fall fast."""
+    """A class's output as concepts are set to zero, the highest ranked first. A good ranking makes it fall fast.
+
+    `area` is the curve's mean height, and `gain` is how much lower that is than with a random order.
+
+    Example:
+        >>> report = cg.testing.toy_case().evaluate(cg.Deletion(ranking=cg.TCAV()))
+        >>> report["deletion"].table["concepts"].tolist()
+        [0, 1, 2, 3, 4, 5]
+    """
 
     name: ClassVar[str] = "deletion"
     deletes: ClassVar[bool] = True
 
 
 class Insertion(RankingTest):
-    """A class's output as concepts are restored from zero, the highest ranked first. A good ranking makes it rise
-    fast."""
+    """A class's output as concepts are restored from zero, the highest ranked first. A good ranking makes it rise fast.
+
+    `area` is the curve's mean height, and `gain` is how much higher that is than with a random order.
+
+    Example:
+        >>> report = cg.testing.toy_case().evaluate(cg.Insertion(ranking=[4, 3, 2, 1, 0]))
+        >>> report["insertion"]["gain"].baseline
+        0.0
+    """
 
     name: ClassVar[str] = "insertion"
     deletes: ClassVar[bool] = False

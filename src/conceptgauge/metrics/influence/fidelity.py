@@ -5,64 +5,112 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import defined_mean, ratio
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.engine.passes import Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.metrics.influence.completeness import correct
-from conceptgauge.metrics.influence.decoding import DecodingMetric
-from conceptgauge.results import Outcome, Result
-from conceptgauge.stats import NON_NEGATIVE
+from conceptgauge.core import Context, Encoder, InputError, Outcome, Result, Steps, Widening, ratio
+from conceptgauge.metrics.influence.decoding import DecodingMetric, Predictions
 
 
 class Fidelity(DecodingMetric):
-    """Agreement of top classes with the model, the relative error of its top logit, and the ratio of accuracies."""
+    """Agreement with the model's predictions, the relative error of its outputs, and the ratio of performances.
+
+    Agreement is the task's performance with the model's predictions as the labels. The relative error is
+    sum |difference| / sum |output|: of the top logit where a sample has one class, and else of all outputs.
+
+    Example:
+        >>> report = cg.testing.toy_case().evaluate(cg.Fidelity(decoder="own"))
+        >>> report["fidelity"]["agreement"].value
+        1.0
+    """
 
     name: ClassVar[str] = "fidelity"
 
-    def _measure(self, run: Run, encoder: Encoder) -> Steps[Outcome]:
-        own, randoms = yield from self._with_baselines(run, encoder)
-        bootstrap, labels, warnings = run.bootstrap, run.data.labels, self._overlap(run)
-        results = [
-            Result.of(
-                "agreement",
-                bootstrap.share(own.concepts == own.model),
-                baseline=float(np.mean([each.concepts == own.model for each in randoms])),
-                better="higher",
-                meaning="How often the prediction from the concepts alone is the model's own.",
-            ),
-            Result.of(
-                "relative_error",
-                bootstrap.estimate(
-                    ratio(bootstrap.means(own.error), bootstrap.means(own.magnitude)), bounds=NON_NEGATIVE
-                ),
-                baseline=float(ratio(np.mean([each.error for each in randoms]), own.magnitude.mean())),
-                better="lower",
-                meaning="The change in the predicted class's logit, as a share of its own size.",
-                undefined="The model's top logits are all zero.",
-                no_baseline="The baseline, random directions, needs fit_data.",
-            ),
-        ]
-        named = run.data.class_names
-        if 0 <= labels.max() < run.network.classes and (not named or len(named) == run.network.classes):
-            model = correct(own.model, labels)
-            draws = ratio(bootstrap.means(correct(own.concepts, labels)), bootstrap.means(model))
-            result = Result.of(
-                "accuracy_ratio",
-                bootstrap.counted(draws, step=1 / max(np.nansum(model), 1), bounds=NON_NEGATIVE, among=labels >= 0),
-                baseline=float(
-                    ratio(defined_mean([correct(each.concepts, labels) for each in randoms]), defined_mean(model))
-                ),
-                better="higher",
-                meaning="The accuracy from the concepts alone, divided by the model's.",
-                undefined="The model gets no sample right.",
-            )
-            results.append(result)
-        elif run.data.has("labels"):
+    def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        predictions, by_chance = yield from self._with_baselines(context, encoder)
+        results = [_agreement(context, predictions, by_chance), _relative_error(context, predictions, by_chance)]
+        warnings = self._overlap_warnings(context)
+        if _has_models_labels(context):
+            results.append(_performance_ratio(context, predictions, by_chance))
+        elif context.data.has("labels"):
             warnings.append("The data's labels are not the model's classes, so there is no accuracy ratio.")
+
         row: dict[str, float | None] = {}
         for result in results:
-            values = (result.value, *(result.interval or (None, None)), result.baseline)
-            row |= dict(zip((result.score + part for part in ("", "_low", "_high", "_baseline")), values, strict=True))
-        table = pd.DataFrame([row], dtype=float).assign(n=len(labels))
-        return Outcome(results=results, table=table, warnings=warnings, conventions=self._conventions(run))
+            row[result.score] = result.value
+            row[f"{result.score}_low"], row[f"{result.score}_high"] = result.interval or (None, None)
+            row[f"{result.score}_baseline"] = result.baseline
+        performance = context.task.agreement(predictions.of_model).name
+        return Outcome(
+            title="Fidelity",
+            results=results,
+            table=pd.DataFrame([row], dtype=float).assign(n=len(context.data)),
+            warnings=warnings,
+            conventions=self._conventions(context) | {"performance": performance},
+        )
+
+
+def _agreement(context: Context, predictions: Predictions, by_chance: list[Predictions]) -> Result:
+    agreement = context.task.agreement(predictions.of_model)
+    meaning = "How often the prediction from the concepts alone is the model's own."
+    if not context.task.has_one_class:
+        meaning = f"The {agreement.name} of the predictions from the concepts alone, against the model's own."
+    return Result.of(
+        "agreement",
+        agreement.estimate(context.bootstrap, agreement.credit(predictions.of_concepts)),
+        baseline=float(np.mean([agreement.value(agreement.credit(other.of_concepts)) for other in by_chance])),
+        better="higher",
+        meaning=meaning,
+        undefined="The model's outputs do not vary.",
+    )
+
+
+def _relative_error(context: Context, predictions: Predictions, by_chance: list[Predictions]) -> Result:
+    bootstrap = context.bootstrap
+    draws = ratio(bootstrap.means(predictions.error), bootstrap.means(predictions.size))
+    meaning = "The change in the predicted class's logit, as a share of its own size."
+    undefined = "The model's top logits are all zero."
+    if not context.task.has_one_class:
+        meaning = f"The change in the model's {context.task.word_for('logit')}s, as a share of their own size."
+        undefined = "The model's outputs are all zero."
+    return Result.of(
+        "relative_error",
+        bootstrap.estimate(draws, bounds=(0, np.inf)),
+        baseline=float(ratio(np.mean([other.error for other in by_chance]), predictions.size.mean())),
+        better="lower",
+        meaning=meaning,
+        undefined=undefined,
+        no_baseline="The baseline, random directions, needs fit_data and the model.",
+    )
+
+
+def _has_models_labels(context: Context) -> bool:
+    try:
+        context.require.labels(Fidelity.name)
+        context.task.check_labels(context.data.labels)
+    except InputError:
+        return False
+    return True
+
+
+def _performance_ratio(context: Context, predictions: Predictions, by_chance: list[Predictions]) -> Result:
+    performance = context.task.performance(context.labels)
+    of_concepts = performance.draws(context.bootstrap, performance.credit(predictions.of_concepts))
+    of_model = performance.draws(context.bootstrap, performance.credit(predictions.of_model))
+    of_model = np.maximum(of_model, 0)  # a ratio to a negative R squared would have the wrong sign
+    of_chance = np.mean([performance.value(performance.credit(other.of_concepts)) for other in by_chance])
+    step = performance.step / max(of_model[0], performance.step, 1e-12)
+    estimate = context.bootstrap.estimate(
+        ratio(of_concepts, of_model),
+        bounds=(performance.bounds[0], np.inf),
+        among=performance.known,
+        widening=Widening(step=step),
+    )
+    undefined = "The model gets no sample right."
+    if not context.task.has_one_class:
+        undefined = f"The model's own {performance.name} is undefined or not above 0."
+    return Result.of(
+        "accuracy_ratio",
+        estimate,
+        baseline=float(ratio(of_chance, of_model[0])),
+        better="higher",
+        meaning=f"The {performance.name} from the concepts alone, divided by the model's.",
+        undefined=undefined,
+    )

@@ -1,23 +1,44 @@
 """Testing with concept activation vectors (Kim et al. 2018)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveFloat
 
-from conceptgauge.arrays import Array, defined_mean
-from conceptgauge.concepts.base import ConceptSet
-from conceptgauge.concepts.encoder import Encoder, Examples
-from conceptgauge.concepts.importance import directional_derivatives
-from conceptgauge.engine.passes import Batch, Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Contribution, Rows, Spooled, State
-from conceptgauge.errors import InputError
-from conceptgauge.metrics.base import MOST_NAMED_RESULTS, Metric
+from conceptgauge.core import (
+    ONE_OR_MORE,
+    Array,
+    Batch,
+    ConceptSet,
+    Context,
+    Contribution,
+    Dots,
+    Encoder,
+    Examples,
+    Features,
+    Gradient,
+    InputError,
+    Metric,
+    Needs,
+    Outcome,
+    Pass,
+    Result,
+    Rows,
+    Spool,
+    Spooled,
+    Steps,
+    Widening,
+    defined_mean,
+    holm,
+    interval,
+)
+from conceptgauge.metrics.importance import directional_derivatives
 from conceptgauge.metrics.influence.classifiers import fit_dual, mean_difference
+from conceptgauge.metrics.influence.formulas import positive_share
+from conceptgauge.metrics.influence.tcav_inputs import TargetInputs
 from conceptgauge.metrics.influence.tcav_products import ExampleSpace, gradient_is_constant
 from conceptgauge.metrics.influence.tcav_scores import (
     Finding,
@@ -25,16 +46,15 @@ from conceptgauge.metrics.influence.tcav_scores import (
     Test,
     default_test,
     mean_vector_finding,
-    positive_share,
     repeated_draws,
     t_test,
 )
-from conceptgauge.models.layout import Features
-from conceptgauge.models.trace import Gradient, Needs
-from conceptgauge.options import ONE_OR_MORE
-from conceptgauge.results import Outcome, Result
-from conceptgauge.stats import holm, seed_for, share_interval
+from conceptgauge.metrics.listing import MOST_NAMED_RESULTS
 
+Findings: TypeAlias = Iterator[tuple[int, int, Finding]]
+"""Each finding with its target and its concept."""
+
+_WIDENING = Widening(share=True, saturates=True)
 _ORIGINAL_RUNS = 500
 _CONSTANT = "The gradient is the same for all inputs, so each vector can only score 0 or 1. Try an earlier layer."
 _DEPENDENT_RUNS = "All runs share one concept set, so this t-test calls meaningless concepts significant far too often."
@@ -42,10 +62,21 @@ _NO_TEST = "These concepts have no examples to test against a pool, so there is 
 
 
 class TCAV(Metric):
-    """The share of a class's inputs whose logit rises along a concept's vector, with a calibrated test."""
+    """The share of a class's inputs whose logit rises along a concept's vector, with a calibrated test.
+
+    Under `multilabel` a target's inputs are those that have its label. Under `regression` they are all the inputs,
+    and the output itself is differentiated.
+
+    Example:
+        >>> report = cg.testing.toy_case(concepts=cg.CAVs("early")).evaluate(cg.TCAV(target=1))
+        >>> list(report["tcav"].table.columns[1:6])
+        ['concept', 'target', 'score', 'low', 'high']
+    """
 
     name: ClassVar[str] = "tcav"
     dimension: ClassVar[int] = 4
+    needs_model: ClassVar[bool] = True
+    ranks_concepts: ClassVar[bool] = True
 
     target: Annotated[Sequence[int | str] | int | str, ONE_OR_MORE] | None = None
     """Classes, by index or name. Their labelled inputs are used, or all if there are no labels. Default: each label."""
@@ -64,183 +95,260 @@ class TCAV(Metric):
 
     @property
     def _runs(self) -> int | None:
-        return self.runs or (None if (self.vector, self.test) == ("mean", "welch") else _ORIGINAL_RUNS)
+        if self.runs is None and (self.vector, self.test) != ("mean", "welch"):
+            return _ORIGINAL_RUNS
+        return self.runs
 
-    def _check_set(self, run: Run, concept_set: ConceptSet) -> None:
-        run.network.require_classes(self.name, at_least=1 if self.output == "logit" else 2)
-        if run.data.has("labels"):
-            run.require_labels(self.name, run.data)
-        if not run.data.is_dataset or not run.data.has("labels"):
-            self._inputs_by_target(run)
-        if self._runs and concept_set.concepts.kind != "cavs":
+    def check_run(self, context: Context, sets: Sequence[ConceptSet]) -> None:
+        context.task.require(self.name, self.output)
+        inputs = self._inputs(context)
+        if inputs.goes_by_labels:
+            context.require.labels(self.name)
+        if not (inputs.goes_by_labels and context.data.is_dataset):
+            inputs.by_target()
+
+    def check_set(self, context: Context, concept_set: ConceptSet) -> None:
+        if self._runs and not concept_set.has_examples:
             raise InputError(
                 f"{self.name}: vector, runs and test need examples, and {concept_set} is not of the kind 'cavs'."
             )
-        encoder = concept_set.known(run)
-        if encoder and encoder.coder.directions is None and encoder.coder.decoder is None:
-            raise InputError(f"{self.name} needs vectors or a decoder, and {concept_set} has neither.")
+        if concept_set.known is not None:
+            self._require_directions(concept_set.known, str(concept_set))
 
-    def _targets(self, run: Run) -> list[int] | None:
-        given: Any = self.target
-        return None if given is None else list(dict.fromkeys(run.class_index(target) for target in given))
-
-    def _inputs_by_target(self, run: Run) -> dict[int, Array]:
-        targets = self._targets(run)
-        if not run.data.has("labels"):
-            if not targets:
-                raise InputError(f"{self.name} needs a `target` class, because the data has no labels.")
-            return dict.fromkeys(targets, np.arange(len(run.data)))
-        labels = run.data.labels
-        run.check_labels(labels)
-        inputs = {
-            target: np.flatnonzero(labels == target) for target in targets or np.unique(labels[labels >= 0]).tolist()
+    def measure_run(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
+        """Holm's correction is over all the concept sets."""
+        outcomes = yield from super().measure_run(context, sets)
+        p_values = [outcome.table["p_value"] for outcome in outcomes.values()]
+        ends = np.cumsum([len(values) for values in p_values])
+        adjusted = np.split(holm(np.concatenate(p_values)), ends[:-1])
+        return {
+            name: self._with_verdicts(outcome, p_holm)
+            for (name, outcome), p_holm in zip(outcomes.items(), adjusted, strict=True)
         }
-        if absent := [run.class_name(target) for target, samples in inputs.items() if not len(samples)]:
-            raise InputError(f"{self.name}: the data has no sample of the target class {absent[0]!r}.")
-        return inputs
 
-    def _measure_all(self, run: Run, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
-        outcomes = yield from super()._measure_all(run, sets)
-        ends = np.cumsum([len(outcome.table) for outcome in outcomes.values()])
-        adjusted = np.split(
-            holm(np.concatenate([outcome.table["p_value"] for outcome in outcomes.values()])), ends[:-1]
-        )
-        for (name, outcome), values in zip(outcomes.items(), adjusted, strict=True):
-            significant = pd.Series(values < self.alpha, dtype="boolean").mask(np.isnan(values))
-            outcomes[name] = replace(outcome, table=outcome.table.assign(p_holm=values, significant=significant))
-        return outcomes
-
-    def _measure(self, run: Run, encoder: Encoder) -> Steps[Outcome]:
-        labelled, targets, examples = run.data.has("labels"), self._targets(run), encoder.examples
-        # With labels, one backward pass serves every target: each input takes its own class.
-        wanted: Sequence[Any] = ["given"] if labelled else targets or ()
-        gradients = {str(target): Gradient(encoder.site, target, self.output) for target in wanted}
+    def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        self._require_directions(encoder, f"the concept set at {encoder.layer}")
+        inputs = self._inputs(context)
+        examples = encoder.examples
+        gradients = [Gradient(encoder.layer, target, self.output) for target in inputs.gradient_targets]
 
         def update(batch: Batch) -> dict[str, Contribution]:
-            found: dict[str, Contribution] = {"samples": Rows(batch.samples)}
-            keep = np.isin(batch.labels, targets) if labelled and targets else None
-            for key, gradient in gradients.items():
-                slopes = batch.trace.gradient(gradient)
+            kept: dict[str, Contribution] = {"samples": Rows(batch.samples)}
+            for gradient in gradients:
                 if examples is None:
-                    found[key] = Rows(directional_derivatives(encoder, batch.trace.features(encoder.site), slopes))
-                else:
-                    found[key] = Spooled(slopes if examples.flattened else Features(slopes.total()[:, None]), keep)
-            return found
+                    kept[str(gradient.target)] = Rows(directional_derivatives(encoder, batch, gradient))
+                    continue
+                slopes = batch.gradient(gradient)
+                if not examples.flattened:
+                    slopes = Features(slopes.total()[:, None])
+                kept[str(gradient.target)] = Spooled(slopes, inputs.uses(gradient.target, batch.samples))
+            return kept
 
-        only = None if run.data.is_dataset else np.concatenate(list(self._inputs_by_target(run).values()))
-        needs = Needs((encoder.site,) if examples is None else (), gradients=tuple(gradients.values()))
-        state = yield Pass(run.data, update, needs, only=only)
+        needs = Needs(gradients=gradients)
+        if examples is None:
+            needs |= encoder.needs
+        only = None if context.data.is_dataset else np.concatenate(list(inputs.by_target().values()))
+        state = yield Pass(context.data, update, needs, only=only)
+
+        samples_of = inputs.by_target()
+        kept_for = {target: state.get(str(target), state.get("given")) for target in samples_of}
         warnings: list[str] = []
-        findings = (
-            self._of_directions(run, state, warnings)
-            if examples is None
-            else self._of_examples(run, examples, state, warnings)
-        )
-        return self._summary(run, encoder, list(findings), warnings)
+        if examples is None:
+            derivatives = {
+                target: kept_for[target][np.searchsorted(state["samples"], samples)]
+                for target, samples in samples_of.items()
+            }
+            findings = _of_directions(context, samples_of, derivatives, warnings)
+        else:
+            space = ExampleSpace(examples, encoder.layer.device)
+            findings = self._of_examples(context, examples, space, samples_of, kept_for, warnings)
+        return self._outcome(context, encoder, samples_of, list(findings), warnings)
 
-    def _of_directions(self, run: Run, state: State, warnings: list[str]) -> Iterator[tuple[int, int, Finding]]:
-        warnings.append(_NO_TEST)
-        for target, samples in self._inputs_by_target(run).items():
-            derivatives = state.get(str(target), state.get("given"))[np.searchsorted(state["samples"], samples)]
-            if len(samples) > 1 and 0 < np.abs(derivatives).max() * 1e-5 >= np.ptp(derivatives, axis=0).max():
-                warnings.append(_CONSTANT)
-            weights = run.bootstrap.weights[:, samples]
-            for concept, own in enumerate(derivatives.T):
-                # A random direction is as likely as its opposite, so it scores half of the inputs that respond at all.
-                yield target, concept, Finding(positive_share(own[None], weights), float(derivatives.any(1).mean() / 2))
+    def _inputs(self, context: Context) -> TargetInputs:
+        given: Any = self.target
+        if given is None:
+            return TargetInputs(context, None)
+        return TargetInputs(context, list(dict.fromkeys(map(context.task.index, given))))
+
+    def _require_directions(self, encoder: Encoder, title: str) -> None:
+        if encoder.coder.directions is None and encoder.coder.decoder is None:
+            raise InputError(f"{self.name} needs vectors or a decoder, and {title} has neither.")
 
     def _of_examples(
-        self, run: Run, examples: Examples, state: State, warnings: list[str]
-    ) -> Iterator[tuple[int, int, Finding]]:
-        space = ExampleSpace(examples, run.network.device)
+        self,
+        context: Context,
+        examples: Examples,
+        space: ExampleSpace,
+        samples_of: Mapping[int, Array],
+        gradients: Mapping[int, Spool],
+        warnings: list[str],
+    ) -> Findings:
         sides = list(zip(examples.positives, examples.negatives, strict=True))
-        repeated = [self._repeated_vectors(run, space.gram(), *each) for each in sides] if self._runs else []
-        warnings.extend([_DEPENDENT_RUNS] * (self.test != "welch"))
-        for target, samples in self._inputs_by_target(run).items():
-            gradients = state.get(str(target), state.get("given"))
-            warnings.extend([_CONSTANT] * gradient_is_constant(gradients, samples))
-            products, weights = space.products(gradients, samples), run.bootstrap.weights[:, samples]
-            for concept, (own, pool) in enumerate(sides):
-                if not repeated:
-                    yield target, concept, mean_vector_finding(products, own, pool, weights, seed_for(run.seed, "tcav"))
-                    continue
-                vectors, random_vectors = repeated[concept]
-                derivatives, test = vectors.derivatives(products), default_test(products, own, pool)
-                if self.test != "welch":
-                    random_scores = (random_vectors.derivatives(products) > 0).mean(1) if random_vectors else None
-                    test["statistic"], test["p_value"] = t_test((derivatives > 0).mean(1), random_scores)
-                # The sets are equally large, so permuting membership makes a vector as likely as its opposite.
-                baseline = float((derivatives != 0).mean() / 2)
-                yield (
-                    target,
-                    concept,
-                    Finding(repeated_draws(derivatives, weights), baseline, accuracy=vectors.accuracy, **test),
-                )
+        repeated = []
+        if self._runs:
+            repeated = [self._repeated_vectors(context, space.gram(), *groups, self._runs) for groups in sides]
+        if self.test != "welch":
+            warnings.append(_DEPENDENT_RUNS)
+        for target, samples in samples_of.items():
+            if gradient_is_constant(gradients[target], samples):
+                warnings.append(_CONSTANT)
+            products = space.products(gradients[target], samples)
+            weights = context.bootstrap.weights[:, samples]
+            for concept, (positives, pool) in enumerate(sides):
+                if repeated:
+                    finding = self._repeated_finding(products, positives, pool, weights, *repeated[concept])
+                else:
+                    finding = mean_vector_finding(products, positives, pool, weights, context.random.seed_for("tcav"))
+                yield target, concept, finding
 
     def _repeated_vectors(
-        self, run: Run, gram: Array, concept: Array, pool: Array
+        self, context: Context, gram: Array, concept: Array, pool: Array, runs: int
     ) -> tuple[RepeatedVectors, RepeatedVectors | None]:
+        """The concept's vectors, and for the two-sample test those of one random set against another."""
+
         def fit(members: Array, signs: Array) -> tuple[Array, Array]:
             if self.vector == "mean":
                 return mean_difference(gram, members, signs)
             return fit_dual(gram, members, signs, self.vector, self.regularization)
 
-        assert self._runs is not None
-        paired = self.test == "two_sample"
-        size = min(len(concept), max(len(pool) // 2, 1) if paired else len(pool))
-        vectors = RepeatedVectors.fit(gram, concept, pool, size, self._runs, fit, run.random("random sets"))
-        against = paired and len(pool) >= 2
-        return vectors, RepeatedVectors.fit(
-            gram, None, pool, size, self._runs, fit, run.random("random pairs")
-        ) if against else None
+        largest_set = max(len(pool) // 2, 1) if self.test == "two_sample" else len(pool)
+        size = min(len(concept), largest_set)
+        vectors = RepeatedVectors.fit(gram, concept, pool, size, runs, fit, context.random("random sets"))
+        if self.test != "two_sample" or len(pool) < 2:
+            return vectors, None
+        return vectors, RepeatedVectors.fit(gram, None, pool, size, runs, fit, context.random("random pairs"))
 
-    def _summary(
-        self, run: Run, encoder: Encoder, findings: list[tuple[int, int, Finding]], warnings: list[str]
+    def _repeated_finding(
+        self,
+        products: Array,
+        concept: Array,
+        pool: Array,
+        weights: Array,
+        vectors: RepeatedVectors,
+        random_vectors: RepeatedVectors | None,
+    ) -> Finding:
+        derivatives = vectors.derivatives(products)
+        test = default_test(products, concept, pool)
+        if self.test != "welch":
+            random_scores = (random_vectors.derivatives(products) > 0).mean(1) if random_vectors else None
+            test["statistic"], test["p_value"] = t_test((derivatives > 0).mean(1), random_scores)
+        # The sets are equally large, so permuting membership makes a vector as likely as its opposite.
+        baseline = float((derivatives != 0).mean() / 2)
+        return Finding(repeated_draws(derivatives, weights), baseline, accuracy=vectors.accuracy, **test)
+
+    def _outcome(
+        self,
+        context: Context,
+        encoder: Encoder,
+        samples_of: Mapping[int, Array],
+        findings: list[tuple[int, int, Finding]],
+        warnings: list[str],
     ) -> Outcome:
-        inputs = self._inputs_by_target(run)
-        among = {target: np.isin(np.arange(len(run.data)), samples) for target, samples in inputs.items()}
-        units = {target: run.bootstrap.units_in(chosen) for target, chosen in among.items()}
-        draws = np.stack([finding.draws for _, _, finding in findings], axis=1)
-        low, high = share_interval(draws, [units[target] for target, _, _ in findings])
-        # The score saturates as a vector turns, which plain percentiles follow and a standard error does not.
-        below, above = np.quantile(draws[1:], [0.025, 0.975], axis=0)
-        low, high = np.where(below < low, below, low), np.where(above > high, above, high)
-        table = pd.DataFrame(
-            {
-                "concept": [encoder.names[c] for _, c, _ in findings],
-                "target": [run.class_name(t) for t, _, _ in findings],
-            }
-        )
-        table = table.assign(score=draws[0], low=low, high=high)
-        for column in ("baseline", "statistic", "p_value", "effect_size", "accuracy"):
-            table[column] = [getattr(finding, column) for _, _, finding in findings]
-        table["n"] = [len(inputs[target]) for target, _, _ in findings]
+        bootstrap = context.bootstrap
+        table = _table(context, encoder, samples_of, findings)
         results = []
-        for row in np.lexsort((-np.nan_to_num(table["statistic"]), -draws[0]))[:MOST_NAMED_RESULTS]:
+        for row in _listed_rows(table):
             target, concept, finding = findings[row]
-            name, goal = encoder.names[concept], run.class_name(target)
+            name = encoder.names[concept]
+            target_name = context.task.names[target]
+            among = np.isin(np.arange(len(context.data)), samples_of[target])
+            followed = f"the {context.task.word_for(self.output)} of class {target_name}"
+            if not context.task.has_probabilities:
+                followed = f"output {target_name}"
             result = Result.of(
-                f"tcav/{name}" if len(inputs) == 1 else f"tcav/{name}/{goal}",
-                replace(run.bootstrap.estimate(finding.draws, among=among[target]), low=low[row], high=high[row]),
+                f"tcav/{name}" if len(samples_of) == 1 else f"tcav/{name}/{target_name}",
+                bootstrap.estimate(finding.draws, bounds=(0, 1), among=among, widening=_WIDENING),
                 baseline=finding.baseline,
                 better="neither",
-                meaning=(
-                    f"The share of inputs for which more of {name!r} would raise the "
-                    f"{self.output.replace('_', '-')} of class {goal}."
-                ),
+                meaning=f"The share of inputs for which more of {name!r} would raise {followed}.",
                 undefined="The derivative is zero for every input: the gradient or the concept's vector is zero.",
+                concept=name,
             )
             results.append(result)
-        scores = draws[0].reshape(len(inputs), -1)
+
+        scores = table["score"].to_numpy().reshape(len(samples_of), -1)
+        importance: dict[int | None, Array] = dict(zip(samples_of, scores, strict=True))
+        importance[None] = defined_mean(scores, axis=0)
         conventions: dict[str, Any] = {"output": self.output, "vector": "the concept's direction, at every position"}
         if encoder.examples:
-            layer = "flattened" if encoder.examples.flattened else "mean token"
             conventions |= {
                 "vector": self.vector,
-                "layer": layer,
+                "layer": "flattened" if encoder.examples.flattened else "mean token",
                 "runs": self._runs,
                 "test": self.test,
                 "correction": "holm",
             }
-        importance = dict(zip([*inputs, None], [*scores, defined_mean(scores, axis=0)], strict=True))
-        return Outcome(results=results, table=table, warnings=warnings, conventions=conventions, importance=importance)
+        return Outcome(
+            title="TCAV",
+            results=results,
+            table=table,
+            warnings=warnings,
+            conventions=conventions,
+            importance=importance,
+        )
+
+    def _with_verdicts(self, outcome: Outcome, p_holm: Array) -> Outcome:
+        is_tested = ~np.isnan(p_holm)
+        significant = pd.Series(p_holm < self.alpha, dtype="boolean").mask(~is_tested)
+        results = []
+        for result, row in zip(outcome.results, _listed_rows(outcome.table), strict=True):
+            results.append(replace(result, significant=bool(significant[row])) if is_tested[row] else result)
+
+        caption = "There is no significance test."
+        if is_tested.any():
+            caption = "Filled: significant after Holm's correction."
+        if is_tested.any() and self.test == "welch":
+            caption += " The test is of the mean derivative, so it can disagree with the interval."
+        chart = Dots(
+            label="{concept}, class {target}" if outcome.table["target"].nunique() > 1 else "concept",
+            value="score",
+            axis="TCAV score",
+            significant="significant" if is_tested.any() else "",
+            caption=caption,
+        )
+        table = outcome.table.assign(p_holm=p_holm, significant=significant)
+        return replace(outcome, results=results, table=table, charts=[chart])
+
+
+def _of_directions(
+    context: Context, samples_of: Mapping[int, Array], derivatives_of: Mapping[int, Array], warnings: list[str]
+) -> Findings:
+    warnings.append(_NO_TEST)
+    for target, samples in samples_of.items():
+        derivatives = derivatives_of[target]
+        rounding = np.abs(derivatives).max() * 1e-5
+        if len(samples) > 1 and rounding > 0 and np.ptp(derivatives, axis=0).max() <= rounding:
+            warnings.append(_CONSTANT)
+        weights = context.bootstrap.weights[:, samples]
+        # A random direction is as likely as its opposite, so it scores half of the inputs that respond at all.
+        baseline = float(derivatives.any(1).mean() / 2)
+        for concept, of_concept in enumerate(derivatives.T):
+            yield target, concept, Finding(positive_share(of_concept[None], weights), baseline)
+
+
+def _table(
+    context: Context, encoder: Encoder, samples_of: Mapping[int, Array], findings: list[tuple[int, int, Finding]]
+) -> pd.DataFrame:
+    targets, concepts, by_row = zip(*findings, strict=True)
+    units_of = {target: context.bootstrap.units_in(samples) for target, samples in samples_of.items()}
+    draws = np.stack([finding.draws for finding in by_row], axis=1)
+    low, high = interval(draws, [units_of[target] for target in targets], bounds=(0, 1), widening=_WIDENING)
+    table = pd.DataFrame(
+        {
+            "concept": [encoder.names[concept] for concept in concepts],
+            "target": [context.task.names[target] for target in targets],
+            "score": draws[0],
+            "low": low,
+            "high": high,
+        }
+    )
+    for column in ("baseline", "statistic", "p_value", "effect_size", "accuracy"):
+        table[column] = [getattr(finding, column) for finding in by_row]
+    table["n"] = [len(samples_of[target]) for target in targets]
+    return table
+
+
+def _listed_rows(table: pd.DataFrame) -> list[int]:
+    """The rows that are also results: the highest scores, and among equal ones the highest statistics."""
+    order = np.lexsort((-np.nan_to_num(table["statistic"]), -table["score"].to_numpy()))
+    return list(order[:MOST_NAMED_RESULTS].tolist())

@@ -3,9 +3,7 @@
 import numpy as np
 import torch
 
-from conceptgauge.arrays import Array, as_floats
-from conceptgauge.concepts.encoder import Examples
-from conceptgauge.engine.spool import Spool
+from conceptgauge.core import Array, Examples, Spool, as_floats
 
 
 class ExampleSpace:

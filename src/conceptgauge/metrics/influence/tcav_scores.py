@@ -1,14 +1,14 @@
 """One concept's TCAV score, interval, baseline and test, from gradient-example products (inputs x examples)."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
-from scipy import special
 
-from conceptgauge.arrays import Array, ratio
-from conceptgauge.stats import RESAMPLES, Bootstrap, welch_test
+from conceptgauge.core import Array, Bootstrap, ratio
+from conceptgauge.metrics.influence.formulas import positive_share
 
 Test: TypeAlias = Literal["welch", "one_sample", "two_sample"]
 Fit: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
@@ -26,17 +26,12 @@ class Finding:
     accuracy: float = np.nan
 
 
-def positive_share(derivatives: Array, weights: Array) -> Array:
-    """Row by row, the weighted share of strictly positive derivatives. NaN throughout if the first row is all 0."""
-    shares = ratio(((derivatives > 0) * weights).sum(1), weights.sum(1))
-    return shares if derivatives[0].any() else shares * np.nan
-
-
 def default_test(products: Array, concept: Array, pool: Array) -> dict[str, float]:
     """Welch's test, and Cohen's d, between the two groups' projections on the inputs' mean gradient."""
     projections = products.mean(0, dtype=np.float64)
-    first, second = projections[concept], projections[pool]
-    statistic, p_value = welch_test(first, second)
+    first = projections[concept]
+    second = projections[pool]
+    statistic, p_value = t_test(first, second, equal_variances=False)
     squares = ((first - first.mean()) ** 2).sum() + ((second - second.mean()) ** 2).sum()
     deviation = np.sqrt(ratio(squares, len(first) + len(second) - 2))
     return {
@@ -48,17 +43,15 @@ def default_test(products: Array, concept: Array, pool: Array) -> dict[str, floa
 
 def mean_vector_finding(products: Array, concept: Array, pool: Array, weights: Array, seed: int) -> Finding:
     """For the difference of means. The interval resamples inputs, concept examples and pool together."""
-    own, other = (
-        Bootstrap(len(rows), seed, label=side).weights / len(rows)
-        for side, rows in (("concept", concept), ("pool", pool))
-    )
-    mixes = np.concatenate([own, -other], axis=1).astype(products.dtype)
+    concept_mixes = Bootstrap(len(concept), seed, label="concept").weights / len(concept)
+    pool_mixes = Bootstrap(len(pool), seed, label="pool").weights / len(pool)
+    mixes = np.concatenate([concept_mixes, -pool_mixes], axis=1).astype(products.dtype)
     involved = products[:, np.concatenate([concept, pool])]
     derivatives = mixes @ involved.T
-    derivatives[0] = involved[:, : len(concept)].mean(1, dtype=np.float64) - involved[:, len(concept) :].mean(
-        1, dtype=np.float64
-    )
-    permuted = np.random.default_rng(seed).permuted(np.tile(mixes[0], (RESAMPLES, 1)), axis=1)
+    # The observed row is summed in float64, so that equal groups give exactly 0.
+    of_concept, of_pool = np.split(involved, [len(concept)], axis=1)
+    derivatives[0] = of_concept.mean(1, dtype=np.float64) - of_pool.mean(1, dtype=np.float64)
+    permuted = np.random.default_rng(seed).permuted(np.tile(mixes[0], (len(mixes) - 1, 1)), axis=1)
     baseline = float((permuted @ involved.T > 0).mean())
     return Finding(positive_share(derivatives, weights), baseline, **default_test(products, concept, pool))
 
@@ -111,17 +104,24 @@ def _spread(members: Array, coefficients: Array, examples: int) -> Array:
 def repeated_draws(derivatives: Array, weights: Array) -> Array:
     """The mean score over runs, then one run's score for each resample of the inputs."""
     draws = positive_share(derivatives[np.arange(len(weights)) % len(derivatives)], weights)
-    draws[0] = (derivatives > 0).mean() if derivatives.any() else np.nan
+    draws[0] = positive_share(derivatives.reshape(1, -1), np.ones((1, derivatives.size)))[0]
     return draws
 
 
-def t_test(scores: Array, random_scores: Array | None = None) -> tuple[float, float]:
-    """Student's two-sided test of the runs' scores: against 0.5, or against those of random vectors."""
-    if random_scores is None:
-        freedom, difference, error = len(scores) - 1, scores.mean() - 0.5, scores.var(ddof=1) / len(scores)
-    else:
-        freedom, difference = len(scores) + len(random_scores) - 2, scores.mean() - random_scores.mean()
-        pooled = (scores.var() * len(scores) + random_scores.var() * len(random_scores)) / freedom
-        error = pooled * (1 / len(scores) + 1 / len(random_scores))
-    statistic = float(ratio(difference, np.sqrt(error)))
-    return statistic, float(2 * special.stdtr(freedom, -abs(statistic)))
+def t_test(first: Array, second: Array | None, *, equal_variances: bool = True) -> tuple[float, float]:
+    """The statistic and the two-sided p-value: against the mean of `second`, or else against 0.5.
+
+    Both are NaN if nothing varies, or if a group has fewer than two values.
+    """
+    from scipy import stats  # slow to import
+
+    groups = [first] if second is None else [first, second]
+    if min(map(len, groups)) < 2 or not any(np.ptp(group) for group in groups):
+        return np.nan, np.nan
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # of one group whose values are all alike
+        if second is None:
+            test = stats.ttest_1samp(first, 0.5)
+        else:
+            test = stats.ttest_ind(first, second, equal_var=equal_variances)
+    return float(test.statistic), float(test.pvalue)

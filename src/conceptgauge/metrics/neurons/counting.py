@@ -1,19 +1,13 @@
 """Pixel counts of units against masks, for each block of images."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from conceptgauge.arrays import Array
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.data.dataset import Data
-from conceptgauge.data.masks import SampleMasks
-from conceptgauge.engine.passes import Batch, Pass, Steps
-from conceptgauge.engine.state import Sum
-from conceptgauge.functional.iou import UnionRule, iou_from_counts
+from conceptgauge.core import Array, Batch, Data, Encoder, Pass, SampleMasks, Steps, Sum
+from conceptgauge.metrics.neurons.formulas import UnionRule, iou_from_counts
 from conceptgauge.metrics.neurons.regions import overlaps
 
 
@@ -40,56 +34,67 @@ class Counts:
         return iou_from_counts(*(np.tensordot(weights, part, 1) for part in parts))
 
 
+@dataclass(frozen=True, eq=False)
+class Pairing:
+    """For every sample: whose masks it meets, and which block it is counted in."""
+
+    partners: Array
+    blocks: Array
+
+
+class _SparseSum:
+    """Whole numbers to add at a few places of a large array."""
+
+    def __init__(self, *shape: int) -> None:
+        self._shape = shape
+        self._entries = [[np.zeros(0, np.int64)] * (len(shape) + 1)]
+
+    def add(self, *places_and_values: Array) -> None:
+        self._entries.append([array.ravel() for array in np.broadcast_arrays(*places_and_values)])
+
+    def contribution(self) -> Sum:
+        *places, values = (np.concatenate(column) for column in zip(*self._entries, strict=True))
+        return Sum(values, at=tuple(places), shape=self._shape)
+
+
 def count_overlaps(
-    data: Data,
-    encoder: Encoder,
-    thresholds: Array,
-    size: tuple[int, int],
-    rule: UnionRule,
-    pairings: Sequence[tuple[Array, Array]],
+    data: Data, encoder: Encoder, thresholds: Array, size: tuple[int, int], rule: UnionRule, pairings: Sequence[Pairing]
 ) -> Steps[list[Counts]]:
-    """Counts for each pairing, which gives for every sample whose masks it meets and which block it is in."""
+    """Counts for each pairing."""
     concepts = len(rule.column_of)
-    shapes = {"shared": (encoder.count, concepts), "active": (encoder.count, rule.columns), "labelled": (concepts,)}
-    levels = torch.as_tensor(thresholds)
+    block_counts = [int(pairing.blocks.max()) + 1 for pairing in pairings]
 
     def load(samples: Array) -> list[list[SampleMasks]]:
-        return [[_visible(data.masks_at(int(partner[sample]), size)) for partner, _ in pairings] for sample in samples]
+        return [
+            [_visible(data.masks_at(int(pairing.partners[sample]), size)) for pairing in pairings] for sample in samples
+        ]
 
     def update(batch: Batch) -> dict[str, Sum]:
-        maps = encoder.maps(batch.trace)
+        maps = encoder.maps(batch)
         exact = torch.float32 if maps.device.type == "mps" else torch.float64
-        level = levels.to(maps.device, exact)
+        levels = torch.as_tensor(thresholds).to(exact).to(maps.device)
         # A map never rises above its own maximum, so most units need no enlarging.
-        firing = (maps.amax((2, 3)) > level).cpu().numpy()
-        entries: dict[tuple[int, str], list[list[Array]]] = defaultdict(list)
-
-        def add(pairing: int, name: str, *places_and_values: Array) -> None:
-            entries[pairing, name].append([array.ravel() for array in np.broadcast_arrays(*places_and_values)])
-
-        for row, (sample, masks) in enumerate(zip(batch.samples, batch.extra, strict=True)):
-            active = np.flatnonzero(firing[row])
-            for pairing, each in enumerate(masks):
-                areas = np.array([np.count_nonzero(plane) for plane in each.planes], np.int64)
-                add(pairing, "labelled", pairings[pairing][1][sample], each.concepts, areas)
-            if not len(active):
-                continue
-            areas, overlap = overlaps(maps[row][active] - level[active][:, None, None], masks, size)
-            for pairing, (each, shared) in enumerate(zip(masks, overlap, strict=True)):
-                block = pairings[pairing][1][sample]
-                add(pairing, "shared", block, active[:, None], each.concepts, shared)
-                add(pairing, "active", block, active[:, None], *rule.counted_areas(areas, each.concepts, shared))
+        is_firing = (maps.amax((2, 3)) > levels).cpu().numpy()
         sums = {}
-        for pairing in range(len(pairings)):
-            for name, shape in shapes.items():
-                nothing = [np.zeros(0, np.int64)] * (len(shape) + 2)
-                *places, values = (
-                    np.concatenate(parts) for parts in zip(nothing, *entries[pairing, name], strict=True)
-                )
-                sums[f"{name} {pairing}"] = Sum(values, at=tuple(places), shape=(block_counts[pairing], *shape))
-        return sums
+        for number, blocks in enumerate(block_counts):
+            sums[f"shared {number}"] = _SparseSum(blocks, encoder.count, concepts)
+            sums[f"active {number}"] = _SparseSum(blocks, encoder.count, rule.columns)
+            sums[f"labelled {number}"] = _SparseSum(blocks, concepts)
 
-    block_counts = [int(blocks.max()) + 1 for _, blocks in pairings]
+        for row, (sample, masks_by_pairing) in enumerate(zip(batch.samples, batch.extra, strict=True)):
+            units = np.flatnonzero(is_firing[row])
+            if len(units):
+                areas, shared = overlaps(maps[row][units] - levels[units][:, None, None], masks_by_pairing, size)
+            for number, masks in enumerate(masks_by_pairing):
+                block = pairings[number].blocks[sample]
+                labelled = np.array([np.count_nonzero(plane) for plane in masks.planes], np.int64)
+                sums[f"labelled {number}"].add(block, masks.concepts, labelled)
+                if len(units):
+                    sums[f"shared {number}"].add(block, units[:, None], masks.concepts, shared[number])
+                    columns, counted = rule.counted_areas(areas, masks.concepts, shared[number])
+                    sums[f"active {number}"].add(block, units[:, None], columns, counted)
+        return {name: sparse.contribution() for name, sparse in sums.items()}
+
     state = yield Pass(data, update, encoder.needs, load=load)
     return [
         Counts(state[f"shared {n}"], state[f"active {n}"], state[f"labelled {n}"], rule) for n in range(len(pairings))
@@ -98,5 +103,7 @@ def count_overlaps(
 
 def _visible(masks: SampleMasks) -> SampleMasks:
     """Without concepts that cropping or resizing has removed."""
-    present = masks.planes.any((1, 2))
-    return masks if present.all() else SampleMasks(masks.concepts[present], masks.planes[present])
+    is_present = masks.planes.any((1, 2))
+    if is_present.all():
+        return masks
+    return SampleMasks(masks.concepts[is_present], masks.planes[is_present])

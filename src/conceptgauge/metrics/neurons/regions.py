@@ -5,22 +5,25 @@ from typing import Annotated, ClassVar
 
 import numpy as np
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from conceptgauge.arrays import Array
-from conceptgauge.concepts.base import ConceptSet
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.data.dataset import Data
-from conceptgauge.data.masks import SampleMasks
-from conceptgauge.engine.passes import Batch, Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Largest
-from conceptgauge.functional.iou import quantile_from_tail, tail_length
-from conceptgauge.metrics.base import Metric
+from conceptgauge.core import (
+    Array,
+    Batch,
+    Bootstrap,
+    ConceptSet,
+    Context,
+    Data,
+    Encoder,
+    Largest,
+    Metric,
+    Pass,
+    SampleMasks,
+    Steps,
+)
 from conceptgauge.metrics.enlarging import enlarge
-from conceptgauge.options import Size, height_width
-from conceptgauge.stats import Bootstrap
+from conceptgauge.metrics.neurons.formulas import quantile_from_tail, tail_length
 
 _PIXELS_AT_ONCE = 2**19
 BLOCKS = 32
@@ -28,53 +31,61 @@ BLOCKS = 32
 
 
 class MaskMetric(Metric):
+    """A metric that compares units' most active regions with masks."""
+
     dimension: ClassVar[int] = 5
     annotations: ClassVar[tuple[str, ...]] = ("masks",)
 
     quantile: Annotated[float, Field(gt=0, lt=1)] = 0.995
     """A unit's threshold is this quantile of its raw map values, over all images and positions."""
-    mask_size: Size | None = None
+    mask_size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
     """Where regions and masks are compared: a number or [height, width]. Default: half the input, or all of one up to
     128."""
 
-    def _check_set(self, run: Run, concept_set: ConceptSet) -> None:
+    def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         concept_set.require_maps(self.name)
-        run.data.masks_at(0, self._size(run))
+        context.data.masks_at(0, self._size(context))
 
-    def _size(self, run: Run) -> tuple[int, int]:
+    def _size(self, context: Context) -> tuple[int, int]:
+        """The (height, width) at which regions and masks are compared."""
+        if isinstance(self.mask_size, int):
+            return self.mask_size, self.mask_size
         if self.mask_size is not None:
-            return height_width(self.mask_size)
-        width, height = run.data.frame(0).size
-        return (height, width) if max(height, width) <= 128 else (-(-height // 2), -(-width // 2))
+            return self.mask_size
+        width, height = context.data.frame(0).size
+        if max(height, width) <= 128:
+            return height, width
+        return math.ceil(height / 2), math.ceil(width / 2)
 
-    def _thresholds(self, run: Run, encoder: Encoder, data: Data) -> Steps[Array]:
+    def _thresholds(self, context: Context, encoder: Encoder, data: Data) -> Steps[Array]:
         """Exact, from the top tail alone. The activations are kept for the next pass."""
-        values = len(data) * math.prod(run.network.layout(encoder.site).grid_xy)
+        assert encoder.layer.grid is not None
+        values = len(data) * math.prod(encoder.layer.grid)
 
         def update(batch: Batch) -> dict[str, Largest]:
-            by_unit = encoder.maps(batch.trace).transpose(0, 1).flatten(1)
+            by_unit = encoder.maps(batch).transpose(0, 1).flatten(1)
             return {"tail": Largest(by_unit, tail_length(values, self.quantile))}
 
         def read() -> Steps[Array]:
             state = yield Pass(data, update, encoder.needs, keep=True)
             return quantile_from_tail(state["tail"], values, self.quantile)
 
-        return run.once(("thresholds", encoder, id(data), self.quantile), read)
+        return context.work.once(("thresholds", encoder, data, self.quantile), read)
 
 
-def blocks_of(run: Run) -> tuple[Array, Bootstrap]:
-    """Each sample's block, and the resamples of the blocks."""
-    groups = run.data.groups
-    units = np.arange(len(run.data)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    count = int(units.max()) + 1
-    return run.random("blocks").permutation(count)[units] % BLOCKS, Bootstrap(
-        min(count, BLOCKS), run.seed, label="blocks"
-    )
+def blocks_of(context: Context) -> tuple[Array, Bootstrap]:
+    """Each sample's block, and the resamples of the blocks. A group of samples stays in one block."""
+    groups = np.arange(len(context.data))
+    if context.data.groups is not None:
+        groups = np.unique(context.data.groups, return_inverse=True)[1]
+    count = int(groups.max()) + 1
+    blocks = context.random("blocks").permutation(count)[groups] % BLOCKS
+    return blocks, Bootstrap(min(count, BLOCKS), context.random.seed, label="blocks")
 
 
-def partners_of(run: Run) -> Array:
+def partners_of(context: Context) -> Array:
     """For each sample, another one whose masks it gets in the baseline: one random cycle through them all."""
-    order = run.random("shuffled masks").permutation(len(run.data))
+    order = context.random("shuffled masks").permutation(len(context.data))
     return np.roll(order, 1)[order.argsort()]
 
 
@@ -93,10 +104,13 @@ def overlaps(excess: Tensor, masks: list[SampleMasks], size: tuple[int, int]) ->
     planes = torch.from_numpy(
         np.concatenate([np.ones((1, pixels), bool), *(m.planes.reshape(-1, pixels) for m in masks)])
     )
+    maps_at_once = max(_PIXELS_AT_ONCE // pixels, 1) if excess.device.type == "cpu" else len(excess)
     parts = []
-    for maps in excess.split(max(_PIXELS_AT_ONCE // pixels, 1) if excess.device.type == "cpu" else len(excess)):
+    for maps in excess.split(maps_at_once):
         regions = above(maps, size)
         planes = planes.to(regions)
         parts.append(regions @ planes.T)
     counts = torch.cat(parts).long().cpu().numpy()
-    return counts[:, 0], np.split(counts[:, 1:], np.cumsum([len(each.concepts) for each in masks])[:-1], axis=1)
+    return counts[:, 0], np.split(
+        counts[:, 1:], np.cumsum([len(of_sample.concepts) for of_sample in masks])[:-1], axis=1
+    )

@@ -8,24 +8,53 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from conceptgauge.arrays import Array
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.engine.passes import Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.errors import count_of
-from conceptgauge.functional.iou import DETECTOR_IOU, Union, UnionRule
-from conceptgauge.metrics.neurons.counting import Counts, count_overlaps
+from conceptgauge.core import (
+    Array,
+    Batch,
+    Best,
+    Bootstrap,
+    Context,
+    Curves,
+    Dots,
+    Encoder,
+    Outcome,
+    Pass,
+    Result,
+    Steps,
+    count_of,
+    interval,
+    together,
+)
+from conceptgauge.metrics.neurons.counting import Counts, Pairing, count_overlaps
+from conceptgauge.metrics.neurons.formulas import DETECTOR_IOU, Union, UnionRule
 from conceptgauge.metrics.neurons.regions import MaskMetric, blocks_of, partners_of
 from conceptgauge.metrics.top_examples import CONCEPTS_SHOWN, TopExamples, best_of
-from conceptgauge.results import Outcome, Result
-from conceptgauge.stats import UNIT, bootstrap_interval
 
+_CHARTS = (
+    Curves(x=None, y="iou", x_axis="units, from the best to the worst", y_axis="IoU", baseline_name="shuffled masks"),
+    Dots(
+        label="{unit}: {concept}",
+        value="iou",
+        axis="IoU with the best concept",
+        baseline_name="shuffled masks",
+        keep="highest",
+    ),
+)
 _RIVALS = 8
 """In a resample, a unit chooses again among this many of its best concepts."""
 
 
 class UnitIoU(MaskMetric):
-    """How well the region where each unit is most active overlaps the masks of its best concept."""
+    """How well the region where each unit is most active overlaps the masks of its best concept.
+
+    IoU = intersection / union, with the pixels of both summed over all images first. Chance is the same with the
+    masks shuffled among the images.
+
+    Example:
+        >>> report = cg.testing.toy_case().evaluate(cg.UnitIoU(quantile=0.9))
+        >>> [result.score for result in report["unit_iou"]]
+        ['mean_iou', 'detectors', 'distinct_concepts']
+    """
 
     name: ClassVar[str] = "unit_iou"
 
@@ -37,85 +66,61 @@ class UnitIoU(MaskMetric):
     baseline: bool = True
     """Also count with the masks shuffled among the images."""
 
-    def _measure(self, run: Run, encoder: Encoder) -> Steps[Outcome]:
-        source, size = run.data.mask_source, self._size(run)
-        assert source is not None
-        union: Any = self.union or source.default_union
-
-        def strongest() -> Steps[Any]:
-            return TopExamples(
-                *(yield Pass(run.data, lambda batch: {"best": best_of(batch, encoder, "max")}, encoder.needs))["best"]
-            )
-
-        thresholds, top = yield from run.together([self._thresholds(run, encoder, run.data), strongest()])
-        blocks, bootstrap = blocks_of(run)
-        pairings = [(np.arange(len(blocks)), blocks)]
-        if self.baseline and len(blocks) > 1:
-            pairings.append((partners_of(run), blocks * 0))
-        counts, *others = yield from count_overlaps(
-            run.data, encoder, thresholds, size, UnionRule(union, source.categories), pairings
-        )
+    def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        data = context.data
+        masks = data.mask_source
+        assert masks is not None
+        size = self._size(context)
+        union: Any = self.union or masks.default_union
+        parts: list[Steps[Any]] = [self._thresholds(context, encoder, data), _strongest_images(context, encoder)]
+        thresholds, strongest = yield from together(parts)
+        blocks, bootstrap = blocks_of(context)
+        pairings = [Pairing(np.arange(len(data)), blocks)]
+        if self.baseline and len(data) > 1:
+            pairings.append(Pairing(partners_of(context), np.zeros_like(blocks)))
+        rule = UnionRule(union, masks.categories)
+        counts, *shuffled_counts = yield from count_overlaps(data, encoder, thresholds, size, rule, pairings)
 
         matrix = np.nan_to_num(counts.iou())
-        concept, iou = _best_concepts(counts, matrix, bootstrap.weights)
-        by_chance = np.nan_to_num(others[0].iou()) if others else None
-        observed = self._summaries(concept, iou)
-        chance = None if by_chance is None else self._summaries(by_chance.argmax(1)[None], by_chance.max(1)[None])
-        labelled = bool(counts.labelled.any())
-        meanings = {
-            "mean_iou": (
-                "The overlap between a unit's most active region and its best concept, averaged over units.",
-                1,
-            ),
-            "detectors": (
-                f"How many of the {encoder.count} units overlap some concept with an IoU above {self.detector_iou}.",
-                encoder.count,
-            ),
-            "distinct_concepts": ("How many different concepts those detectors stand for.", min(matrix.shape)),
+        concept_draws, iou_draws = _best_concepts(counts, matrix, bootstrap.weights)
+        concept = concept_draws[0]
+        iou = iou_draws[0]
+        draws = self._summaries(concept_draws, iou_draws)
+        shuffled = None
+        chance = {}
+        if shuffled_counts:
+            shuffled = np.nan_to_num(shuffled_counts[0].iou())
+            summaries = self._summaries(shuffled.argmax(1)[None], shuffled.max(1)[None])
+            chance = {score: values[0] for score, values in summaries.items()}
+
+        low, high = interval(iou_draws, bootstrap.units, bounds=(0, 1))
+        table = {
+            "unit": encoder.names,
+            "concept": _named(concept, iou, masks.names),
+            "category": _named(concept, iou, masks.categories),
+            "iou": iou,
+            "low": low,
+            "high": high,
+            "baseline": np.nan if shuffled is None else shuffled.max(1),
+            "detector": iou > self.detector_iou,
+            "threshold": thresholds,
         }
-        results = [
-            Result.of(
-                score,
-                replace(
-                    bootstrap.estimate(observed[score] if labelled else observed[score] * np.nan, bounds=(0, most)),
-                    n=len(blocks),
-                ),
-                baseline=None if chance is None else chance[score][0],
-                better="higher",
-                meaning=meaning,
-                undefined="No image has any labelled pixel.",
-                no_baseline="The shuffled baseline is turned off, or there is only one image.",
-            )
-            for score, (meaning, most) in meanings.items()
-        ]
-        low, high = bootstrap_interval(iou, bootstrap.units, UNIT)
-        table = pd.DataFrame(
-            {
-                "unit": encoder.names,
-                "concept": _named(concept[0], iou[0], source.names),
-                "category": _named(concept[0], iou[0], source.categories),
-                "iou": iou[0],
-                "low": low,
-                "high": high,
-                "baseline": np.nan if by_chance is None else by_chance.max(1),
-                "detector": iou[0] > self.detector_iou,
-                "threshold": thresholds,
-            }
-        )
-        units, concepts = np.nonzero(matrix)
-        overlapping = {
-            "unit": np.array(encoder.names, object)[units],
-            "concept": np.array(source.names, object)[concepts],
-        }
-        shown = [unit for unit in np.argsort(-iou[0], kind="stable")[:CONCEPTS_SHOWN].tolist() if iou[0, unit] > 0]
+        exhibits = {}
+        for unit in np.argsort(-iou, kind="stable")[:CONCEPTS_SHOWN].tolist():
+            if iou[unit] > 0:
+                title = f"{encoder.names[unit]}: {masks.names[concept[unit]]}, IoU {iou[unit]:.3f}"
+                exhibits[title] = strongest.exhibits(unit, threshold=float(thresholds[unit]), mask=int(concept[unit]))
         return Outcome(
-            results=results,
-            table=table,
+            title="Unit IoU",
+            results=self._results(counts, bootstrap, draws, chance, images=len(data)),
+            table=pd.DataFrame(table),
             extra_tables={
-                "categories": self._by_category(source.categories, matrix, by_chance),
-                "matrix": pd.DataFrame({**overlapping, "iou": matrix[units, concepts]}),
+                "categories": self._by_category(masks.categories, matrix, shuffled),
+                "matrix": _overlapping_pairs(matrix, encoder.names, masks.names),
             },
-            warnings=_warnings(counts, observed["detectors"][0], None if chance is None else chance["detectors"][0]),
+            charts=_CHARTS,
+            rank_by={"matrix": "iou"},
+            warnings=_warnings(counts, draws["detectors"][0], chance.get("detectors")),
             conventions={
                 "union": union,
                 "quantile": self.quantile,
@@ -124,13 +129,39 @@ class UnitIoU(MaskMetric):
                 "detector_iou": self.detector_iou,
                 "baseline": "masks shuffled among images",
             },
-            exhibits={
-                f"{encoder.names[unit]}: {source.names[concept[0, unit]]}, IoU {iou[0, unit]:.3f}": top.exhibits(
-                    unit, threshold=float(thresholds[unit]), mask=int(concept[0, unit])
-                )
-                for unit in shown
+            exhibits=exhibits,
+            legend={
+                "region": "where the unit is above its threshold",
+                "mask": "the concept's mask",
+                "note": "The best units on their strongest images, with the activation below.",
             },
         )
+
+    def _results(
+        self, counts: Counts, bootstrap: Bootstrap, draws: dict[str, Array], chance: dict[str, Any], images: int
+    ) -> list[Result]:
+        _, units, concepts = counts.shared.shape
+        highest = {"mean_iou": 1, "detectors": units, "distinct_concepts": min(units, concepts)}
+        meanings = {
+            "mean_iou": "The overlap between a unit's most active region and its best concept, averaged over units.",
+            "detectors": f"How many of the {units} units overlap some concept with an IoU above {self.detector_iou}.",
+            "distinct_concepts": "How many different concepts those detectors stand for.",
+        }
+        results = []
+        for score, values in draws.items():
+            if not counts.labelled.any():
+                values = np.full(len(values), np.nan)
+            result = Result.of(
+                score,
+                replace(bootstrap.estimate(values, bounds=(0, highest[score])), n=images),
+                baseline=chance.get(score),
+                better="higher",
+                meaning=meanings[score],
+                undefined="No image has any labelled pixel.",
+                no_baseline="The shuffled baseline is turned off, or there is only one image.",
+            )
+            results.append(result)
+        return results
 
     def _summaries(self, concept: Array, iou: Array) -> dict[str, Array]:
         """From draws x units of best concepts and their IoUs."""
@@ -151,13 +182,34 @@ class UnitIoU(MaskMetric):
         return table
 
 
+def _strongest_images(context: Context, encoder: Encoder) -> Steps[TopExamples]:
+    def update(batch: Batch) -> dict[str, Best]:
+        return {"best": best_of(batch, encoder, "max")}
+
+    state = yield Pass(context.data, update, encoder.needs)
+    return TopExamples(*state["best"])
+
+
+def _overlapping_pairs(matrix: Array, unit_names: Sequence[str], concept_names: Sequence[str]) -> pd.DataFrame:
+    units, concepts = np.nonzero(matrix)
+    return pd.DataFrame(
+        {
+            "unit": np.array(unit_names, object)[units],
+            "concept": np.array(concept_names, object)[concepts],
+            "iou": matrix[units, concepts],
+        }
+    )
+
+
 def _best_concepts(counts: Counts, matrix: Array, weights: Array) -> tuple[Array, Array]:
     """draws x units: each unit's best concept and its IoU, under each row of block weights."""
     rivals = np.argsort(-matrix, axis=1, kind="stable")[:, :_RIVALS]
-    concept, iou = np.empty((len(weights), len(matrix)), np.int64), np.empty((len(weights), len(matrix)))
+    concept = np.empty((len(weights), len(matrix)), np.int64)
+    iou = np.empty(concept.shape)
     for units in np.array_split(np.arange(len(matrix)), -(-len(matrix) // 64)):
         values = np.nan_to_num(counts.resampled_iou(weights, units[:, None], rivals[units]), copy=False)
-        concept[:, units], iou[:, units] = rivals[units, values.argmax(2)], values.max(2)
+        concept[:, units] = rivals[units, values.argmax(2)]
+        iou[:, units] = values.max(2)
     return concept, iou
 
 

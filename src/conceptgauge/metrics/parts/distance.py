@@ -5,39 +5,38 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import defined_mean
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.engine.passes import Steps
-from conceptgauge.engine.run import Run
+from conceptgauge.core import Context, Dots, Encoder, Exhibit, Outcome, Result, Steps, defined_mean, interval
+from conceptgauge.metrics.curves import curve_points
 from conceptgauge.metrics.parts.assignment import AssigningMetric, Assignment
+from conceptgauge.metrics.parts.peaks import named
 from conceptgauge.metrics.top_examples import CONCEPTS_SHOWN, SAMPLES_SHOWN
-from conceptgauge.results import Exhibit, Outcome, Result
-from conceptgauge.stats import NON_NEGATIVE, bootstrap_interval
+
+_CHART = Dots(
+    label="{concept}: {landmark}",
+    value="distance",
+    axis="distance, as a share of the diagonal",
+    baseline_name="shuffled points",
+)
 
 
 class PartDistance(AssigningMetric):
-    """How far each concept's peak is from its nearest landmark, as a share of the diagonal."""
+    """How far each concept's peak is from its nearest landmark, as a share of the diagonal.
+
+    The distances are averaged over a concept's images, then over a class's concepts, then over classes. Chance is the
+    same with the peaks shuffled among the images.
+
+    Example:
+        >>> report = cg.testing.toy_case().evaluate(cg.PartDistance())
+        >>> report["part_distance"]["distance"].better
+        'lower'
+    """
 
     name: ClassVar[str] = "part_distance"
     dimension: ClassVar[int] = 2
 
-    def _measure(self, run: Run, encoder: Encoder) -> Steps[Outcome]:
-        found = yield from self._assignment(run, encoder)
-        estimate, baseline = found.estimate(run)
-        low, high = bootstrap_interval(found.distance, found.images, NON_NEGATIVE)
-        owner = {concept: group.name for group in found.groups for concept in group.concepts.tolist()}
-        table = pd.DataFrame(
-            {
-                "concept": encoder.names,
-                "class": [owner[concept] for concept in range(encoder.count)],
-                "landmark": [run.data.landmark_names[index] if index >= 0 else None for index in found.landmark[0]],
-                "distance": found.distance[0],
-                "low": low,
-                "high": high,
-                "baseline": defined_mean(found.shuffled_distance, axis=0),
-                "n": found.images,
-            }
-        )
+    def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        assignment = yield from self._assignment(context, encoder)
+        estimate, baseline = assignment.estimate(context)
         result = Result.of(
             "distance",
             estimate,
@@ -46,28 +45,53 @@ class PartDistance(AssigningMetric):
             meaning="How far a concept's strongest response lies from its landmark, as a share of the diagonal.",
             undefined=f"No concept has a peak and a visible landmark in {self.min_images} of its images.",
         )
+        class_names = np.empty(encoder.count, object)
+        for group in assignment.groups:
+            class_names[group.concepts] = group.name
+        low, high = interval(assignment.resampled.distance, assignment.images, bounds=(0, np.inf))
+        table = {
+            "concept": encoder.names,
+            "class": class_names.tolist(),
+            "landmark": named(assignment.resampled.landmark[0], context.data.landmark_names),
+            "distance": assignment.resampled.distance[0],
+            "low": low,
+            "high": high,
+            "baseline": defined_mean(assignment.shuffled.distance, axis=0),
+            "n": assignment.images,
+        }
         return Outcome(
+            title="Part distance",
             results=[result],
-            table=table,
-            warnings=found.warnings,
-            conventions=found.conventions,
-            exhibits=_exhibits(found, encoder, run.data.landmark_names),
+            table=pd.DataFrame(table),
+            charts=[_CHART],
+            warnings=assignment.warnings,
+            conventions=assignment.conventions,
+            exhibits=_exhibits(assignment, encoder, context.data.landmark_names),
+            fold_exhibits=False,
+            legend={
+                "point": "predicted point",
+                "landmark": "landmark",
+                "note": "Concepts from the nearest to the farthest, each on its first images, not its best.",
+            },
         )
 
 
-def _exhibits(found: Assignment, encoder: Encoder, landmark_names: list[str]) -> dict[str, list[Exhibit]]:
+def _exhibits(assignment: Assignment, encoder: Encoder, landmark_names: list[str]) -> dict[str, list[Exhibit]]:
     """Concepts from the nearest to the farthest, each on its first few images: a fair sample, not the best."""
-    ranked = np.argsort(found.distance[0])[: (found.landmark[0] >= 0).sum()]
-    places = np.unique(np.linspace(0, len(ranked) - 1, min(CONCEPTS_SHOWN // 2, len(ranked))).round().astype(int))
+    landmarks = assignment.resampled.landmark[0]
+    distances = assignment.resampled.distance[0]
+    ranked = np.argsort(distances)[: (landmarks >= 0).sum()]
+    if not len(ranked):
+        return {}
     rows = {}
-    for concept in ranked[places].tolist():
-        part = found.landmark[0, concept]
-        samples = next(group.samples for group in found.groups if concept in group.concepts)
-        pairs = np.concatenate([found.points[samples, concept], found.landmarks.points[samples, part]], axis=1)
-        rows[f"{encoder.names[concept]}: {landmark_names[part]}, distance {found.distance[0, concept]:.3f}"] = [
-            Exhibit(
-                sample=int(samples[row]), point=(pairs[row, 0], pairs[row, 1]), landmark=(pairs[row, 2], pairs[row, 3])
-            )
-            for row in np.flatnonzero(~np.isnan(pairs).any(1))[:SAMPLES_SHOWN]
+    for concept in ranked[curve_points(len(ranked) - 1, CONCEPTS_SHOWN // 2 - 1)].tolist():
+        samples = next(group.samples for group in assignment.groups if concept in group.concepts)
+        points = assignment.points[:, concept]
+        truth = assignment.landmarks.points[:, landmarks[concept]]
+        is_complete = ~np.isnan(points + truth).any(1)
+        title = f"{encoder.names[concept]}: {landmark_names[landmarks[concept]]}, distance {distances[concept]:.3f}"
+        rows[title] = [
+            Exhibit(sample=sample, point=tuple(points[sample]), landmark=tuple(truth[sample]))
+            for sample in samples[is_complete[samples]][:SAMPLES_SHOWN].tolist()
         ]
     return rows

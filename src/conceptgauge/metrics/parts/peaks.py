@@ -5,18 +5,23 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from conceptgauge.arrays import Array
-from conceptgauge.concepts.base import ConceptSet
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.data.dataset import Data
-from conceptgauge.engine.passes import Batch, Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Rows
-from conceptgauge.errors import InputError, count_of
-from conceptgauge.metrics.base import Metric
+from conceptgauge.core import (
+    Array,
+    Batch,
+    ConceptSet,
+    Context,
+    Data,
+    Encoder,
+    InputError,
+    Metric,
+    Pass,
+    Rows,
+    Steps,
+    as_array,
+    count_of,
+)
+from conceptgauge.metrics.parts.formulas import peak_cells
 
 SHUFFLES = 20
 
@@ -37,11 +42,12 @@ class Landmarks:
 
     @property
     def warnings(self) -> list[str]:
-        text = (
+        if not self.cropped_out:
+            return []
+        return [
             f"Left out {count_of(self.cropped_out, 'visible landmark')} that fell outside the network's input. "
             'If a centre crop cut them off, set resize = "stretch".'
-        )
-        return [text] if self.cropped_out else []
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,37 +58,62 @@ class Group:
     concepts: Array
     samples: Array
 
+    def shuffles(self, context: Context) -> Iterator[Array]:
+        """Permutations of the places of its samples, for the baseline."""
+        for shuffle in range(SHUFFLES):
+            yield context.random("shuffle points", self.name, shuffle).permutation(len(self.samples))
+
 
 class PartMetric(Metric):
+    """A metric that compares the peaks of maps with landmarks."""
+
     annotations: ClassVar[tuple[str, ...]] = ("landmarks",)
 
-    def _check_set(self, run: Run, concept_set: ConceptSet) -> None:
+    def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         concept_set.require_maps(self.name)
-        encoder = concept_set.known(run)
+        encoder = concept_set.known
         if encoder is None or encoder.classes is None:
             return
-        self._require(run, "labels")
-        names = run.data.class_names
-        if names and encoder.classes.max() >= len(names):
+        data = context.data
+        context.require.annotation(self.name, "labels")
+        first_labels = data.labels_at(np.zeros(1, np.int64))
+        if context.task.name == "regression":
+            raise InputError(f"{self.name}: {concept_set} has `classes`, and the task 'regression' has none.")
+        classes = first_labels.shape[1] if first_labels.ndim == 2 else len(data.class_names or ())
+        if classes and encoder.classes.max() >= classes:
             raise InputError(
-                f"{concept_set} has the class {encoder.classes.max()}, but the data's are 0 to {len(names) - 1}."
+                f"{concept_set} has the class {encoder.classes.max()}, but the data's are 0 to {classes - 1}."
             )
-        if not run.data.is_dataset and not any(len(group.samples) for group in class_groups(encoder, run.data)):
+        if not data.is_dataset and not class_groups(encoder, data, nonempty=True):
             raise InputError(
                 f"No sample belongs to a class of {concept_set}. Its `classes` must count from 0, as labels do."
             )
 
 
-def class_groups(encoder: Encoder, data: Data) -> Iterator[Group]:
+def class_groups(encoder: Encoder, data: Data, *, nonempty: bool = False) -> list[Group]:
+    """A class's concepts are scored on the samples that have that label, and those of no class on all."""
     classes = np.full(encoder.count, -1) if encoder.classes is None else np.maximum(encoder.classes, -1)
-    labels = data.labels
-    for label in np.unique(classes).tolist():
-        samples = np.arange(len(data)) if label < 0 else np.flatnonzero(labels == label)
-        yield Group("all" if label < 0 else data.class_name(label), np.flatnonzero(classes == label), samples)
+    groups = []
+    if (classes < 0).any():
+        groups.append(Group("all", np.flatnonzero(classes < 0), np.arange(len(data))))
+    owners = np.unique(classes[classes >= 0])
+    if len(owners):
+        for owner, is_member in zip(owners.tolist(), data.in_classes(owners).T, strict=True):
+            if is_member.any() or not nonempty:
+                groups.append(
+                    Group(data.class_name(owner), np.flatnonzero(classes == owner), np.flatnonzero(is_member))
+                )
+    return groups
 
 
-def read_landmarks(run: Run) -> Steps[Landmarks]:
-    data = run.data
+def grid_of(encoder: Encoder) -> Array:
+    """The columns and rows of the maps, in the order (x, y)."""
+    assert encoder.layer.grid is not None
+    return np.array(encoder.layer.grid[::-1])
+
+
+def read_landmarks(context: Context) -> Steps[Landmarks]:
+    data = context.data
 
     def update(batch: Batch) -> dict[str, Rows]:
         frames = [data.frame(sample) for sample in batch.samples.tolist()]
@@ -99,40 +130,35 @@ def read_landmarks(run: Run) -> Steps[Landmarks]:
             raise InputError("The part metrics need inputs of one size. Set the data's `size`.")
         return Landmarks(state["points"], (int(size[0, 0]), int(size[0, 1])), scale, original, int(state["lost"].sum()))
 
-    return run.once("landmarks", read)
+    return context.work.once("landmarks", read)
 
 
-def peak_cells(maps: Tensor) -> Tensor:
-    """The row-major index of each map's first maximum; -1 for a flat map."""
-    flat = maps.flatten(-2)
-    highest, lowest = flat.amax(-1, keepdim=True), flat.amin(-1)
-    places = torch.arange(flat.shape[-1], device=flat.device, dtype=torch.int32)
-    first = torch.where(flat == highest, places, flat.shape[-1]).amin(-1)
-    return torch.where(highest[..., 0] > lowest, first, -1)
-
-
-def read_peaks(run: Run, encoder: Encoder) -> Steps[tuple[Array, Array]]:
+def read_peaks(context: Context, encoder: Encoder) -> Steps[tuple[Array, Array]]:
     """samples x concepts: each map's peak cell, and its value there."""
 
     def update(batch: Batch) -> dict[str, Rows]:
-        maps = encoder.maps(batch.trace)
-        return {"cells": Rows(peak_cells(maps)), "heights": Rows(maps.amax((2, 3)))}
+        maps = encoder.maps(batch)
+        return {"cells": Rows(peak_cells(as_array(maps))), "heights": Rows(maps.amax((2, 3)))}
 
     def read() -> Steps[tuple[Array, Array]]:
-        state = yield Pass(run.data, update, encoder.needs)
+        state = yield Pass(context.data, update, encoder.needs)
         return state["cells"], state["heights"]
 
-    return run.once(("peaks", encoder), read)
+    return context.work.once(("peaks", encoder), read)
 
 
-def merged_sides(names: list[str]) -> tuple[Array, list[str]]:
-    """For each landmark, the index of its name without 'left' or 'right'; and those names."""
-    plain = [
-        " ".join(
-            word for word in name.replace("_", " ").replace("-", " ").split() if word.lower() not in ("left", "right")
-        )
-        or name
-        for name in names
-    ]
-    distinct = list(dict.fromkeys(plain))
-    return np.array([distinct.index(name) for name in plain]), distinct
+def parts_of(landmark_names: list[str], *, merge_sides: bool) -> tuple[Array, list[str]]:
+    """Each landmark's part, and the parts' names. With `merge_sides`, 'left' and 'right' are dropped from them."""
+    if not merge_sides:
+        return np.arange(len(landmark_names)), landmark_names
+    names = []
+    for name in landmark_names:
+        words = name.replace("_", " ").replace("-", " ").split()
+        names.append(" ".join(word for word in words if word.lower() not in ("left", "right")) or name)
+    distinct = list(dict.fromkeys(names))
+    return np.array([distinct.index(name) for name in names]), distinct
+
+
+def named(indices: Array, names: list[str]) -> list[str | None]:
+    """For a table: the name at each index, and None for a negative one."""
+    return [names[index] if index >= 0 else None for index in indices]

@@ -5,19 +5,34 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array, defined_mean, ratio
-from conceptgauge.concepts.encoder import Encoder
-from conceptgauge.engine.passes import Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.functional.parts import class_redundancy
+from conceptgauge.core import Array, Context, Dots, Encoder, Grid, Outcome, Result, Steps, defined_mean, interval, ratio
 from conceptgauge.metrics.parts.assignment import AssigningMetric
-from conceptgauge.metrics.parts.peaks import merged_sides
-from conceptgauge.results import Outcome, Result
-from conceptgauge.stats import UNIT, bootstrap_interval
+from conceptgauge.metrics.parts.formulas import class_redundancy
+from conceptgauge.metrics.parts.peaks import Group, parts_of
+
+_CHARTS = (
+    Dots(label="class", value="redundancy", axis="redundancy", baseline_name="shuffled points"),
+    Grid(
+        table="landmarks",
+        row="class",
+        column="landmark",
+        count="count",
+        members="concepts",
+        caption="How many of a class's concepts sit on each landmark. A count above 1 is redundant.",
+    ),
+)
 
 
 class Redundancy(AssigningMetric):
-    """The share of a class's prototypes that repeat another's landmark."""
+    """The share of a class's prototypes that repeat another's landmark: 1 - distinct landmarks / prototypes.
+
+    It is averaged over the classes. Concepts without classes form one.
+
+    Example:
+        >>> report = cg.testing.toy_case().evaluate(cg.Redundancy())
+        >>> list(report["redundancy"].extra_tables)
+        ['landmarks']
+    """
 
     name: ClassVar[str] = "redundancy"
     dimension: ClassVar[int] = 3
@@ -25,62 +40,67 @@ class Redundancy(AssigningMetric):
     merge_sides: bool = False
     """Count a left and a right part as one landmark."""
 
-    def _measure(self, run: Run, encoder: Encoder) -> Steps[Outcome]:
-        found = yield from self._assignment(run, encoder)
-        names = run.data.landmark_names
-        part_of, names = merged_sides(names) if self.merge_sides else (np.arange(len(names)), names)
+    def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        assignment = yield from self._assignment(context, encoder)
+        groups = assignment.groups
+        part_of, part_names = parts_of(context.data.landmark_names, merge_sides=self.merge_sides)
         part_of = np.append(part_of, -1)  # so that index -1, no landmark, stays -1
+        parts = part_of[assignment.resampled.landmark]
+        draws = _by_class(parts, groups)
+        shuffled = _by_class(part_of[assignment.shuffled.landmark], groups)
 
-        def by_class(landmarks: Array) -> Array:
-            return np.stack([class_redundancy(part_of[landmarks[:, group.concepts]]) for group in found.groups], axis=1)
-
-        draws, shuffled = by_class(found.landmark), by_class(found.shuffled_landmark)
-        parts = [part_of[found.landmark[0, group.concepts]] for group in found.groups]
-        counts = np.array([(assigned >= 0).sum() for assigned in parts])
-        floor = np.maximum(0, 1 - ratio(len(names), counts))
-        low, high = bootstrap_interval(draws, [len(group.samples) for group in found.groups], UNIT)
-        table = pd.DataFrame(
-            {
-                "class": [group.name for group in found.groups],
-                "redundancy": draws[0],
-                "low": np.maximum(low, floor),
-                "high": high,
-                "baseline": defined_mean(shuffled, axis=0),
-                "floor": floor,
-                "prototypes": counts,
-            }
-        )
-        sharing = [
-            (
-                group.name,
-                names[part],
-                int((assigned == part).sum()),
-                "; ".join(encoder.names[c] for c in group.concepts[assigned == part]),
-            )
-            for group, assigned in zip(found.groups, parts, strict=True)
-            for part in np.unique(assigned[assigned >= 0])
-        ]
-        lowest = float(defined_mean(floor))
+        prototypes = np.array([(parts[0, group.concepts] >= 0).sum() for group in groups])
+        floors = np.maximum(0, 1 - ratio(len(part_names), prototypes))
+        floor = float(defined_mean(floors))
+        low, high = interval(draws, [len(group.samples) for group in groups], bounds=(0, 1))
+        table = {
+            "class": [group.name for group in groups],
+            "redundancy": draws[0],
+            "low": np.maximum(low, floors),
+            "high": high,
+            "baseline": defined_mean(shuffled, axis=0),
+            "floor": floors,
+            "prototypes": prototypes,
+        }
         result = Result.of(
             "redundancy",
-            run.bootstrap.estimate(defined_mean(draws, axis=1), bounds=(min(lowest, 1.0), 1), among=found.used),
+            context.bootstrap.estimate(
+                defined_mean(draws, axis=1), bounds=(min(floor, 1.0), 1), among=assignment.is_used
+            ),
             baseline=float(defined_mean(shuffled)),
             better="lower",
-            meaning=(
-                "The share of a class's concepts that repeat another one's landmark. "
-                f"It cannot fall below {lowest:.2f} here."
-            ),
+            meaning="The share of a class's concepts that repeat another one's landmark. "
+            f"It cannot fall below {floor:.2f} here.",
             undefined=f"No concept has a peak and a visible landmark in {self.min_images} of its images.",
         )
-        distance, chance = found.estimate(run)
-        unplaced = (
-            "The part distance is no better than its baseline, so the landmarks behind this score may be arbitrary."
-        )
+        warnings = list(assignment.warnings)
+        distance, distance_by_chance = assignment.estimate(context)
+        if distance.high >= distance_by_chance - 1e-12:
+            warnings.append(
+                "The part distance is no better than its baseline, so the landmarks behind this score may be arbitrary."
+            )
         return Outcome(
+            title="Redundancy",
             results=[result],
-            table=table,
-            extra_tables={"landmarks": pd.DataFrame(sharing, columns=["class", "landmark", "count", "concepts"])},
-            warnings=[*found.warnings, *([unplaced] if distance.high >= chance - 1e-12 else [])],
-            conventions=found.conventions
-            | {"merge_sides": self.merge_sides, "floor": None if np.isnan(lowest) else lowest},
+            table=pd.DataFrame(table),
+            extra_tables={"landmarks": _sharing_table(encoder, groups, parts[0], part_names)},
+            charts=_CHARTS,
+            warnings=warnings,
+            conventions=assignment.conventions
+            | {"merge_sides": self.merge_sides, "floor": None if np.isnan(floor) else floor},
         )
+
+
+def _by_class(parts: Array, groups: list[Group]) -> Array:
+    """draws x classes of redundancy, from draws x concepts of parts."""
+    return np.stack([class_redundancy(parts[:, group.concepts]) for group in groups], axis=1)
+
+
+def _sharing_table(encoder: Encoder, groups: list[Group], parts: Array, part_names: list[str]) -> pd.DataFrame:
+    rows = []
+    for group in groups:
+        assigned = parts[group.concepts]
+        for part in np.unique(assigned[assigned >= 0]):
+            members = [encoder.names[concept] for concept in group.concepts[assigned == part]]
+            rows.append((group.name, part_names[part], len(members), "; ".join(members)))
+    return pd.DataFrame(rows, columns=["class", "landmark", "count", "concepts"])

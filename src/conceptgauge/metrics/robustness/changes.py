@@ -1,183 +1,110 @@
-"""Each kind of perturbation as a function from a batch and its explanations to the changed explanations."""
+"""The perturbations of one model and its inputs, as functions from a batch to its changed explanations."""
 
-import copy
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import partial
-from pathlib import Path
-from typing import TypeAlias
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn.functional import normalize, pad
 
-from conceptgauge.arrays import Array
-from conceptgauge.concepts.base import ConceptSet
-from conceptgauge.concepts.coders import Principal
-from conceptgauge.data.inputs import as_item, collate, own_copy, take
-from conceptgauge.engine.passes import Batch, Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Rows
-from conceptgauge.errors import InputError
-from conceptgauge.functional.similarities import match_concepts
+from conceptgauge.core import Batch, InputError, Inputs
 from conceptgauge.metrics.robustness import input_changes, model_changes
 from conceptgauge.metrics.robustness.explanations import Explainer, Explanation
 from conceptgauge.metrics.robustness.perturbation import Perturbation
-from conceptgauge.models.borrowing import seeded_globals
-from conceptgauge.models.loading import load_weights
-from conceptgauge.stats import seed_for
 
 Change: TypeAlias = Callable[[Batch, list[Explanation]], list[Explanation]]
+"""From a batch and its clean explanations, one for each concept set, to the changed ones."""
 
 
-def simple_change(perturbation: Perturbation, explainer: Explainer, strength: float | None, draw: int) -> Change:
-    """Every kind but `refit` and `checkpoints`."""
-    run, kind = explainer.run, perturbation.kind
+@dataclass(frozen=True, eq=False)
+class SimpleChange:
+    """One draw, at one strength, of any kind but `refit` and `checkpoints`."""
 
-    def changed(batch: Batch, clean: list[Explanation]) -> list[Explanation]:
-        classes, network = clean[0].predicted, run.network
-        if strength == 0:
+    perturbation: Perturbation
+    explainer: Explainer
+    strength: float | None
+    draw: int
+
+    def __call__(self, batch: Batch, clean: list[Explanation]) -> list[Explanation]:
+        if self.strength == 0:
             return clean
+        explainer = self.explainer
+        context = explainer.context
+        kind = self.perturbation.kind
+        targets = explainer.targets_of(clean[0].outputs)
         if kind == "weight_noise":
-            with model_changes.noisy_weights(network.module, strength or 0, run.torch_random("weight noise", draw)):
-                return explainer.of_inputs(batch.inputs, classes)
+            generator = context.random.torch("weight noise", self.draw)
+            with model_changes.noisy_weights(context.model, self.strength or 0, generator):
+                return explainer.of_inputs(batch.inputs, targets)
         if kind == "precision":
-            with model_changes.lower_precision(network, perturbation.dtype):
-                return explainer.of_inputs(batch.inputs, classes)
+            with context.model.altered(precision=self.perturbation.dtype):
+                return explainer.of_inputs(batch.inputs, targets)
         if kind == "dropout":
-            with model_changes.dropout_on(network.module, strength):
-                return _one_at_a_time(explainer, batch, clean, draw)
-        if perturbation.function:
-            items = []
-            for sample in batch.samples.tolist():
-                with seeded_globals(seed_for(run.seed, "edit", draw, sample), torch.device("cpu")):
-                    arguments = () if strength is None else (strength,)
-                    items.append(as_item(perturbation.function(own_copy(batch.data.item(sample)), *arguments)))
-            return explainer.of_inputs(collate(items), classes, cached=True)
-        values, rebuild = input_changes.changeable(batch.inputs, kind)
-        generators = [run.torch_random("input noise", draw, sample) for sample in batch.samples.tolist()]
+            with model_changes.dropout_on(context.model, self.strength):
+                return self._one_at_a_time(batch, clean, targets)
+        if kind == "edit":
+            return explainer.of_inputs(batch.edited(self._edit), targets, cached=True)
+
+        values, as_inputs = input_changes.changeable(batch.inputs, kind)
+        generators = [context.random.torch("input noise", self.draw, sample) for sample in batch.samples.tolist()]
         if kind == "worst_case":
             start = input_changes.noise(values, generators, uniform=True)
-            alone = [replace(explainer, encoders=[encoder]) for encoder in explainer.encoders] or [explainer]
-
-            def explain(one: Explainer, offset: Tensor) -> Explanation:
-                return one.of_inputs(rebuild(values + offset), classes, graph=True)[0]
-
+            # Each concept set has its own worst case.
+            searched = [replace(explainer, encoders=[encoder]) for encoder in explainer.encoders] or [explainer]
             return [
-                _worst_case(partial(explain, one), own, start, strength or 0, perturbation.steps)
-                for one, own in zip(alone, clean, strict=True)
+                self._worst_case(one_set, explanation, lambda offset: as_inputs(values + offset), start)
+                for one_set, explanation in zip(searched, clean, strict=True)
             ]
-        return explainer.of_inputs(
-            rebuild(input_changes.change(values, kind, strength or 0, generators)), classes, cached=True
+        changed = input_changes.change(values, kind, self.strength or 0, generators)
+        return explainer.of_inputs(as_inputs(changed), targets, cached=True)
+
+    def _edit(self, item: Any, sample: int) -> Any:
+        assert self.perturbation.function is not None
+        with self.explainer.context.random.globals("edit", self.draw, sample):
+            if self.strength is None:
+                return self.perturbation.function(item)
+            return self.perturbation.function(item, self.strength)
+
+    def _one_at_a_time(self, batch: Batch, clean: list[Explanation], targets: Tensor | None) -> list[Explanation]:
+        """Dropout draws from the global generator, so only single samples get masks that ignore their batch."""
+        by_sample = []
+        for row, sample in enumerate(batch.samples.tolist()):
+            target = None if targets is None else targets[row : row + 1]
+            with self.explainer.context.random.globals("dropout", self.draw, sample):
+                by_sample.append(self.explainer.of_inputs(batch.input_of(row), target))
+        joined = []
+        for like, singles in zip(clean, zip(*by_sample, strict=True), strict=True):
+            width = like.values.shape[-1]  # texts are padded again
+            values = torch.cat([pad(single.values, (0, width - single.values.shape[-1])) for single in singles])
+            outputs = [single.outputs for single in singles if single.outputs is not None]
+            joined.append(replace(like, values=values, outputs=torch.cat(outputs) if outputs else None))
+        return joined
+
+    def _worst_case(
+        self, explainer: Explainer, clean: Explanation, inputs_at: Callable[[Tensor], Inputs], start: Tensor
+    ) -> Explanation:
+        """Projected gradient descent on the cosine, within the strength on every value. Keeps each sample's worst."""
+        radius = self.strength or 0
+        steps = self.perturbation.steps
+        targets = explainer.targets_of(clean.outputs)
+        clean_direction = normalize(clean.values.flatten(1), eps=1e-30)
+        worst = replace(
+            clean, values=clean.values.clone(), outputs=None if clean.outputs is None else clean.outputs.clone()
         )
-
-    return changed
-
-
-def _one_at_a_time(explainer: Explainer, batch: Batch, clean: list[Explanation], draw: int) -> list[Explanation]:
-    """Dropout draws from the global generator, so only single samples get masks that do not depend on their batch."""
-    run, classes, singles = explainer.run, clean[0].predicted, []
-    for row, sample in enumerate(batch.samples.tolist()):
-        with seeded_globals(seed_for(run.seed, "dropout", draw, sample), run.network.device):
-            singles.append(
-                explainer.of_inputs(take(batch.inputs, row), None if classes is None else classes[row : row + 1])
-            )
-    joined = []
-    for own, parts in zip(clean, zip(*singles, strict=True), strict=True):
-        width = own.values.shape[-1]
-        values = torch.cat([nn.functional.pad(part.values, (0, width - part.values.shape[-1])) for part in parts])
-        predicted = [part.predicted for part in parts if part.predicted is not None]
-        joined.append(replace(own, values=values, predicted=torch.cat(predicted) if predicted else None))
-    return joined
-
-
-def _worst_case(
-    explain: Callable[[Tensor], Explanation], clean: Explanation, start: Tensor, radius: float, steps: int
-) -> Explanation:
-    """Projected gradient descent on the cosine, within `radius` on every value. Keeps each sample's worst visit."""
-    offset, target = start * radius, nn.functional.normalize(clean.values.flatten(1), eps=1e-30)
-    values, predicted = clean.values.clone(), None if clean.predicted is None else clean.predicted.clone()
-    lowest = torch.full_like(target[:, 0], torch.inf)
-    for _ in range(steps + 1):
-        with torch.enable_grad():
-            found = explain(offset.requires_grad_())
-            cosines = (nn.functional.normalize(found.values.flatten(1), eps=1e-30) * target).sum(1)
-            if not cosines.requires_grad:
-                raise InputError("The worst-case search needs an explanation that is differentiable in the input.")
-            (slope,) = torch.autograd.grad(cosines.sum(), offset, materialize_grads=True)
-        worse = cosines < lowest
-        lowest[worse], values[worse] = cosines[worse], found.values[worse]
-        if predicted is not None and found.predicted is not None:
-            predicted[worse] = found.predicted[worse]
-        offset = (offset - 2.5 * radius / steps * slope.sign()).clamp(-radius, radius)
-    return replace(clean, values=values, predicted=predicted)
-
-
-def retrained_runs(run: Run, perturbation: Perturbation) -> list[Run]:
-    def load(checkpoint: nn.Module | Path | str) -> Run:
-        if not isinstance(checkpoint, nn.Module):
-            load_weights(module := copy.deepcopy(run.network.module), Path(checkpoint))
-            return run.on(module)
-        return run.on(checkpoint)
-
-    return [run.remembered(("checkpoint", id(each)), partial(load, each)) for each in perturbation.checkpoints]
-
-
-def rival_explainers(
-    perturbation: Perturbation, explainer: Explainer, sets: Sequence[ConceptSet]
-) -> Steps[list[Explainer]]:
-    """The same explanation from concepts that are fitted again, or from retrained models."""
-    run = explainer.run
-    if perturbation.kind == "refit":
-        refits = [run.refit(draw + 1) for draw in range(perturbation._draws)]
-        encoders = yield from run.together(run.together(each.fitted(other) for each in sets) for other in refits)
-        return [replace(explainer, encoders=own) for own in encoders]
-    return [
-        Explainer(
-            explainer.kind,
-            other,
-            other.execute(other.together(ConceptSet(s.name, s.concepts, other).fitted(other) for s in sets)),
-        )
-        for other in retrained_runs(run, perturbation)
-    ]
-
-
-def rival_changes(explainer: Explainer, rivals: list[Explainer], unordered: list[bool]) -> Steps[list[Change]]:
-    """Concepts without a fixed order are first matched, by the correlation of their scores on the data."""
-    run = explainer.run
-
-    def explain(rival: Explainer, batch: Batch, classes: Tensor | None) -> list[Explanation]:
-        return rival.of_trace(batch.trace) if rival.run is run else rival.of_inputs(batch.inputs, classes, cached=True)
-
-    def scores(batch: Batch) -> dict[str, Rows]:
-        everyone = [replace(each, kind="scores") for each in (explainer, *rivals)]
-        return {
-            f"{n} {s}": Rows(found.values)
-            for n, each in enumerate(everyone)
-            for s, found in enumerate(explain(each, batch, None))
-        }
-
-    matches: dict[tuple[int, int], tuple[Array, Array]] = {}
-    if any(unordered):
-        state = yield Pass(run.data, scores, explainer.needs(), inputs=rivals[0].run is not run, keep=True)
-        for s in np.flatnonzero(unordered).tolist():
-            signless = isinstance(explainer.encoders[s].coder, Principal)
-            for n in range(len(rivals)):
-                if state[f"0 {s}"].shape != state[f"{n + 1} {s}"].shape:
-                    raise InputError(f"Checkpoint {n} has another number of concepts at {explainer.encoders[s].site}.")
-                matches[n, s] = match_concepts(state[f"0 {s}"], state[f"{n + 1} {s}"], signless=signless)
-
-    def changed(n: int, batch: Batch, clean: list[Explanation]) -> list[Explanation]:
-        found = explain(rivals[n], batch, clean[0].predicted)
-        for s, own in enumerate(found):
-            if (n, s) in matches:
-                partners, signs = matches[n, s]
-                values = own.values[:, partners]
-                if explainer.kind != "importance":  # there a score and its slope change sign together
-                    values = values * torch.as_tensor(signs).to(values.dtype).to(values.device).reshape(
-                        -1, *[1] * (values.ndim - 2)
-                    )
-                found[s] = replace(own, values=values)
-        return found
-
-    return [partial(changed, n) for n in range(len(rivals))]
+        lowest = torch.full_like(clean_direction[:, 0], torch.inf)
+        offset = start * radius
+        for _ in range(steps + 1):
+            with torch.enable_grad():
+                (visited,) = explainer.of_inputs(inputs_at(offset.requires_grad_()), targets, graph=True)
+                cosines = (normalize(visited.values.flatten(1), eps=1e-30) * clean_direction).sum(1)
+                if not cosines.requires_grad:
+                    raise InputError("The worst-case search needs an explanation that is differentiable in the input.")
+                (slope,) = torch.autograd.grad(cosines.sum(), offset, materialize_grads=True)
+            is_worse = cosines < lowest
+            lowest[is_worse] = cosines[is_worse]
+            worst.values[is_worse] = visited.values[is_worse]
+            if worst.outputs is not None and visited.outputs is not None:
+                worst.outputs[is_worse] = visited.outputs[is_worse]
+            offset = (offset - 2.5 * radius / steps * slope.sign()).clamp(-radius, radius)
+        return worst

@@ -10,8 +10,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from conceptgauge.data.inputs import Inputs, Pixels
-from conceptgauge.errors import InputError
+from conceptgauge.core import InputError, Inputs, Pixels
 
 GEOMETRIC = ("flip", "shift", "rotation")
 _FOR_ANY_TENSOR = ("gaussian_noise", "uniform_noise", "worst_case")
@@ -27,11 +26,13 @@ def changeable(inputs: Inputs, kind: str) -> tuple[Tensor, Callable[[Tensor], In
             f"The perturbation {kind!r} needs images or float tensors. For texts, use the kind 'edit' with a function."
         )
     if kind == "jpeg" or (values.ndim != 4 and kind not in _FOR_ANY_TENSOR):
+        wanted = "images as files or uint8" if kind == "jpeg" else "images"
         raise InputError(
-            f"The perturbation {kind!r} needs images{' as files or uint8' * (kind == 'jpeg')}; "
-            f"got float tensors of shape {tuple(values.shape[1:])}."
+            f"The perturbation {kind!r} needs {wanted}; got float tensors of shape {tuple(values.shape[1:])}."
         )
-    return values, lambda changed: {**inputs, "pixel_values": changed} if isinstance(inputs, dict) else changed
+    if isinstance(inputs, dict):
+        return values, lambda changed: {**inputs, "pixel_values": changed}
+    return values, lambda changed: changed
 
 
 def noise(like: Tensor, generators: Sequence[torch.Generator], *, uniform: bool) -> Tensor:
@@ -52,7 +53,9 @@ def change(values: Tensor, kind: str, strength: float, generators: Sequence[torc
         return values * (1 + strength)
     if kind == "contrast":
         return torch.lerp(values, values.mean((1, 2, 3), keepdim=True), strength)
-    return _blurred(values, strength) if kind == "blur" else _compressed(values, round(100 - strength))
+    if kind == "blur":
+        return _blurred(values, strength)
+    return _compressed(values, round(100 - strength))
 
 
 def warp_back(maps: Tensor, kind: str, strength: float, image_size: Sequence[int]) -> tuple[Tensor, Tensor]:

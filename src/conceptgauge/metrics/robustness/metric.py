@@ -7,22 +7,38 @@ import numpy as np
 import pandas as pd
 from pydantic import BeforeValidator, PositiveInt
 
-from conceptgauge.arrays import Array, as_array, as_floats, defined_mean, ratio
-from conceptgauge.concepts.base import ConceptSet
-from conceptgauge.concepts.importance import require_importance
-from conceptgauge.engine.passes import Batch, Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Contribution, Rows, State, Sum
-from conceptgauge.errors import InputError, count_of, listing, suggestion
-from conceptgauge.functional.similarities import Measure, mean_over_pairs, unit_vectors
-from conceptgauge.metrics.base import Metric
-from conceptgauge.metrics.robustness import changes, input_changes
-from conceptgauge.metrics.robustness.explanations import OF_CONCEPTS, OF_MODEL, Explainer, Explanation
+from conceptgauge.core import (
+    Array,
+    Batch,
+    ConceptSet,
+    Context,
+    Contribution,
+    Curves,
+    Estimate,
+    InputError,
+    Metric,
+    Outcome,
+    Pass,
+    Result,
+    Rows,
+    State,
+    Steps,
+    Sum,
+    count_of,
+    defined_mean,
+    load_object,
+    ratio,
+    suggestion,
+    together,
+)
+from conceptgauge.metrics.importance import require_importance
+from conceptgauge.metrics.robustness import input_changes
+from conceptgauge.metrics.robustness.changes import Change, SimpleChange
+from conceptgauge.metrics.robustness.comparing import CleanExplanation
+from conceptgauge.metrics.robustness.explanations import OF_CONCEPTS, OF_MODEL, Explainer
+from conceptgauge.metrics.robustness.formulas import Measure, mean_over_pairs, unit_vectors
 from conceptgauge.metrics.robustness.perturbation import Kind, Perturbation
-from conceptgauge.models.network import TRIAL_SAMPLES
-from conceptgauge.options import load_object, plain
-from conceptgauge.results import Outcome, Result
-from conceptgauge.stats import Estimate
+from conceptgauge.metrics.robustness.rivals import find_rivals, retrained_contexts
 
 
 def _as_explanation(given: Any) -> Any:
@@ -34,12 +50,25 @@ def _as_explanation(given: Any) -> Any:
 
 
 def _as_perturbation(given: Any) -> Any:
-    options: Any = {"kind": given} if isinstance(given, str) else given
-    return Perturbation(**options) if isinstance(options, Mapping) else given
+    if isinstance(given, str):
+        given = {"kind": given}
+    if isinstance(given, Mapping):
+        return Perturbation(**given)
+    return given
 
 
 class Robustness(Metric):
-    """How similar an explanation stays when the input, the model, or the way that it is run changes a little."""
+    """How similar an explanation stays when the input, the model, or the way that it is run changes a little.
+
+    The score is the mean similarity of a sample's explanation before and after.
+    Chance is that of two different samples.
+
+    Example:
+        >>> noise = cg.Perturbation("gaussian_noise", strength=[0, 0.1])
+        >>> report = cg.testing.toy_case().evaluate(cg.Robustness(perturbation=noise, explanation="maps"))
+        >>> round(report["robustness"]["similarity/0"].value, 6)
+        1.0
+    """
 
     name: ClassVar[str] = "robustness"
     dimension: ClassVar[int] = 6
@@ -60,7 +89,7 @@ class Robustness(Metric):
     """For `refit` and `checkpoints`: pair the concepts up first. Default: if they are discovered or have no names."""
 
     @property
-    def _uses_concepts(self) -> bool:
+    def needs_concepts(self) -> bool:
         return self.explanation in OF_CONCEPTS
 
     @property
@@ -68,202 +97,221 @@ class Robustness(Metric):
         assert isinstance(self.perturbation, Perturbation)
         return self.perturbation
 
-    def _check(self, run: Run, sets: Sequence[ConceptSet]) -> None:
-        kind, sample = self._change.kind, run.network.sample(TRIAL_SAMPLES)
+    def check_run(self, context: Context, sets: Sequence[ConceptSet]) -> None:
+        kind = self._change.kind
+        if kind != "refit" or self.explanation not in ("scores", "maps"):
+            context.require.model(f"{self.name} under {kind!r}")
         if self.explanation in ("importance", "saliency"):
-            run.network.require_classes(f"The explanation {self.explanation!r}")
+            user = f"{self.name} of the explanation {self.explanation!r}"
+            context.task.require(user, "prediction")
+            context.task.require_explained(user, "Choose another explanation, or give a model with one output.")
         if self._change._cause == "input" and kind != "edit":
-            input_changes.changeable(sample, kind)
-        if kind == "refit" and (not sets or any(each.known(run) for each in sets)):
+            input_changes.changeable(context.model.sample(2), kind)
+        if kind == "refit" and (not sets or any(concept_set.known for concept_set in sets)):
             raise InputError(
                 f"{self.name}: `refit` needs concepts that are fitted: cavs, probe or discovered. "
                 "List those sets in its `concepts`."
             )
-        for other in changes.retrained_runs(run, self._change):
-            for each in sets:
-                ConceptSet(each.name, each.concepts, other)
-        tokenwise = False
-        for each in sets:
-            if self.explanation == "maps" and not each.layout.padded:
-                each.require_maps(f"{self.name} of maps")
-            if self.explanation == "importance" and (encoder := each.known(run)):
-                require_importance(encoder)
-            if self.explanation != "maps":
-                unit_vectors(np.ones((1, each.count)), self.measure, self.k)
-            tokenwise |= self.explanation == "maps" and each.layout.padded
+        for other in retrained_contexts(context, self._change):
+            for concept_set in sets:
+                concept_set.within(other)
         if not sets:
-            (found,) = Explainer(self.explanation, run, []).of_inputs(sample, None)
-            if found.values.shape[:1] != (TRIAL_SAMPLES,):
-                raise InputError(
-                    "The explanation must have one row for each sample; "
-                    f"for 2 it has shape {tuple(found.values.shape)}."
+            (explanation,) = Explainer(self.explanation, context, []).of_inputs(context.model.sample(2), None)
+            shape = tuple(explanation.values.shape)
+            if shape[:1] != (2,):
+                raise InputError(f"The explanation must have one row for each sample; for 2 it has shape {shape}.")
+            if explanation.tokens is not None:
+                self._refuse_edits()
+
+    def check_set(self, context: Context, concept_set: ConceptSet) -> None:
+        if self.explanation != "maps":
+            unit_vectors(np.ones((1, concept_set.count)), self.measure, self.k)
+        elif concept_set.layer.is_padded:
+            self._refuse_edits()
+        else:
+            concept_set.require_maps(f"{self.name} of maps")
+        if self.explanation == "importance" and concept_set.known:
+            require_importance(concept_set.known)
+
+    def measure_run(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
+        """All sets together, so that a perturbed copy goes through the model once."""
+        perturbation = self._change
+        encoders = yield from together(concept_set.fitted() for concept_set in sets)
+        explainer = Explainer(self.explanation, context, encoders)
+        is_matched = [self._needs_matching(concept_set) for concept_set in sets]
+        changes: list[Sequence[Change]] = []  # strengths x draws
+        if perturbation.kind in ("refit", "checkpoints"):
+            changes.append((yield from find_rivals(perturbation, explainer, sets, is_matched)))
+        else:
+            for strength in perturbation._strengths:
+                changes.append(
+                    [SimpleChange(perturbation, explainer, strength, draw) for draw in range(perturbation._draws)]
                 )
-            tokenwise = found.tokens is not None
-        if tokenwise and kind == "edit":
+
+        def update(batch: Batch) -> dict[str, Contribution]:
+            return self._compare(explainer, changes, batch)
+
+        state = yield Pass(context.data, update, explainer.needs(), inputs=perturbation.kind != "refit")
+        if not sets:
+            return {"": self._outcome(context, state, 0, [], is_matched=False)}
+        return {
+            concept_set.name: self._outcome(
+                context, state, place, list(encoders[place].warnings), is_matched=is_matched[place]
+            )
+            for place, concept_set in enumerate(sets)
+        }
+
+    def _refuse_edits(self) -> None:
+        if self._change.kind == "edit":
             raise InputError(
                 f"{self.name}: after an edit the tokens no longer correspond. "
                 "Use the explanation 'scores' or 'importance'."
             )
 
-    def _measure_all(self, run: Run, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
-        """All sets together, so that a perturbed copy goes through the model once."""
-        change = self._change
-        explainer = Explainer(self.explanation, run, (yield from run.together(each.fitted(run) for each in sets)))
-        unordered: list[bool] = []
-        if change.kind in ("refit", "checkpoints"):
-            loose = [
-                e.given_names is None or s.concepts.kind == "discovered"
-                for s, e in zip(sets, explainer.encoders, strict=True)
-            ]
-            unordered = loose if self.match is None else [self.match] * len(sets)
-            rivals = yield from changes.rival_explainers(change, explainer, sets)
-            plan = [(yield from changes.rival_changes(explainer, rivals, unordered))]
-        else:
-            plan = [
-                [changes.simple_change(change, explainer, s, draw) for draw in range(change._draws)]
-                for s in change._strengths
-            ]
+    def _needs_matching(self, concept_set: ConceptSet) -> bool:
+        if self._change.kind not in ("refit", "checkpoints"):
+            return False
+        if self.match is None:
+            return not concept_set.has_fixed_order
+        return self.match
 
-        def update(batch: Batch) -> dict[str, Contribution]:
-            clean = explainer.of_trace(batch.trace) if sets else explainer.of_inputs(batch.inputs, None)
-            vectors = [self._unit_vectors(run, batch, each, each.values) for each in clean]
-            scores = np.empty((len(clean), 2, len(batch.samples), len(plan), len(plan[0])))
-            for level, (strength, draws) in enumerate(zip(change._strengths, plan, strict=True)):
-                for draw, changed in enumerate(draws):
-                    for s, after in enumerate(changed(batch, clean)):
-                        scores[s, :, :, level, draw] = self._compare(run, batch, clean[s], vectors[s], after, strength)
-            found: dict[str, Contribution] = {}
-            for s, own in enumerate(vectors):
-                defined = ~np.isnan(own[:, 0])
-                found |= {
-                    f"similarity {s}": Rows(scores[s, 0]),
-                    f"changed {s}": Rows(scores[s, 1]),
-                    f"defined {s}": Rows(defined),
-                }
-                found[f"total {s}"] = Sum(own[defined].sum(0))
-            return found if clean[0].predicted is None else found | {"predicted": Rows(clean[0].predicted)}
+    def _compare(self, explainer: Explainer, changes: list[Sequence[Change]], batch: Batch) -> dict[str, Contribution]:
+        """What to keep of a batch. The names end in the place of the concept set."""
+        perturbation = self._change
+        explanations = explainer.of_trace(batch) if explainer.encoders else explainer.of_inputs(batch.inputs, None)
+        cleans = [CleanExplanation(explainer.context, batch, one, self.measure, self.k) for one in explanations]
+        shape = (len(cleans), len(batch.samples), len(changes), len(changes[0]))
+        similarity = np.empty(shape)
+        prediction_changed = np.empty(shape)
+        for level, strength in enumerate(perturbation._strengths):
+            for draw, change in enumerate(changes[level]):
+                for place, changed in enumerate(change(batch, explanations)):
+                    similarity[place, :, level, draw] = cleans[place].similarity(changed, perturbation.kind, strength)
+                    prediction_changed[place, :, level, draw] = cleans[place].prediction_changed(changed)
 
-        state = yield Pass(run.data, update, explainer.needs(), inputs=change.kind != "refit")
-        notes = [list(encoder.warnings) for encoder in explainer.encoders] or [[]]
-        names = [each.name for each in sets] or [""]
-        return {
-            name: self._summary(run, state, s, notes[s], bool(unordered and unordered[s]))
-            for s, name in enumerate(names)
-        }
+        kept: dict[str, Contribution] = {}
+        for place, clean in enumerate(cleans):
+            is_defined = ~np.isnan(clean.vectors[:, 0])
+            kept[f"similarity {place}"] = Rows(similarity[place])
+            kept[f"changed {place}"] = Rows(prediction_changed[place])
+            kept[f"defined {place}"] = Sum(is_defined.sum())
+            kept[f"total {place}"] = Sum(clean.vectors[is_defined].sum(0))
+        if cleans[0].predictions is not None:
+            kept["predictions"] = Rows(cleans[0].predictions)
+        return kept
 
-    def _unit_vectors(self, run: Run, batch: Batch, form: Explanation, values: Any) -> Array:
-        array = as_floats(values)
-        if (broken := ~np.isfinite(array).reshape(len(array), -1).all(1)).any():
-            raise InputError(
-                f"The explanation has NaN or infinity for {listing(map(run.data.id, batch.samples[broken].tolist()))}."
-            )
-        if form.tokens is None:
-            return unit_vectors(array, self.measure, self.k)
-        # Texts differ in length, so each one's own tokens go into a row of one fixed length.
-        rows = np.zeros((len(array), array.shape[1] * max(run.network.model.max_length, array.shape[2])))
-        for row, own, real in zip(rows, array, as_array(form.tokens), strict=True):
-            entries = own[:, real].T.reshape(1, -1)
-            row[: entries.size] = (
-                np.nan
-                if self.measure == "top_k" and entries.size <= self.k
-                else unit_vectors(entries, self.measure, self.k)[0]
-            )
-        return rows
-
-    def _compare(
-        self, run: Run, batch: Batch, clean: Explanation, vectors: Array, after: Explanation, strength: float | None
-    ) -> Array:
-        """2 x samples: the similarity, and whether the prediction changed."""
-        values, kind = after.values, self._change.kind
-        if values.shape != clean.values.shape:
-            raise InputError(
-                f"The explanation's shape changed from {tuple(clean.values.shape)} to {tuple(values.shape)}."
-            )
-        if clean.spatial and kind in input_changes.GEOMETRIC and strength != 0:
-            values, seen = input_changes.warp_back(
-                values, kind, strength or 0, run.network.trial.image_size or values.shape[2:]
-            )
-            if not seen.any():
-                raise InputError(
-                    f"After a {kind} of {strength}, no cell of the map stays in view. Use a smaller strength."
-                )
-            values, vectors = values[:, :, seen], self._unit_vectors(run, batch, clean, clean.values[:, :, seen])
-        similarity = np.clip(np.einsum("nd,nd->n", vectors, self._unit_vectors(run, batch, clean, values)), -1, 1)
-        if clean.predicted is None or after.predicted is None:
-            return np.stack([similarity, similarity * np.nan])
-        return np.stack([similarity, as_array(clean.predicted != after.predicted)])
-
-    def _summary(self, run: Run, state: State, s: int, warnings: list[str], matched: bool) -> Outcome:
-        change, similarities = self._change, state[f"similarity {s}"]
-        baseline = mean_over_pairs(state[f"total {s}"], int(state[f"defined {s}"].sum()))
-        classes = np.bincount(state.get("predicted", np.zeros(0, int)))
-        differing = 1 - float(ratio((classes * (classes - 1)).sum(), classes.sum() * (classes.sum() - 1)))
-        results, rows = list[Result](), []
-        for level, strength in enumerate(change._strengths):
-            own, suffix = similarities[:, level], f"/{strength:g}" if len(change._strengths) > 1 else ""
-            mean = run.bootstrap.mean(defined_mean(own, axis=1), bounds=(0 if self.measure == "top_k" else -1, 1))
-            worst = Estimate(float(np.nanmin(own)) if mean.n else np.nan, n=mean.n)
-            changed = run.bootstrap.share(state[f"changed {s}"][:, level].mean(1))
-            cause = change.kind.replace("_", " ") + ("" if strength is None else f" of {strength:g}")
-            undefined = (
-                f"Every explanation is {'zero' if self.measure == 'cosine' else 'constant'}, "
-                "before or after the change."
-            )
-            level_results = [
-                Result.of(
-                    f"similarity{suffix}",
-                    mean,
-                    baseline=baseline,
-                    better="higher",
-                    meaning=(
-                        f"How alike a sample's explanation is before and after the change ({cause}); "
-                        "chance is two different samples."
-                    ),
-                    undefined=undefined,
-                ),
-                Result.of(
-                    f"worst{suffix}",
-                    worst,
-                    baseline=baseline,
-                    better="higher",
-                    meaning="The lowest similarity of any sample.",
-                    undefined=undefined,
-                    no_interval="A minimum has no interval: more samples can only lower it.",
-                ),
-                Result.of(
-                    f"changed_predictions{suffix}",
-                    changed,
-                    baseline=differing,
-                    better="neither",
-                    meaning=(
-                        "How often the change also changes the predicted class, "
-                        "when a different explanation is to be expected."
-                    ),
-                ),
-            ]
-            results[:0] = level_results[: 3 if changed.n else 2]  # the strongest change leads
+    def _outcome(self, context: Context, state: State, place: int, warnings: list[str], *, is_matched: bool) -> Outcome:
+        perturbation = self._change
+        similarities = state[f"similarity {place}"]
+        baseline = mean_over_pairs(state[f"total {place}"], int(state[f"defined {place}"]))
+        results: list[Result] = []
+        rows = []
+        for level, strength in enumerate(perturbation._strengths):
+            bounds = (0 if self.measure == "top_k" else -1, 1)
+            mean = context.bootstrap.mean(defined_mean(similarities[:, level], axis=1), bounds=bounds)
+            worst = Estimate(float(np.nanmin(similarities[:, level])) if mean.n else np.nan, n=mean.n)
+            changed = context.bootstrap.share(state[f"changed {place}"][:, level].mean(1))
+            at_strength = self._similarity_results(strength, mean, worst, baseline)
+            if changed.n:
+                at_strength.append(self._prediction_result(context, strength, changed, state["predictions"]))
+            results = at_strength + results  # the strongest change leads
             row = {
                 "strength": np.nan if strength is None else strength,
                 "similarity": mean.value,
                 "low": mean.low,
                 "high": mean.high,
+                "baseline": baseline,
+                "worst": worst.value,
+                "changed_predictions": changed.value,
+                "n": mean.n,
             }
-            rows.append(
-                row | {"baseline": baseline, "worst": worst.value, "changed_predictions": changed.value, "n": mean.n}
-            )
+            rows.append(row)
+
         if lost := int(np.isnan(similarities).any((1, 2)).sum()):
             warnings.append(
                 f"For {count_of(lost, 'sample')} an explanation is zero or constant; those comparisons are left out."
             )
-        if change._strengths[-1] != 0 and (np.abs(similarities[:, -1] - 1) < 1e-12).all() and self.measure == "cosine":
-            warnings.append(f"No explanation changed at all. Check that {change.kind} can reach it.")
-        conventions = {
-            "explanation": plain(self.explanation),
+        is_unchanged = (np.abs(similarities[:, -1] - 1) < 1e-12).all()
+        if is_unchanged and perturbation._strengths[-1] != 0 and self.measure == "cosine":
+            warnings.append(f"No explanation changed at all. Check that {perturbation.kind} can reach it.")
+        chart = Curves(
+            x="strength",
+            y="similarity",
+            x_axis=f"strength of the {perturbation.kind.replace('_', ' ')}",
+            y_axis="similarity",
+            baseline_name="different samples",
+        )
+        return Outcome(
+            title="Robustness",
+            results=results,
+            table=pd.DataFrame(rows),
+            charts=[chart],
+            warnings=warnings,
+            conventions=self._conventions(is_matched=is_matched),
+        )
+
+    def _score_name(self, score: str, strength: float | None) -> str:
+        if len(self._change._strengths) > 1:
+            return f"{score}/{strength:g}"
+        return score
+
+    def _similarity_results(
+        self, strength: float | None, mean: Estimate, worst: Estimate, baseline: float
+    ) -> list[Result]:
+        cause = self._change.kind.replace("_", " ")
+        if strength is not None:
+            cause += f" of {strength:g}"
+        empty = "zero" if self.measure == "cosine" else "constant"
+        undefined = f"Every explanation is {empty}, before or after the change."
+        return [
+            Result.of(
+                self._score_name("similarity", strength),
+                mean,
+                baseline=baseline,
+                better="higher",
+                meaning=f"How alike a sample's explanation is before and after the change ({cause}); "
+                "chance is two different samples.",
+                undefined=undefined,
+            ),
+            Result.of(
+                self._score_name("worst", strength),
+                worst,
+                baseline=baseline,
+                better="higher",
+                meaning="The lowest similarity of any sample.",
+                undefined=undefined,
+                no_interval="A minimum has no interval: more samples can only lower it.",
+            ),
+        ]
+
+    def _prediction_result(
+        self, context: Context, strength: float | None, changed: Estimate, predictions: Array
+    ) -> Result:
+        counts = np.unique(predictions, axis=0, return_counts=True)[1]
+        two_samples_agree = ratio((counts * (counts - 1)).sum(), len(predictions) * (len(predictions) - 1))
+        prediction = "the predicted class" if context.task.has_one_class else "any predicted label"
+        return Result.of(
+            self._score_name("changed_predictions", strength),
+            changed,
+            baseline=1 - float(two_samples_agree),
+            better="neither",
+            meaning=f"How often the change also changes {prediction}, when a different explanation is to be expected.",
+        )
+
+    def _conventions(self, *, is_matched: bool) -> dict[str, Any]:
+        explanation: Any = self.explanation
+        if not isinstance(explanation, str):
+            explanation = getattr(explanation, "__qualname__", type(explanation).__qualname__)
+        conventions: dict[str, Any] = {
+            "explanation": explanation,
             "measure": self.measure,
-            "cause": change._cause,
-            "perturbation": change.kind,
+            "cause": self._change._cause,
+            "perturbation": self._change.kind,
+            "draws": self._change._draws,
+            "baseline": "all pairs of different samples",
         }
-        conventions |= {"draws": change._draws, "baseline": "all pairs of different samples"}
-        conventions |= {"k": self.k} if self.measure == "top_k" else {}
-        conventions |= {"matching": "Hungarian, on the scores' correlation"} if matched else {}
-        return Outcome(results=results, table=pd.DataFrame(rows), warnings=warnings, conventions=conventions)
+        if self.measure == "top_k":
+            conventions["k"] = self.k
+        if is_matched:
+            conventions["matching"] = "Hungarian, on the scores' correlation"
+        return conventions

@@ -1,17 +1,15 @@
 """Changes of the model, or of how it is run, that last for one block."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from torch import Tensor, nn
 
-from conceptgauge.models.borrowing import kept_attributes, swap_tensors
-from conceptgauge.models.network import Network, Precision
+from conceptgauge.core import LiveModel
 
 
-@contextmanager
-def noisy_weights(module: nn.Module, strength: float, generator: torch.Generator) -> Iterator[None]:
+def noisy_weights(model: LiveModel, strength: float, generator: torch.Generator) -> AbstractContextManager[None]:
     """Gaussian noise on each parameter, `strength` times that parameter's own standard deviation."""
 
     def add_noise(weight: Tensor) -> Tensor:
@@ -19,27 +17,17 @@ def noisy_weights(module: nn.Module, strength: float, generator: torch.Generator
             return weight
         return weight + torch.randn(weight.shape, generator=generator).to(weight) * (strength * weight.std())
 
-    with kept_attributes(module):
-        swap_tensors(module, add_noise)
-        yield
+    return model.altered(weights=add_noise)
 
 
 @contextmanager
-def dropout_on(module: nn.Module, rate: float | None) -> Iterator[None]:
+def dropout_on(model: LiveModel, rate: float | None) -> Iterator[None]:
     """Training mode for all but the normalisation layers. `rate` replaces every dropout layer's own."""
-    with kept_attributes(module):
-        for part in module.modules():
+    with model.altered():
+        for part in model.module.modules():
             part.training = not isinstance(part, nn.modules.batchnorm._NormBase)
-            dropping = isinstance(part, nn.modules.dropout._DropoutNd) or type(part).__name__ == "StochasticDepth"
-            if rate is not None and (dropping or hasattr(part, "drop_prob")):
-                setattr(part, "p" if dropping else "drop_prob", rate)
+            is_dropout = isinstance(part, nn.modules.dropout._DropoutNd) or type(part).__name__ == "StochasticDepth"
+            attribute = "p" if is_dropout else "drop_prob"
+            if rate is not None and hasattr(part, attribute):
+                setattr(part, attribute, rate)
         yield
-
-
-@contextmanager
-def lower_precision(network: Network, precision: Precision) -> Iterator[None]:
-    before, network.precision = network.precision, precision
-    try:
-        yield
-    finally:
-        network.precision = before

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import nn
 
-from conceptgauge.options import ONE_OR_MORE, ExistingPath, Function, Options
+from conceptgauge.core import ONE_OR_MORE, ExistingPath, Function, Options
 
 Kind: TypeAlias = Literal[
     "gaussian_noise", "uniform_noise", "blur", "brightness", "contrast", "jpeg", "flip", "shift", "rotation",
@@ -18,13 +18,21 @@ _DEFAULT_STRENGTHS = {
     "shift": 0.05, "rotation": 10.0, "worst_case": 2 / 255, "weight_noise": 0.05,
 }  # fmt: skip
 _STRENGTH_LIMITS = {"contrast": 1, "jpeg": 99, "shift": 0.9, "dropout": 0.99}
-_CAUSES = dict.fromkeys(("checkpoints", "refit", "weight_noise"), "model") | dict.fromkeys(
-    ("dropout", "precision"), "inference"
-)
+_CAUSES = {
+    "checkpoints": "model",
+    "refit": "model",
+    "weight_noise": "model",
+    "dropout": "inference",
+    "precision": "inference",
+}
 
 
 class Perturbation(Options):
-    """A change of the input, of the model, or of the way it is run. Strength 0 changes nothing."""
+    """A change of the input, of the model, or of the way it is run. Strength 0 changes nothing.
+
+    Example:
+        >>> metric = cg.Robustness(perturbation=cg.Perturbation("blur", strength=[0.5, 1, 2]))
+    """
 
     kind: Kind = Field(kw_only=False)
     """The robustness page lists each kind, with the unit and default of its strength."""
@@ -61,7 +69,9 @@ class Perturbation(Options):
     @property
     def _strengths(self) -> list[float | None]:
         given: Any = self.strength
-        return [_DEFAULT_STRENGTHS.get(self.kind)] if given is None else sorted(set(given))
+        if given is None:
+            return [_DEFAULT_STRENGTHS.get(self.kind)]
+        return sorted(set(given))
 
     @property
     def _draws(self) -> int:

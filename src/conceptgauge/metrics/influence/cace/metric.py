@@ -1,47 +1,67 @@
-"""`CaCE`: what changing one concept, and nothing else, does to the class probabilities."""
+"""`CaCE`: what changing one concept, and nothing else, does to the model's outputs."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
+import pandas as pd
 import torch
 from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor
 
-from conceptgauge.arrays import Array
-from conceptgauge.concepts.base import ConceptSet
-from conceptgauge.data.dataset import Data
-from conceptgauge.data.inputs import Pixels
-from conceptgauge.engine.passes import Pass, Steps
-from conceptgauge.engine.run import Run
-from conceptgauge.engine.state import Rows
-from conceptgauge.errors import InputError, listing, suggestion
-from conceptgauge.metrics.base import MOST_NAMED_RESULTS, Metric
+from conceptgauge.core import (
+    Array,
+    ConceptSet,
+    Context,
+    Data,
+    Function,
+    InputError,
+    Metric,
+    Outcome,
+    Pixels,
+    Steps,
+    listing,
+    load_object,
+    suggestion,
+    together,
+)
 from conceptgauge.metrics.influence.cace import counterfactuals
-from conceptgauge.metrics.influence.cace.counterfactuals import DUMMY, LABEL, Contrast, float_values
-from conceptgauge.metrics.influence.cace.effects import summarise
-from conceptgauge.metrics.influence.cace.vae import MOST_INPUT_VALUES, ConditionalVAE, Generator, TrainedVAE
-from conceptgauge.models.borrowing import seeded_globals
-from conceptgauge.options import Function, load_object
-from conceptgauge.results import Outcome
-from conceptgauge.stats import seed_for
+from conceptgauge.metrics.influence.cace.chart import effect_chart
+from conceptgauge.metrics.influence.cace.counterfactuals import Contrast
+from conceptgauge.metrics.influence.cace.effects import is_diagnostic, summarise
+from conceptgauge.metrics.influence.cace.generating import DUMMY, LABEL, float_values, generating, train_vae, with_dummy
+from conceptgauge.metrics.influence.cace.vae import MOST_INPUT_VALUES, ConditionalVAE, Generator
+from conceptgauge.metrics.listing import MOST_NAMED_RESULTS
 
 
 def _as_generator(given: Any) -> Any:
-    if isinstance(given, Mapping) or given == "vae":
-        return ConditionalVAE(**({} if given == "vae" else given))
+    if isinstance(given, Mapping):
+        return ConditionalVAE(**given)
+    if given == "vae":
+        return ConditionalVAE()
     if isinstance(given, str):
         given = load_object(given)
-        given = given if isinstance(given, Generator) else given()
+        if not isinstance(given, Generator):
+            given = given()
     if given is not None and not isinstance(given, ConditionalVAE | Generator):
         raise ValueError("expected 'vae', or an object with latent_size, encode and decode.")
     return given
 
 
 class CaCE(Metric):
-    """E[f | do(C = b)] - E[f | do(C = a)] on class probabilities, for each class and pair of values.
+    """E[f | do(C = b)] - E[f | do(C = a)], for each class and pair of values.
 
-    Counterfactuals are the data's own pairs, unless `edit` or `generator` is given. It needs no concept set.
+    f is a class's probability, or a regression's output. Counterfactuals are the data's own pairs, unless `edit` or
+    `generator` is given. It needs no concept set.
+
+    Example:
+        >>> model = cg.Model(torch.nn.Linear(2, 1), task="regression")
+        >>> model.source.weight.data = torch.tensor([[3.0, 1.0]])
+        >>> def switch(features, concept, value):
+        ...     return torch.tensor([value, features[1]])
+        >>> report = cg.evaluate(model, torch.rand(20, 2), metrics=[cg.CaCE(edit=switch, values={"first": [0, 1]})])
+        >>> round(report["cace"]["effect/first"].value, 3)
+        3.0
     """
 
     name: ClassVar[str] = "cace"
@@ -74,89 +94,101 @@ class CaCE(Metric):
         return self
 
     @property
-    def _uses_concepts(self) -> bool:
+    def needs_concepts(self) -> bool:
         return False
 
-    def _check(self, run: Run, sets: Sequence[ConceptSet]) -> None:
-        run.network.require_classes(self.name)
-        if self.edit is None and self.generator is None:
-            self._pairs(run)
-            return
-        self._values(run)
-        if self.generator is None:
-            return
-        sample = run.network.sample(1)
+    @property
+    def _uses_pairs(self) -> bool:
+        return self.edit is None and self.generator is None
+
+    def check_run(self, context: Context, sets: Sequence[ConceptSet]) -> None:
+        if not self._uses_pairs:
+            context.require.model(f"{self.name} with `edit` or `generator`")
+        context.task.require(self.name, "prediction")
+        if self._uses_pairs:
+            self._pairs(context)
+        else:
+            self._choices(context)
+        if self.generator is not None:
+            self._check_generator(context)
+
+    def measure_run(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
+        warnings = []
+        labelled_values = _value_names(context.data)
+        if self._uses_pairs:
+            source = "paired data"
+            pairs = self._pairs(context)
+            outputs = yield from counterfactuals.observed_outputs(context)
+            contrasts = list(counterfactuals.paired_contrasts(pairs, outputs))
+            if unpaired := [name for name in self.only or labelled_values if name not in set(pairs["concept"])]:
+                warnings.append(f"There is no counterfactual pair for {listing(unpaired)}, so no effect is given.")
+        else:
+            choices = self._choices(context)
+            if self.edit:
+                source = "edit function"
+                edit = counterfactuals.editing(self.edit, choices)
+                making = counterfactuals.intervened_contrasts(context, choices, edit, {})
+            else:
+                source = {"dec": "Dec-CaCE", "encdec": "EncDec-CaCE"}[self.method]
+                making = self._generated_contrasts(context, choices, labelled_values)
+                warnings.append("The counterfactuals are generated: the effects are only as good as the generator.")
+            parts: list[Steps[Any]] = [counterfactuals.observed_outputs(context), making]
+            outputs, contrasts = yield from together(parts)
+
+        results, table = summarise(context, contrasts, outputs, labelled_values)
+        outcome = Outcome(
+            title="Causal concept effect",
+            results=[*results[:MOST_NAMED_RESULTS], *filter(is_diagnostic, results[MOST_NAMED_RESULTS:])],
+            table=table,
+            charts=[effect_chart(context.task, table)],
+            warnings=warnings,
+            conventions={
+                "counterfactuals": source,
+                "output": context.task.word_for("probability"),
+                "n_way": "divided by N - 1",
+                "baseline": "directions flipped at random",
+            },
+        )
+        return {"": outcome}
+
+    def _check_generator(self, context: Context) -> None:
+        sample = context.model.sample(1)
         if not isinstance(sample, Pixels | Tensor):
             raise InputError(
                 f"{self.name}: a generator needs images or tensors as inputs. For texts, use pairs or `edit`."
             )
-        if self.diagnostics:
-            self._require(run, "labels")
-        if isinstance(self.generator, ConditionalVAE):
-            if (size := float_values(sample).numel()) > MOST_INPUT_VALUES:
+        if self.diagnostics and context.task.has_one_class:
+            context.require.annotation(self.name, "labels")
+        if not isinstance(self.generator, ConditionalVAE):
+            if self.diagnostics and not context.task.has_one_class:
                 raise InputError(
-                    f"The built-in VAE takes {MOST_INPUT_VALUES:,} values (3 x 64 x 64), not {size:,}. "
-                    "Give your own generator."
+                    f"{self.name}: `diagnostics` changes a sample's one class, and the task is {context.task.name!r}."
                 )
-            if run.fit_data and not (
-                run.fit_data.has("concepts") and run.fit_data.concepts.concepts == run.data.concepts.concepts
-            ):
-                raise InputError("The VAE learns from fit_data, which needs the same concepts and values as the data.")
-
-    def _measure_all(self, run: Run, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
-        warnings: list[str] = []
-        values = _value_names(run.data)
-        if self.edit is None and self.generator is None:
-            probabilities = yield from counterfactuals.observed_probabilities(run)
-            pairs, source = self._pairs(run), "paired data"
-            contrasts = list(counterfactuals.paired_contrasts(pairs, probabilities))
-            if lonely := [name for name in self.only or values if name not in set(pairs["concept"])]:
-                warnings.append(f"There is no counterfactual pair for {listing(lonely)}, so no effect is given.")
-        else:
-            choices = self._values(run)
-            if self.edit:
-                source, making = (
-                    "edit function",
-                    counterfactuals.intervened_contrasts(run, choices, counterfactuals.edited(self.edit, choices), {}),
-                )
-            else:
-                source, making = (
-                    {"dec": "Dec-CaCE", "encdec": "EncDec-CaCE"}[self.method],
-                    self._generated(run, choices, values),
-                )
-                warnings.append("The counterfactuals are generated: the effects are only as good as the generator.")
-            parts: list[Steps[Any]] = [counterfactuals.observed_probabilities(run), making]
-            probabilities, contrasts = yield from run.together(parts)
-        results, table = summarise(run, contrasts, probabilities, values)
-        conventions = {
-            "counterfactuals": source,
-            "output": "probability",
-            "n_way": "divided by N - 1",
-            "baseline": "directions flipped at random",
-        }
-        diagnostics = [result for result in results[MOST_NAMED_RESULTS:] if result.score.startswith("effect/(")]
-        return {
-            "": Outcome(
-                results=results[:MOST_NAMED_RESULTS] + diagnostics,
-                table=table,
-                warnings=warnings,
-                conventions=conventions,
+            return
+        size = float_values(sample).numel()
+        if size > MOST_INPUT_VALUES:
+            raise InputError(
+                f"The built-in VAE takes {MOST_INPUT_VALUES:,} values (3 x 64 x 64), not {size:,}. "
+                "Give your own generator."
             )
-        }
+        fit_data = context.fit_data or context.data
+        if not fit_data.has("concepts") or fit_data.concepts.concepts != context.data.concepts.concepts:
+            raise InputError("The VAE learns from fit_data, which needs the same concepts and values as the data.")
 
-    def _pairs(self, run: Run) -> Any:
-        data = run.data
+    def _pairs(self, context: Context) -> pd.DataFrame:
+        data = context.data
         if data.pairs is None and not (data.has("groups") and data.has("concepts")):
             raise InputError(
                 f"{self.name} needs counterfactuals: data with pairs (the formats pairs and cebab, or `groups` and "
                 "`concepts`), an `edit` function, or a `generator`."
             )
-        pairs = run.remembered("pairs", lambda: counterfactuals.pairs_of(data))
+        pairs = context.work.remembered("counterfactual pairs", lambda: counterfactuals.pairs_of(data))
         paired = sorted(set(pairs["concept"]))
-        if missing := [name for name in self.only or () if name not in paired]:
-            raise InputError(
-                f"{self.name}: there is no counterfactual pair for {missing[0]!r}. {suggestion(missing[0], paired)}"
-            )
+        for name in self.only or ():
+            if name not in paired:
+                raise InputError(
+                    f"{self.name}: there is no counterfactual pair for {name!r}. {suggestion(name, paired)}"
+                )
         if not paired:
             raise InputError(
                 f"{self.name}: there is no counterfactual pair. "
@@ -164,71 +196,62 @@ class CaCE(Metric):
             )
         return pairs[pairs["concept"].isin(self.only or paired)]
 
-    def _values(self, run: Run) -> dict[str, Sequence[Any]]:
-        if self.values is None:
-            self._require(run, "concepts")
-        labelled = () if self.values else run.data.concepts.concepts
-        values = dict(
-            self.values or {c.name: (0, 1) if c.type == "binary" else c.values for c in labelled if len(c.values) > 1}
-        )
-        if unknown := [name for name in self.only or () if name not in values]:
-            raise InputError(
-                f"{self.name}: {unknown[0]!r} is no binary or categorical concept. {suggestion(unknown[0], values)}"
-            )
-        if not values:
+    def _choices(self, context: Context) -> dict[str, Sequence[Any]]:
+        """The values to give each concept."""
+        choices = dict(self.values or {})
+        if not choices:
+            context.require.annotation(self.name, "concepts")
+            for concept in context.data.concepts.concepts:
+                if len(concept.values) > 1:
+                    choices[concept.name] = (0, 1) if concept.type == "binary" else concept.values
+        for name in self.only or ():
+            if name not in choices:
+                raise InputError(
+                    f"{self.name}: {name!r} is no binary or categorical concept. {suggestion(name, choices)}"
+                )
+        if not choices:
             raise InputError(f"{self.name} needs a binary or categorical concept to change, and the data has none.")
-        return {name: values[name] for name in self.only or values}
+        return {name: choices[name] for name in self.only or choices}
 
-    def _generated(
-        self, run: Run, choices: dict[str, Sequence[Any]], values: dict[str, Array]
+    def _generated_contrasts(
+        self, context: Context, choices: dict[str, Sequence[Any]], labelled_values: dict[str, Array]
     ) -> Steps[list[Contrast]]:
-        generator, names, table = self.generator, run.data.concepts.names, run.data.concepts.values
+        """The diagnostic concepts are added to `choices` and to `labelled_values`."""
+        data = context.data
+        generator = self.generator
+        names = data.concepts.names
+        codes = data.concepts.values
         if isinstance(generator, ConditionalVAE):
-            names, table = [*names, DUMMY], _with_dummy(run, run.data)
-            generator = yield from run.once(("vae", generator), lambda: _train(run, self.generator))
+            names = [*names, DUMMY]
+            codes = with_dummy(context, data)
+            generator = yield from context.work.once(("vae", generator), lambda: train_vae(context, self.generator))
             if self.diagnostics:
-                choices, values[DUMMY] = choices | {DUMMY: (0, 1)}, table[:, -1].astype(int).astype(str)
+                choices[DUMMY] = (0, 1)
+                labelled_values[DUMMY] = codes[:, -1].astype(int).astype(str)
         elif isinstance(generator, torch.nn.Module):
-            run.borrow(generator)
-        own = dict(zip(names, table.T, strict=True))
-        labels = run.data.labels
-        classes = np.unique(labels[labels >= 0])
-        if self.diagnostics:
-            choices = choices | {LABEL: [run.data.class_name(label) for label in classes]}
-            values[LABEL] = np.array([run.data.class_name(label) for label in labels])
-            own[LABEL] = np.where(labels < 0, -1, np.searchsorted(classes, labels))
-        make = counterfactuals.generated(run, generator, names, table, classes, encode=self.method == "encdec")
+            context.work.borrow(generator)
+
+        observed_codes = dict(zip(names, codes.T, strict=True))
+        if self.diagnostics and context.task.has_one_class:
+            labels = data.labels
+            classes = np.unique(labels[labels >= 0])
+            choices[LABEL] = [data.class_name(label) for label in classes]
+            labelled_values[LABEL] = np.array([data.class_name(label) for label in labels])
+            observed_codes[LABEL] = np.where(labels < 0, -1, np.searchsorted(classes, labels))
+        encodes = self.method == "encdec"
+        make = generating(context, generator, names, codes, encode=encodes)
         return (
-            yield from counterfactuals.intervened_contrasts(run, choices, make, own if self.method == "encdec" else {})
+            yield from counterfactuals.intervened_contrasts(context, choices, make, observed_codes if encodes else {})
         )
 
 
 def _value_names(data: Data) -> dict[str, Array]:
+    """For each binary or categorical concept, each sample's value by name; None where it is missing."""
     if not data.has("concepts"):
         return {}
     labels = data.concepts
-    return {
-        concept.name: np.array([*concept.values, None], object)[np.nan_to_num(column, nan=-1).astype(int)]
-        for concept, column in zip(labels.concepts, labels.values.T, strict=True)
-        if concept.values
-    }
-
-
-def _with_dummy(run: Run, data: Data) -> Array:
-    """The concept labels, and a coin flip that has nothing to do with the sample."""
-    return np.column_stack([data.concepts.values, run.random("dummy").integers(2, size=len(data))])
-
-
-def _train(run: Run, options: ConditionalVAE) -> Steps[TrainedVAE]:
-    data = run.fit_data or run.data
-    state = yield Pass(data, lambda batch: {"inputs": Rows(float_values(batch.inputs))}, inputs=True)
-    inputs, labels = torch.as_tensor(state["inputs"]).float(), torch.as_tensor(data.labels)
-    counts = [len(concept.values) for concept in data.concepts.concepts]
-    classes = max(int(labels.max()), int(run.data.labels.max()), 0) + 1
-    with (
-        seeded_globals(seed_for(run.seed, "vae"), torch.device("cpu")),
-        run.progress.bar("Training the VAE", options.steps) as advance,
-    ):
-        vae = TrainedVAE(options, inputs, [*counts, 2], classes, pixels=isinstance(run.network.sample(1), Pixels))
-        vae.fit(inputs, torch.as_tensor(_with_dummy(run, data)).float(), labels, advance)
-    return vae
+    names = {}
+    for concept, codes in zip(labels.concepts, labels.values.T, strict=True):
+        if concept.values:
+            names[concept.name] = np.array([*concept.values, None], object)[np.nan_to_num(codes, nan=-1).astype(int)]
+    return names

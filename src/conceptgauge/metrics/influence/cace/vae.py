@@ -8,7 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
-from conceptgauge.options import Options
+from conceptgauge.core import Options
 
 MOST_INPUT_VALUES = 3 * 64 * 64
 _MINIBATCH = 64
@@ -20,7 +20,8 @@ class Generator(Protocol):
     """Makes inputs with chosen concepts. Images are floats in [0, 1], before normalisation.
 
     `concepts` is samples x concepts, in the order of the data's labels: 0 or 1, or a category's code.
-    `labels` has each sample's class, or -1. Latent codes follow a standard normal distribution.
+    `labels` has each sample's class, or -1 where it has not one class.
+    Latent codes follow a standard normal distribution.
     """
 
     latent_size: int
@@ -34,6 +35,9 @@ class ConditionalVAE(Options):
     """A generator for small images (up to 64 x 64) or rows of a table, trained during the run.
 
     It is conditioned on the concepts and the class, and learns from fit_data if there is any, else from the data.
+
+    Example:
+        >>> metric = cg.CaCE(generator=cg.ConditionalVAE(steps=4000, beta=0.3), method="encdec")
     """
 
     latent_size: PositiveInt = 8

@@ -1,0 +1,174 @@
+"""`Context`: all that a metric or a concept kind sees of a run."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from torch import nn
+
+from conceptgauge.arrays import Array
+from conceptgauge.data.batches import trial_samples
+from conceptgauge.data.dataset import Data
+from conceptgauge.engine.live import LiveModel
+from conceptgauge.engine.passes import Batch, Pass
+from conceptgauge.engine.progress import Progress
+from conceptgauge.engine.randomness import Randomness
+from conceptgauge.engine.requirements import Requirements
+from conceptgauge.engine.scheduler import Scheduler
+from conceptgauge.engine.sources import LiveSource, Source
+from conceptgauge.engine.state import State
+from conceptgauge.engine.sweep import Sweeper
+from conceptgauge.engine.work import Work
+from conceptgauge.errors import count_of
+from conceptgauge.models.feeding import Feeder
+from conceptgauge.models.layout import Layer
+from conceptgauge.models.loading import load_weights
+from conceptgauge.models.network import TRIAL_SAMPLES, Network
+from conceptgauge.models.sites import AxisOrder, Site
+from conceptgauge.models.tasks import Task
+from conceptgauge.models.trace import Needs
+from conceptgauge.stats import Bootstrap
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """What a run is made of. Only the engine and its callers see this."""
+
+    source: Source
+    task: Task
+    data: Data
+    fit_data: Data | None
+    seed: int
+    batch_size: int
+    progress: Progress
+    resources: ExitStack
+
+
+class Context:
+    """One model, or its saved activations, on one data set.
+
+    Attributes:
+        data: The evaluated data.
+        fit_data: Separate samples to fit on, or None.
+        task: What the outputs and labels mean.
+        bootstrap: The resamples of `data` that intervals come from.
+        random: Seeded random numbers.
+        require: Checks that refuse with a clear message.
+        work: Computations that are shared between metrics or between processes.
+        has_model: False if the run has only saved activations.
+        metrics: The run's metrics by id, for an option that names one.
+
+    Example:
+        >>> with cg.testing.toy_case().opened() as (context, encoder):
+        ...     len(context.data), context.task.name
+        (24, 'classification')
+    """
+
+    def __init__(self, setup: Setup, metrics: Mapping[str, Any] | None = None) -> None:
+        source = setup.source
+        self._setup = setup
+        self._model = LiveModel(source) if isinstance(source, LiveSource) else None
+        self._sweeper = Sweeper(source, setup.batch_size, setup.progress, setup.resources)
+        self._sweeps_done: dict[Data, int] = {}
+        self.data = setup.data
+        self.fit_data = setup.fit_data
+        self.task = setup.task
+        self.has_model = self._model is not None
+        self.metrics: Mapping[str, Any] = metrics or {}
+        self.bootstrap = Bootstrap(len(setup.data), setup.seed, groups=setup.data.groups)
+        self.random = Randomness(setup.seed, 0, source.device)
+        self.require = Requirements(setup.data, setup.fit_data, setup.task, self._model)
+        self.work = Work(Scheduler(self._sweep, self._lateness), setup.progress, setup.resources, source.device)
+
+    @property
+    def model(self) -> LiveModel:
+        """The model. A metric that uses it sets `needs_model`."""
+        return self.require.model("A metric")
+
+    @property
+    def labels(self) -> Array:
+        """The data's labels, checked against the model's outputs."""
+
+        def read() -> Array:
+            labels = self.data.labels
+            self.task.check_labels(labels)
+            return labels
+
+        return self.work.remembered("labels", read)
+
+    def layer(
+        self,
+        layer: str,
+        *,
+        call: int | None = None,
+        output: int | str | None = None,
+        layout: AxisOrder | None = None,
+        grid: tuple[int, int] | None = None,
+    ) -> Layer:
+        """A layer by its name. The arguments are those of `Concepts`."""
+        return self._setup.source.layer(Site(layer, call, output, layout, grid))
+
+    def trial(self, needs: Needs) -> Batch:
+        """A batch of the data's first two samples, to try something on before the long pass."""
+        source = self._setup.source
+        samples = trial_samples(self.data, TRIAL_SAMPLES)
+        loaded = source.load(self.data, samples)
+        if isinstance(source, LiveSource):
+            trace = source.network.trace(source.network.feeder.prepare(loaded), needs)
+            return Batch(trace, self.data, samples, loaded)
+        return Batch(source.trace(loaded, needs, None, None), self.data, samples)
+
+    def digests(self, data: Data) -> Mapping[int, bytes]:
+        """By sample: a digest of each input that has been through a pass. Equal inputs have equal ones."""
+        return self._sweeper.digests.get(data, {})
+
+    def overlap_warnings(self) -> list[str]:
+        """A warning if fit_data contains evaluated samples. Call it after passes over both."""
+        if self.fit_data is None:
+            return []
+        fitted_on = set(self.digests(self.fit_data).values())
+        shared = sum(digest in fitted_on for digest in self.digests(self.data).values())
+        if not shared:
+            return []
+        return [
+            f"fit_data contains {count_of(shared, 'evaluated sample')} of {len(self.data):,}, "
+            "so the score is not fully held out."
+        ]
+
+    def redrawn(self, draw: int) -> Self:
+        """This run with other random numbers, and with resampled indices to fit on."""
+        other = copy.copy(self)
+        other.random = replace(self.random, draw=draw)
+        return other
+
+    def with_model(self, checkpoint: nn.Module | Path | str) -> "Context":
+        """A run of a retrained model on the same data, from a module or from a file with its state dict."""
+        own_module = self.model.module
+        source = self._setup.source
+        assert isinstance(source, LiveSource)
+        if isinstance(checkpoint, nn.Module):
+            module = checkpoint
+        else:
+            module = copy.deepcopy(own_module)
+            load_weights(module, Path(checkpoint))
+        self.work.borrow(module)
+        model = source.network.model.model_copy(update={"heads": {}})
+        feeder = Feeder(model, module, source.device)
+        network = Network(model, module, feeder, self.data, source.network.precision, like=source.task)
+        return Context(replace(self._setup, source=LiveSource(network, source.cache)))
+
+    def _lateness(self, data: Data) -> int:
+        if data is self.data:
+            return 2
+        return int(data is self.fit_data)
+
+    def _sweep(self, passes: Sequence[Pass]) -> list[State]:
+        data = passes[0].data
+        title = ("Examples", "Fit data", "Data")[self._lateness(data)]
+        self._sweeps_done[data] = self._sweeps_done.get(data, 0) + 1
+        if self._sweeps_done[data] > 1:
+            title += f", pass {self._sweeps_done[data]}"
+        return self._sweeper.sweep(passes, title)

@@ -1,0 +1,94 @@
+"""Consistency: whether a prototype keeps to one landmark (Huang et al. 2023)."""
+
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from pydantic import Field, PositiveInt
+
+from conceptgauge.core import Array, Context, Dots, Encoder, Outcome, Result, Steps, defined_mean, together
+from conceptgauge.metrics.parts.formulas import best_rates, images_behind
+from conceptgauge.metrics.parts.hits import (
+    HitMetric,
+    few_concepts_at_a_time,
+    left_out_warnings,
+    read_enlarged_peaks,
+    thin_evidence_warnings,
+)
+from conceptgauge.metrics.parts.peaks import SHUFFLES, named, read_landmarks
+
+_CHART = Dots(
+    label="{concept}: {landmark}",
+    value="rate",
+    axis="share of images in which the landmark is hit",
+    baseline_name="shuffled peaks",
+)
+
+
+class PartConsistency(HitMetric):
+    """The share of prototypes whose peak is near one and the same landmark in most images.
+
+    Example:
+        >>> report = cg.testing.toy_case().evaluate(cg.PartConsistency(threshold=0.9))
+        >>> report["part_consistency"]["consistency"].conventions["threshold"]
+        0.9
+    """
+
+    name: ClassVar[str] = "part_consistency"
+    dimension: ClassVar[int] = 2
+
+    threshold: Annotated[float, Field(gt=0, le=1)] = 0.8
+    """A prototype is consistent if it hits some landmark in at least this share of the images where that is visible."""
+    min_images: PositiveInt = 1
+    """A landmark must be visible in this many images. The published 1 lets a single lucky hit count."""
+
+    def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        parts: list[Steps[Any]] = [read_landmarks(context), read_enlarged_peaks(context, encoder)]
+        landmarks, peaks = yield from together(parts)
+        weights = context.bootstrap.weights
+        rates = np.full((len(weights), encoder.count), np.nan)
+        shuffled_rates = np.full((SHUFFLES, encoder.count), np.nan)
+        best_landmark = np.full(encoder.count, -1)
+        images = np.zeros(encoder.count, np.int64)
+        for concepts, samples, shuffles in few_concepts_at_a_time(context, encoder):
+            hits = self._hits(peaks[np.ix_(samples, concepts)], samples, landmarks)
+            best, rates[:, concepts] = best_rates(hits, weights[:, samples], self.min_images)
+            best_landmark[concepts] = best[0]
+            images[concepts] = images_behind(hits, best[0])
+            for draw, donors in enumerate(shuffles):
+                hits = self._hits(peaks[np.ix_(donors, concepts)], samples, landmarks)
+                shuffled_rates[draw, concepts] = best_rates(hits, weights[:1, samples], self.min_images)[1][0]
+
+        consistent = self._consistent(rates)
+        result = Result.of(
+            "consistency",
+            context.bootstrap.estimate(defined_mean(consistent, axis=1), bounds=(0, 1), among=(peaks >= 0).any(1)),
+            baseline=float(defined_mean(self._consistent(shuffled_rates))),
+            better="higher",
+            meaning=f"The share of concepts that stay near one landmark "
+            f"in at least {self.threshold:.0%} of their images.",
+            undefined="No concept has a peak in an image with a visible landmark.",
+        )
+        table = {
+            "concept": encoder.names,
+            "landmark": named(best_landmark, context.data.landmark_names),
+            "rate": rates[0],
+            "consistent": consistent[0],
+            "baseline": defined_mean(shuffled_rates, axis=0),
+            "n": images,
+        }
+        return Outcome(
+            title="Part consistency",
+            results=[result],
+            table=pd.DataFrame(table),
+            charts=[_CHART],
+            warnings=[
+                *landmarks.warnings,
+                *thin_evidence_warnings(images[consistent[0] == 1]),
+                *left_out_warnings(rates[0]),
+            ],
+            conventions=self._conventions(landmarks) | {"threshold": self.threshold, "min_images": self.min_images},
+        )
+
+    def _consistent(self, rates: Array) -> Array:
+        return np.where(np.isnan(rates), np.nan, rates >= self.threshold - 1e-12)

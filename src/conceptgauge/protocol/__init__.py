@@ -1,0 +1,1 @@
+"""The base classes of metrics and of concept kinds, and what passes between them."""

@@ -1,0 +1,143 @@
+"""The arithmetic between activations (... x channels) and concept codes (... x concepts)."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from conceptgauge.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class LinearDecoder:
+    """codes @ basis + offset. Metrics fold it into an affine head, which saves running that head.
+
+    Args:
+        basis: concepts x channels.
+        offset: A number, or one for each channel.
+
+    Example:
+        >>> cg.core.LinearDecoder(torch.eye(2), 1.0)(torch.tensor([2.0, 3.0]))
+        tensor([3., 4.])
+    """
+
+    basis: Tensor
+    offset: Tensor | float = 0.0
+
+    def __call__(self, codes: Tensor) -> Tensor:
+        return codes @ self.basis + self.offset
+
+
+@dataclass(frozen=True, eq=False)
+class Coder(ABC):
+    """Codes each position of a layer on its own. A subclass is a frozen dataclass, so that its tensors can be moved.
+
+    Attributes:
+        is_identity: Whether the codes are the layer's own channels.
+        is_signless: Whether a concept and its opposite are the same finding, as in PCA.
+
+    Example:
+        >>> import dataclasses
+        >>> @dataclasses.dataclass(frozen=True, eq=False)
+        ... class Rectified(cg.core.Coder):
+        ...     vectors: torch.Tensor
+        ...     def encode(self, activations):
+        ...         return (activations @ self.vectors.T).relu()
+    """
+
+    is_identity: ClassVar[bool] = False
+    is_signless: ClassVar[bool] = False
+
+    @abstractmethod
+    def encode(self, activations: Tensor) -> Tensor:
+        """... x concepts: the codes, which a decoder takes."""
+
+    def response(self, activations: Tensor) -> Tensor:
+        """... x concepts: what maps and scores are made of. Default: the codes."""
+        return self.encode(activations)
+
+    @property
+    def decoder(self) -> Callable[[Tensor], Tensor] | None:
+        """The explanation's own way from codes back to activations, if it has one."""
+        return None
+
+    @property
+    def directions(self) -> Tensor | None:
+        """concepts x channels: the way in which each concept grows. Default: the field `vectors`, if there is one."""
+        return getattr(self, "vectors", None)
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> Self:
+        """A copy with its float tensors in this dtype, and all its tensors on this device."""
+        moved = {}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if isinstance(value, Tensor) and value.is_floating_point():
+                moved[field.name] = value.to(dtype).to(device)
+            elif isinstance(value, Tensor):
+                moved[field.name] = value.to(device)
+        if not moved:
+            return self
+        return replace(self, **moved)
+
+
+@dataclass(frozen=True, eq=False)
+class LinearCoder(Coder):
+    """activations @ vectors.T + bias.
+
+    Args:
+        vectors: concepts x channels.
+        bias: A number for each concept.
+
+    Example:
+        >>> cg.core.LinearCoder(torch.tensor([[1.0, -1.0]])).encode(torch.tensor([5.0, 3.0]))
+        tensor([2.])
+    """
+
+    vectors: Tensor
+    bias: Tensor | None = None
+
+    @classmethod
+    def random(cls, count: int, channels: int, random: np.random.Generator) -> Self:
+        """`count` unit vectors in random directions."""
+        return cls(nn.functional.normalize(torch.as_tensor(random.normal(size=(count, channels)))))
+
+    def encode(self, activations: Tensor) -> Tensor:
+        return nn.functional.linear(activations, self.vectors, self.bias)
+
+
+@dataclass(frozen=True, eq=False)
+class UsersCoder(Coder):
+    """A user's object with `encode` and perhaps `decode`, on rows x channels."""
+
+    source: Any
+
+    def encode(self, activations: Tensor) -> Tensor:
+        return self._apply("encode", activations)
+
+    @property
+    def decoder(self) -> Callable[[Tensor], Tensor] | None:
+        if not hasattr(self.source, "decode"):
+            return None
+        return lambda codes: self._apply("decode", codes)
+
+    def _apply(self, method: str, values: Tensor) -> Tensor:
+        rows = values.flatten(0, -2)
+        like = rows
+        if isinstance(self.source, nn.Module):
+            like = next(self.source.parameters(), rows)
+        result = getattr(self.source, method)(rows.to(like, copy=True))
+        if isinstance(result, tuple):
+            result = result[0]
+        result = torch.as_tensor(result)
+        if result.ndim != 2 or len(result) != len(rows):
+            raise InputError(
+                f"{method} must give one row for each of its {len(rows)} rows; got shape {tuple(result.shape)}."
+            )
+        if not result.isfinite().all():
+            raise InputError(f"{type(self.source).__name__}.{method} gave NaN or infinity.")
+        unflattened: Tensor = result.to(values).unflatten(0, values.shape[:-1])
+        return unflattened

@@ -1,0 +1,121 @@
+"""`Encoder`: a concept set that is ready to score activations."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, Self
+
+from torch import Tensor
+
+from conceptgauge.arrays import Array
+from conceptgauge.engine.context import Context
+from conceptgauge.engine.spool import Spool
+from conceptgauge.errors import InputError
+from conceptgauge.models.layout import Features, Layer, Pooling
+from conceptgauge.models.trace import Needs, Trace
+from conceptgauge.protocol.coders import Coder, UsersCoder
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Examples:
+    """The activations behind concept vectors. With them, TCAV can test a concept against its pool.
+
+    Args:
+        spool: Each example's activations, under the keys 0 to `count` - 1.
+        count: How many examples there are.
+        positives: For each concept, the keys of its examples.
+        negatives: For each concept, the keys of its pool.
+        flattened: Whether the spool holds whole layer outputs, and not their means over positions.
+
+    Example:
+        >>> with cg.testing.toy_case(concepts=cg.CAVs("early")).opened() as (context, encoder):
+        ...     encoder.examples.count
+        24
+    """
+
+    spool: Spool
+    count: int
+    positives: Sequence[Array]
+    negatives: Sequence[Array]
+    flattened: bool
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Encoder:
+    """Concepts that are ready to be measured. Each batch is coded once, however many metrics ask.
+
+    Args:
+        layer: The layer that it reads.
+        coder: The arithmetic from that layer's activations to codes.
+        count: How many concepts there are.
+        given_names: Their names. Without them, they count from 0.
+        pooling: Whether a score is the `mean` or the `max` over positions.
+        classes: Each concept's class; negative for none.
+        predictor: The explanation's own way from scores to the model's outputs.
+        scale: `logit` if the scores are logits of the concepts' presence, else `auto`.
+        fitted_on_fit_data: If so, results warn where fit_data contains evaluated samples.
+        examples: The `Examples` that its vectors come from.
+        warnings: What every result on these concepts should warn of.
+
+    Example:
+        >>> with cg.testing.toy_case().opened() as (context, encoder):
+        ...     batch = context.trial(encoder.needs)
+        >>> encoder.scores(batch).shape, encoder.maps(batch).shape
+        (torch.Size([2, 5]), torch.Size([2, 5, 8, 8]))
+    """
+
+    layer: Layer
+    coder: Coder
+    count: int
+    given_names: Sequence[str] | None = None
+    pooling: Pooling = "mean"
+    classes: Array | None = None
+    predictor: Callable[[Tensor], Tensor] | None = None
+    scale: Literal["auto", "logit"] = "auto"
+    fitted_on_fit_data: bool = False
+    examples: Examples | None = None
+    warnings: Sequence[str] = ()
+
+    @classmethod
+    def wrapping(cls, source: Any, context: Context, layer: Layer) -> Self:
+        """From an object with `encode` from rows x channels to rows x concepts, and perhaps `decode`."""
+        coder = UsersCoder(source)
+        activations = context.trial(Needs([layer])).features(layer).valid()
+        channels = layer.channels
+        try:
+            codes = coder.encode(activations)
+            if coder.decoder is not None:
+                channels = coder.decoder(codes).shape[-1]
+        except (RuntimeError, ValueError, TypeError) as error:
+            raise InputError(f"Coding the {layer.channels} channels of {layer} failed: {error}") from error
+        if channels != layer.channels:
+            raise InputError(f"decode gives {channels} channels, but {layer} has {layer.channels}.")
+        return cls(layer=layer, coder=coder, count=codes.shape[-1])
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The concepts' names, or their numbers."""
+        return list(self.given_names or map(str, range(self.count)))
+
+    @property
+    def needs(self) -> Needs:
+        """What a pass must ask for to use it."""
+        return Needs([self.layer])
+
+    def codes(self, trace: Trace) -> Features:
+        """samples x positions x concepts, with 0 at padding: what a decoder takes."""
+        return trace.remembered((self, "codes"), lambda: trace.features(self.layer).mapped(self.coder.encode))
+
+    def responses(self, trace: Trace) -> Features:
+        """samples x positions x concepts, with 0 at padding: what maps and scores are made of."""
+        if type(self.coder).response is Coder.response:
+            return self.codes(trace)
+        return trace.remembered((self, "responses"), lambda: trace.features(self.layer).mapped(self.coder.response))
+
+    def scores(self, trace: Trace) -> Tensor:
+        """samples x concepts."""
+        return trace.remembered((self, "scores"), lambda: self.responses(trace).pooled(self.pooling))
+
+    def maps(self, trace: Trace) -> Tensor:
+        """samples x concepts x rows x columns, with 0 at padding. A text's tokens form one row."""
+        return self.responses(trace).maps()

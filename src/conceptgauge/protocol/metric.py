@@ -1,0 +1,127 @@
+"""`Metric`: validated parameters, early checks, and the measurement."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from conceptgauge.engine.context import Context
+from conceptgauge.engine.passes import Pass, Steps, as_steps
+from conceptgauge.engine.scheduler import together
+from conceptgauge.engine.state import Contribution, State
+from conceptgauge.errors import InputError
+from conceptgauge.models.trace import Needs
+from conceptgauge.options import ONE_OR_MORE, Options
+from conceptgauge.protocol.concept_set import ConceptSet
+from conceptgauge.protocol.encoder import Encoder
+from conceptgauge.protocol.short_form import Scored, ScoredContext
+from conceptgauge.results import Outcome
+
+
+class Metric(Options):
+    """The base of all metrics. A metric sets `name` and `dimension`, and declares its parameters as fields.
+
+    In the short form, it defines `update` and `compute`, for one pass over the concept scores. In the full form it
+    defines `measure_set`, which may yield any number of passes, and perhaps `check_set`.
+
+    Example:
+        >>> class MeanScore(cg.Metric):
+        ...     name, dimension = "mean_score", 3
+        ...     def update(self, batch):
+        ...         return {"means": cg.Rows(batch.scores.mean(1))}
+        ...     def compute(self, state, context):
+        ...         estimate = context.bootstrap.mean(state["means"])
+        ...         result = cg.Result.of("mean", estimate, baseline=0, better="neither", meaning="The mean score.")
+        ...         return cg.Outcome(results=[result], table=pd.DataFrame())
+        >>> cg.testing.toy_case().evaluate(MeanScore())["mean_score"]["mean"].n
+        24
+    """
+
+    name: ClassVar[str]
+    dimension: ClassVar[int]
+    annotations: ClassVar[tuple[str, ...]] = ()
+    """What the data must have: any of labels, concepts, landmarks, masks and boxes."""
+    needs_outputs: ClassVar[bool] = False
+    """Whether it reads the model's outputs."""
+    needs_model: ClassVar[bool] = False
+    """Whether it takes gradients, reads the inputs or runs the model, so that saved activations are not enough."""
+    supported_tasks: ClassVar[tuple[str, ...] | None] = None
+    """The tasks under which it makes sense. Default: all."""
+    ranks_concepts: ClassVar[bool] = False
+    """Whether its outcomes have an `importance`, which deletion and insertion can test."""
+
+    id: Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=60)] | None = None
+    """Names the results and their table. Default: the metric's name. A metric that is used twice needs one."""
+    concepts: Annotated[Sequence[str], ONE_OR_MORE, Field(min_length=1)] | None = None
+    """The concept sets to run on. Default: all."""
+
+    @property
+    def result_id(self) -> str:
+        """The name of its results: its `id`, or else its `name`."""
+        return self.id or self.name
+
+    @property
+    def needs_concepts(self) -> bool:
+        """Whether it runs on concept sets. A metric that does not defines `measure_run`."""
+        return True
+
+    def update(self, batch: Scored) -> Mapping[str, Contribution]:
+        """In the short form: what to keep of one batch, as `Rows` and `Sum`s by name."""
+        raise InputError(f"{type(self).__name__} needs an update(self, batch) or measure_set method.")
+
+    def compute(self, state: State, context: ScoredContext) -> Outcome:
+        """In the short form: the results, from what `update` kept of all batches."""
+        raise InputError(f"{type(self).__name__} needs a compute(self, state, context) method.")
+
+    def check_run(self, context: Context, sets: Sequence[ConceptSet]) -> None:
+        """Before any pass: raise an `InputError` if the run cannot be measured."""
+
+    def check_set(self, context: Context, concept_set: ConceptSet) -> None:
+        """Before any pass: raise an `InputError` if this concept set cannot be measured."""
+
+    def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome] | Outcome:
+        """Yield passes, and return the outcome for one concept set. Default: `update` and `compute`."""
+        needs = Needs([encoder.layer], outputs=self.needs_outputs)
+        state = yield Pass(context.data, lambda batch: self.update(Scored(batch, encoder, context.task)), needs)
+        return self.compute(state, ScoredContext(context, encoder))
+
+    def measure_run(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
+        """Yield passes, and return the outcomes by concept set, or one under "". Default: each set on its own."""
+
+        def measure(concept_set: ConceptSet) -> Steps[Outcome]:
+            encoder = yield from concept_set.fitted()
+            return (yield from self.outcome_of(context, encoder))
+
+        outcomes = yield from together(map(measure, sets))
+        return {concept_set.name: outcome for concept_set, outcome in zip(sets, outcomes, strict=True)}
+
+    def check_needs(self, context: Context, sets: Sequence[ConceptSet]) -> None:
+        """Run all its checks. A metric that builds on this one calls this, and then `outcome_of`."""
+        task = context.task
+        if self.needs_model:
+            context.require.model(self.name)
+        for annotation in self.annotations:
+            context.require.annotation(self.name, annotation)
+        if self.needs_outputs:
+            task.require(self.name)
+        if self.supported_tasks is not None and task.name not in self.supported_tasks:
+            supported = " and ".join(map(repr, self.supported_tasks))
+            raise InputError(f"{self.name} is not defined for the task {task.name!r}, only for {supported}.")
+        self.check_run(context, sets)
+        for concept_set in sets:
+            self.check_set(context, concept_set)
+
+    def outcome_of(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        """What `measure_set` gives, with the concepts' own warnings. It is measured once, whoever asks."""
+
+        def measure() -> Steps[Outcome]:
+            outcome = yield from as_steps(self.measure_set(context, encoder))
+            if not isinstance(outcome, Outcome):
+                raise InputError(f"{self.name} must return an Outcome; it returned {type(outcome).__name__}.")
+            warnings = [*encoder.warnings, *outcome.warnings]
+            if encoder.fitted_on_fit_data:
+                warnings += context.overlap_warnings()
+            return replace(outcome, warnings=warnings)
+
+        return context.work.once(("outcome", id(self), encoder), measure)

@@ -1,0 +1,171 @@
+"""The decoder of Yeh et al.: two layers, trained so that the frozen rest of the model predicts well through it."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+from torch.nn.utils.rnn import pad_sequence
+
+from conceptgauge.arrays import Array
+from conceptgauge.data.batches import load_inputs
+from conceptgauge.data.dataset import Data
+from conceptgauge.engine.context import Context
+from conceptgauge.engine.passes import Pass, Steps
+from conceptgauge.engine.spool import Spool
+from conceptgauge.engine.state import Spooled
+from conceptgauge.models.feeding import padding_mask
+from conceptgauge.models.heads import Head, Rest
+from conceptgauge.models.layout import Features, Layer
+from conceptgauge.models.trace import Needs
+
+HIDDEN_UNITS = 500
+MINIBATCH = 128
+LEARNING_RATE = 0.001
+
+
+def gated_scores(activations: Tensor, vectors: Tensor, threshold: float) -> Tensor:
+    """The dot product of `activations` with each of the unit `vectors` where the cosine is above `threshold`, else 0.
+
+    Example:
+        >>> cg.core.gated_scores(torch.tensor([3.0, 4.0]), torch.eye(2), 0.7)
+        tensor([0., 4.])
+    """
+    products = activations @ normalize(vectors, dim=-1).T
+    gated: Tensor = products * (products > threshold * activations.norm(dim=-1, keepdim=True))
+    return gated
+
+
+@dataclass(frozen=True, eq=False)
+class TrainedDecoder:
+    """relu((codes / their sum) @ hidden) @ output, at each position.
+
+    Args:
+        hidden: concepts x hidden units.
+        output: hidden units x channels.
+
+    Example:
+        >>> cg.core.TrainedDecoder(torch.ones(2, 4), torch.ones(4, 3))(torch.rand(7, 2)).shape
+        torch.Size([7, 3])
+    """
+
+    hidden: Tensor
+    output: Tensor
+
+    def __call__(self, codes: Tensor) -> Tensor:
+        return self._hidden_units(codes) @ self.output
+
+    def through(self, codes: Features, head: Head, rest: Rest) -> Tensor:
+        """The model's outputs from decoded codes. `rest` is the `head`, bound to their batch."""
+        if head.affine is None:
+            return rest(self(codes.values))
+        mean_hidden = codes.with_values(self._hidden_units(codes.values)).mean()
+        return mean_hidden @ self.output @ head.affine.weight + head.affine.bias
+
+    def _hidden_units(self, codes: Tensor) -> Tensor:
+        return (codes / (codes.sum(-1, keepdim=True) + 0.001) @ self.hidden).relu()
+
+
+@dataclass(frozen=True, eq=False)
+class DecoderTraining:
+    """A layer's activations on the labelled fit data, to train decoders on. `gather` makes it.
+
+    Attributes:
+        spool: Each sample's activations, as positions x channels.
+
+    Example:
+        >>> with cg.testing.toy_case().opened() as (context, encoder):
+        ...     training = context.work.finish(cg.core.DecoderTraining.gather(context, encoder.layer))
+        ...     decoder = training.train(lambda features: (features.values, 0.0), count=5, steps=2)
+    """
+
+    _context: Context
+    _layer: Layer
+    _data: Data
+    spool: Spool
+
+    @classmethod
+    def gather(cls, context: Context, layer: Layer) -> Steps[Self]:
+        """Read the layer on the fit data, once for all who train on it."""
+        data = context.require.fit_data("A trained decoder")
+
+        def read() -> Steps[Spool]:
+            state = yield Pass(data, lambda batch: {"all": Spooled(batch.features(layer))}, Needs([layer]), keep=True)
+            context.task.check_labels(data.labels)
+            spool: Spool = state["all"]
+            return spool
+
+        return cls(context, layer, data, (yield from context.work.once(("training set", layer), read)))
+
+    def train(
+        self,
+        encode: Callable[[Features], tuple[Tensor, Tensor | float]],
+        *,
+        count: int,
+        steps: int,
+        also: Sequence[Tensor] = (),
+    ) -> TrainedDecoder:
+        """Train a decoder with Adam, on the task's loss.
+
+        Args:
+            encode: From a minibatch's features to their codes, and a penalty to add to the loss.
+            count: How many concepts the codes have.
+            steps: How many minibatches to train on.
+            also: Tensors within `encode` that are trained with the decoder.
+        """
+        context = self._context
+        head = context.model.head(self._layer)
+        first_activations = self._minibatch(np.arange(min(len(self._data), MINIBATCH)))[0].valid()
+        scale = first_activations.square().mean().sqrt()  # makes the learning rate independent of the layer's units
+        generator = context.random.torch("decoder")
+        hidden = torch.rand(count, HIDDEN_UNITS, generator=generator) * 2 - 1
+        output = (torch.rand(HIDDEN_UNITS, self._layer.channels, generator=generator) * 2 - 1) / math.sqrt(HIDDEN_UNITS)
+        hidden = hidden.to(first_activations).requires_grad_()
+        output = output.to(first_activations).requires_grad_()
+        trained = [hidden, output, *also]
+        optimizer = torch.optim.Adam(trained, lr=LEARNING_RATE)
+        with context.work.progress("Training a decoder", steps) as advance:
+            for samples in self._minibatches(steps):
+                features, rest = self._minibatch(samples)
+                labels = torch.as_tensor(self._data.labels_at(samples))
+                if labels.is_floating_point():
+                    labels = labels.to(self._layer.dtype)
+                with torch.enable_grad():
+                    codes, penalty = encode(features)
+                    outputs = TrainedDecoder(hidden, output * scale).through(features.with_values(codes), head, rest)
+                    optimizer.zero_grad()
+                    (context.task.loss(outputs, labels.to(outputs.device)) + penalty).backward(inputs=trained)
+                optimizer.step()
+                advance(1)
+        return TrainedDecoder(hidden.detach(), output.detach() * scale)
+
+    def _minibatches(self, steps: int) -> Iterator[Array]:
+        context = self._context
+        labelled = np.flatnonzero(context.task.performance(self._data.labels).known)
+        labelled = labelled[context.random.resampled(len(labelled))]
+        random = context.random("minibatches")
+        for _ in range(steps):
+            yield random.choice(labelled, min(MINIBATCH, len(labelled)), replace=False)
+
+    def _minibatch(self, samples: Array) -> tuple[Features, Rest]:
+        model = self._context.model
+        head = model.head(self._layer)
+        device = self._layer.device
+        rows = [torch.from_numpy(self.spool.get(sample)) for sample in samples.tolist()]
+        values = pad_sequence(rows, batch_first=True).to(device)
+        inputs = load_inputs(self._data, samples) if head.needs_inputs else None
+        if not self._layer.is_padded:
+            features = Features(values)
+            return features, head.bind(features, inputs)
+        lengths = torch.tensor([len(row) for row in rows], device=device)
+        mask = torch.arange(values.shape[1], device=device) < lengths[:, None]
+        if inputs is not None and (padding := padding_mask(model.prepare(inputs))) is not None:
+            # The model pads as its inputs do, which may be on the left.
+            values = values.new_zeros(*padding.shape, values.shape[2]).index_put((padding,), values[mask])
+            mask = padding
+        features = Features(values, mask)
+        return features, head.bind(features, inputs)

@@ -1,0 +1,6 @@
+"""The checks that every built-in metric passes, for a metric or a concept kind of your own."""
+
+from conceptgauge.testing.case import Case, toy_case
+from conceptgauge.testing.checks import check_metric
+
+__all__ = ["Case", "check_metric", "toy_case"]

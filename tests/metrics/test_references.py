@@ -1,0 +1,87 @@
+"""Every metric goes through the users' harness, under every task, against its plain reference."""
+
+from dataclasses import replace
+
+import pytest
+from metrics import references
+from toys import randn
+
+import conceptgauge as cg
+from conceptgauge.catalogue import METRICS
+from conceptgauge.testing import check_metric, toy_case
+
+TASKS = ["classification", "binary", "multilabel", "regression"]
+CLASS_PROTOTYPES = cg.Prototypes("early", maps="similarity", classes=[0, 0, 1, 1, 1])
+# The head is linear after `late` and not after `early`, and metrics take a short cut through a linear one.
+EARLY_DIRECTIONS = cg.Directions("early", vectors=randn(3, 5))
+LATE_DIRECTIONS = cg.Directions("late", vectors=randn(3, 6))
+SETTINGS = [
+    (cg.ConceptAccuracy(), cg.Units("bottleneck")),
+    (cg.Intervention(), cg.Units("bottleneck")),
+    (cg.PartDistance(geometry="cells"), cg.Units("early")),
+    (cg.PartDistance(geometry="cells"), CLASS_PROTOTYPES),
+    (cg.Redundancy(geometry="cells"), cg.Units("early")),
+    (cg.Redundancy(geometry="cells"), CLASS_PROTOTYPES),
+    (cg.PartConsistency(reach=3, threshold=0.4), cg.Units("early")),
+    (cg.PartStability(reach=3), cg.Units("early")),
+    (cg.PartPurity(patch=2, top=4), cg.Units("early")),
+    (cg.TCAV(), cg.CAVs("early")),
+    (cg.CaCE(), cg.Units("early")),
+    (cg.Completeness(), EARLY_DIRECTIONS),
+    (cg.Fidelity(), LATE_DIRECTIONS),
+    (cg.ConceptSHAP(), EARLY_DIRECTIONS),
+    (cg.ConceptSHAP(), LATE_DIRECTIONS),
+    (cg.Sobol(points=2048), cg.Units("late")),
+    (cg.Deletion(ranking=references.RANKING), cg.Units("early")),
+    (cg.Insertion(ranking=references.RANKING, output="probability"), cg.Units("early")),
+    (cg.UnitIoU(quantile=0.9), cg.Units("early")),
+    (cg.Net2Vec(quantile=0.9), cg.Units("early")),
+    (
+        cg.Robustness(perturbation=cg.Perturbation("brightness", strength=1), explanation="importance"),
+        cg.Units("early"),
+    ),
+]
+each_setting = pytest.mark.parametrize(
+    ("metric", "concepts"), SETTINGS, ids=[f"{metric.name}-{kind.kind}-{kind.layer}" for metric, kind in SETTINGS]
+)
+
+
+def tolerance_of(metric):
+    return 1e-3 if metric.name == "sobol" else 1e-6  # its reference is exact, and its design has 2,048 points
+
+
+def is_refused(metric, concepts, task):
+    return task == "regression" and (concepts is CLASS_PROTOTYPES or metric.name == "insertion")
+
+
+def test_every_metric_has_a_reference():
+    assert {metric.name for metric, _ in SETTINGS} == set(METRICS)
+
+
+@each_setting
+@pytest.mark.parametrize("task", TASKS)
+def test_it_gives_the_right_value_or_refuses_by_name(metric, concepts, task):
+    case = toy_case(task, concepts=concepts)
+    if is_refused(metric, concepts, task):
+        with pytest.raises(cg.InputError, match=f"{metric.name}.*'regression'"):
+            case.evaluate(metric)
+        return
+    results = case.evaluate(metric)[metric.name]
+    expected = getattr(references, metric.name)(case)
+    assert {score: results[score].value for score in expected} == pytest.approx(expected, abs=tolerance_of(metric))
+    assert {result.conventions["task"] for result in results} == {task}
+
+
+@each_setting
+@pytest.mark.slow
+def test_it_passes_the_harness(metric, concepts):
+    reference = getattr(references, metric.name)
+    reports = check_metric(metric, concepts=concepts, reference=reference, tolerance=tolerance_of(metric))
+    assert list(reports) == [task for task in TASKS if not is_refused(metric, concepts, task)]
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_auto_finds_the_task_from_the_labels(task):
+    case = toy_case(task)
+    found = replace(case, model=cg.Model(case.model.source)).evaluate(cg.CaCE())
+    assert found.results == case.evaluate(cg.CaCE()).results
