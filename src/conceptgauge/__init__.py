@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from conceptgauge.evaluation import evaluate as evaluate
     from conceptgauge.metrics.accuracy.concept_accuracy import ConceptAccuracy as ConceptAccuracy
     from conceptgauge.metrics.accuracy.intervention import Intervention as Intervention
+    from conceptgauge.metrics.accuracy.task_accuracy import TaskAccuracy as TaskAccuracy
     from conceptgauge.metrics.influence.cace.metric import CaCE as CaCE
     from conceptgauge.metrics.influence.cace.vae import ConditionalVAE as ConditionalVAE
     from conceptgauge.metrics.influence.completeness import Completeness as Completeness

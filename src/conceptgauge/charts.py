@@ -33,7 +33,8 @@ class _ChartWithIntervals(_Chart):
     high: str = "high"
     """The column with the interval's upper limit, if the table has it."""
     baseline: str | float = "baseline"
-    """The column with the chance level, if the table has it, or one number for all rows."""
+    """The column with the chance level, if the table has it, or one number for all rows. Its band is in the columns
+    of the same name followed by `_low` and `_high`."""
     baseline_name: str = "chance"
     """What the legend calls the chance level."""
 

@@ -44,6 +44,19 @@ class Performance:
         return cls("accuracy", possible, chance, UNIT, lambda predictions, rows: predictions == labels[rows])
 
     @classmethod
+    def class_balanced_accuracy(cls, labels: Array) -> Self:
+        """The mean over the classes present of the share of their samples that are right."""
+        known = labels >= 0
+        sizes = np.bincount(labels[known], minlength=1)
+        classes = np.count_nonzero(sizes)
+        weights = np.where(known, ratio(known.sum(), classes * sizes[np.maximum(labels, 0)]), np.nan)
+
+        def credit_at(predictions: Array, rows: Any) -> Array:
+            return np.asarray((predictions == labels[rows]) * weights[rows])
+
+        return cls("balanced accuracy", weights, float(ratio(1, classes)), UNIT, credit_at)
+
+    @classmethod
     def balanced_accuracy(cls, labels: Array, *, one_sided: bool = False) -> Self:
         """The mean over classes of the mean of the two recalls. `labels` is samples x classes of 0, 1 and NaN.
 
@@ -88,7 +101,13 @@ class Performance:
     @property
     def widening(self) -> Widening:
         """What an interval of this measure must allow for."""
-        return Widening(share=self.bounds == UNIT)
+        if self.bounds != UNIT:
+            return Widening()
+        weights = self.possible[self.known]
+        if len(weights) == 0 or np.ptp(weights) == 0:
+            return Widening(share=True)
+        # The samples of a rare class weigh more, so all count for fewer (Kish's effective sample size).
+        return Widening(share=True, trials=weights.sum() ** 2 / (weights**2).sum())
 
     @property
     def step(self) -> float:

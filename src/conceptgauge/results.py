@@ -10,9 +10,9 @@ import pandas as pd
 from conceptgauge.arrays import Array
 from conceptgauge.charts import Chart, Curves, Dots
 from conceptgauge.errors import InputError, suggestion
-from conceptgauge.stats import Estimate
+from conceptgauge.stats import Estimate, holm
+from conceptgauge.verdicts import ALPHA, Better as Better, Chance, Finding, in_words, judge
 
-Better: TypeAlias = Literal["higher", "lower", "neither"]
 Mark: TypeAlias = Literal["point", "landmark", "region", "mask", "note"]
 
 
@@ -43,7 +43,10 @@ class Result:
         pairing: Results with the same text here were resampled alike.
         concept: The name of the concept that the score is about, if it is about one. Unnamed concepts go by their
             numbers, and are not compared between concept sets.
-        significant: The outcome of the metric's own test, if it has one. The page's verdict then goes by it.
+        baseline_interval: The band that holds 95% of the values where there is nothing to find; None if the chance
+            level is exact.
+        p_value: That of the test against chance, corrected where the metric tests many concepts.
+        finding: The test's outcome, which `verdict` puts in words. If None, the interval is held against the baseline.
 
     Example:
         >>> result = cg.Result(
@@ -70,7 +73,9 @@ class Result:
     replicates: tuple[float | None, ...] = field(default=(), repr=False)
     pairing: str = field(default="", repr=False)
     concept: str | None = None
-    significant: bool | None = None
+    baseline_interval: tuple[float, float] | None = None
+    p_value: float | None = None
+    finding: Finding | None = None
 
     @classmethod
     def of(
@@ -78,7 +83,7 @@ class Result:
         score: str,
         estimate: Estimate,
         *,
-        baseline: float | None,
+        baseline: Chance | float | None,
         better: Better,
         meaning: str,
         undefined: str = "No sample has a defined value.",
@@ -91,7 +96,7 @@ class Result:
         Args:
             score: The score's name.
             estimate: The value with its interval, as `context.bootstrap` gives it.
-            baseline: The chance level.
+            baseline: A `Chance`, or a number if the chance level is exact.
             better: Whether `higher` or `lower` is better, or `neither`.
             meaning: What the number means, in a sentence.
             undefined: The reason to give if the value is undefined.
@@ -99,7 +104,8 @@ class Result:
             no_baseline: The reason to give if the chance level is undefined.
             concept: The name of the concept that the score is about, if it is about one.
         """
-        value, low, high, chance = map(_finite, (estimate.value, estimate.low, estimate.high, baseline))
+        level = baseline.level if isinstance(baseline, Chance) else baseline
+        value, low, high, chance = map(_finite, (estimate.value, estimate.low, estimate.high, level))
         interval = None if value is None or low is None or high is None else (low, high)
         reasons = []
         if interval is None:
@@ -108,7 +114,7 @@ class Result:
             reasons.append(no_baseline)
         if value is None:
             reasons = [undefined]
-        return cls(
+        result = cls(
             score=score,
             value=value,
             interval=interval,
@@ -121,14 +127,53 @@ class Result:
             pairing=estimate.pairing,
             concept=concept,
         )
+        if not isinstance(baseline, Chance):
+            return result
+        judgement = judge(value, interval, baseline, better)
+        return replace(
+            result,
+            baseline_interval=baseline.band,
+            p_value=judgement.p_value,
+            finding=judgement.finding,
+            warnings=(judgement.note,) if judgement.note else (),
+        )
+
+    @property
+    def verdict(self) -> str | None:
+        """`better than chance`, `worse than chance`, `above chance`, `below chance`, `within chance` or `cannot tell`.
+
+        It is None for a score that is not tested.
+        """
+        finding = self.finding
+        if finding is None:
+            level = math.nan if self.baseline is None else self.baseline
+            finding = judge(self.value, self.interval, Chance(level=level), self.better).finding
+        return in_words(finding, self.better)
 
     @property
     def beats_baseline(self) -> bool | None:
-        """Whether the whole interval is on the better side of the baseline (either side, if neither is better)."""
-        if self.interval is None or self.baseline is None:
+        """Whether the verdict is better than chance; or above or below it, if neither is better. None without one."""
+        if self.verdict is None:
             return None
-        above, below = self.interval[0] > self.baseline, self.interval[1] < self.baseline
-        return {"higher": above, "lower": below, "neither": above or below}[self.better]
+        return self.verdict in ("better than chance", "above chance", "below chance")
+
+
+def corrected(results: Sequence[Result]) -> list[Result]:
+    """The `results` of one score for many concepts, with their verdicts corrected for their number by Holm's method.
+
+    Example:
+        >>> chance = cg.core.Chance(level=0)
+        >>> result = cg.Result.of("a", cg.core.Estimate(2, 0.1, 3.9), baseline=chance, better="neither", meaning="A.")
+        >>> result.verdict, cg.core.corrected([result] * 20)[0].verdict
+        ('above chance', 'within chance')
+    """
+    adjusted = holm([math.nan if result.p_value is None else result.p_value for result in results])
+    changed = []
+    for result, p_value in zip(results, adjusted.tolist(), strict=True):
+        if result.p_value is not None:
+            result = replace(result, p_value=p_value, finding=result.finding if p_value < ALPHA else "within")
+        changed.append(result)
+    return changed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -334,10 +379,8 @@ class MetricResults:
 
 
 def _storable(result: Result) -> Result:
-    """With plain types, since `concept` and `significant` are often cells of a table."""
-    concept = None if pd.isna(result.concept) else str(result.concept)
-    significant = None if pd.isna(result.significant) else bool(result.significant)
-    return replace(result, concept=concept, significant=significant)
+    """With a plain type, since `concept` is often a cell of a table."""
+    return replace(result, concept=None if pd.isna(result.concept) else str(result.concept))
 
 
 def _stack(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:

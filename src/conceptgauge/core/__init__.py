@@ -70,7 +70,7 @@ if TYPE_CHECKING:
         TrainedDecoder as TrainedDecoder,
         gated_scores as gated_scores,
     )
-    from conceptgauge.results import Exhibit as Exhibit, Outcome as Outcome, Result as Result
+    from conceptgauge.results import Exhibit as Exhibit, Outcome as Outcome, Result as Result, corrected as corrected
     from conceptgauge.stats import (
         Bootstrap as Bootstrap,
         Estimate as Estimate,
@@ -78,6 +78,7 @@ if TYPE_CHECKING:
         holm as holm,
         interval as interval,
     )
+    from conceptgauge.verdicts import Chance as Chance, chance_band as chance_band
 
 _HOMES = listed_homes(__file__)
 if not TYPE_CHECKING:  # type checkers would take any misspelt name for valid

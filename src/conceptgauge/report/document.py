@@ -91,21 +91,16 @@ class Document:
 
 
 def verdict_of(result: Result) -> Verdict | None:
-    """How the result stands against chance: by the metric's own test if it has one, and else by its interval."""
-    if result.significant:
-        return Verdict("notable", "significant")
-    if result.significant is not None:
-        return Verdict("unclear", "not significant")
-    if result.interval is None or result.baseline is None:
+    """The result's verdict, with the tone in which a page shows it."""
+    if result.verdict is None:
         return None
-    low, high = result.interval
-    if low - 1e-9 <= result.baseline <= high + 1e-9:
-        return Verdict("unclear", "within chance")
-    if result.better == "neither":
-        return Verdict("notable", "above chance" if low > result.baseline else "below chance")
-    if result.beats_baseline:
-        return Verdict("good", "better than chance")
-    return Verdict("bad", "worse than chance")
+    tones = {
+        "better than chance": "good",
+        "worse than chance": "bad",
+        "above chance": "notable",
+        "below chance": "notable",
+    }
+    return Verdict(tones.get(result.verdict, "unclear"), result.verdict)
 
 
 def gather_warnings(results: Mapping[str, Iterable[Result]]) -> dict[str, list[str]]:

@@ -13,6 +13,7 @@ import pandas as pd
 from conceptgauge.charts import Chart, Curves, Dots, Grid
 from conceptgauge.report.described import guessed_dots, tables_by_set
 from conceptgauge.results import Description, Mark, MetricResults, Result
+from conceptgauge.verdicts import Finding
 
 _TITLES = {
     "concept_accuracy": "Concept accuracy",
@@ -140,7 +141,9 @@ def _completed(result: Result, table: pd.DataFrame) -> Result:
         return result
     significant = rows[0].get("significant")
     if not pd.isna(significant):
-        result = replace(result, significant=significant in (True, "True"))
+        is_above = (result.value or 0) > (result.baseline or 0)
+        side: Finding = "above" if is_above else "below"
+        result = replace(result, finding=side if significant in (True, "True") else "within")
     return replace(result, concept=str(rows[0]["concept"]))
 
 

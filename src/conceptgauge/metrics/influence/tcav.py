@@ -290,10 +290,7 @@ class TCAV(Metric):
     def _with_verdicts(self, outcome: Outcome, p_holm: Array) -> Outcome:
         is_tested = ~np.isnan(p_holm)
         significant = pd.Series(p_holm < self.alpha, dtype="boolean").mask(~is_tested)
-        results = []
-        for result, row in zip(outcome.results, _listed_rows(outcome.table), strict=True):
-            results.append(replace(result, significant=bool(significant[row])) if is_tested[row] else result)
-
+        results = outcome.results
         caption = "There is no significance test."
         if is_tested.any():
             caption = "Filled: significant after Holm's correction."
