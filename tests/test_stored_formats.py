@@ -42,7 +42,7 @@ def test_a_version_2_run_opens_whole_and_saves_again(tmp_path):
     folder = Path(__file__).with_name("version2") / "run"
     report = cg.Report.load(folder)
     headline = report["size"]["size/wing"]
-    assert (headline.value, headline.concept, headline.significant) == (0.6, "wing", True)
+    assert (headline.value, headline.concept, headline.verdict) == (0.6, "wing", "better than chance")
     description = report["size"].descriptions["parts"]
     assert (description.title, description.fold_exhibits) == ("Concept size", False)
     assert (description.legend, description.rank_by) == ({"point": "peak"}, {"curve": "output"})

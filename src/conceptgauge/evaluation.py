@@ -200,6 +200,8 @@ class Job:
             galleries = [draw_gallery(*place, rows, data) for place, rows in exhibits.items()]
             return [gallery for gallery in galleries if gallery.rows]
 
+        counts = {fitted.concept_set.name: fitted.encoder.count for fitted in fitted_sets}
+        provenance = replace(provenance, concept_counts=counts)
         return Report(results, provenance, galleries=draw_galleries, concept_files=concept_files)
 
     def _provenance(self, setup: Setup, context: Context, encoding_notes: list[str]) -> Provenance:

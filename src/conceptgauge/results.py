@@ -47,6 +47,7 @@ class Result:
             level is exact.
         p_value: That of the test against chance, corrected where the metric tests many concepts.
         finding: The test's outcome, which `verdict` puts in words. If None, the interval is held against the baseline.
+        older_verdict: Whether it comes from a version 1 run, whose verdicts took an estimated chance level as exact.
 
     Example:
         >>> result = cg.Result(
@@ -76,6 +77,7 @@ class Result:
     baseline_interval: tuple[float, float] | None = None
     p_value: float | None = None
     finding: Finding | None = None
+    older_verdict: bool = False
 
     @classmethod
     def of(

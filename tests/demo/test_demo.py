@@ -57,7 +57,7 @@ def test_training_follows_its_seed_and_leaves_the_global_generators_alone(monkey
         (0.8, 0.01, "caught", "also worse"),
         (0.2, 0.01, "missed", ""),
         (0.6, 0.2, "missed", ""),
-        (0.505, 0, "missed", ""),
+        (0.53, 0, "missed", ""),
     ],
 )
 def test_a_verdict_needs_a_clear_gap_in_the_right_direction(value, reach, meant, other):
@@ -66,7 +66,9 @@ def test_a_verdict_needs_a_clear_gap_in_the_right_direction(value, reach, meant,
         result = cg.Result(score="", value=value, interval=interval, baseline=0, n=9, better="lower", meaning="")
         return {check.id: MetricResults((replace(result, score=check.score),), pd.DataFrame()) for check in CHECKS}
 
-    rows = findings({SOUND.name: report(0.5)} | {recipe.name: report(value) for recipe in FAULTY})
+    rows = findings(
+        {SOUND.name: [report(0.49), report(0.5), report(0.51)]} | {recipe.name: [report(value)] for recipe in FAULTY}
+    )
     (redundancy,) = (row for check, row in rows.items() if check.id == "redundancy")
     assert (redundancy["collapsed"].verdict, redundancy["shortcut"].verdict) == (meant, other)
 
@@ -81,7 +83,8 @@ def demo(tmp_path_factory):
 
 
 def saved_reports(folder):
-    return {SOUND.name: cg.Report.load(folder)} | {r.name: cg.Report.load(folder / r.name) for r in FAULTY}
+    sound = [cg.Report.load(folder / name) for name in ("", "retrained_1", "retrained_2")]
+    return {SOUND.name: sound} | {recipe.name: [cg.Report.load(folder / recipe.name)] for recipe in FAULTY}
 
 
 @pytest.mark.slow
@@ -96,7 +99,7 @@ def test_the_folder_is_a_run_with_all_seven_dimensions(demo):
 
 @pytest.mark.slow
 def test_every_result_has_an_interval_and_a_baseline_or_says_why_not(demo):
-    for report in saved_reports(demo[0]).values():
+    for report, *_ in saved_reports(demo[0]).values():
         for result in report.results:
             assert (result.interval and result.baseline is not None) or result.reason, result
 
@@ -122,7 +125,10 @@ def test_each_fault_moves_its_own_metric_and_not_those_of_the_others(seed, reque
         reports = saved_reports(request.getfixturevalue("demo")[0])
     else:
         laboratory = Laboratory(seed)
-        reports = {recipe.name: laboratory.evaluate(recipe, laboratory.train(recipe)) for recipe in (SOUND, *FAULTY)}
+        reports = {recipe.name: [laboratory.evaluate(recipe, laboratory.train(recipe))] for recipe in (SOUND, *FAULTY)}
+        reports[SOUND.name] += [laboratory.evaluate(SOUND, laboratory.train(SOUND, again)) for again in (1, 2)]
+    (overlap,) = (row for check, row in findings(reports).items() if check.id == "unit_iou")
+    assert not overlap["shortcut"].verdict and not overlap["incomplete"].verdict
     meant = {check: row for check, row in findings(reports).items() if check.meant_for}
     assert {check.meant_for for check in meant} == {recipe.name for recipe in FAULTY}
     for check, row in meant.items():

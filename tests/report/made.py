@@ -66,7 +66,7 @@ def described(name):
     sharing = pd.DataFrame({"class": name, "landmark": [name, "tail"], "count": [2, 1], "concepts": [name, "c"]})
     words = {"caption": name, "baseline_name": name}
     return outcome(
-        result(name, meaning=name, concept=name, significant=True),
+        result(name, meaning=name, concept=name, finding="above"),
         table=concept_table((name, "beak")).assign(second=0.4, passed=[True, False], **{name: name}),
         extra_tables={"curve": curve, "sharing": sharing},
         warnings=[name],

@@ -35,7 +35,7 @@ def test_one_runs_concept_sets_are_compared_in_all_pairs():
 def test_runs_are_matched_by_set_name_unless_each_has_one_set():
     comparison = compare({"a": run({"x": 0, "y": 1, "z": 5}), "b": run({"y": 3, "x": 1})})
     assert rows(comparison, "set", "difference") == [["x", 1], ["y", 2]]
-    assert comparison.warnings == ["No other run has these, so they are not compared: mine [z] of a."]
+    assert comparison.warnings[0] == "No other run has these, so they are not compared: mine [z] of a."
     assert rows(compare({"a": run({"layer4": 0}), "b": run({"blocks": 1})}), "set", "difference") == [["", 1]]
 
 
@@ -138,3 +138,11 @@ def test_the_scorecard_adds_the_concept_that_differs_most():
     scorecard = page[page.index('id="scorecard"') : page.index('id="dimension-4"')]
     assert [name for name in ("wing", "tail", "water") if f"effect/{name}" in scorecard] == ["wing", "water"]
     assert "higher than sound" in scorecard
+
+
+def test_command_takes_runs_with_one_name_as_seeds(command):
+    for folder, shift in {"old_0": 0, "old_1": 0.4, "lr=1/new_0": 0.3, "lr=1/new_1": 0.5}.items():
+        run({"x": shift}).save(folder)
+    assert command("old=old_*", "new=lr=1/new_0", "new=lr=1/new_1")[0] == 0
+    (row,) = pd.read_csv("out/differences.csv").to_dict("records")
+    assert (row["name"], row["difference"], row["verdict"]) == ("new", pytest.approx(0.2), "unclear")

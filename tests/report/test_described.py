@@ -74,7 +74,7 @@ def test_a_users_metric_gets_a_full_section_in_which_names_stay_text(name, tmp_p
 def test_the_charts_hold_the_tables_numbers():
     curves, dots, grid = plots_of(metric({"s": described("wing")}), {})
     assert curves.lines[0].points[["x", "y", "baseline"]].to_numpy().tolist()[1] == [1, 0.5, 0.7]
-    assert dots.dots[0].numbers == pytest.approx((0.6, 0.5, 0.7, 0.2, 0.4))
+    assert dots.dots[0].numbers[:5] == pytest.approx((0.6, 0.5, 0.7, 0.2, 0.4))
     assert [dot.hollow for dot in dots.dots] == [False, True]
     assert grid.counts.to_dict("index") == {"wing": {"wing": 2, "tail": 1}}
 

@@ -61,9 +61,9 @@ def test_exhibits_get_their_legends(run):
 
 def test_scores_get_their_concepts_and_tests(run):
     tested = run["tcav"].table.query("set == 'cavs'")
-    scores = {result.concept: result.significant for result in run["tcav"] if result.set == "cavs"}
+    scores = {result.concept: result.finding != "within" for result in run["tcav"] if result.set == "cavs"}
     assert scores == dict(zip(tested["concept"], tested["significant"], strict=True))
-    assert {result.significant for result in run["tcav"] if result.set == "maps"} == {None}
+    assert {result.finding for result in run["tcav"] if result.set == "maps"} == {None}
     assert {result.concept for result in run["concept_shap"]} == {None, "0", "1", "2", "3"}
 
 
@@ -82,14 +82,15 @@ def test_a_run_that_states_its_task_is_compared_without_a_warning():
     old = Report.load(SAMPLES / "run")
     stated = [replace(each, conventions={**each.conventions, "task": "classification"}) for each in old.results]
     new = Report({"robustness": replace(old["robustness"], results=tuple(stated))}, old.provenance)
-    assert compare({"old": old, "new": new}).warnings == []
-    assert compare({"new": new, "old": old}).warnings == []
+    for runs in ({"old": old, "new": new}, {"new": new, "old": old}):
+        (warning,) = compare(runs).warnings
+        assert "training seeds" in warning
 
 
 def test_tcav_goes_by_its_test_and_not_its_interval():
     table = concept_table(column="score").assign(target="zebra", significant=[False, True])
     tcav = migrated("tcav", result("tcav/wing"), table=table)
-    assert "○ not significant" in page_of(report(tcav))
+    assert "○ within chance (version 1)" in page_of(report(tcav))
     assert [(dot.label, dot.hollow) for dot in plots_of(tcav, {})[0].dots] == [("wing", True), ("beak", False)]
 
 
@@ -120,3 +121,14 @@ def test_a_study_gets_its_conditions_and_learning_curves(name, axis):
 )
 def test_a_users_metric_with_any_name_and_table_gets_a_page(name, table):
     assert "What overlap means." in page_of(report(migrated(name, table=table)))
+
+
+def test_an_older_verdict_is_marked_everywhere_also_after_saving_again(tmp_path):
+    Report.load(SAMPLES / "run").save(tmp_path / "run")
+    again = Report.load(tmp_path / "run")
+    again.export(tmp_path / "paper")
+    files = ["run/report.json", "run/report.html", "paper/results.csv", "paper/tables/scorecard.tex"]
+    shown = [(tmp_path / file).read_text(encoding="utf-8") for file in files]
+    for text in (*shown, repr(again), again.to_frame().to_csv(), page_of(compare({"run": again}))):
+        assert "worse than chance (version 1)" in text
+    assert sum("older kind" in warning for warning in again.warnings) == 1

@@ -56,8 +56,8 @@ def test_scorecard_shows_each_sets_headline_and_what_is_missing():
         (result(better="neither", baseline=0.9), "below chance"),
         (result(value=None, interval=None, reason="All maps are flat."), "undefined All maps are flat."),
         (result(interval=None, baseline=None, reason="One image."), "0.600 no interval no chance level One image."),
-        (result(significant=False), "chance 0.200 ○ not significant"),
-        (result(baseline=0.6, significant=True), "chance 0.600 ● significant"),
+        (result(finding="within", p_value=0.2), "chance 0.200 ○ within chance p = 0.200"),
+        (result(finding="undecidable", baseline_interval=(0.1, 1)), "chance 0.200 (0.100 to 1.000) ○ cannot tell"),
         (result(conventions={"simulated": True}), "mine (simulated) simulated, not people"),
     ],
 )

@@ -1,5 +1,6 @@
 """`conceptgauge report`: render saved runs again, and compare them."""
 
+import glob
 import sys
 import warnings
 from collections.abc import Sequence
@@ -14,13 +15,17 @@ from conceptgauge.files.writing import check_new_folder, new_folder
 
 
 def report(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders. The first is the reference.")],
+    runs: Annotated[
+        list[Path],
+        typer.Argument(metavar="RUN...", help="Run folders, each alone or as NAME=RUN. The first is the reference."),
+    ],
     out: Out,
 ) -> None:
     """Render a run again, or compare runs, with figures and tables for a paper.
 
     Figures are written as SVG and PDF, and tables as LaTeX and Markdown. The concept sets of a single run are
-    compared in DIR/comparison.
+    compared in DIR/comparison. Runs with the same NAME are training seeds of one side, and RUN may then be a
+    pattern, as in 'old=runs/old_*' 'new=runs/new_*'.
     """
     check_new_folder(out)
     from conceptgauge.report.comparison import Comparison, compare
@@ -28,9 +33,10 @@ def report(
     from conceptgauge.report.record import Report
     from conceptgauge.report.summary import summary_text
 
-    reports = {name: Report.load(run) for name, run in zip(_names(runs), runs, strict=True)}
-    parts: dict[str, Report | Comparison] = {"": compare(reports) if len(runs) > 1 else next(iter(reports.values()))}
-    if len(runs) == 1 and any(match.comparable for match in matches(reports)):
+    reports = {name: [Report.load(run) for run in side] for name, side in _sides(runs).items()}
+    first, *others = (run for side in reports.values() for run in side)
+    parts: dict[str, Report | Comparison] = {"": compare(reports) if others else first}
+    if not others and any(match.comparable for match in matches(reports)):
         parts["comparison"] = compare(reports)
     with warnings.catch_warnings(record=True) as caught, new_folder(out) as scratch:
         warnings.simplefilter("always", UserWarning)
@@ -44,11 +50,39 @@ def report(
         print(f"{summary}\n\nReport: {out / subfolder / 'report.html'}\n")
 
 
-def _names(runs: Sequence[Path]) -> list[str]:
+def _sides(arguments: Sequence[Path]) -> dict[str, list[Path]]:
+    """The run folders of each side, by its name."""
+    runs = [named for argument in arguments for named in _named_runs(argument)]
+    paths = [run.resolve() for _, run in runs]
+    for (_, run), path in zip(runs, paths, strict=True):
+        if paths.count(path) > 1:
+            raise InputError(f"{run} is given twice. Give each run once.")
+    folder_names = iter(_names([path for (name, _), path in zip(runs, paths, strict=True) if not name]))
+    given_names = {name for name, _ in runs}
+    sides: dict[str, list[Path]] = {}
+    for name, run in runs:
+        if not name and (name := next(folder_names)) in given_names:
+            raise InputError(f"{run} has the name of another side. Give it one too, as in {name}={run}.")
+        sides.setdefault(name, []).append(run)
+    return sides
+
+
+def _named_runs(argument: Path) -> list[tuple[str, Path]]:
+    """The name is empty if none is given. A folder may have = in its own name, as sweeps often do."""
+    name, _, pattern = str(argument).partition("=")
+    if argument.exists() or not name or not pattern or Path(name).name != name:
+        return [("", argument)]
+    run = Path(pattern).expanduser()
+    if run.exists():
+        return [(name, run)]
+    folders = [Path(found) for found in sorted(glob.glob(str(run))) if Path(found).is_dir()]  # noqa: PTH207
+    if not folders:
+        raise InputError(f"{argument}: there is no folder {pattern}.")
+    return [(name, folder) for folder in folders]
+
+
+def _names(paths: Sequence[Path]) -> list[str]:
     """Each folder's name, with as many of its parents as it takes to tell them apart."""
-    paths = [run.resolve() for run in runs]
-    if twice := [run for run, path in zip(runs, paths, strict=True) if paths.count(path) > 1]:
-        raise InputError(f"{twice[0]} is given twice. Give each run once.")
     depth = 1
     while len({path.parts[-depth:] for path in paths}) < len(paths):
         depth += 1

@@ -1,15 +1,12 @@
 """Which metric catches which fault: each faulty model against the sound one, on one score of each metric."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from conceptgauge.demo.models import FAULTY, SOUND
-from conceptgauge.report.differences import Difference, difference
+from conceptgauge.report.differences import Difference, difference_of_runs, mean_result
 from conceptgauge.report.record import Report
 from conceptgauge.results import Result
-
-LEAST_GAP = 0.01
-"""Two trainings of one recipe differ a little too, and the intervals do not cover that."""
 
 
 @dataclass(frozen=True)
@@ -44,19 +41,19 @@ class Finding:
     verdict: str = ""
 
 
-def findings(reports: Mapping[str, Report]) -> dict[Check, dict[str, Finding]]:
+def findings(reports: Mapping[str, Sequence[Report]]) -> dict[Check, dict[str, Finding]]:
+    """From each model's runs. The sound model has several, so that training noise is not taken for a fault."""
     return {check: _row(check, reports) for check in CHECKS}
 
 
-def _row(check: Check, reports: Mapping[str, Report]) -> dict[str, Finding]:
-    sound = reports[SOUND.name][check.id][check.score]
-    row = {SOUND.name: Finding(sound)}
+def _row(check: Check, reports: Mapping[str, Sequence[Report]]) -> dict[str, Finding]:
+    sound = [run[check.id][check.score] for run in reports[SOUND.name]]
+    row = {SOUND.name: Finding(mean_result(sound))}
     for recipe in FAULTY:
-        result = reports[recipe.name][check.id][check.score]
-        gap = difference(result, sound, same_data=True)
+        results = [run[check.id][check.score] for run in reports[recipe.name]]
+        gap = difference_of_runs(results, sound, same_data=True)
         sign = 1 if check.fault_raises_it else -1
-        clear = gap.interval is not None and all(sign * end > 0 for end in gap.interval)
-        worse = clear and abs(gap.value or 0) >= LEAST_GAP
+        worse = gap.interval is not None and all(sign * end > 0 for end in gap.interval)
         verdicts = ("missed", "caught") if check.meant_for == recipe.name else ("", "also worse")
-        row[recipe.name] = Finding(result, gap, verdicts[worse])
+        row[recipe.name] = Finding(mean_result(results), gap, verdicts[worse])
     return row

@@ -9,6 +9,8 @@ from conceptgauge.demo.network import PROTOTYPE_CLASSES, train
 from conceptgauge.stats import seed_for
 
 OCCLUSION = 0.12
+RETRAININGS = 2
+"""The sound model is trained this many more times, to show how far training alone moves a score."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,10 +52,11 @@ class Laboratory:
     def draw(self, purpose: str, count: int, **options: Any) -> cg.Data:
         return creatures(count, occlusion=OCCLUSION, seed=seed_for(self.seed, purpose), **options)
 
-    def train(self, recipe: Recipe) -> cg.Model:
+    def train(self, recipe: Recipe, retraining: int = 0) -> cg.Model:
         if recipe.shortcut not in self._training:
             self._training[recipe.shortcut] = self.draw("training", 1000, shortcut=recipe.shortcut)
-        network = train(self._training[recipe.shortcut], named=recipe.named, collapsed=recipe.collapsed, seed=self.seed)
+        seed = seed_for(self.seed, "retraining", retraining) if retraining else self.seed
+        network = train(self._training[recipe.shortcut], named=recipe.named, collapsed=recipe.collapsed, seed=seed)
         return cg.Model(network, normalize="none", class_names=SPECIES)
 
     def evaluate(self, recipe: Recipe, model: cg.Model) -> cg.Report:

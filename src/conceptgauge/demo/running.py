@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import conceptgauge as cg
 from conceptgauge.demo.dataset import SPECIES
-from conceptgauge.demo.models import FAULTY, SOUND, Laboratory, prototypes
+from conceptgauge.demo.models import FAULTY, RETRAININGS, SOUND, Laboratory, prototypes
 from conceptgauge.demo.presenting import summary, with_findings
 from conceptgauge.files.writing import new_folder
 from conceptgauge.report.comparison import compare
@@ -21,19 +21,26 @@ def run_demo(out: Path, *, seed: int, say: Callable[[str], None]) -> str:
             say(f"Training and measuring the {recipe.name} model")
             models[recipe] = laboratory.train(recipe)
             reports[recipe.name] = laboratory.evaluate(recipe, models[recipe])
+        say("Training the sound model again, to see what training alone changes")
+        for retraining in range(1, RETRAININGS + 1):
+            reports[f"retrained_{retraining}"] = laboratory.evaluate(SOUND, laboratory.train(SOUND, retraining))
         say("Piloting a study of the sound model with simulated participants")
         pilot = _pilot(laboratory, models[SOUND], Path(study))
         say("Writing the reports")
-        reports = {
-            name: _titled(report, f"Creatures: the {name} model", pilot if name == SOUND.name else None)
-            for name, report in reports.items()
-        }
         for name, report in reports.items():
-            report.save(folder if name == SOUND.name else folder / name)
-        compare(reports).save(folder / "comparison")
+            titled = _titled(
+                report, f"Creatures: the {name.replace('_', ' ')} model", pilot if name == SOUND.name else None
+            )
+            titled.save(folder if name == SOUND.name else folder / name)
+            if name == SOUND.name:
+                piloted = titled
+        faulty = {recipe.name: [reports.pop(recipe.name)] for recipe in FAULTY}
+        sides = {SOUND.name: list(reports.values()), **faulty}
+        compare(sides).save(folder / "comparison")
+        sides[SOUND.name][0] = piloted
         page = folder / "report.html"
-        page.write_text(with_findings(page.read_text(encoding="utf-8"), reports), encoding="utf-8")
-    return summary(reports)
+        page.write_text(with_findings(page.read_text(encoding="utf-8"), sides), encoding="utf-8")
+    return summary(sides)
 
 
 def _pilot(laboratory: Laboratory, model: cg.Model, folder: Path) -> cg.Report:

@@ -5,36 +5,40 @@ from itertools import combinations
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from conceptgauge.errors import InputError, listing
 from conceptgauge.files.writing import csv_bytes, new_folder
 from conceptgauge.report.comparison_document import comparison_document
-from conceptgauge.report.differences import difference
 from conceptgauge.report.document import Document
 from conceptgauge.report.export import write_exports
-from conceptgauge.report.matching import Match, cautions, matches
+from conceptgauge.report.fairness import cautions, sides_frame
+from conceptgauge.report.matching import Match, Side, matches
 from conceptgauge.report.page import notebook_frame, render_page, write_page
+from conceptgauge.report.pairs import Contrast, concept_scores, contrasts
 from conceptgauge.report.record import Report
-from conceptgauge.report.summary import differences_text
+from conceptgauge.report.summary import differences_text, frame_text
 
 _NUMBERS = ("value", "versus_value", "difference", "low", "high")
 
 
-def compare(reports: Mapping[str, Report]) -> "Comparison":
+def compare(reports: Mapping[str, Report | Sequence[Report]]) -> "Comparison":
     """Set runs side by side, with 95% intervals on their differences. The first is the reference.
 
-    With a single run, its concept sets are compared. Intervals are paired where two results were resampled alike:
-    on the same data, with the same seed. They are not corrected for the number of comparisons.
+    With a single side, its concept sets are compared. Intervals are paired where two results were resampled alike:
+    on the same data, with the same seed. The concepts that moved are named, with a correction for their number.
 
     Args:
-        reports: The runs, by the names to show. Results are matched by metric, id and score.
+        reports: The sides, by the names to show. Each is a run, or a list of runs that differ in their training
+            seeds, whose variation then is in the intervals. Results are matched by metric, id and score.
 
     Returns:
-        A comparison with a `.table` of differences and its `.warnings`. It has `save` and `export`, as a report has.
+        A comparison with a `.table` of differences, a table of its `.sides`, and its `.warnings`. It has `save` and
+        `export`, as a report has.
 
     Raises:
-        InputError: If no score occurs twice.
+        InputError: If no score occurs twice, or the runs of a side measured different things.
 
     Example:
         >>> truth = pd.DataFrame({"id": range(100), "striped": [0, 1] * 50})
@@ -44,31 +48,51 @@ def compare(reports: Mapping[str, Report]) -> "Comparison":
            score  difference verdict
         0  error       -0.25  better
     """
-    if not isinstance(reports, Mapping) or not all(
-        isinstance(name, str) and name and isinstance(report, Report) for name, report in reports.items()
-    ):
-        raise InputError("compare takes reports by name, as in {'old': cg.Report.load('runs/old'), 'new': report}.")
-    found = matches(reports)
+    sides = _as_sides(reports)
+    found = matches(sides)
     if not any(match.comparable for match in found):
         raise InputError(
             f"There is nothing to compare in {listing(reports) or 'no reports'}: it takes two runs, or two concept "
             "sets of one run, that have the same score of a metric with the same id."
         )
-    return Comparison(reports, found)
+    return Comparison(sides, found)
+
+
+def _as_sides(reports: Any) -> dict[str, list[Report]]:
+    usage = "compare takes reports by name, as in {'old': cg.Report.load('runs/old'), 'new': [first, second, third]}."
+    if not isinstance(reports, Mapping):
+        raise InputError(usage)
+    sides = {}
+    for name, given in reports.items():
+        runs = list(given) if isinstance(given, Sequence) else [given]
+        if not (isinstance(name, str) and name and runs and all(isinstance(run, Report) for run in runs)):
+            raise InputError(usage)
+        if len(set(map(id, runs))) < len(runs):
+            raise InputError(f"{name!r} lists one run twice, which would understate the variation between runs.")
+        sides[name] = runs
+    return sides
 
 
 class Comparison:
-    """What `compare` returns. `table` has a row for each score and each pair of sides: `name` minus `versus`."""
+    """What `compare` returns. `table` has a row for each score and each pair of sides: `name` minus `versus`.
 
-    def __init__(self, reports: Mapping[str, Report], found: Sequence[Match]) -> None:
-        self._runs = {name: report.provenance for name, report in reports.items()}
+    `sides` says what is compared: each side's concept sets, with their number of runs, layer, kind and size.
+    """
+
+    def __init__(self, reports: Mapping[str, Sequence[Report]], found: Sequence[Match]) -> None:
+        self._runs = {name: [report.provenance for report in runs] for name, runs in reports.items()}
         self._tables = {match: pd.DataFrame(_rows(match)) for match in found if match.comparable}
         self._tables = {match: rows.astype(dict.fromkeys(_NUMBERS, float)) for match, rows in self._tables.items()}
         self.table: pd.DataFrame = pd.concat(self._tables.values(), ignore_index=True)
-        self.warnings: list[str] = list(dict.fromkeys([*cautions(reports, found), *self._gaps(found)]))
+        self.sides: pd.DataFrame = sides_frame(list(self._tables))
+        self.warnings: list[str] = list(dict.fromkeys([*cautions(self._runs, found), *self._gaps(found)]))
 
     def __repr__(self) -> str:
-        return differences_text(self.table)
+        return f"{frame_text(self._stated_sides)}\n\n{differences_text(self.table)}"
+
+    @property
+    def _stated_sides(self) -> pd.DataFrame:
+        return self.sides.loc[:, (self.sides != "").any()]
 
     def _repr_html_(self) -> str:
         return notebook_frame(render_page(self._document()))
@@ -89,10 +113,16 @@ class Comparison:
         (folder / "differences.csv").write_bytes(csv_bytes(self.table))
 
     def _document(self) -> Document:
-        return comparison_document(self._runs, self._tables, self.table, self.warnings)
+        return comparison_document(self._runs, self._tables, self.table, self._stated_sides, self.warnings)
 
     def _gaps(self, found: Sequence[Match]) -> Iterator[str]:
-        unpaired = self.table[~self.table["paired"] & self.table["low"].notna()]
+        # A table's concepts are never paired, and a score without an interval has nothing to pair.
+        resampled = set()
+        for match in self._tables:
+            for side in match.sides:
+                resampled |= {(result.id, result.score) for result in side.results.values() if result.interval}
+        is_resampled = [key in resampled for key in zip(self.table["id"], self.table["score"], strict=True)]
+        unpaired = self.table[~self.table["paired"] & self.table["low"].notna() & np.array(is_resampled)]
         for (name, versus), rows in unpaired.groupby(["name", "versus"], sort=False):
             yield (
                 f"{name} and {versus} were not resampled alike (other data, or another seed), so they are treated "
@@ -102,22 +132,31 @@ class Comparison:
             yield f"Not compared, since they share no score or only those of unnamed concepts: {listing(skipped)}."
 
 
-def _rows(match: Match) -> Iterator[dict[str, Any]]:
-    for score in dict.fromkeys(score for side in match.sides for score in side.results):
-        for first, second in combinations([side for side in match.sides if score in side.results], 2):
-            result, versus = second.results[score], first.results[score]
-            gap = difference(result, versus, same_data=second.shares_data_with(first))
-            numbers = (result.value, versus.value, gap.value, *(gap.interval or (None, None)))
-            yield {
-                "dimension": result.dimension,
-                "id": result.id,
-                "set": match.set,
-                "score": score,
-                "name": second.name,
-                "versus": first.name,
-                **dict(zip(_NUMBERS, numbers, strict=True)),
-                "paired": gap.paired,
-                "better": result.better,
-                "verdict": gap.verdict,
-                "reason": gap.reason or "",
-            }
+def _rows(match: Match) -> list[dict[str, Any]]:
+    """The scores in the metric's order, and then the further concepts that moved."""
+    from_tables = {side: concept_scores(side) for side in match.sides}
+    rows = []
+    for first, second in combinations(match.sides, 2):
+        rows += [_row(match, second, first, contrast) for contrast in contrasts(second, first, from_tables)]
+    scores = dict.fromkeys(score for side in match.sides for score in side.results)
+    places = {score: place for place, score in enumerate(scores)}
+    return sorted(rows, key=lambda row: places.get(row["score"], len(places)))
+
+
+def _row(match: Match, side: Side, versus: Side, contrast: Contrast) -> dict[str, Any]:
+    result, gap = contrast.result, contrast.gap
+    numbers = (result.value, contrast.versus.value, gap.value, *(gap.interval or (None, None)))
+    return {
+        "dimension": result.dimension,
+        "id": result.id,
+        "set": match.set,
+        "score": result.score,
+        "name": side.name,
+        "versus": versus.name,
+        **dict(zip(_NUMBERS, numbers, strict=True)),
+        "paired": gap.paired,
+        "better": result.better,
+        "verdict": gap.verdict,
+        "reason": gap.reason or "",
+        "concept": result.concept or "",
+    }

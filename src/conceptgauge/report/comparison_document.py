@@ -1,17 +1,21 @@
 """A comparison as a document."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import pandas as pd
 
 from conceptgauge.charts import Curves
+from conceptgauge.errors import listing
 from conceptgauge.report.described import charts_of, description_of, family_of, tables_by_set, title_of
-from conceptgauge.report.differences import difference
+from conceptgauge.report.differences import Difference
 from conceptgauge.report.document import (
     Document,
     Entry,
     Row,
     Section,
+    Verdict,
     gather_conventions,
     gather_meanings,
     gather_warnings,
@@ -23,36 +27,45 @@ from conceptgauge.report.plots import CurvePlot, Dot, DotPlot, Plot
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import number
 from conceptgauge.report.tables import UNDEFINED, Table, interval_text, table_of
-from conceptgauge.results import chart_fault
+from conceptgauge.results import Result, chart_fault
 
 _MORE_CONCEPTS = 2
 
 
 def comparison_document(
-    runs: Mapping[str, Provenance], tables: Mapping[Match, pd.DataFrame], whole: pd.DataFrame, warnings: Sequence[str]
+    runs: Mapping[str, Sequence[Provenance]],
+    tables: Mapping[Match, pd.DataFrame],
+    whole: pd.DataFrame,
+    sides: pd.DataFrame,
+    warnings: Sequence[str],
 ) -> Document:
     """A section for each match. `tables` has each one's differences, and `whole` has them all."""
     names = runs if len(runs) > 1 else dict.fromkeys(side.name for match in tables for side in match.sides)
     series = {name: place for place, name in enumerate(names)}
     sections = [_section(match, table, series) for match, table in tables.items()]
-    own = [f"{name}: {text}" for name, provenance in runs.items() for text in provenance.warnings]
+    own = dict.fromkeys(f"{name}: {text}" for name, side in runs.items() for run in side for text in run.warnings)
+    each_run = {}
+    for name, side in runs.items():
+        for place, run in enumerate(side, 1):
+            each_run[f"{name}, run {place}" if len(side) > 1 else name] = run
     return Document(
-        title=f"{len(runs)} runs compared" if len(runs) > 1 else f"Concept sets of {next(iter(runs))} compared",
+        title=f"{len(each_run)} runs compared" if len(runs) > 1 else f"Concept sets of {next(iter(runs))} compared",
         compares=True,
         series=series,
         warnings=[*warnings, *own],
         sections=sections,
         summary=[_side_by_side(sections, list(names)), _differences("differences", whole)],
-        runs=runs,
+        runs=each_run,
+        sides=table_of("sides", sides),
     )
 
 
 def _section(match: Match, table: pd.DataFrame, series: Mapping[str, int]) -> Section:
     lead = match.sides[0].headline
-    title = subtitled(title_of(match.sides[0].metric, lead), match.set)
+    title = subtitled(title_of(match.sides[0].runs[0].metric, lead), match.set)
     stem = file_stem(lead.id, match.set)
     scores = _leading_scores(match, table)
-    rows = [_row(match, title, score, series) for score in scores]
+    rows = [_row(match, title, table[table["score"] == score], series) for score in scores]
     plots: list[Plot] = [*_curve_plots(match, stem, title, series)]
     for place, (score, row) in enumerate(zip(scores, rows, strict=True), 1):
         name = stem if place == 1 else f"{stem}_{place}"
@@ -65,6 +78,7 @@ def _section(match: Match, table: pd.DataFrame, series: Mapping[str, int]) -> Se
         warnings=gather_warnings({side.name: side.results.values() for side in match.sides}),
         scores=_differences(f"{stem}_differences", table.drop(columns=["id", "set"])),
         plots=plots,
+        moved=_moved(table),
         meanings=gather_meanings(match.sides[0].results.values()),
         conventions=gather_conventions({side.name: side.headline for side in match.sides}),
     )
@@ -72,18 +86,18 @@ def _section(match: Match, table: pd.DataFrame, series: Mapping[str, int]) -> Se
 
 def _curve_plots(match: Match, stem: str, title: str, series: Mapping[str, int]) -> list[CurvePlot]:
     """The metric's curves with a line for each side, in the words of the first side that asks for them."""
-    tables = {side.name: tables_by_set(side.metric)[side.set] for side in match.sides}
+    tables = {side.name: [tables_by_set(run.metric)[side.set] for run in side.runs] for side in match.sides}
     charts: dict[tuple[str, str | None, str], Curves] = {}
     for side in match.sides:
-        for chart in charts_of(description_of(side.metric, side.set), tables[side.name]):
+        for chart in charts_of(description_of(side.runs[0].metric, side.set), tables[side.name][0]):
             if isinstance(chart, Curves) and not chart.lines:
                 charts.setdefault((chart.table, chart.x, chart.y), chart)
     plots = []
     for chart in charts.values():
         lines = {}
         for name, side_tables in tables.items():
-            if chart_fault(chart, side_tables) is None and len(side_tables[chart.table]) > 1:
-                lines[name] = side_tables[chart.table]
+            if all(chart_fault(chart, run) is None and len(run[chart.table]) > 1 for run in side_tables):
+                lines[name] = [run[chart.table] for run in side_tables]
         if lines:
             plots.append(curve_plot(chart, lines, stem, title, series))
     return plots
@@ -101,15 +115,46 @@ def _leading_scores(match: Match, table: pd.DataFrame) -> list[str]:
     return list(dict.fromkeys([headline, *largest[:_MORE_CONCEPTS]]))
 
 
-def _row(match: Match, title: str, score: str, series: Mapping[str, int]) -> Row:
-    first, *_ = sides = [side for side in match.sides if score in side.results]
+def _moved(table: pd.DataFrame) -> list[str]:
+    """For each side, the concepts that differ from the first side's."""
+    clear = table[(table["concept"] != "") & ~table["verdict"].isin(["", "unclear"])]
+    sentences = []
+    for (name, versus), rows in clear[clear["versus"] == table["versus"].iloc[0]].groupby(
+        ["name", "versus"], sort=False
+    ):
+        ways = [f"{verdict} in {listing(own['score'])}" for verdict, own in rows.groupby("verdict")]
+        sentences.append(f"Against {versus}, {name} is {'; '.join(ways)}.")
+    return sentences
+
+
+def _row(match: Match, title: str, table: pd.DataFrame, series: Mapping[str, int]) -> Row:
+    """`table` has the differences in one score."""
+    score = table["score"].iloc[0]
+    sides = [side for side in match.sides if score in side.results]
+    gaps = {row["name"]: _gap(row) for row in table[table["versus"] == sides[0].name].to_dict("records")}
     entries = []
     for side in sides:
-        result = side.results[score]
-        gap = difference(result, first.results[score], same_data=side.shares_data_with(first))
-        verdict = verdict_of(result)
-        entries.append(Entry(side.name, result, verdict, series[side.name], None if side is first else gap))
+        verdict = _verdict_of_runs(side.scores[score])
+        entries.append(Entry(side.name, side.results[score], verdict, series[side.name], gaps.get(side.name)))
     return Row(title, entries)
+
+
+def _gap(row: Mapping[Any, Any]) -> Difference:
+    value = None if pd.isna(row["difference"]) else row["difference"]
+    interval = None if pd.isna(row["low"]) else (row["low"], row["high"])
+    return Difference(value, interval, row["paired"], row["verdict"])
+
+
+def _verdict_of_runs(results: Sequence[Result]) -> Verdict | None:
+    """Each run was tested against chance on its own, so a side has a count of verdicts."""
+    if len(results) == 1:
+        return verdict_of(results[0])
+    counts = Counter(verdict for result in results if (verdict := verdict_of(result)))
+    if not counts:
+        return None
+    commonest, count = counts.most_common(1)[0]
+    text = ", ".join(f"{verdict.text} in {times}" for verdict, times in counts.most_common())
+    return Verdict(commonest.tone if count == len(results) else "unclear", f"{text} of {len(results)} runs")
 
 
 def _difference_plot(name: str, title: str, table: pd.DataFrame, series: Mapping[str, int]) -> DotPlot:
@@ -130,7 +175,7 @@ def _difference_plot(name: str, title: str, table: pd.DataFrame, series: Mapping
 
 
 def _differences(name: str, table: pd.DataFrame) -> Table:
-    unused = ["dimension", "better", *([] if table["reason"].any() else ["reason"])]
+    unused = ["dimension", "better", "concept", *([] if table["reason"].any() else ["reason"])]
     return table_of(name, table.drop(columns=unused))
 
 

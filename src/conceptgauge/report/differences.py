@@ -1,12 +1,15 @@
-"""The difference between two results, with its 95% interval."""
+"""The difference between two results, or between two groups of runs, with its 95% interval."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import special
 
 from conceptgauge.results import Result
 from conceptgauge.stats import bootstrap_interval
+from conceptgauge.verdicts import ALPHA
 
 _UNSEEN_SAMPLES = 4
 
@@ -20,6 +23,79 @@ class Difference:
     paired: bool = False
     verdict: str = ""
     reason: str | None = None
+
+
+def mean_result(runs: Sequence[Result]) -> Result:
+    """One score's mean over runs: of its values, its limits and its resamples. What one run lacks, the mean lacks."""
+    if len(runs) == 1:
+        return runs[0]
+
+    def mean(numbers: Sequence[float | None]) -> float | None:
+        return None if None in numbers else float(np.mean(np.array(numbers)))
+
+    def limits(pairs: Sequence[tuple[float, float] | None]) -> tuple[float, float] | None:
+        if None in pairs:
+            return None
+        low, high = np.mean(np.array(pairs), axis=0).tolist()
+        return low, high
+
+    replicates: tuple[float, ...] = ()
+    if len({(run.pairing, len(run.replicates)) for run in runs}) == 1:
+        replicates = tuple(np.array([run.replicates for run in runs], dtype=float).mean(axis=0).tolist())
+    return replace(
+        runs[0],
+        value=mean([run.value for run in runs]),
+        interval=limits([run.interval for run in runs]),
+        baseline=mean([run.baseline for run in runs]),
+        baseline_interval=limits([run.baseline_interval for run in runs]),
+        n=min(run.n for run in runs),
+        reason=" ".join(dict.fromkeys(run.reason for run in runs if run.reason)) or None,
+        warnings=tuple(dict.fromkeys(text for run in runs for text in run.warnings)),
+        replicates=replicates,
+        p_value=None,
+        finding="untested",
+    )
+
+
+def difference_of_runs(
+    runs: Sequence[Result], versus: Sequence[Result], *, same_data: bool, among: int = 1
+) -> Difference:
+    """The mean of `runs` minus that of `versus`, with the variation between runs in the interval.
+
+    If it is one `among` many, the intervals are widened so that all of them hold together (Bonferroni).
+    """
+    result, other = mean_result(runs), mean_result(versus)
+    gap = difference(result, other, same_data=same_data)
+    if gap.value is None:
+        return gap
+    tail = ALPHA / 2 / among
+    between_runs = _reach_between_runs(runs, versus, tail)
+    if gap.interval is None and between_runs is None:
+        return gap
+    low, high = gap.interval or (gap.value, gap.value)
+    if among > 1:
+        freedom = max(min(result.n, other.n) - 1, 1)
+        stretch = float(special.stdtrit(freedom, tail) / special.stdtrit(freedom, ALPHA / 2))
+        low, high = gap.value - (gap.value - low) * stretch, gap.value + (high - gap.value) * stretch
+    if between_runs is not None:
+        low = gap.value - math.hypot(gap.value - low, between_runs)
+        high = gap.value + math.hypot(high - gap.value, between_runs)
+    return Difference(gap.value, (low, high), gap.paired, _verdict(low, high, result))
+
+
+def _reach_between_runs(runs: Sequence[Result], versus: Sequence[Result], tail: float) -> float | None:
+    """Welch's half-width over the runs' values. A lone run is taken to vary as the other side's runs do."""
+    counts = np.array([len(runs), len(versus)])
+    if counts.max() == 1:
+        return None
+    sides = [np.array([run.value for run in side], dtype=float) for side in (runs, versus) if len(side) > 1]
+    shares = np.array([values.var(ddof=1) for values in sides]) / counts
+    if shares.sum() < 1e-30:
+        return 0.0
+    freedom = counts.max() - 1
+    if counts.min() > 1:
+        freedom = shares.sum() ** 2 / (shares**2 / (counts - 1)).sum()
+    return float(-special.stdtrit(freedom, tail) * math.sqrt(shares.sum()))
 
 
 def difference(result: Result, versus: Result, *, same_data: bool) -> Difference:

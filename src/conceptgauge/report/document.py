@@ -10,6 +10,7 @@ from conceptgauge.report.differences import Difference
 from conceptgauge.report.gallery import Gallery
 from conceptgauge.report.plots import Dot, Plot, Scale
 from conceptgauge.report.provenance import Provenance
+from conceptgauge.report.summary import verdict_text
 from conceptgauge.report.tables import Table
 from conceptgauge.results import Mark, Result
 
@@ -69,6 +70,8 @@ class Section:
     legend: Mapping[Mark, str] = field(default_factory=dict)
     fold_galleries: bool = True
     tables: Sequence[Table] = ()
+    moved: Sequence[str] = ()
+    """In a comparison: a sentence for each pair of sides between which concepts moved."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,6 +85,8 @@ class Document:
     sections: Sequence[Section]
     summary: Sequence[Table]
     runs: Mapping[str, Provenance]
+    sides: Table | None = None
+    """In a comparison: what each side is."""
     examples: Sequence[Gallery] = ()
 
     @property
@@ -100,7 +105,7 @@ def verdict_of(result: Result) -> Verdict | None:
         "above chance": "notable",
         "below chance": "notable",
     }
-    return Verdict(tones.get(result.verdict, "unclear"), result.verdict)
+    return Verdict(tones.get(result.verdict, "unclear"), verdict_text(result))
 
 
 def gather_warnings(results: Mapping[str, Iterable[Result]]) -> dict[str, list[str]]:

@@ -29,6 +29,8 @@ from conceptgauge.report.summary import number
 
 _MARKERS = "osD^vPX"
 _LARGEST_GROUP = "largest group"
+_BAND_NAME = "95% of chance"
+_BAND: dict[str, Any] = {"color": "#d5d9df", "linewidth": 9, "solid_capstyle": "butt", "zorder": 1}
 _STYLE = {
     "text.parse_math": False,  # a $ in a name is a dollar sign
     "text.color": INK,
@@ -201,12 +203,17 @@ def _draw_dots(sheet: Sheet, plot: DotPlot) -> None:
     for mark, look in _DOT_MARKS.items():
         if plot.has(mark):
             keys.append((getattr(plot, mark), Line2D([], [], **look)))
+    if plot.has("baseline_low"):
+        keys.append((_BAND_NAME, Line2D([], [], **_BAND)))
     sheet.add_legend(keys)
 
 
 def _draw_marks(axes: Axes, plot: DotPlot, rows: np.ndarray) -> None:
     """Intervals, dots, chance levels and other values, with each dot at its height in `rows`."""
-    value, low, high, baseline, other = np.array([dot.numbers for dot in plot.dots], dtype=float).T
+    value, low, high, baseline, other, *band = np.array([dot.numbers for dot in plot.dots], dtype=float).T
+    if plot.has("baseline_low"):
+        ends = np.column_stack([*band, np.full(len(rows), np.nan)])
+        axes.plot(ends.ravel(), np.repeat(rows, 3), **_BAND)
     colours = np.array([colour(dot.series) for dot in plot.dots])
     hollow = np.array([dot.hollow for dot in plot.dots])
     for ink in dict.fromkeys(colours.tolist()):
@@ -243,6 +250,9 @@ def _draw_curves(sheet: Sheet, plot: CurvePlot) -> None:
         x, y, low, high, baseline = line.points[["x", "y", "low", "high", "baseline"]].to_numpy().T
         ink = colour(line.series)
         axes.fill_between(x, low, high, color=ink, alpha=opacity, linewidth=0)
+        if plot.has("baseline_low"):
+            band = line.points["baseline_low"], line.points["baseline_high"]
+            axes.fill_between(x, *band, color=_BAND["color"], alpha=0.7, linewidth=0, zorder=0.5)
         axes.plot(x, baseline, "--", color=ink, linewidth=1)
         marker = _MARKERS[line.series % len(_MARKERS)]
         (drawn,) = axes.plot(x, y, color=ink, marker=marker, markersize=3.5, markevery=max(len(x) // 12, 1))
@@ -251,8 +261,15 @@ def _draw_curves(sheet: Sheet, plot: CurvePlot) -> None:
     _x_axis(sheet, axes, ticks_of(x_scale, whole=bool((xs % 1 == 0).all())), plot.x_axis)
     if plot.has("baseline"):
         keys.append((plot.baseline, Line2D([], [], color=INK, linestyle="--", linewidth=1)))
+    if plot.has("baseline_low"):
+        keys.append((_BAND_NAME, Line2D([], [], **_BAND)))
     if plot.has("low"):
-        keys.append(("95% interval", Line2D([], [], color=INK, alpha=0.14, linewidth=7, solid_capstyle="butt")))
+        keys.append(
+            (
+                "95% interval",
+                Line2D([], [], color=colour(plot.lines[0].series), alpha=0.2, linewidth=7, solid_capstyle="butt"),
+            )
+        )
     sheet.add_legend(keys)
 
 

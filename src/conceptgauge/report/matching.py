@@ -1,23 +1,23 @@
-"""Which results can be set side by side, and what makes that unfair."""
+"""Which results can be set side by side."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
 from typing import Any
 
-from conceptgauge.errors import listing
+from conceptgauge.errors import InputError, listing
 from conceptgauge.options import plain
+from conceptgauge.report.differences import mean_result
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
 from conceptgauge.results import MetricResults, Result
 
 
 @dataclass(frozen=True, eq=False)
-class Side:
+class Run:
     """One metric's results on one concept set of one run."""
 
-    name: str
     provenance: Provenance
     metric: MetricResults
     set: str
@@ -26,7 +26,7 @@ class Side:
     def results(self) -> dict[str, Result]:
         """By score. Concept 3 of one set is not concept 3 of another, so scores of unnamed concepts are left out."""
         of_set = [result for result in self.metric if result.set == self.set]
-        return {result.score: result for result in of_set if not _of_unnamed_concept(result)}
+        return {result.score: result for result in of_set if not is_unnamed(result.concept, result.set)}
 
     @property
     def headline(self) -> Result:
@@ -40,9 +40,37 @@ class Side:
         settings = plain({**_flat(given), **self.headline.conventions})
         return {key: value for key, value in settings.items() if key not in ("concepts", "note")}
 
+
+@dataclass(frozen=True, eq=False)
+class Side:
+    """One metric's results on one concept set, in one run or in several that differ in their seeds."""
+
+    name: str
+    runs: Sequence[Run]
+
+    @property
+    def set(self) -> str:
+        return self.runs[0].set
+
+    @property
+    def headline(self) -> Result:
+        return self.runs[0].headline
+
+    @cached_property
+    def scores(self) -> dict[str, list[Result]]:
+        """Each run's result, for the scores that all runs have."""
+        shared = [score for score in self.runs[0].results if all(score in run.results for run in self.runs)]
+        return {score: [run.results[score] for run in self.runs] for score in shared}
+
+    @cached_property
+    def results(self) -> dict[str, Result]:
+        """The mean over the runs, by score."""
+        return {score: mean_result(results) for score, results in self.scores.items()}
+
     def shares_data_with(self, other: "Side") -> bool:
-        data = self.provenance.fingerprints.get("data")
-        return self.provenance is other.provenance or bool(data and data == other.provenance.fingerprints.get("data"))
+        first, *others = (run.provenance for run in (*self.runs, *other.runs))
+        data = first.fingerprints.get("data")
+        return all(run is first or bool(data and data == run.fingerprints.get("data")) for run in others)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,13 +93,13 @@ class Match:
         return self.sides[0].headline.id + (f" [{self.set}]" if self.set else "")
 
 
-def matches(reports: Mapping[str, Report]) -> list[Match]:
-    """Runs against each other, or a lone run's concept sets. A match may have only one side."""
+def matches(reports: Mapping[str, Sequence[Report]]) -> list[Match]:
+    """Sides against each other, or a lone side's concept sets. A match may have only one side."""
     by_metric: dict[tuple[str, str], list[Side]] = {}
-    for name, report in reports.items():
-        for id, metric, own in dict.fromkeys((r.id, r.metric, r.set) for r in report.results):
-            side = Side(name if len(reports) > 1 else own, report.provenance, report[id], own)
-            by_metric.setdefault((id, metric), []).append(side)
+    for name, runs in reports.items():
+        for id, metric, own in _measured_by_all(name, runs):
+            own_runs = [Run(report.provenance, report[id], own) for report in runs]
+            by_metric.setdefault((id, metric), []).append(Side(name if len(reports) > 1 else own, own_runs))
     found = []
     for sides in by_metric.values():
         if len({side.name for side in sides}) == len(sides):  # one set each, so their names need not agree
@@ -81,36 +109,22 @@ def matches(reports: Mapping[str, Report]) -> list[Match]:
     return sorted(found, key=lambda match: match.sides[0].headline.dimension)
 
 
-def cautions(reports: Mapping[str, Report], found: Sequence[Match]) -> Iterator[str]:
-    """Each way in which the sides differ, other than in the model or the concepts."""
-    (first, reference), *others = ((name, report.provenance) for name, report in reports.items())
-    for name, own in others:
-        for key, consequence in (("data", "results may differ for that reason alone"), ("fit_data", "so do the fits")):
-            prints = own.fingerprints.get(key), reference.fingerprints.get(key)
-            if all(prints) and prints[0] != prints[1]:
-                yield f"The {key} of {name} and {first} differ, in samples, labels or preprocessing: {consequence}."
-    for match in (match for match in found if match.comparable):
-        for side in match.sides[1:]:
-            if changes := _changes(side.settings, match.sides[0].settings):
-                pair = f"{side.name} and {match.sides[0].name}"
-                yield f"{match.label}: the conventions of {pair} differ: {listing(changes)}."
-    if len(reports) > 1 and (lonely := [f"{m.label} of {m.sides[0].name}" for m in found if len(m.sides) == 1]):
-        yield f"No other run has these, so they are not compared: {listing(lonely)}."
+def _measured_by_all(name: str, runs: Sequence[Report]) -> list[tuple[str, str, str]]:
+    """The id, metric and concept set of all that a side's runs measured, which must be the same in each."""
+    measured = [dict.fromkeys((result.id, result.metric, result.set) for result in run.results) for run in runs]
+    for place, own in enumerate(measured[1:], 2):
+        if unshared := sorted(own.keys() ^ measured[0].keys()):
+            labels = [f"{id} [{concept_set}]" if concept_set else id for id, _, concept_set in unshared]
+            raise InputError(
+                f"The runs of {name!r} must have the same metrics and concept sets, but only one of its runs 1 and "
+                f"{place} has {listing(labels)}."
+            )
+    return list(measured[0])
 
 
-def _changes(settings: Mapping[str, Any], reference: Mapping[str, Any]) -> list[str]:
-    changes = []
-    for key in {**reference, **settings}:
-        if key in ("task", "performance") and (key not in settings or key not in reference):
-            continue  # the first release did not state these
-        if settings.get(key) != reference.get(key):
-            changes.append(f"{key} ({settings.get(key)} against {reference.get(key)})")
-    return changes
-
-
-def _of_unnamed_concept(result: Result) -> bool:
+def is_unnamed(concept: str | None, concept_set: str) -> bool:
     """A set's unnamed concepts go by their numbers. Without a set, a concept is the data's, and the same for all."""
-    return bool(result.set) and result.concept is not None and result.concept.isdigit()
+    return bool(concept_set) and concept is not None and concept.isdigit()
 
 
 def _flat(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def plots_of(metric: MetricResults, series: Mapping[str, int]) -> list[Plot]:
     """
     lead = metric.results[0]
     title = title_of(metric, lead)
-    shared_curves: dict[Curves, dict[str, pd.DataFrame]] = {}
+    shared_curves: dict[Curves, dict[str, list[pd.DataFrame]]] = {}
     dot_plots: list[DotPlot] = []
     other_plots: list[Plot] = []
     for concept_set, tables in tables_by_set(metric).items():
@@ -42,11 +42,11 @@ def plots_of(metric: MetricResults, series: Mapping[str, int]) -> list[Plot]:
             elif isinstance(chart, Grid):
                 other_plots.append(_grid_plot(chart, table, stem, heading))
             elif chart.lines:
-                lines = split(table, chart.lines)
+                lines = {name: [rows] for name, rows in split(table, chart.lines).items()}
                 if lines:
                     other_plots.append(curve_plot(chart, lines, stem, heading, _places(lines)))
             elif len(table) > 1:
-                shared_curves.setdefault(chart, {})[concept_set] = table
+                shared_curves.setdefault(chart, {})[concept_set] = [table]
     curve_plots = [curve_plot(chart, lines, lead.id, title, series) for chart, lines in shared_curves.items()]
     return [*curve_plots, *_on_shared_axes([plot for plot in dot_plots if plot.dots]), *other_plots]
 
@@ -69,7 +69,7 @@ def _places(names: Mapping[str, object]) -> dict[str, int]:
     return {name: place for place, name in enumerate(names)}
 
 
-def _numbers(table: pd.DataFrame, column: str | float) -> pd.Series:
+def numbers_in(table: pd.DataFrame, column: str | float) -> pd.Series:
     """A column, or a constant, as floats. What is missing, infinite or no number becomes NaN."""
     if not isinstance(column, str):
         return pd.Series(column, index=table.index, dtype=float)
@@ -79,10 +79,17 @@ def _numbers(table: pd.DataFrame, column: str | float) -> pd.Series:
     return values.where(np.isfinite(values))
 
 
+def _band_columns(chart: Curves | Dots) -> dict[str, str | float]:
+    """The columns with the limits of chance's band. A constant level has none."""
+    if not isinstance(chart.baseline, str):
+        return {"baseline_low": np.nan, "baseline_high": np.nan}
+    return {"baseline_low": f"{chart.baseline}_low", "baseline_high": f"{chart.baseline}_high"}
+
+
 def curve_plot(
-    chart: Curves, tables: Mapping[str, pd.DataFrame], stem: str, title: str, series: Mapping[str, int]
+    chart: Curves, tables: Mapping[str, Sequence[pd.DataFrame]], stem: str, title: str, series: Mapping[str, int]
 ) -> CurvePlot:
-    """A line for each table, in the colour that `series` gives its name."""
+    """A line for each name, in the colour that `series` gives it. Several runs' tables give their mean."""
     names = list(tables)[:_MOST_LINES]
     note = ""
     if len(names) < len(tables):
@@ -93,16 +100,24 @@ def curve_plot(
         caption=_sentences(chart.caption, note),
         x_axis=chart.x_axis,
         y_axis=chart.y_axis,
-        lines=[Line(name, _points(chart, tables[name]), series.get(name, 0)) for name in names],
+        lines=[Line(name, _mean_points(chart, tables[name]), series.get(name, 0)) for name in names],
         baseline=chart.baseline_name,
     )
+
+
+def _mean_points(chart: Curves, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Undefined wherever a run is, since a mean over other runs at each point would be no curve."""
+    if len(tables) == 1:
+        return _points(chart, tables[0])
+    by_place = pd.concat([_points(chart, table) for table in tables]).groupby("x")
+    return by_place.mean().where(by_place.count() >= len(tables)).reset_index()
 
 
 def _points(chart: Curves, table: pd.DataFrame) -> pd.DataFrame:
     if chart.x is None:
         return _ranked_points(chart, table)
     columns = {"x": chart.x, "y": chart.y, "low": chart.low, "high": chart.high, "baseline": chart.baseline}
-    points = pd.DataFrame({key: _numbers(table, column) for key, column in columns.items()})
+    points = pd.DataFrame({key: numbers_in(table, column) for key, column in (columns | _band_columns(chart)).items()})
     return points.dropna(subset="x").sort_values("x")
 
 
@@ -110,17 +125,10 @@ def _ranked_points(chart: Curves, table: pd.DataFrame) -> pd.DataFrame:
     """Values and chance levels in falling order, each on its own: the best is set against the best by chance."""
     # A geometric spread keeps the steep start of the curve.
     ranks = np.unique(np.geomspace(1, len(table), _MOST_RANKS).round().astype(int))
-    values = _numbers(table, chart.y).sort_values(ascending=False).to_numpy()
-    baselines = _numbers(table, chart.baseline).sort_values(ascending=False).to_numpy()
-    return pd.DataFrame(
-        {
-            "x": ranks.astype(float),
-            "y": values[ranks - 1],
-            "low": np.nan,
-            "high": np.nan,
-            "baseline": baselines[ranks - 1],
-        }
-    )
+    points = pd.DataFrame({"x": ranks.astype(float), "low": np.nan, "high": np.nan})
+    for key, column in {"y": chart.y, "baseline": chart.baseline, **_band_columns(chart)}.items():
+        points[key] = numbers_in(table, column).sort_values(ascending=False).to_numpy()[ranks - 1]
+    return points
 
 
 def _line_colours(charts: Sequence[Chart], tables: Mapping[str, pd.DataFrame], column: str) -> dict[str, int]:
@@ -135,12 +143,12 @@ def _dot_plot(
     chart: Dots, table: pd.DataFrame, stem: str, title: str, colours: Mapping[str, int], series: int
 ) -> DotPlot:
     rows, note = _chosen_rows(chart, table)
-    columns = (chart.value, chart.low, chart.high, chart.baseline, chart.other)
-    numbers = np.column_stack([_numbers(rows, column) for column in columns]).tolist()
+    columns = (chart.value, chart.low, chart.high, chart.baseline, chart.other, *_band_columns(chart).values())
+    numbers = np.column_stack([numbers_in(rows, column) for column in columns]).tolist()
     dots = []
     for label, hollow, row in zip(_labels(chart.label, rows), _hollow(chart, rows), numbers, strict=True):
-        value, low, high, baseline, other = row
-        dots.append(Dot(label, value, low, high, baseline, other, hollow, colours.get(label, series)))
+        value, low, high, baseline, other, *band = row
+        dots.append(Dot(label, value, low, high, baseline, other, hollow, colours.get(label, series), *band))
     return DotPlot(
         name=file_stem(stem, chart.name),
         title=title,
@@ -149,7 +157,7 @@ def _dot_plot(
         dots=dots,
         baseline=chart.baseline_name,
         other=chart.other_name or chart.other,
-        hollow="not significant",
+        hollow="within chance",
     )
 
 
@@ -158,7 +166,7 @@ def _chosen_rows(chart: Dots, table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     if chart.rows is not None:
         table = table.iloc[list(chart.rows)]
     dropped = ""
-    undefined = _numbers(table, chart.value).isna()
+    undefined = numbers_in(table, chart.value).isna()
     if chart.drop_undefined and undefined.any():
         table = table[~undefined.to_numpy()]
         dropped = f"{undefined.sum():,} more have no {chart.axis}."
@@ -172,7 +180,7 @@ def _chosen_rows(chart: Dots, table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
 
 
 def _by_value(chart: Dots, table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    values = _numbers(table, chart.value).to_numpy()
+    values = numbers_in(table, chart.value).to_numpy()
     ranked = table.iloc[np.argsort(-values, kind="stable")]  # undefined values go last
     if len(ranked) <= _LONGEST_WHOLE_TABLE:
         return ranked, ""
@@ -227,7 +235,7 @@ def _grid_plot(chart: Grid, table: pd.DataFrame, stem: str, title: str) -> GridP
         {
             "row": _labels(chart.row, table),
             "column": _labels(chart.column, table),
-            "count": _numbers(table, chart.count).to_numpy(),
+            "count": numbers_in(table, chart.count).to_numpy(),
             "members": "",
         }
     )

@@ -15,6 +15,10 @@ from conceptgauge.report.described import guessed_dots, tables_by_set
 from conceptgauge.results import Description, Mark, MetricResults, Result
 from conceptgauge.verdicts import Finding
 
+OLDER_VERDICTS = (
+    "Verdicts marked (version 1) are of the older kind: they take an estimated chance level as exact, and so call too "
+    "much better than chance. Run the evaluation again for calibrated verdicts."
+)
 _TITLES = {
     "concept_accuracy": "Concept accuracy",
     "intervention": "Intervention",
@@ -111,13 +115,14 @@ _CHARTS: dict[str, list[Chart]] = {
 
 
 def from_version_1(metric: MetricResults) -> MetricResults:
-    """Add what version 1 left unsaid: the descriptions, and each result's `concept` and `significant`."""
+    """Add what version 1 left unsaid: the descriptions, and each result's `concept` and kind of verdict."""
     tables = tables_by_set(metric)
     results = []
     descriptions = {}
     for result in metric:
         own_tables = tables[result.set]
-        results.append(_completed(result, own_tables.get("", pd.DataFrame())))
+        completed = _completed(result, own_tables.get("", pd.DataFrame()))
+        results.append(replace(completed, older_verdict=True))
         if result.set not in descriptions:
             descriptions[result.set] = _description(result, own_tables)
     return replace(metric, results=tuple(results), descriptions=descriptions)

@@ -14,7 +14,7 @@ from conceptgauge.options import plain
 from conceptgauge.report.described import is_simulated
 from conceptgauge.report.document import Document
 from conceptgauge.report.plots import colour
-from conceptgauge.report.summary import number
+from conceptgauge.report.summary import chance_text, number, p_text
 from conceptgauge.report.tables import interval_text
 
 
@@ -52,6 +52,8 @@ def page_templates() -> jinja2.Environment:
         "number": lambda value: number(None if value is None or math.isnan(value) else value),
         "interval": interval_text,
         "colour": colour,
+        "chance": chance_text,
+        "p": p_text,
         "setting": _setting,
     }
     templates.tests |= {"finite": math.isfinite, "simulated": is_simulated}

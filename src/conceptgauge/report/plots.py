@@ -56,6 +56,8 @@ class Dot:
     other: float = math.nan
     hollow: bool = False
     series: int = 0
+    baseline_low: float = math.nan
+    baseline_high: float = math.nan
 
     @classmethod
     def of(cls, result: Result, label: str, series: int = 0) -> Self:
@@ -63,12 +65,13 @@ class Dot:
         low, high = result.interval or (math.nan, math.nan)
         value = math.nan if result.value is None else result.value
         baseline = math.nan if result.baseline is None else result.baseline
-        return cls(label, value, low, high, baseline, series=series)
+        band_low, band_high = result.baseline_interval or (math.nan, math.nan)
+        return cls(label, value, low, high, baseline, series=series, baseline_low=band_low, baseline_high=band_high)
 
     @property
     def numbers(self) -> tuple[float, ...]:
         """All that an axis must hold."""
-        return self.value, self.low, self.high, self.baseline, self.other
+        return self.value, self.low, self.high, self.baseline, self.other, self.baseline_low, self.baseline_high
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -107,7 +110,7 @@ class DotPlot(_Plot):
 
 @dataclass(frozen=True, eq=False)
 class Line:
-    """One curve. `points` has the columns x, y, low, high and baseline."""
+    """One curve. `points` has the columns x, y, low, high, baseline, baseline_low and baseline_high."""
 
     label: str
     points: pd.DataFrame

@@ -17,3 +17,5 @@ class Provenance:
     fingerprints: Mapping[str, str | None]
     versions: Mapping[str, str] = field(default_factory=package_versions)
     warnings: tuple[str, ...] = ()
+    concept_counts: Mapping[str, int] = field(default_factory=dict)
+    """How many concepts each set has."""

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import pandas as pd
 
 from conceptgauge.errors import InputError, suggestion
-from conceptgauge.files.writing import new_folder
+from conceptgauge.files.writing import csv_bytes, new_folder
 from conceptgauge.report import storage
 from conceptgauge.report.document import Document
 from conceptgauge.report.export import write_exports
@@ -17,6 +17,7 @@ from conceptgauge.report.page import notebook_frame, render_page, write_page
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.run_document import run_document
 from conceptgauge.report.summary import summary_text
+from conceptgauge.report.tables import results_frame
 from conceptgauge.results import MetricResults, Result
 
 
@@ -83,7 +84,10 @@ class Report:
         return self._draw_galleries()
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each result: its dimension, id, set, score, value, low, high, baseline and n. NaN is undefined.
+        """A row for each result. NaN is undefined, and the verdict is empty for a score that is not tested.
+
+        The columns are dimension, id, set, score, value, low, high, baseline, n, baseline_low, baseline_high, p_value
+        and verdict.
 
         Example:
             >>> truth = pd.DataFrame({"id": range(6), "striped": [0, 0, 0, 1, 1, 1]})
@@ -92,12 +96,7 @@ class Report:
                score  value
             0  error    0.0
         """
-        rows: list[dict[str, Any]] = []
-        for result in self.results:
-            low, high = result.interval or (None, None)
-            keys = {name: getattr(result, name) for name in ("dimension", "id", "set", "score", "value")}
-            rows.append(keys | {"low": low, "high": high, "baseline": result.baseline, "n": result.n})
-        return pd.DataFrame(rows).astype(dict.fromkeys(("value", "low", "high", "baseline"), float))
+        return results_frame(self.results)
 
     def save(self, folder: str | Path) -> None:
         """Write a run folder: the page, the results as JSON, the tables as CSV, and the fitted concepts.
@@ -125,6 +124,7 @@ class Report:
         with new_folder(Path(folder)) as scratch:
             write_page(document := self._document(), scratch)
             write_exports(document, scratch)
+            (scratch / "results.csv").write_bytes(csv_bytes(self.to_frame()))
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:

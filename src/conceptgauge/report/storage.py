@@ -19,8 +19,9 @@ from conceptgauge.files.text import read_json
 from conceptgauge.files.writing import csv_bytes, restore
 from conceptgauge.options import plain
 from conceptgauge.report.gallery import Gallery
-from conceptgauge.report.migrations import from_version_1
+from conceptgauge.report.migrations import OLDER_VERDICTS, from_version_1
 from conceptgauge.report.provenance import Provenance
+from conceptgauge.report.summary import verdict_text
 from conceptgauge.results import Description, MetricResults, Result
 
 SCHEMA_VERSION = 2
@@ -69,7 +70,7 @@ def write(contents: Contents, folder: Path) -> None:
     record = {
         "schema_version": SCHEMA_VERSION,
         **asdict(contents.provenance),
-        "results": [asdict(result) for metric in contents.metrics.values() for result in metric],
+        "results": [_result_record(result) for metric in contents.metrics.values() for result in metric],
         "descriptions": [
             {"id": id, "set": concept_set, **_description_record(description)}
             for id, metric in contents.metrics.items()
@@ -140,13 +141,21 @@ def _contents(folder: Path, record: dict[str, Any]) -> Contents:
         else:
             entries = [entry for entry in record["descriptions"] if entry["id"] == id]
             metrics[id] = replace(metric, descriptions={entry["set"]: _description(entry) for entry in entries})
+    provenance = TypeAdapter(Provenance).validate_python(record)
+    if record["schema_version"] == 1:
+        provenance = replace(provenance, warnings=(*provenance.warnings, OLDER_VERDICTS))
     pictures = folder / "pictures.json"
     return Contents(
         metrics,
-        TypeAdapter(Provenance).validate_python(record),
+        provenance,
         TypeAdapter(list[Gallery]).validate_python(read_json(pictures)) if pictures.exists() else (),
         {name: _read_inside(folder, file) for name, file in record["concepts"].items()},
     )
+
+
+def _result_record(result: Result) -> dict[str, Any]:
+    """The verdict is there for other programs. Loading makes it again, from the finding."""
+    return {**vars(result), "verdict": verdict_text(result) or None}
 
 
 def _description_record(description: Description) -> dict[str, Any]:

@@ -27,6 +27,30 @@ def number(value: float | None) -> str:
     return f"{value:z.3f}" if abs(value) >= 0.001 or abs(value) < 1e-12 else f"{value:.1e}"
 
 
+def p_text(p_value: float | None) -> str:
+    """A p-value; empty if there is none. Far in the tail, only its order of size can be trusted."""
+    if p_value is None:
+        return ""
+    return "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
+
+
+def verdict_text(result: Result) -> str:
+    """The verdict as every page, table and file shows it; empty for a score that is not tested."""
+    if result.verdict is None:
+        return ""
+    return f"{result.verdict} (version 1)" if result.older_verdict else result.verdict
+
+
+def chance_text(result: Result) -> str:
+    """The chance level, with its band if it has one."""
+    if result.baseline is None:
+        return "none"
+    if result.baseline_interval is None:
+        return number(result.baseline)
+    low, high = result.baseline_interval
+    return f"{number(result.baseline)} ({number(low)} to {number(high)})"
+
+
 def _table(names: Sequence[str], numbers: Sequence[str]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for heading in names:
@@ -38,12 +62,12 @@ def _table(names: Sequence[str], numbers: Sequence[str]) -> Table:
 
 def _lines(table: Table) -> list[str]:
     buffer = io.StringIO()
-    Console(file=buffer, width=140, force_jupyter=False, color_system=None).print(table)
+    Console(file=buffer, width=170, force_jupyter=False, color_system=None).print(table)
     return [line.rstrip() for line in buffer.getvalue().splitlines()]
 
 
 def summary_table(results: Sequence[Result]) -> Table:
-    table = _table(("metric", "set", "score"), ("value", "95% interval", "chance", "better"))
+    table = _table(("metric", "set", "score"), ("value", "95% interval", "chance (95% band)", "better", "p", "verdict"))
     for (id, name), group in groupby(results, key=lambda result: (result.id, result.set)):
         scores = list(group)
         for row, result in enumerate(scores[:_SCORES_SHOWN]):
@@ -52,8 +76,10 @@ def summary_table(results: Sequence[Result]) -> Table:
                 Text(result.score),
                 number(result.value),
                 " to ".join(map(number, result.interval)) if result.interval else "none",
-                "none" if result.baseline is None else number(result.baseline),
+                chance_text(result),
                 "" if result.better == "neither" else result.better,
+                p_text(result.p_value),
+                verdict_text(result),
             )
         if len(scores) > _SCORES_SHOWN:
             table.add_row("", "", f"and {len(scores) - _SCORES_SHOWN} more")
@@ -66,9 +92,13 @@ def summary_text(results: Sequence[Result]) -> str:
 
 
 def differences_text(differences: pd.DataFrame) -> str:
-    """The first score of each metric, for each pair in a comparison's table."""
+    """For each pair in a comparison's table: the first score of each metric, and the first concepts that moved."""
+    keys = ["id", "set", "name", "versus"]
+    has_moved = (differences["concept"] != "") & ~differences["verdict"].isin(["", "unclear"])
+    place = has_moved.groupby([differences[key] for key in keys]).cumsum()
+    shown = differences[~differences.duplicated(keys) | (has_moved & (place <= _SCORES_SHOWN))]
     table = _table(("metric", "set", "score", "pair"), ("difference", "95% interval", "paired", "verdict"))
-    for row in differences.drop_duplicates(["id", "set", "name", "versus"]).to_dict("records"):
+    for row in shown.to_dict("records"):
         table.add_row(
             *map(Text, (row["id"], row["set"], row["score"], f"{row['name']} - {row['versus']}")),
             number(None if pd.isna(row["difference"]) else row["difference"]),
@@ -76,4 +106,15 @@ def differences_text(differences: pd.DataFrame) -> str:
             "yes" if row["paired"] else "no",
             row["verdict"],
         )
+    lines = _lines(table)
+    if hidden := int((has_moved & (place > _SCORES_SHOWN)).sum()):
+        lines.append(f"{hidden:,} more concepts moved; the table of differences has them.")
+    return "\n".join(lines)
+
+
+def frame_text(frame: pd.DataFrame) -> str:
+    """A small table of words."""
+    table = _table(list(frame.columns), ())
+    for row in frame.itertuples(index=False):
+        table.add_row(*(Text(str(cell)) for cell in row))
     return "\n".join(_lines(table))

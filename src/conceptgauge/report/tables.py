@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from conceptgauge.report.described import by_set, is_simulated, ranking_column
-from conceptgauge.report.summary import number
+from conceptgauge.report.summary import number, verdict_text
 from conceptgauge.results import MetricResults, Result
 
 UNDEFINED = "\u2013"
@@ -76,11 +76,24 @@ def tables_of(id: str, metric: MetricResults) -> Iterator[Table]:
         yield table_of(f"{id}_{name}", frame, limit=EXTRA_ROWS, rank_by=ranking_column(metric, name, frame))
 
 
+def results_frame(results: Sequence[Result]) -> pd.DataFrame:
+    """A row for each result, with its numbers in full."""
+    rows = []
+    for result in results:
+        row = {name: getattr(result, name) for name in ("dimension", "id", "set", "score", "value")}
+        row["low"], row["high"] = result.interval or (None, None)
+        row |= {"baseline": result.baseline, "n": result.n}
+        row["baseline_low"], row["baseline_high"] = result.baseline_interval or (None, None)
+        rows.append(row | {"p_value": result.p_value, "verdict": verdict_text(result)})
+    numbers = ("value", "low", "high", "baseline", "baseline_low", "baseline_high", "p_value")
+    return pd.DataFrame(rows).astype(dict.fromkeys(numbers, float))
+
+
 def results_table(name: str, results: Sequence[Result]) -> Table:
     """A row for each result, with a column of notes if any has a reason."""
     frame = pd.DataFrame([_result_row(result) for result in results])
     if results:
-        frame = frame.astype({"value": float, "chance": float})
+        frame = frame.astype({"value": float, "chance": float, "p_value": float})
         if not frame["note"].any():
             frame = frame.drop(columns="note")
     return table_of(name, frame, limit=len(frame))
@@ -97,6 +110,9 @@ def _result_row(result: Result) -> dict[str, Any]:
         "value": result.value,
         "95% interval": interval_text(result.interval),
         "chance": result.baseline,
+        "chance band": interval_text(result.baseline_interval),
+        "p_value": result.p_value,
+        "verdict": verdict_text(result) or UNDEFINED,
         "better": result.better,
         "n": result.n,
         "note": result.reason or "",
