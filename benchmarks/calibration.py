@@ -1,198 +1,79 @@
-"""How often each interval covers the truth, and how often each test finds something where there is nothing.
+"""How often each verdict finds something where there is nothing, and how often it finds a planted effect.
 
-    python benchmarks/calibration.py [--trials 2000] [--processes N]
+    python benchmarks/calibration.py [--trials 200 200 50] [--first-seed 1000000] [--worlds parts ...]
 
-Trial t uses seed t, and goes through `evaluate` on 60 synthetic samples. The truth is the value on 15,000.
+`--trials` is for 30, 300 and 5,000 samples. Each runs with one concept and with 20. A score with a verdict for each
+concept has a false finding if any concept has one. The worlds are in worlds.py.
 """
 
 import argparse
 import multiprocessing
-import os
 from collections import defaultdict
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
 
 import numpy as np
 import torch
-from torch import nn
+from worlds import WORLDS, Trial
 
-import conceptgauge as cg
+SAMPLES = (30, 300, 5000)
+CONCEPTS = (1, 20)
+PLANTED_SAMPLES = 300
 
-SAMPLES, POPULATION, SIDE, EXAMPLES = 60, 15_000, 8, 30
-TRUTH_SEED, FIT_SEED = 10**6, 10**6 + 1
-# These depend on the sample size by definition (the top 10 images; sets of 30 examples), so their truth is their mean.
-SIZE_DEPENDENT = ("part_purity", "tcav_logistic")
-TABLE_VALUES = {
-    "part_distance": "distance",
-    "unit_iou": "iou",
-    "net2vec": "iou",
-    "cace": "effect",
-    "intervention": "accuracy",
-    "deletion": "output",
-}
+Row: TypeAlias = tuple[str, str, str]
+"""A metric, a score and a variant of the world."""
 
 
-def world(count: int, seed: int, *, related: bool = True) -> cg.Data:
-    """Five maps, each with a noisy bump near one of three landmarks. Unless `related`, the annotations are others'."""
-    random = np.random.default_rng(seed)
-    landmarks, present = random.uniform(1, SIDE - 1, (count, 3, 2)), random.random((count, 3)) < 0.5
-    cells = np.stack(np.meshgrid(*[np.arange(SIDE) + 0.5] * 2), axis=-1)
-    part = [0, 1, 2, 0, 1]
-    centres = landmarks[:, part] + random.normal(size=(count, 5, 2)) * np.array([0.5, 1, 1.5, 2.5, 4])[:, None]
-    bumps = np.exp(-((cells - centres[:, :, None, None]) ** 2).sum(-1) / 4)
-    heights = 1 + present[:, part] + random.normal(0, 0.4, (count, 5))
-    maps = bumps * heights[..., None, None] + random.normal(0, 0.15, bumps.shape)
-    masks = np.abs(cells - landmarks[:, :, None, None]).max(-1) < 1.5
-    labels = np.where(random.random(count) < 0.1, random.integers(2, size=count), present.sum(1) >= 2)
-    rows = np.arange(count) if related else random.permutation(count)
-    return cg.Data(
-        maps.astype(np.float32),
-        labels=labels,
-        concepts=present[rows] * 1.0,
-        landmarks=landmarks[rows],
-        masks=masks[rows],
-    )
-
-
-def model() -> nn.Module:
-    bottleneck, classifier = nn.Linear(5, 3), nn.Linear(3, 2)
-    weights = torch.tensor([[4, 0, 0, 1, -0.5], [-0.5, 4, 0, 0, 1], [0, 0, 4, -0.5, 0]])
-    bottleneck.load_state_dict({"weight": weights, "bias": torch.tensor([-6.7, -6.7, -5.2])})
-    classifier.load_state_dict({"weight": torch.tensor([[-0.5] * 3, [0.5] * 3]), "bias": torch.zeros(2)})
-    layers = {"maps": nn.Identity(), "pool": nn.AdaptiveMaxPool2d(1), "flat": nn.Flatten(), "bottleneck": bottleneck}
-    network = nn.Sequential()
-    for name, layer in (layers | {"bend": nn.Tanh(), "classifier": classifier}).items():
-        network.add_module(name, layer)
-    return network
-
-
-def edit(maps: torch.Tensor, concept: str, value: int) -> torch.Tensor:
-    maps[0] *= 1 + 0.3 * value
-    return maps
-
-
-def run(data: cg.Data, seed: int, concepts: Any, metrics: list[cg.Metric], network: Any = None) -> cg.Report:
-    options: dict[str, Any] = {"seed": seed, "device": "cpu", "batch_size": 500, "progress": False}
-    return cg.evaluate(
-        network or model(), data, concepts=concepts, metrics=metrics, fit_data=world(100, FIT_SEED), **options
-    )
-
-
-def metric_report(count: int, seed: int, *, related: bool = True) -> cg.Report:
-    concepts = {
-        "maps": cg.Prototypes("maps", maps="similarity", layout="channels_first"),
-        "bottleneck": cg.Units("bottleneck"),
-        "directions": cg.Directions("flat", vectors=torch.eye(5)[[0, 1, 3]]),
-    }
-    metrics: list[cg.Metric] = [
-        cg.ConceptAccuracy(concepts="bottleneck"),
-        cg.PartDistance(concepts="maps"),
-        cg.PartConsistency(concepts="maps", reach=2),
-        cg.PartPurity(concepts="maps", patch=3),
-        cg.UnitIoU(concepts="maps", quantile=0.9, detector_iou=0.2),
-        cg.Net2Vec(concepts="maps", quantile=0.9),
-        cg.Intervention(concepts="bottleneck", orders=2),
-    ]
-    if related:
-        metrics += [
-            cg.Redundancy(concepts="maps"),
-            cg.PartStability(concepts="maps", reach=2),
-            cg.CaCE(edit=edit, values={"real": [0, 1]}),
-            cg.Completeness(concepts="directions"),
-            cg.Fidelity(concepts="directions"),
-            cg.ConceptSHAP(concepts="directions"),
-            cg.Sobol(concepts="directions", points=16),
-            cg.Deletion(concepts="directions", ranking=[0, 1, 2]),
-            cg.Insertion(concepts="directions", ranking=[0, 1, 2]),
-            cg.Robustness(concepts="maps", perturbation=cg.Perturbation("gaussian_noise", strength=0.3)),
-        ]
-    return run(world(count, seed, related=related), seed, concepts, metrics)
-
-
-def tcav_report(inputs: int, examples: int, seed: int, metrics: list[cg.Metric], shift: float) -> cg.Report:
-    """A 16-dimensional layer under a fixed curved head. With `shift` 0, the concept is just more of the pool."""
+def findings(world: str, trial: Trial) -> dict[Row, bool]:
+    """Whether each score that gets a verdict was found to beat chance."""
+    torch.set_num_threads(1)
+    found: dict[Row, bool] = {}
     with torch.random.fork_rng([]):
-        torch.manual_seed(0)
-        network = nn.Sequential(nn.Identity(), nn.Linear(16, 12), nn.Tanh(), nn.Linear(12, 2))
-    rows = np.random.default_rng(seed).normal(size=(inputs + 5 * examples, 16)).astype(np.float32)
-    concept, pool = (
-        rows[inputs : inputs + examples] + shift * np.eye(16, dtype=np.float32)[0],
-        rows[inputs + examples :],
-    )
-    return run(
-        cg.Data(rows[:inputs] * 3), seed, cg.CAVs("0", examples={"concept": concept}, random=pool), metrics, network
-    )
-
-
-def idle_cace(seed: int) -> cg.Report:
-    """Pairs whose two members are drawn alike, so the concept that tells them apart has no effect."""
-    maps = world(SAMPLES, seed)
-    pairs = cg.Data(
-        [maps.item(n) for n in range(SAMPLES)],
-        concepts={"idle": np.arange(SAMPLES) % 2},
-        groups=np.arange(SAMPLES) // 2,
-    )
-    return run(pairs, seed, None, [cg.CaCE(id="cace_paired")])
-
-
-def intervals(reports: list[cg.Report]) -> dict[tuple[str, str, int], tuple[float, ...]]:
-    """(id, score or table column, row) -> value, low, high."""
-    found: dict[tuple[str, str, int], tuple[float, ...]] = {}
-    for report in reports:
-        for result in report.results:
-            name, _, concept = result.score.partition("/")
-            if result.value is not None and result.interval:
-                found[result.id, name, int(concept) if concept.isdigit() else 0] = (result.value, *result.interval)
-        for id in TABLE_VALUES.keys() & set(report):
-            for row, values in enumerate(report[id].table[[TABLE_VALUES[id], "low", "high"]].to_numpy()):
-                found[id, f"table: {TABLE_VALUES[id]}", row] = tuple(values)
+        for variant, results in WORLDS[world](trial):
+            for result in results:
+                score, _, concept = result.score.partition("/")
+                is_other_concept = trial.planted and concept not in ("", "0")
+                if result.verdict is not None and not is_other_concept:
+                    row = (result.metric, score, variant)
+                    found[row] = found.get(row, False) or bool(result.beats_baseline)
     return found
 
 
-def trial(seed: int) -> tuple[dict[tuple[str, str, int], tuple[float, ...]], dict[str, bool]]:
-    torch.set_num_threads(1)
-    vectors = [cg.TCAV(target=0), cg.TCAV(id="tcav_logistic", target=0, vector="logistic", runs=20)]
-    tests = [cg.TCAV(id=test, target=0, test=test, runs=20) for test in ("one_sample", "two_sample")]
-    null, idle = tcav_report(SAMPLES, EXAMPLES, seed, [cg.TCAV(id="welch", target=0), *tests], 0), idle_cace(seed)
-    alarms = {f"`tcav`, test `{id}`": bool(null[id].table["p_value"].item() < 0.05) for id in null}
-    # Most metrics have no test, but a reader holds their interval against the baseline.
-    for report in (null, idle, metric_report(SAMPLES, seed, related=False)):
-        for id in (id for id in report if not id.endswith("sample")):
-            result = report[id]["roc_auc"] if id == "concept_accuracy" else report[id].results[0]
-            alarms[f"`{result.metric}`, interval clear of the baseline"] = bool(result.beats_baseline)
-    return intervals(
-        [metric_report(SAMPLES, seed), tcav_report(SAMPLES, EXAMPLES, seed, [*vectors], 1.5), idle]
-    ), alarms
+def rates(trials: Iterable[dict[Row, bool]]) -> dict[Row, float]:
+    trials = list(trials)
+    rows = dict.fromkeys(row for trial in trials for row in trial)
+    return {row: float(np.mean([trial.get(row, False) for trial in trials])) for row in rows}
 
 
-def truths() -> dict[tuple[str, str, int], float]:
-    torch.set_num_threads(1)
-    reports = [metric_report(POPULATION, TRUTH_SEED), tcav_report(4000, 4000, TRUTH_SEED, [cg.TCAV(target=0)], 1.5)]
-    return {key: values[0] for key, values in intervals(reports).items()} | {("cace_paired", "effect", 0): 0.0}
+def table_of(world: str, trials: Sequence[int], seeds: range, processes: int) -> list[str]:
+    columns = [(samples, count, False) for samples, count in zip(SAMPLES, trials, strict=True)]
+    columns.append((PLANTED_SAMPLES, max(trials[1] // 4, 1), True))
+    cells: dict[Row, dict[tuple[int, bool], list[str]]] = defaultdict(lambda: defaultdict(list))
+    with multiprocessing.get_context("fork").Pool(processes) as pool:
+        for samples, count, planted in columns:
+            for concepts in CONCEPTS:
+                jobs = [(world, Trial(samples, concepts, planted, seed)) for seed in seeds[:count]]
+                for row, rate in rates(pool.starmap(findings, jobs)).items():
+                    cells[row][samples, planted].append(f"{100 * rate:.0f}")
+    lines = []
+    for (metric, score, variant), by_column in cells.items():
+        figures = [" / ".join(by_column[samples, planted]) for samples, _, planted in columns]
+        lines.append(f"| `{metric}` | {score} | {variant} | {' | '.join(figures)} |")
+    return lines
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--trials", type=int, default=2000)
-    parser.add_argument("--processes", type=int, default=os.cpu_count())
+    parser.add_argument("--trials", type=int, nargs=3, default=[200, 200, 50])
+    parser.add_argument("--first-seed", type=int, default=1_000_000)
+    parser.add_argument("--worlds", nargs="+", choices=list(WORLDS), default=list(WORLDS))
+    parser.add_argument("--processes", type=int, default=multiprocessing.cpu_count())
     arguments = parser.parse_args()
-    with multiprocessing.get_context("spawn").Pool(arguments.processes) as pool:
-        population = pool.apply_async(truths)
-        trials, truth = pool.map(trial, range(arguments.trials), chunksize=10), population.get()
-    print_tables(trials, truth)
-
-
-def print_tables(trials: list[Any], truth: dict[tuple[str, str, int], float]) -> None:
-    covered = defaultdict(list)
-    for key in dict.fromkeys(key for found, _ in trials for key in found):
-        value, low, high = np.array([found[key] for found, _ in trials if key in found]).T
-        target = value.mean() if key[0] in SIZE_DEPENDENT else truth[key]
-        covered[key[:2]].append(np.mean((low - 1e-9 <= target) & (target <= high + 1e-9)))
-    print("| metric | score | coverage (the lowest row's, if several) |\n|---|---|---|")
-    for (id, score), shares in sorted(covered.items()):
-        print(f"| `{id}` | {score} | {min(shares):.1%} |")
-    print("\n| test | false positives |\n|---|---|")
-    for name in trials[0][1]:
-        print(f"| {name} | {np.mean([alarms[name] for _, alarms in trials]):.1%} |")
+    seeds = range(arguments.first_seed, arguments.first_seed + max(arguments.trials))
+    print("| Metric | Score | Variant | False, n = 30 | False, n = 300 | False, n = 5,000 | Found, n = 300 |")
+    print("|---|---|---|---|---|---|---|")
+    for world in arguments.worlds:
+        print("\n".join(table_of(world, arguments.trials, seeds, arguments.processes)), flush=True)
 
 
 if __name__ == "__main__":

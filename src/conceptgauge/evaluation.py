@@ -227,7 +227,7 @@ class Job:
             config=config,
             seed=setup.seed,
             fingerprints=fingerprints,
-            warnings=tuple(dict.fromkeys([*notes, *encoding_notes, *source.notes])),
+            warnings=tuple(dict.fromkeys([*notes, *context.copy_warnings, *encoding_notes, *source.notes])),
         )
 
 

@@ -16,6 +16,7 @@ ConceptType: TypeAlias = Literal["binary", "categorical", "continuous"]
 Types: TypeAlias = ConceptType | Mapping[str, ConceptType] | None
 """One type for all concepts, or the types of some by name."""
 VALUE_SEPARATOR = "::"
+_FEW_CATEGORIES = 8
 
 
 @dataclass(frozen=True)
@@ -61,18 +62,28 @@ class ConceptLabels:
         """From a DataFrame, a mapping of columns, or a samples x concepts array. `types` overrides the inference."""
         frame = as_frame(table, names)
         declared = declared_types(types, frame.columns)
+        notes = []
+        if naming := [name for name, column in frame.items() if name not in declared and _names_samples(column)]:
+            notes.append(
+                f"Left out {listing(naming)}: a column with another text in nearly every row is not a concept. "
+                "If it is one, declare it categorical."
+            )
+            frame = frame.drop(columns=naming)
+            if frame.shape[1] == 0:
+                raise InputError(f"There are no concepts. {notes[0]}")
         parsed = [_parse(name, column, declared.get(name)) for name, column in frame.items()]
         graded = [
             concept.name
             for concept, values in parsed
             if concept.type == "continuous" and concept.name not in declared and _few_grades(values)
         ]
-        note = (
-            f"Scored as continuous, though their labels are a few whole numbers: {listing(graded)}. "
-            "If these are categories, declare their type."
-        )
+        if graded:
+            notes.append(
+                f"Scored as continuous, though their labels are a few whole numbers: {listing(graded)}. "
+                "If these are categories, declare their type."
+            )
         concepts, columns = zip(*parsed, strict=True)
-        return cls(concepts, np.stack(columns, axis=1), (note,) if graded else ())
+        return cls(concepts, np.stack(columns, axis=1), tuple(notes))
 
     @classmethod
     def binary(cls, names: Sequence[str], values: Array, *notes: str) -> Self:
@@ -198,6 +209,16 @@ def _numeric(name: str, numbers: Array, kind: ConceptType | None) -> tuple[Conce
     if kind == "binary":
         raise InputError(f"The concept {name!r} is declared binary, but has the value {min(values - {-1, 0, 1}):g}.")
     return Concept(name, "continuous"), numbers
+
+
+def _names_samples(column: pd.Series) -> bool:
+    """Whether it holds something like file names, which as a concept would never be predicted wrongly."""
+    cells = column.dropna()
+    if column.dtype.kind in "biuf" or isinstance(column.dtype, pd.CategoricalDtype):
+        return False
+    if cells.nunique() <= max(_FEW_CATEGORIES, 0.8 * len(cells)):
+        return False
+    return any("." not in readings(as_text(cell)) for cell in cells)
 
 
 def _few_grades(values: Array) -> bool:

@@ -1,7 +1,7 @@
 """What a metric finds: results, their tables, and the samples worth looking at."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias, get_args
 
@@ -215,6 +215,8 @@ class Outcome:
         exhibits: Rows of samples to show, by title.
         importance: One number for each concept, by target and under None for all targets. Deletion and insertion
             test this ranking, if the metric sets `ranks_concepts`.
+        importance_on: From a boolean mask of the data's samples to the `importance` on those alone. With it, a
+            ranking is tested on samples that did not choose it; without it, that test gives no verdict.
         title: The heading of its section. Default: the metric's name.
         charts: `Dots`, `Curves` and `Grid`s of the tables. Default: dots, if the main table has a column of names.
             Where there is nothing to draw, the headlines of the concept sets are drawn.
@@ -249,6 +251,7 @@ class Outcome:
     legend: Mapping[Mark, str] = field(default_factory=dict)
     rank_by: Mapping[str, str] = field(default_factory=dict)
     fold_exhibits: bool = True
+    importance_on: Callable[[Array], Mapping[int | None, Array]] | None = None
 
     def __post_init__(self) -> None:
         charts = () if self.charts is None else self.charts

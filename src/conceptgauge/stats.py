@@ -134,6 +134,12 @@ def interval(
     values = as_floats(draws)
     observed = values[0]
     low, high = bootstrap_interval(values, units, bounds)
+    if np.isfinite(bounds).all():
+        # Where every sample so far gave the same, some share of others may still be at either bound.
+        is_flat = np.fmax.reduce(values) - np.fmin.reduce(values) <= 1e-12
+        unseen_share = wilson_interval(0, units)[1] * is_flat
+        low = np.minimum(low, observed - unseen_share * (observed - bounds[0]))
+        high = np.maximum(high, observed + unseen_share * (bounds[1] - observed))
     if widening is None:
         return low, high
     if widening.share:
@@ -174,6 +180,7 @@ class Bootstrap:
         seed: The run's seed.
         groups: One value for each sample. Samples with the same one are drawn together.
         label: Tells apart resamples of different things.
+        originals: For each sample, the first one with the same content. Copies are drawn together, as one.
 
     Example:
         >>> estimate = cg.core.Bootstrap(4, seed=0).share([1, 1, 1, 0])
@@ -181,21 +188,43 @@ class Bootstrap:
         (0.75, 4)
     """
 
-    def __init__(self, count: int, seed: int, *, groups: ArrayLike | None = None, label: str = "samples") -> None:
-        self._group = np.arange(count) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
-        self.units = int(self._group.max(initial=-1)) + 1
-        self._seed = seed_for(
-            seed, "bootstrap", label, hashlib.sha256(self._group.astype(np.int64).tobytes()).hexdigest()
+    def __init__(
+        self,
+        count: int,
+        seed: int,
+        *,
+        groups: ArrayLike | None = None,
+        label: str = "samples",
+        originals: Array | None = None,
+    ) -> None:
+        given = np.arange(count) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
+        self._given_groups = int(given.max(initial=-1)) + 1
+        self._seed = seed_for(seed, "bootstrap", label, _digest(given))
+        self._drawn_as = given if originals is None else _joined_by_copies(given, originals)
+        self._pairing = (
+            f"{self._seed:x}"
+            if np.array_equal(given, self._drawn_as)
+            else f"{self._seed:x}{_digest(self._drawn_as)[:8]}"
         )
+        self.groups: Array = np.unique(self._drawn_as, return_inverse=True)[1]
+        """Each sample's independent unit, counted from 0."""
+        self.units = int(self.groups.max(initial=-1)) + 1
 
     @cached_property
     def weights(self) -> Array:
         """(1 + RESAMPLES) x samples: how often each sample is drawn. Row 0 is the data as observed."""
         random = np.random.default_rng(self._seed)
-        weights = np.ones((1 + RESAMPLES, len(self._group)))
-        for row in weights[1:] if self.units else ():
-            row[:] = np.bincount(random.integers(self.units, size=self.units), minlength=self.units)[self._group]
+        count = self._given_groups
+        weights = np.ones((1 + RESAMPLES, len(self.groups)))
+        if count:
+            for row in weights[1:]:
+                # A copy takes its original's count, so finding one changes no other sample's weights.
+                row[:] = np.bincount(random.integers(count, size=count), minlength=count)[self._drawn_as]
         return weights
+
+    def folds(self, count: int) -> Array:
+        """Each sample's fold, of up to `count`, for scoring a choice on samples that did not make it."""
+        return np.asarray(np.random.default_rng(self._seed + 1).permutation(self.units)[self.groups] % count)
 
     def means(self, values: ArrayLike) -> Array:
         """The mean over samples (axis 0) under each row of weights, leaving NaN out."""
@@ -207,7 +236,7 @@ class Bootstrap:
 
     def units_in(self, selected: Array) -> int:
         """How many independent units the selected samples come from."""
-        return len(np.unique(self._group[selected]))
+        return len(np.unique(self.groups[selected]))
 
     def estimate(
         self,
@@ -219,10 +248,10 @@ class Bootstrap:
     ) -> Estimate:
         """From one value for each row of weights. `among` marks the samples that it rests on."""
         values = as_floats(draws)
-        selected = np.ones(len(self._group), bool) if among is None else among
+        selected = np.ones(len(self.groups), bool) if among is None else among
         low, high = interval(values, self.units_in(selected), bounds=bounds, widening=widening)
         replicates = tuple(values[1:].tolist())
-        return Estimate(float(values[0]), low.item(), high.item(), int(selected.sum()), replicates, f"{self._seed:x}")
+        return Estimate(float(values[0]), low.item(), high.item(), int(selected.sum()), replicates, self._pairing)
 
     def mean(self, values: ArrayLike, *, bounds: Bounds = UNBOUNDED) -> Estimate:
         """The mean of one value for each sample, leaving NaN out."""
@@ -232,6 +261,21 @@ class Bootstrap:
         """The share of samples that are hits, leaving NaN out."""
         known = ~np.isnan(as_floats(hits))
         return self.estimate(self.means(hits), bounds=UNIT, among=known, widening=Widening(share=True))
+
+
+def _digest(groups: Array) -> str:
+    return hashlib.sha256(groups.astype(np.int64).tobytes()).hexdigest()
+
+
+def _joined_by_copies(groups: Array, originals: Array) -> Array:
+    """For each sample, the first of the groups that copies link its own group with."""
+    from scipy import sparse  # slow to import
+
+    count = int(groups.max()) + 1
+    links = sparse.coo_array((np.ones(len(groups)), (groups, groups[originals])), shape=(count, count))
+    component = sparse.csgraph.connected_components(links, directed=False)[1]
+    first_group = np.unique(component, return_index=True)[1]
+    return np.asarray(first_group[component][groups])
 
 
 def holm(p_values: ArrayLike) -> Array:

@@ -17,7 +17,7 @@ from conceptgauge.metrics.accuracy.formulas import Comparison
 from conceptgauge.metrics.accuracy.scale import Scale
 from conceptgauge.metrics.accuracy.summary import accuracy_outcome
 from conceptgauge.results import Outcome
-from conceptgauge.stats import Bootstrap
+from conceptgauge.stats import Bootstrap, generator
 
 Table: TypeAlias = Path | str | pd.DataFrame
 
@@ -58,7 +58,14 @@ def compare_tables(
         if doubt := Comparison(matched.scores, matched.truth, scale).doubt:
             raise InputError(f"{doubt} Correct them, or set the scale to logit.")
         bootstrap = Bootstrap(len(labels), seed, groups=groups)
-        outcome = accuracy_outcome(matched.scores, matched.truth, bootstrap, scale=scale, ids=labels.index.tolist())
+        outcome = accuracy_outcome(
+            matched.scores,
+            matched.truth,
+            bootstrap,
+            generator(seed, "shuffled predictions"),
+            scale=scale,
+            ids=labels.index.tolist(),
+        )
     except InputError as error:
         raise InputError(f"Comparing {sources[0]} with {sources[1]}: {error}") from error
     for source, lone in zip(sources, (matched.unused, matched.unpredicted), strict=True):

@@ -12,6 +12,7 @@ from torch import nn
 from conceptgauge.arrays import Array
 from conceptgauge.data.batches import trial_samples
 from conceptgauge.data.dataset import Data
+from conceptgauge.engine import copies
 from conceptgauge.engine.live import LiveModel
 from conceptgauge.engine.passes import Batch, Pass
 from conceptgauge.engine.progress import Progress
@@ -54,7 +55,6 @@ class Context:
         data: The evaluated data.
         fit_data: Separate samples to fit on, or None.
         task: What the outputs and labels mean.
-        bootstrap: The resamples of `data` that intervals come from.
         random: Seeded random numbers.
         require: Checks that refuse with a clear message.
         work: Computations that are shared between metrics or between processes.
@@ -78,7 +78,6 @@ class Context:
         self.task = setup.task
         self.has_model = self._model is not None
         self.metrics: Mapping[str, Any] = metrics or {}
-        self.bootstrap = Bootstrap(len(setup.data), setup.seed, groups=setup.data.groups)
         self.random = Randomness(setup.seed, 0, source.device)
         self.require = Requirements(setup.data, setup.fit_data, setup.task, self._model)
         self.work = Work(Scheduler(self._sweep, self._lateness), setup.progress, setup.resources, source.device)
@@ -87,6 +86,26 @@ class Context:
     def model(self) -> LiveModel:
         """The model. A metric that uses it sets `needs_model`."""
         return self.require.model("A metric")
+
+    @property
+    def bootstrap(self) -> Bootstrap:
+        """The resamples of `data`. Use it after a pass over the data, which finds the copies to draw as one."""
+
+        def make() -> Bootstrap:
+            originals = self._originals()
+            if originals is not None and self._are_features():
+                originals = None
+            return Bootstrap(len(self.data), self._setup.seed, groups=self.data.groups, originals=originals)
+
+        return self.work.remembered(("bootstrap", len(self.digests(self.data))), make)
+
+    @property
+    def copy_warnings(self) -> list[str]:
+        """A sentence if the samples that were read hold copies."""
+        originals = self._originals()
+        if originals is None:
+            return []
+        return copies.copy_warning(originals, self.data.groups, are_features=self._are_features())
 
     @property
     def labels(self) -> Array:
@@ -159,6 +178,12 @@ class Context:
         feeder = Feeder(model, module, source.device)
         network = Network(model, module, feeder, self.data, source.network.precision, like=source.task)
         return Context(replace(self._setup, source=LiveSource(network, source.cache)))
+
+    def _originals(self) -> Array | None:
+        return copies.find_originals(len(self.data), self.digests(self.data))
+
+    def _are_features(self) -> bool:
+        return copies.are_rows_of_features(self._setup.source.load(self.data, trial_samples(self.data, 1)))
 
     def _lateness(self, data: Data) -> int:
         if data is self.data:

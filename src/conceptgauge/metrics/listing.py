@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from conceptgauge.core import Array, Encoder, Task
+from conceptgauge.core import Array, Encoder, Task, chance_band
 
 MOST_NAMED_RESULTS = 20
 """A metric with a value for each concept lists this many as results; its table has them all."""
@@ -16,10 +16,16 @@ def highest_first(values: Array) -> list[int]:
     return list(np.argsort(-values, kind="stable")[:MOST_NAMED_RESULTS].tolist())
 
 
-def class_table(task: Task, encoder: Encoder, by_class: Mapping[int, Array]) -> pd.DataFrame:
+def class_table(task: Task, encoder: Encoder, importance: Mapping[int | None, Array]) -> pd.DataFrame:
     """A row for each class and concept."""
     rows = []
-    for target, values in by_class.items():
-        for name, value in zip(encoder.names, values, strict=True):
-            rows.append((task.names[target], name, value))
+    for target, values in importance.items():
+        if target is not None:
+            rows += [(task.names[target], name, value) for name, value in zip(encoder.names, values, strict=True)]
     return pd.DataFrame(rows, columns=["class", "concept", "value"])
+
+
+def chance_columns(draws: Array, bounds: tuple[float, float]) -> dict[str, Array]:
+    """A table's chance level and its band, from draws of chance x rows."""
+    level, low, high = chance_band(draws, bounds=bounds)
+    return {"baseline": level, "baseline_low": low, "baseline_high": high}

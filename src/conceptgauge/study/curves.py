@@ -8,8 +8,9 @@ import pandas as pd
 from conceptgauge import charts
 from conceptgauge.arrays import Array, ratio
 from conceptgauge.functional.utility import utility, utility_k
-from conceptgauge.results import Result
+from conceptgauge.results import Result, corrected
 from conceptgauge.stats import NON_NEGATIVE, UNIT, Estimate, Widening, interval
+from conceptgauge.verdicts import Chance
 
 BASELINE, CONTROL, RANDOM = "baseline", "control", "random"
 
@@ -96,7 +97,7 @@ class Curves:
             condition: Result.of(
                 f"{metric}/{condition}",
                 self.estimate(condition),
-                baseline=1.0,
+                baseline=Chance(level=1.0),
                 better="higher",
                 meaning=meaning,
                 undefined="In at least one block, this group or the baseline group has no answers, "
@@ -108,4 +109,4 @@ class Curves:
             if condition != self.baseline
         }
         order = sorted(results, key=lambda name: (name.casefold() in (CONTROL, RANDOM), -(results[name].value or 0)))
-        return [results[name] for name in order]
+        return corrected([results[name] for name in order])

@@ -25,7 +25,7 @@ _CONVENTIONS = {
     "utility": "mean of Utility-K over the blocks",
     "accuracy": "mean over participants",
     "resampled": "participants, in the baseline group too; the items are fixed",
-    "headline": "the highest utility, not corrected for being the best of several",
+    "headline": "the highest utility; verdicts, but not intervals, are corrected for the number of conditions",
 }
 
 

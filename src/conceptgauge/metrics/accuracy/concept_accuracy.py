@@ -15,7 +15,8 @@ class ConceptAccuracy(Metric):
     """How well concept scores predict the data's binary, categorical and continuous concept labels.
 
     Binary concepts get the error, F1, balanced accuracy, ROC AUC and average precision, categorical ones the error and
-    macro F1, and continuous ones the root mean squared error. Chance is the best constant answer.
+    macro F1, and continuous ones the root mean squared error. Chance is the best constant answer for errors, and
+    else the predictions shuffled among the samples.
 
     Example:
         >>> report = cg.testing.toy_case(concepts=cg.Probe("early")).evaluate(cg.ConceptAccuracy())
@@ -40,6 +41,8 @@ class ConceptAccuracy(Metric):
         never_chosen = scores.min() - 1  # for a categorical concept's value that no score predicts
         scores = np.where(matching.is_scored, scores[:, matching.columns], never_chosen)
         scale = encoder.scale if self.scale == "auto" else self.scale
-        outcome = accuracy_outcome(scores, matching.truth, context.bootstrap, scale=scale)
+        outcome = accuracy_outcome(
+            scores, matching.truth, context.bootstrap, context.random("shuffled predictions"), scale=scale
+        )
         conventions = {**outcome.conventions, "matched_by": matching.by}
         return replace(outcome, warnings=[*matching.warnings, *outcome.warnings], conventions=conventions)

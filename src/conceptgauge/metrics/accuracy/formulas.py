@@ -64,6 +64,19 @@ class Comparison:
         other.answer = other.strength = np.where(self.known, constant, np.nan)
         return other
 
+    def shuffled(self, random: np.random.Generator) -> "Comparison":
+        """The same labels, answered with another sample's predictions. A sample's concepts move together."""
+        order = random.permutation(len(self.known))
+        donors = np.tile(order[:, None], len(self.types))
+        for column in np.flatnonzero(~self.known.all(axis=0)):
+            is_known = self.known[:, column]
+            donors[:, column] = np.arange(len(order))
+            donors[is_known, column] = order[is_known[order]]
+        other = copy.copy(self)
+        other.answer = np.take_along_axis(self.answer, donors, axis=0)
+        other.strength = np.take_along_axis(self.strength, donors, axis=0)
+        return other
+
     def scores(self, weights: Array) -> dict[str, Score]:
         """Each score that applies to any concept, NaN for the others. `weights` is weightings x samples."""
         formulas = {"binary": self._binary, "categorical": self._categorical, "continuous": self._squared}

@@ -11,9 +11,11 @@ from pydantic import PositiveInt
 from conceptgauge.core import (
     Array,
     Batch,
+    Chance,
     ConceptLabels,
     ConceptSet,
     Context,
+    Contribution,
     Curves,
     Encoder,
     InputError,
@@ -25,10 +27,13 @@ from conceptgauge.core import (
     Rows,
     State,
     Steps,
+    Sum,
     Widening,
     as_array,
+    chance_band,
     interval,
     listing,
+    ratio,
     suggestion,
 )
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
@@ -36,7 +41,7 @@ from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
 from conceptgauge.metrics.curves import curve_area, curve_points
 
 _MOST_STEPS = 32
-_SHUFFLES = 10  # with one, the baseline would be as noisy as the value that is held against it
+_SHUFFLES = 10
 
 
 class Intervention(Metric):
@@ -91,7 +96,8 @@ class Intervention(Metric):
         credit = yield from self._credit(context, encoder, performance, true_values, group_of_unit, corrections)
 
         draws = performance.draws(context.bootstrap, credit["true"])
-        shuffled = performance.value(credit["shuffled"])
+        shuffled = ratio(credit["shuffled"], np.nansum(performance.possible)).T  # shuffles x corrections
+        chance, chance_low, chance_high = chance_band(shuffled, bounds=performance.bounds)
         units = context.bootstrap.units_in(performance.known)
         low, high = interval(draws, units, bounds=performance.bounds, widening=performance.widening)
         curve = Curves(
@@ -105,7 +111,15 @@ class Intervention(Metric):
             title="Intervention",
             results=_results(context, performance, corrections, draws, shuffled),
             table=pd.DataFrame(
-                {"corrected": corrections, "accuracy": draws[0], "low": low, "high": high, "baseline": shuffled}
+                {
+                    "corrected": corrections,
+                    "accuracy": draws[0],
+                    "low": low,
+                    "high": high,
+                    "baseline": chance,
+                    "baseline_low": chance_low,
+                    "baseline_high": chance_high,
+                }
             ),
             charts=[curve],
             warnings=[*matching.warnings, *warnings],
@@ -128,7 +142,7 @@ class Intervention(Metric):
         group_of_unit: Array,
         corrections: Array,
     ) -> Steps[State]:
-        """samples x `corrections` of credit: under `true` with a sample's own labels, under `shuffled` with others'."""
+        """`true` is samples x `corrections` of credit. `shuffled` is corrections x shuffles of total credit."""
         head = context.model.head(encoder.layer)
         groups = int(corrections[-1])
         count = len(context.data)
@@ -137,7 +151,7 @@ class Intervention(Metric):
             "shuffled": np.stack([context.random("shuffled labels", n).permutation(count) for n in range(_SHUFFLES)]),
         }
 
-        def update(batch: Batch) -> dict[str, Rows]:
+        def update(batch: Batch) -> dict[str, Contribution]:
             features = batch.features(encoder.layer)
             predicted = features.values[:, 0]
             rest = head.bind(features, batch.loaded_inputs)
@@ -152,8 +166,8 @@ class Intervention(Metric):
                 versions = torch.where(is_due.to(written.device) & ~written.isnan(), written, predicted)
                 outputs = rest(versions.flatten(0, 1)[:, :, None])
                 credit = performance.credit(context.task.predict(outputs), batch.samples)
-                curves[name] = Rows(credit.reshape(len(corrections), len(donor), -1).mean(1).T)
-            return curves
+                curves[name] = credit.reshape(len(corrections), len(donor), -1)
+            return {"true": Rows(curves["true"].mean(1).T), "shuffled": Sum(np.nansum(curves["shuffled"], axis=2))}
 
         state: State = yield Pass(context.data, update, encoder.needs, inputs=head.needs_inputs)
         return state
@@ -199,13 +213,20 @@ def _results(
     ) -> Result:
         estimate = context.bootstrap.estimate(values, bounds=bounds, among=performance.known, widening=widening)
         undefined = f"The {measure} is undefined, because the labels do not vary."
-        return Result.of(score, estimate, baseline=float(chance), better="higher", meaning=meaning, undefined=undefined)
+        return Result.of(
+            score,
+            estimate,
+            baseline=Chance.from_draws(chance, bounds=bounds),
+            better="higher",
+            meaning=meaning,
+            undefined=undefined,
+        )
 
     return [
         result(
             "corrected_accuracy",
             draws[:, -1],
-            shuffled[-1],
+            shuffled[:, -1],
             performance.bounds,
             performance.widening,
             f"The {measure} with every concept corrected.",
@@ -213,7 +234,7 @@ def _results(
         result(
             "gain",
             draws[:, -1] - draws[:, 0],
-            shuffled[-1] - shuffled[0],
+            shuffled[:, -1] - shuffled[:, 0],
             (lowest - highest, highest - lowest),
             Widening(step=performance.step),
             f"How much the {measure} rises when every concept is set to its true value.",

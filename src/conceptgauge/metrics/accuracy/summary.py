@@ -10,6 +10,7 @@ import pandas as pd
 from conceptgauge.core import (
     Array,
     Bootstrap,
+    Chance,
     ConceptLabels,
     Dots,
     InputError,
@@ -20,6 +21,7 @@ from conceptgauge.core import (
     interval,
     listing,
 )
+from conceptgauge.metrics.accuracy.chance import ChanceScores
 from conceptgauge.metrics.accuracy.formulas import Comparison, Score, mean_score
 from conceptgauge.metrics.accuracy.scale import Scale
 
@@ -70,6 +72,7 @@ def accuracy_outcome(
     scores: Array,
     truth: ConceptLabels,
     bootstrap: Bootstrap,
+    random: np.random.Generator,
     *,
     scale: Scale = "auto",
     ids: Sequence[str] | None = None,
@@ -78,12 +81,9 @@ def accuracy_outcome(
     comparison = Comparison(scores, truth, scale)
     if not comparison.known.any():
         raise InputError(f"There is nothing to score: {_NO_LABELS}.")
-    uninformed = comparison.uninformed()
-    once = bootstrap.weights[:1]
     by_concept = comparison.scores(bootstrap.weights)
-    chance = uninformed.scores(once)
     pooled = comparison.pooled(bootstrap.weights)
-    pooled_chance = uninformed.pooled(once)
+    chance = ChanceScores(comparison, random)
 
     results = []
     for summary in _SUMMARIES:
@@ -92,9 +92,9 @@ def accuracy_outcome(
             continue
         column, left_out = summary.column, []
         if summary.pooled:
-            score, baseline = pooled[column], pooled_chance[column]
+            score, baseline = pooled[column], chance.of_pooled(column)
         else:
-            score, baseline = mean_score(by_concept[column], among), mean_score(chance[column], among)
+            score, baseline = mean_score(by_concept[column], among), chance.of_mean(column, among)
             left_out = [truth.concepts[c].name for c in np.flatnonzero(among & np.isnan(by_concept[column].draws[0]))]
         samples = np.asarray(comparison.known[:, among].any(axis=1))
         results.append(_result(summary, score, baseline, bootstrap, samples, left_out))
@@ -103,16 +103,16 @@ def accuracy_outcome(
     for name, score in by_concept.items():
         low, high = interval(score.draws, units, **_interval_rule(score))
         columns |= {name: score.draws[0], f"{name}_low": low, f"{name}_high": high}
-        columns[f"{name}_baseline"] = chance[name].draws[0]
+        columns |= chance.columns(name)
     conventions = {
-        "baseline": "always the commonest value, or the mean",
+        "baseline": "for errors the commonest value, or the mean; else predictions shuffled among samples",
         "resampling": "whole samples, with all their labels",
         "missing": "skipped",
     }
     if "binary" in comparison.types:
         threshold = "logit >= 0" if comparison.scale == "logit" else "probability >= 0.5"
         conventions |= {"scale": comparison.scale, "present": threshold, "f1": "of the positive class"}
-    confusion = _confusion(comparison, once)
+    confusion = _confusion(comparison, bootstrap.weights[:1])
     return Outcome(
         title="Concept accuracy",
         charts=[_chart(column, axis) for column, axis in _CHARTED.items() if column in columns],
@@ -125,13 +125,13 @@ def accuracy_outcome(
 
 
 def _result(
-    summary: _Summary, score: Score, baseline: Score, bootstrap: Bootstrap, samples: Array, left_out: list[str]
+    summary: _Summary, score: Score, baseline: Chance, bootstrap: Bootstrap, samples: Array, left_out: list[str]
 ) -> Result:
     estimate = bootstrap.estimate(score.draws[:, 0], among=samples, **_interval_rule(score))
     result = Result.of(
         summary.name,
         estimate,
-        baseline=baseline.draws.item(),
+        baseline=baseline,
         better="lower" if summary.column in ("error", "rmse") else "higher",
         meaning=summary.meaning,
         undefined=f"Undefined, because {summary.undefined}.",
@@ -139,7 +139,13 @@ def _result(
     if not left_out or result.value is None:
         return result
     note = f"{summary.name} leaves out {count_of(len(left_out), 'concept')} where {summary.undefined}"
-    return replace(result, warnings=(f"{note}: {listing(left_out, 3)}.",))
+    return replace(
+        result,
+        warnings=(
+            *result.warnings,
+            f"{note}: {listing(left_out, 3)}.",
+        ),
+    )
 
 
 def _interval_rule(score: Score) -> dict[str, Any]:
@@ -157,7 +163,7 @@ def _chart(column: str, axis: str) -> Dots:
         low=f"{column}_low",
         high=f"{column}_high",
         baseline=f"{column}_baseline",
-        baseline_name="a constant answer",
+        baseline_name="a constant answer" if column == "rmse" else "shuffled predictions",
         axis=axis,
         drop_undefined=True,
     )

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
 import pandas as pd
 from pydantic import Field
 
@@ -20,9 +19,8 @@ from conceptgauge.core import (
     Result,
     Steps,
     Widening,
-    count_of,
 )
-from conceptgauge.metrics.influence.decoding import DecodingMetric, Predictions, can_fit_decoders
+from conceptgauge.metrics.influence.decoding import DecodingMetric, Predictions
 from conceptgauge.metrics.influence.formulas import completeness
 
 
@@ -75,8 +73,9 @@ class ModelGain:
         widening = Widening(step=events * self.performance.step / max(self.size, 1e-12))
         return self.bootstrap.estimate(draws, among=self.performance.known, widening=widening)
 
-    def mean_credit(self, predictions: Sequence[Predictions]) -> Array:
-        return np.asarray(np.mean([self.performance.credit(one.of_concepts) for one in predictions], axis=0))
+    def completeness_by_chance(self, predictions: Sequence[Predictions]) -> Array:
+        reached = [self.performance.value(self.performance.credit(one.of_concepts)) for one in predictions]
+        return completeness(reached, self.performance.value(self.model_credit), chance=self.chance)
 
     def _completeness(self, draws: Array) -> Array:
         model = self.performance.draws(self.bootstrap, self.model_credit).reshape(-1, *[1] * (draws.ndim - 1))
@@ -122,28 +121,23 @@ class Completeness(GainMetric):
         performance = gain.performance
         credit = performance.credit(predictions.of_concepts)
         estimate = gain.estimate(gain.completeness_of(credit))
-        baseline = gain.completeness_of(gain.mean_credit(by_chance))[0]
+        chance = self._chance(context, encoder, list(gain.completeness_by_chance(by_chance)), best=1)
         result = Result.of(
             "completeness",
             estimate,
-            baseline=baseline,
+            baseline=chance,
             better="higher",
             meaning=f"How much of the model's {performance.name} above chance remains "
             "when it sees only the concept scores.",
             undefined=gain.undefined,
         )
 
-        warnings = [*self._overlap_warnings(context), *gain.warnings]
-        reached = float(performance.value(credit))
-        rivals = sum(performance.value(performance.credit(other.of_concepts)) >= reached for other in by_chance)
-        if rivals and can_fit_decoders(context):
-            warnings.append(f"{rivals} of {count_of(len(by_chance), 'set')} of random directions did at least as well.")
         row = {
             "completeness": estimate.value,
             "low": estimate.low,
             "high": estimate.high,
-            "baseline": baseline,
-            "accuracy": reached,
+            "baseline": chance.level,
+            "accuracy": float(performance.value(credit)),
             "model_accuracy": float(performance.value(gain.model_credit)),
             "chance": gain.chance,
             "n": estimate.n,
@@ -152,6 +146,6 @@ class Completeness(GainMetric):
             title="Completeness",
             results=[result],
             table=pd.DataFrame([row]),
-            warnings=warnings,
+            warnings=[*self._overlap_warnings(context), *gain.warnings],
             conventions=self._conventions(context) | gain.conventions,
         )

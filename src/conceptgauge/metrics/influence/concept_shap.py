@@ -10,6 +10,7 @@ from pydantic import Field
 from conceptgauge.core import (
     Array,
     Batch,
+    Chance,
     ConceptSet,
     Context,
     Contribution,
@@ -100,12 +101,16 @@ class ConceptSHAP(GainMetric):
         estimates = [gain.estimate(column, events=1 / max(encoder.count, 2)) for column in draws.T]
         # The values add up to completeness(all) - completeness(none), so random directions share that difference.
         worth_of_none = worth[~design.subsets.any(1)][0]
-        baseline = float(ratio(np.nansum(gain.mean_credit(by_chance)) - worth_of_none, summed_gain))
+        of_none = float(ratio(worth_of_none - gain.chance * np.nansum(gain.performance.possible), summed_gain))
+        chance = self._chance(
+            context, encoder, list(gain.completeness_by_chance(by_chance) - of_none), best=1 - of_none
+        )
+        even_share = chance.level / encoder.count
 
         total = Result.of(
             "total",
             gain.estimate(gain.share_of(credit.sum(1))),
-            baseline=baseline,
+            baseline=chance,
             better="higher",
             meaning="The completeness that all the concepts add to having none; their Shapley values share it out.",
             undefined=gain.undefined,
@@ -116,7 +121,7 @@ class ConceptSHAP(GainMetric):
             result = Result.of(
                 f"value/{name}",
                 estimates[concept],
-                baseline=baseline / encoder.count,
+                baseline=Chance(level=even_share, is_tested=False),
                 better="neither",
                 meaning=f"The completeness that concept {name} adds, on average over the sets of others.",
                 undefined=gain.undefined,
@@ -124,28 +129,36 @@ class ConceptSHAP(GainMetric):
             )
             results.append(result)
 
-        by_class = {}
-        if context.task.has_one_class:
-            for label in np.unique(context.labels[gain.performance.known]).tolist():
-                by_class[label] = ratio(credit[context.labels == label].sum(0), summed_gain)
+        def importance_on(is_used: Array) -> dict[int | None, Array]:
+            is_used = is_used & gain.performance.known
+            importance: dict[int | None, Array] = {}
+            if context.task.has_one_class:
+                for label in np.unique(context.labels[is_used]).tolist():
+                    importance[label] = ratio(credit[is_used & (context.labels == label)].sum(0), summed_gain)
+            return importance | {None: ratio(credit[is_used].sum(0), summed_gain)}
+
+        importance = importance_on(np.ones(len(credit), bool))
         table = {
             "concept": encoder.names,
             "value": draws[0],
             "low": [estimate.low for estimate in estimates],
             "high": [estimate.high for estimate in estimates],
-            "baseline": baseline / encoder.count,
+            "baseline": even_share,
             "standard_error": errors,
         }
         return Outcome(
             title="ConceptSHAP",
             results=results,
             table=pd.DataFrame(table),
-            extra_tables={"classes": class_table(context.task, encoder, by_class)} if by_class else {},
+            extra_tables={"classes": class_table(context.task, encoder, importance)}
+            if context.task.has_one_class
+            else {},
             charts=[_CHART],
             rank_by={"classes": "value"},
             warnings=[*self._overlap_warnings(context), *gain.warnings],
             conventions=self._conventions(context) | gain.conventions | {"permutations": self._permutations or "exact"},
-            importance={**by_class, None: draws[0]},
+            importance=importance,
+            importance_on=importance_on,
         )
 
     def _credit(self, context: Context, encoder: Encoder, design: Design) -> Steps[tuple[Array, Array]]:

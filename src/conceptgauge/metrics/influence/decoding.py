@@ -1,6 +1,6 @@
 """From concept scores back to the layer, and on to the prediction."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
@@ -13,6 +13,7 @@ from torch import Tensor
 from conceptgauge.core import (
     Array,
     Batch,
+    Chance,
     ConceptSet,
     Context,
     DecoderTraining,
@@ -20,7 +21,6 @@ from conceptgauge.core import (
     Features,
     Head,
     InputError,
-    LinearCoder,
     LinearDecoder,
     Metric,
     Needs,
@@ -33,6 +33,7 @@ from conceptgauge.core import (
 )
 from conceptgauge.metrics.influence.formulas import output_errors
 from conceptgauge.metrics.influence.least_squares import LeastSquares
+from conceptgauge.metrics.influence.random_sets import class_token_obstacle, random_set
 
 Surrogate: TypeAlias = Callable[[Batch], Tensor]
 """From a batch, through the concepts, to the model's outputs."""
@@ -156,8 +157,9 @@ class DecodingMetric(Metric):
         """Predictions through the concepts, and by chance: through as many random directions, or else shuffled."""
         parts = [self._predictions(context, encoder, self.decoder)]
         for draw in range(self._random_sets(context, encoder)):
-            key = ("random directions", encoder.layer, encoder.count, draw)
-            directions = context.work.remembered(key, partial(_random_encoder, context, encoder, draw))
+            directions = context.work.remembered(
+                ("random set", encoder, draw), partial(random_set, context, encoder, draw)
+            )
             parts.append(self._predictions(context, directions, "mlp" if self.decoder == "mlp" else "linear"))
         predictions, *by_chance = yield from together(parts)
         if not by_chance:
@@ -171,8 +173,24 @@ class DecodingMetric(Metric):
         if not can_fit_decoders(context):
             return 0
         if self.decoder == "mlp" or encoder.count > 100:
-            return 1
-        return 10 if context.model.head(encoder.layer).affine else 3
+            return 3
+        return 20 if context.model.head(encoder.layer).affine else 5
+
+    def _chance(
+        self,
+        context: Context,
+        encoder: Encoder,
+        draws: Sequence[Array | float],
+        *,
+        best: float,
+        bounds: tuple[float, float] = (-np.inf, np.inf),
+    ) -> Chance:
+        """From a score's value in each of the predictions by chance."""
+        obstacle = ""
+        if context.has_model and not (self.decoder == "own" and encoder.predictor):
+            key = ("class token", encoder.layer)
+            obstacle = context.work.remembered(key, lambda: class_token_obstacle(context, encoder.layer))
+        return replace(Chance.from_draws(np.array(draws, float), bounds=bounds), best=best, obstacle=obstacle)
 
     def _conventions(self, context: Context) -> dict[str, Any]:
         conventions: dict[str, Any] = {"decoder": self.decoder}
@@ -182,7 +200,11 @@ class DecodingMetric(Metric):
             )
         elif self.decoder == "mlp":
             conventions |= {"steps": self.steps, "threshold": self.threshold}
-        baseline = "as many random directions" if can_fit_decoders(context) else "predictions shuffled among samples"
+        baseline = (
+            "as many random directions, as sparse"
+            if can_fit_decoders(context)
+            else "predictions shuffled among samples"
+        )
         return conventions | {"baseline": baseline}
 
     def _overlap_warnings(self, context: Context) -> list[str]:
@@ -193,9 +215,3 @@ class DecodingMetric(Metric):
 
 def can_fit_decoders(context: Context) -> bool:
     return context.has_model and context.fit_data is not None
-
-
-def _random_encoder(context: Context, like: Encoder, draw: int) -> Encoder:
-    layer = like.layer
-    coder = LinearCoder.random(like.count, layer.channels, context.random("directions", "baseline", draw))
-    return Encoder(layer=layer, coder=coder.to(layer.device, layer.dtype), count=like.count)

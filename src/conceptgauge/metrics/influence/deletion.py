@@ -1,6 +1,7 @@
 """Deletion and insertion curves, which test a ranking of concepts against a random order."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +13,7 @@ from torch import Tensor
 from conceptgauge.core import (
     Array,
     Batch,
+    Chance,
     ConceptSet,
     Context,
     Contribution,
@@ -38,6 +40,25 @@ from conceptgauge.metrics.influence.sobol import Sobol
 from conceptgauge.metrics.influence.tcav import TCAV
 
 _RANDOM_ORDERS = 4
+_FOLDS = 5
+_SIGN_FLIPS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class _Rankings:
+    """The importance by target to use in each fold, and each sample's fold."""
+
+    by_fold: Sequence[Mapping[int | None, Array]]
+    folds: Array
+    warnings: Sequence[str] = ()
+
+    @property
+    def is_held_out(self) -> bool:
+        return not self.warnings
+
+    def of(self, sample: int, target: int) -> Array:
+        importance = self.by_fold[int(self.folds[sample])]
+        return importance.get(target, importance[None])
 
 
 class RankingTest(MaskingMetric):
@@ -69,25 +90,33 @@ class RankingTest(MaskingMetric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         ranker = self._ranker(context)
-        importance = yield from self._importance(context, encoder, ranker)
+        rankings = yield from self._rankings(context, encoder, ranker)
         counts = curve_points(encoder.count, self.steps)
-        curves = yield from self._curves(context, encoder, importance, counts)
+        curves = yield from self._curves(context, encoder, rankings, counts)
 
+        bootstrap = context.bootstrap
         area = curve_area(curves["ranked"], counts)
         random_area = curve_area(curves["random"], counts)
+        gains = random_area - area if self.deletes else area - random_area
+        # If the order does not matter, each group's gain could as well have had the other sign.
+        signs = context.random("sign flips").choice([-1.0, 1.0], (_SIGN_FLIPS, bootstrap.units))[:, bootstrap.groups]
+        chance = replace(Chance.from_draws(signs @ gains / len(gains), level=0), is_tested=rankings.is_held_out)
+        if encoder.count == 1:
+            chance = replace(chance, obstacle="A single concept has only one order.")
         verb = "removed" if self.deletes else "added"
         followed = self._followed(context)
         gain = Result.of(
             "gain",
-            context.bootstrap.mean(random_area - area if self.deletes else area - random_area),
-            baseline=0,
+            bootstrap.mean(gains),
+            baseline=chance,
             better="higher",
             meaning="By how much the area under the curve is better with this ranking than with a random order.",
         )
+        area_chance = _area_chance(chance, gain, float(random_area.mean()), -1 if self.deletes else 1)
         mean_area = Result.of(
             "area",
             context.bootstrap.mean(area),
-            baseline=float(random_area.mean()),
+            baseline=area_chance,
             better="lower" if self.deletes else "higher",
             meaning=f"The mean of the {followed} while the concepts are {verb}, the highest ranked first.",
         )
@@ -101,13 +130,14 @@ class RankingTest(MaskingMetric):
             "ranking": ranker.result_id if ranker else "given",
             "area": "mean of trapezoids",
             "baseline": "random orders",
+            "held_out": f"{len(rankings.by_fold)} folds" if len(rankings.by_fold) > 1 else "no",
         }
         return Outcome(
             title=self.name.capitalize(),
             results=[gain, mean_area],
             table=pd.DataFrame(table),
             charts=[chart],
-            warnings=self._differences_from(ranker),
+            warnings=[*self._differences_from(ranker), *rankings.warnings],
             conventions=self._conventions(encoder) | conventions,
         )
 
@@ -160,11 +190,11 @@ class RankingTest(MaskingMetric):
                 )
         return warnings
 
-    def _importance(
-        self, context: Context, encoder: Encoder, ranker: Metric | None
-    ) -> Steps[Mapping[int | None, Array]]:
+    def _rankings(self, context: Context, encoder: Encoder, ranker: Metric | None) -> Steps[_Rankings]:
+        one_fold = np.zeros(len(context.data), np.int64)
         if ranker is None:
-            return {None: -np.argsort([_index_of(concept, encoder) for concept in self._given_order])}
+            order = [_index_of(concept, encoder) for concept in self._given_order]
+            return _Rankings([{None: -np.argsort(order)}], one_fold)
 
         def keep_for_curves() -> Steps[Any]:
             return (yield Pass(context.data, lambda _: {}, encoder.needs | Needs(outputs=True), keep=True))
@@ -175,11 +205,15 @@ class RankingTest(MaskingMetric):
             raise InputError(
                 f"{ranker.name} must give an `importance` with a number for each concept, also under None."
             )
-        return importance
+        if outcome.importance_on is None:
+            warning = f"{ranker.name} chose the ranking on the samples that test it, so there is no verdict."
+            return _Rankings([importance], one_fold, [warning])
+        if context.bootstrap.units == 1:
+            return _Rankings([importance], one_fold)
+        folds = context.bootstrap.folds(_FOLDS)
+        return _Rankings([outcome.importance_on(folds != fold) for fold in range(folds.max() + 1)], folds)
 
-    def _curves(
-        self, context: Context, encoder: Encoder, importance: Mapping[int | None, Array], counts: Array
-    ) -> Steps[State]:
+    def _curves(self, context: Context, encoder: Encoder, rankings: _Rankings, counts: Array) -> Steps[State]:
         """samples x `counts` of outputs, under `ranked` and, for the mean of some random orders, under `random`."""
 
         def update(batch: Batch, targets: Tensor, masked: Masked) -> dict[str, Contribution]:
@@ -189,7 +223,7 @@ class RankingTest(MaskingMetric):
 
             shape = (1 + _RANDOM_ORDERS // 2, encoder.count)
             noise = np.stack([context.random("order", sample).random(shape) for sample in batch.samples], axis=1)
-            values = [importance.get(target, importance[None]) for target in targets.tolist()]
+            values = list(map(rankings.of, batch.samples.tolist(), targets.tolist()))
             # Ties, which TCAV has many of, fall at random. Random orders come with their reverses.
             ranked = np.lexsort((noise[0], -np.nan_to_num(values, nan=-np.inf)))
             random_orders = [*noise[1:].argsort(2), *(-noise[1:]).argsort(2)]
@@ -226,6 +260,14 @@ class Insertion(RankingTest):
 
     name: ClassVar[str] = "insertion"
     deletes: ClassVar[bool] = False
+
+
+def _area_chance(chance: Chance, gain: Result, level: float, sign: int) -> Chance:
+    """The area differs from a random order's by the gain, so it has the gain's band and the gain's paired test."""
+    shifted = replace(chance, level=level, low=level + chance.low, high=level + chance.high)
+    if gain.value is None or gain.p_value is None:
+        return shifted
+    return shifted.tested_by(sign * gain.value, gain.p_value)
 
 
 def _index_of(concept: int | str, encoder: Encoder) -> int:

@@ -1,11 +1,13 @@
 """Fidelity: whether the model's outputs survive the way through the concepts."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
 
-from conceptgauge.core import Context, Encoder, InputError, Outcome, Result, Steps, Widening, ratio
+from conceptgauge.core import Chance, Context, Encoder, InputError, Outcome, Result, Steps, Widening, ratio
 from conceptgauge.metrics.influence.decoding import DecodingMetric, Predictions
 
 
@@ -25,10 +27,14 @@ class Fidelity(DecodingMetric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         predictions, by_chance = yield from self._with_baselines(context, encoder)
-        results = [_agreement(context, predictions, by_chance), _relative_error(context, predictions, by_chance)]
+        chance = partial(self._chance, context, encoder)
+        results = [
+            _agreement(context, predictions, by_chance, chance),
+            _relative_error(context, predictions, by_chance, chance),
+        ]
         warnings = self._overlap_warnings(context)
         if _has_models_labels(context):
-            results.append(_performance_ratio(context, predictions, by_chance))
+            results.append(_performance_ratio(context, predictions, by_chance, chance))
         elif context.data.has("labels"):
             warnings.append("The data's labels are not the model's classes, so there is no accuracy ratio.")
 
@@ -47,24 +53,30 @@ class Fidelity(DecodingMetric):
         )
 
 
-def _agreement(context: Context, predictions: Predictions, by_chance: list[Predictions]) -> Result:
+def _agreement(
+    context: Context, predictions: Predictions, by_chance: list[Predictions], chance: Callable[..., Chance]
+) -> Result:
     agreement = context.task.agreement(predictions.of_model)
+    chance_draws = [agreement.value(agreement.credit(other.of_concepts)) for other in by_chance]
     meaning = "How often the prediction from the concepts alone is the model's own."
     if not context.task.has_one_class:
         meaning = f"The {agreement.name} of the predictions from the concepts alone, against the model's own."
     return Result.of(
         "agreement",
         agreement.estimate(context.bootstrap, agreement.credit(predictions.of_concepts)),
-        baseline=float(np.mean([agreement.value(agreement.credit(other.of_concepts)) for other in by_chance])),
+        baseline=chance(chance_draws, best=1, bounds=agreement.bounds),
         better="higher",
         meaning=meaning,
         undefined="The model's outputs do not vary.",
     )
 
 
-def _relative_error(context: Context, predictions: Predictions, by_chance: list[Predictions]) -> Result:
+def _relative_error(
+    context: Context, predictions: Predictions, by_chance: list[Predictions], chance: Callable[..., Chance]
+) -> Result:
     bootstrap = context.bootstrap
     draws = ratio(bootstrap.means(predictions.error), bootstrap.means(predictions.size))
+    chance_draws = [ratio(other.error.mean(), predictions.size.mean()) for other in by_chance]
     meaning = "The change in the predicted class's logit, as a share of its own size."
     undefined = "The model's top logits are all zero."
     if not context.task.has_one_class:
@@ -73,7 +85,7 @@ def _relative_error(context: Context, predictions: Predictions, by_chance: list[
     return Result.of(
         "relative_error",
         bootstrap.estimate(draws, bounds=(0, np.inf)),
-        baseline=float(ratio(np.mean([other.error for other in by_chance]), predictions.size.mean())),
+        baseline=chance(chance_draws, best=0, bounds=(0, np.inf)),
         better="lower",
         meaning=meaning,
         undefined=undefined,
@@ -90,12 +102,14 @@ def _has_models_labels(context: Context) -> bool:
     return True
 
 
-def _performance_ratio(context: Context, predictions: Predictions, by_chance: list[Predictions]) -> Result:
+def _performance_ratio(
+    context: Context, predictions: Predictions, by_chance: list[Predictions], chance: Callable[..., Chance]
+) -> Result:
     performance = context.task.performance(context.labels)
     of_concepts = performance.draws(context.bootstrap, performance.credit(predictions.of_concepts))
     of_model = performance.draws(context.bootstrap, performance.credit(predictions.of_model))
     of_model = np.maximum(of_model, 0)  # a ratio to a negative R squared would have the wrong sign
-    of_chance = np.mean([performance.value(performance.credit(other.of_concepts)) for other in by_chance])
+    of_chance = [performance.value(performance.credit(other.of_concepts)) for other in by_chance]
     step = performance.step / max(of_model[0], performance.step, 1e-12)
     estimate = context.bootstrap.estimate(
         ratio(of_concepts, of_model),
@@ -109,7 +123,7 @@ def _performance_ratio(context: Context, predictions: Predictions, by_chance: li
     return Result.of(
         "accuracy_ratio",
         estimate,
-        baseline=float(ratio(of_chance, of_model[0])),
+        baseline=chance(ratio(of_chance, of_model[0]), best=1, bounds=(performance.bounds[0], np.inf)),
         better="higher",
         meaning=f"The {performance.name} from the concepts alone, divided by the model's.",
         undefined=undefined,

@@ -25,13 +25,11 @@ class LeastSquares:
         """On all positions of the fit data, once for all who ask."""
 
         def update(batch: Batch) -> dict[str, Sum]:
-            activations = batch.features(encoder.layer).valid()
-            codes = encoder.codes(batch).valid()
-            if activations.device.type == "mps":  # it has no float64
-                activations = activations.cpu()
-                codes = codes.cpu()
-            design = torch.cat([codes, torch.ones_like(codes[:, :1])], dim=1).double()
-            return {"gram": Sum(design.T @ design), "cross": Sum(design.T @ activations.double())}
+            features = batch.features(encoder.layer)
+            activations = batch.remembered((encoder.layer, "float64"), lambda: _exact(features.valid()))
+            codes = _exact(encoder.codes(batch).valid())
+            design = torch.cat([codes, torch.ones_like(codes[:, :1])], dim=1)
+            return {"gram": Sum(design.T @ design), "cross": Sum(design.T @ activations)}
 
         def solve() -> Steps[LeastSquares]:
             data = context.require.fit_data("The linear decoder")
@@ -78,3 +76,9 @@ class LeastSquares:
 
     def _tensor(self, values: Array) -> torch.Tensor:
         return torch.as_tensor(values).to(self.layer.dtype).to(self.layer.device)
+
+
+def _exact(values: torch.Tensor) -> torch.Tensor:
+    if values.device.type == "mps":  # it has no float64
+        values = values.cpu()
+    return values.double()

@@ -9,7 +9,9 @@ from pydantic import Field
 from torch import Tensor
 
 from conceptgauge.core import (
+    Array,
     Batch,
+    Chance,
     ConceptSet,
     Context,
     Contribution,
@@ -76,7 +78,7 @@ class Sobol(MaskingMetric):
             result = Result.of(
                 f"total_index/{name}",
                 context.bootstrap.estimate(draws[:, concept], bounds=(0, np.inf), among=is_defined),
-                baseline=even_share,
+                baseline=Chance(level=even_share, is_tested=False),
                 better="neither",
                 meaning=f"The share of the variation in the {self._followed(context)} "
                 f"that concept {name} takes part in.",
@@ -85,9 +87,13 @@ class Sobol(MaskingMetric):
             )
             results.append(result)
 
-        by_class = {}
-        for target in np.unique(state["targets"]).tolist():
-            by_class[target] = defined_mean(totals[state["targets"] == target], axis=0)
+        def importance_on(is_used: Array) -> dict[int | None, Array]:
+            importance: dict[int | None, Array] = {}
+            for target in np.unique(state["targets"][is_used]).tolist():
+                importance[target] = defined_mean(totals[is_used & (state["targets"] == target)], axis=0)
+            return importance | {None: defined_mean(totals[is_used], axis=0)}
+
+        importance = importance_on(np.ones(len(totals), bool))
         warnings = []
         if not is_defined.all():
             warnings.append(f"Left out {count_of((~is_defined).sum(), 'sample')} whose output depends on no concept.")
@@ -99,12 +105,13 @@ class Sobol(MaskingMetric):
             table=pd.DataFrame(
                 {"concept": encoder.names, "value": draws[0], "low": low, "high": high, "baseline": even_share}
             ),
-            extra_tables={"classes": class_table(context.task, encoder, by_class)},
+            extra_tables={"classes": class_table(context.task, encoder, importance)},
             charts=[_CHART],
             rank_by={"classes": "value"},
             warnings=warnings,
             conventions=self._conventions(encoder) | conventions,
-            importance={**by_class, None: draws[0]},
+            importance=importance,
+            importance_on=importance_on,
         )
 
     def _indices(self, context: Context, encoder: Encoder) -> Steps[State]:

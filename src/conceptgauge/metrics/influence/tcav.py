@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
-import pandas as pd
 from pydantic import Field, PositiveFloat
 
 from conceptgauge.core import (
@@ -15,7 +14,6 @@ from conceptgauge.core import (
     ConceptSet,
     Context,
     Contribution,
-    Dots,
     Encoder,
     Examples,
     Features,
@@ -25,20 +23,16 @@ from conceptgauge.core import (
     Needs,
     Outcome,
     Pass,
-    Result,
     Rows,
     Spool,
     Spooled,
+    State,
     Steps,
-    Widening,
-    defined_mean,
-    holm,
-    interval,
 )
-from conceptgauge.metrics.importance import directional_derivatives
 from conceptgauge.metrics.influence.classifiers import fit_dual, mean_difference
-from conceptgauge.metrics.influence.formulas import positive_share
+from conceptgauge.metrics.influence.tcav_directions import DirectionScores
 from conceptgauge.metrics.influence.tcav_inputs import TargetInputs
+from conceptgauge.metrics.influence.tcav_outcome import tcav_outcome, with_verdicts
 from conceptgauge.metrics.influence.tcav_products import ExampleSpace, gradient_is_constant
 from conceptgauge.metrics.influence.tcav_scores import (
     Finding,
@@ -46,19 +40,18 @@ from conceptgauge.metrics.influence.tcav_scores import (
     Test,
     default_test,
     mean_vector_finding,
+    permuted_chance,
     repeated_draws,
     t_test,
 )
-from conceptgauge.metrics.listing import MOST_NAMED_RESULTS
 
 Findings: TypeAlias = Iterator[tuple[int, int, Finding]]
 """Each finding with its target and its concept."""
 
-_WIDENING = Widening(share=True, saturates=True)
 _ORIGINAL_RUNS = 500
 _CONSTANT = "The gradient is the same for all inputs, so each vector can only score 0 or 1. Try an earlier layer."
 _DEPENDENT_RUNS = "All runs share one concept set, so this t-test calls meaningless concepts significant far too often."
-_NO_TEST = "These concepts have no examples to test against a pool, so there is no p-value."
+_NO_TEST = "These concepts have neither examples nor vectors to test, so there is no p-value and no verdict."
 
 
 class TCAV(Metric):
@@ -118,25 +111,20 @@ class TCAV(Metric):
     def measure_run(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
         """Holm's correction is over all the concept sets."""
         outcomes = yield from super().measure_run(context, sets)
-        p_values = [outcome.table["p_value"] for outcome in outcomes.values()]
-        ends = np.cumsum([len(values) for values in p_values])
-        adjusted = np.split(holm(np.concatenate(p_values)), ends[:-1])
-        return {
-            name: self._with_verdicts(outcome, p_holm)
-            for (name, outcome), p_holm in zip(outcomes.items(), adjusted, strict=True)
-        }
+        return with_verdicts(outcomes, self.alpha)
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         self._require_directions(encoder, f"the concept set at {encoder.layer}")
         inputs = self._inputs(context)
         examples = encoder.examples
+        directions = DirectionScores(context, encoder, inputs)
         gradients = [Gradient(encoder.layer, target, self.output) for target in inputs.gradient_targets]
 
         def update(batch: Batch) -> dict[str, Contribution]:
             kept: dict[str, Contribution] = {"samples": Rows(batch.samples)}
             for gradient in gradients:
                 if examples is None:
-                    kept[str(gradient.target)] = Rows(directional_derivatives(encoder, batch, gradient))
+                    kept |= directions.keep(batch, gradient)
                     continue
                 slopes = batch.gradient(gradient)
                 if not examples.flattened:
@@ -151,18 +139,15 @@ class TCAV(Metric):
         state = yield Pass(context.data, update, needs, only=only)
 
         samples_of = inputs.by_target()
-        kept_for = {target: state.get(str(target), state.get("given")) for target in samples_of}
         warnings: list[str] = []
         if examples is None:
-            derivatives = {
-                target: kept_for[target][np.searchsorted(state["samples"], samples)]
-                for target, samples in samples_of.items()
-            }
-            findings = _of_directions(context, samples_of, derivatives, warnings)
+            findings = _of_directions(directions, state, samples_of, warnings)
         else:
             space = ExampleSpace(examples, encoder.layer.device)
-            findings = self._of_examples(context, examples, space, samples_of, kept_for, warnings)
-        return self._outcome(context, encoder, samples_of, list(findings), warnings)
+            spools = {target: state.get(str(target), state.get("given")) for target in samples_of}
+            findings = self._of_examples(context, examples, space, samples_of, spools, warnings)
+        outcome = tcav_outcome(context, encoder, samples_of, list(findings), context.task.word_for(self.output))
+        return replace(outcome, warnings=warnings, conventions=self._conventions(encoder))
 
     def _inputs(self, context: Context) -> TargetInputs:
         given: Any = self.target
@@ -184,6 +169,7 @@ class TCAV(Metric):
         warnings: list[str],
     ) -> Findings:
         sides = list(zip(examples.positives, examples.negatives, strict=True))
+        seed = context.random.seed_for("tcav")
         repeated = []
         if self._runs:
             repeated = [self._repeated_vectors(context, space.gram(), *groups, self._runs) for groups in sides]
@@ -196,9 +182,9 @@ class TCAV(Metric):
             weights = context.bootstrap.weights[:, samples]
             for concept, (positives, pool) in enumerate(sides):
                 if repeated:
-                    finding = self._repeated_finding(products, positives, pool, weights, *repeated[concept])
+                    finding = self._repeated_finding(products, positives, pool, weights, seed, *repeated[concept])
                 else:
-                    finding = mean_vector_finding(products, positives, pool, weights, context.random.seed_for("tcav"))
+                    finding = mean_vector_finding(products, positives, pool, weights, seed)
                 yield target, concept, finding
 
     def _repeated_vectors(
@@ -224,128 +210,42 @@ class TCAV(Metric):
         concept: Array,
         pool: Array,
         weights: Array,
+        seed: int,
         vectors: RepeatedVectors,
         random_vectors: RepeatedVectors | None,
     ) -> Finding:
         derivatives = vectors.derivatives(products)
         test = default_test(products, concept, pool)
+        # The sets are equally large, so permuting membership makes a vector as likely as its opposite.
+        chance = replace(permuted_chance(products, concept, pool, seed), level=float((derivatives != 0).mean() / 2))
+        chance = chance.tested_by(test["statistic"], test["p_value"])
         if self.test != "welch":
             random_scores = (random_vectors.derivatives(products) > 0).mean(1) if random_vectors else None
             test["statistic"], test["p_value"] = t_test((derivatives > 0).mean(1), random_scores)
-        # The sets are equally large, so permuting membership makes a vector as likely as its opposite.
-        baseline = float((derivatives != 0).mean() / 2)
-        return Finding(repeated_draws(derivatives, weights), baseline, accuracy=vectors.accuracy, **test)
+        rises = (derivatives > 0).mean(0)
+        return Finding(repeated_draws(derivatives, weights), rises, chance, accuracy=vectors.accuracy, **test)
 
-    def _outcome(
-        self,
-        context: Context,
-        encoder: Encoder,
-        samples_of: Mapping[int, Array],
-        findings: list[tuple[int, int, Finding]],
-        warnings: list[str],
-    ) -> Outcome:
-        bootstrap = context.bootstrap
-        table = _table(context, encoder, samples_of, findings)
-        results = []
-        for row in _listed_rows(table):
-            target, concept, finding = findings[row]
-            name = encoder.names[concept]
-            target_name = context.task.names[target]
-            among = np.isin(np.arange(len(context.data)), samples_of[target])
-            followed = f"the {context.task.word_for(self.output)} of class {target_name}"
-            if not context.task.has_probabilities:
-                followed = f"output {target_name}"
-            result = Result.of(
-                f"tcav/{name}" if len(samples_of) == 1 else f"tcav/{name}/{target_name}",
-                bootstrap.estimate(finding.draws, bounds=(0, 1), among=among, widening=_WIDENING),
-                baseline=finding.baseline,
-                better="neither",
-                meaning=f"The share of inputs for which more of {name!r} would raise {followed}.",
-                undefined="The derivative is zero for every input: the gradient or the concept's vector is zero.",
-                concept=name,
-            )
-            results.append(result)
-
-        scores = table["score"].to_numpy().reshape(len(samples_of), -1)
-        importance: dict[int | None, Array] = dict(zip(samples_of, scores, strict=True))
-        importance[None] = defined_mean(scores, axis=0)
-        conventions: dict[str, Any] = {"output": self.output, "vector": "the concept's direction, at every position"}
-        if encoder.examples:
-            conventions |= {
-                "vector": self.vector,
-                "layer": "flattened" if encoder.examples.flattened else "mean token",
-                "runs": self._runs,
-                "test": self.test,
-                "correction": "holm",
-            }
-        return Outcome(
-            title="TCAV",
-            results=results,
-            table=table,
-            warnings=warnings,
-            conventions=conventions,
-            importance=importance,
-        )
-
-    def _with_verdicts(self, outcome: Outcome, p_holm: Array) -> Outcome:
-        is_tested = ~np.isnan(p_holm)
-        significant = pd.Series(p_holm < self.alpha, dtype="boolean").mask(~is_tested)
-        results = outcome.results
-        caption = "There is no significance test."
-        if is_tested.any():
-            caption = "Filled: significant after Holm's correction."
-        if is_tested.any() and self.test == "welch":
-            caption += " The test is of the mean derivative, so it can disagree with the interval."
-        chart = Dots(
-            label="{concept}, class {target}" if outcome.table["target"].nunique() > 1 else "concept",
-            value="score",
-            axis="TCAV score",
-            significant="significant" if is_tested.any() else "",
-            caption=caption,
-        )
-        table = outcome.table.assign(p_holm=p_holm, significant=significant)
-        return replace(outcome, results=results, table=table, charts=[chart])
+    def _conventions(self, encoder: Encoder) -> dict[str, Any]:
+        conventions: dict[str, Any] = {"output": self.output, "correction": "holm"}
+        if encoder.examples is None:
+            return conventions | {"vector": "the concept's direction, at every position", "test": "cosine"}
+        return conventions | {
+            "vector": self.vector,
+            "layer": "flattened" if encoder.examples.flattened else "mean token",
+            "runs": self._runs,
+            "test": self.test,
+        }
 
 
 def _of_directions(
-    context: Context, samples_of: Mapping[int, Array], derivatives_of: Mapping[int, Array], warnings: list[str]
+    scores: DirectionScores, state: State, samples_of: Mapping[int, Array], warnings: list[str]
 ) -> Findings:
-    warnings.append(_NO_TEST)
+    if scores.encoder.coder.directions is None:
+        warnings.append(_NO_TEST)
     for target, samples in samples_of.items():
-        derivatives = derivatives_of[target]
+        derivatives = scores.derivatives(state, target, samples)
         rounding = np.abs(derivatives).max() * 1e-5
         if len(samples) > 1 and rounding > 0 and np.ptp(derivatives, axis=0).max() <= rounding:
             warnings.append(_CONSTANT)
-        weights = context.bootstrap.weights[:, samples]
-        # A random direction is as likely as its opposite, so it scores half of the inputs that respond at all.
-        baseline = float(derivatives.any(1).mean() / 2)
-        for concept, of_concept in enumerate(derivatives.T):
-            yield target, concept, Finding(positive_share(of_concept[None], weights), baseline)
-
-
-def _table(
-    context: Context, encoder: Encoder, samples_of: Mapping[int, Array], findings: list[tuple[int, int, Finding]]
-) -> pd.DataFrame:
-    targets, concepts, by_row = zip(*findings, strict=True)
-    units_of = {target: context.bootstrap.units_in(samples) for target, samples in samples_of.items()}
-    draws = np.stack([finding.draws for finding in by_row], axis=1)
-    low, high = interval(draws, [units_of[target] for target in targets], bounds=(0, 1), widening=_WIDENING)
-    table = pd.DataFrame(
-        {
-            "concept": [encoder.names[concept] for concept in concepts],
-            "target": [context.task.names[target] for target in targets],
-            "score": draws[0],
-            "low": low,
-            "high": high,
-        }
-    )
-    for column in ("baseline", "statistic", "p_value", "effect_size", "accuracy"):
-        table[column] = [getattr(finding, column) for finding in by_row]
-    table["n"] = [len(samples_of[target]) for target in targets]
-    return table
-
-
-def _listed_rows(table: pd.DataFrame) -> list[int]:
-    """The rows that are also results: the highest scores, and among equal ones the highest statistics."""
-    order = np.lexsort((-np.nan_to_num(table["statistic"]), -table["score"].to_numpy()))
-    return list(order[:MOST_NAMED_RESULTS].tolist())
+        for concept, finding in enumerate(scores.findings(state, target, samples)):
+            yield target, concept, finding

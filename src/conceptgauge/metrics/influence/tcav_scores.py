@@ -1,14 +1,18 @@
 """One concept's TCAV score, interval, baseline and test, from gradient-example products (inputs x examples)."""
 
+import math
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
+from scipy import special
 
-from conceptgauge.core import Array, Bootstrap, ratio
+from conceptgauge.core import Array, Bootstrap, Chance, ratio
 from conceptgauge.metrics.influence.formulas import positive_share
+
+_PERMUTATIONS = 300
 
 Test: TypeAlias = Literal["welch", "one_sample", "two_sample"]
 Fit: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
@@ -16,14 +20,49 @@ Fit: TypeAlias = Callable[[Array, Array], tuple[Array, Array]]
 
 @dataclass(frozen=True, eq=False)
 class Finding:
-    """`draws` has the score under each row of the bootstrap's weights."""
+    """One concept's influence on one target.
+
+    `draws` has the score under each row of the bootstrap's weights, and `rises` each input's part in it. `chance`
+    holds the calibrated test; `statistic` and `p_value` are those of the test that the user chose.
+    """
 
     draws: Array
-    baseline: float
+    rises: Array
+    chance: Chance
     statistic: float = np.nan
     p_value: float = np.nan
     effect_size: float = np.nan
     accuracy: float = np.nan
+
+
+def direction_findings(
+    derivatives: Array, of_random: Array, cosines: Array | None, channels: int, weights: Array
+) -> Iterator[Finding]:
+    """From inputs x concepts of derivatives, and the same along random directions.
+
+    The score of a random direction is often 0 or 1, so the test is of something sharper: each concept's cosine with
+    the inputs' mean gradient, whose distribution is known for a random direction.
+    """
+    # A random direction is as likely as its opposite, so it scores half of the inputs that respond at all.
+    level = float(of_random.any(1).mean() / 2)
+    chance = Chance.from_draws((of_random > 0).mean(0), bounds=(0, 1), level=level)
+    for concept, of_concept in enumerate(derivatives.T):
+        draws = positive_share(of_concept[None], weights)
+        if cosines is None or channels < 2:
+            yield Finding(draws, of_concept > 0, replace(chance, is_tested=False))
+            continue
+        cosine = float(cosines[concept])
+        statistic = cosine * math.sqrt((channels - 1) / max(1 - cosine**2, 1e-12))
+        p_value = float(2 * special.stdtr(channels - 1, -abs(statistic)))
+        yield Finding(draws, of_concept > 0, chance.tested_by(statistic, p_value), statistic, p_value, cosine)
+
+
+def permuted_chance(products: Array, concept: Array, pool: Array, seed: int) -> Chance:
+    """The score of the difference of means, with the examples dealt anew between the concept and the pool."""
+    mix = np.concatenate([np.full(len(concept), 1 / len(concept)), np.full(len(pool), -1 / len(pool))])
+    permuted = np.random.default_rng(seed).permuted(np.tile(mix.astype(products.dtype), (_PERMUTATIONS, 1)), axis=1)
+    derivatives = permuted @ products[:, np.concatenate([concept, pool])].T
+    return Chance.from_draws((derivatives > 0).mean(1), bounds=(0, 1))
 
 
 def default_test(products: Array, concept: Array, pool: Array) -> dict[str, float]:
@@ -51,9 +90,9 @@ def mean_vector_finding(products: Array, concept: Array, pool: Array, weights: A
     # The observed row is summed in float64, so that equal groups give exactly 0.
     of_concept, of_pool = np.split(involved, [len(concept)], axis=1)
     derivatives[0] = of_concept.mean(1, dtype=np.float64) - of_pool.mean(1, dtype=np.float64)
-    permuted = np.random.default_rng(seed).permuted(np.tile(mixes[0], (len(mixes) - 1, 1)), axis=1)
-    baseline = float((permuted @ involved.T > 0).mean())
-    return Finding(positive_share(derivatives, weights), baseline, **default_test(products, concept, pool))
+    test = default_test(products, concept, pool)
+    chance = permuted_chance(products, concept, pool, seed).tested_by(test["statistic"], test["p_value"])
+    return Finding(positive_share(derivatives, weights), derivatives[0] > 0, chance, **test)
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,7 @@ from torch.nn.functional import adaptive_avg_pool2d
 from conceptgauge.core import (
     Array,
     Batch,
+    Chance,
     ConceptSet,
     Context,
     Contribution,
@@ -109,12 +110,13 @@ class Net2Vec(MaskMetric):
         masks = context.data.mask_source
         assert masks is not None
         segmenters = yield from self._fit(context, encoder, masks.names, masks.categories)
+        yield Pass(context.data, lambda _: {}, encoder.needs, keep=True)  # finds the copies, which share a block
         blocks, bootstrap = blocks_of(context)
         totals, images = yield from self._count(context, encoder, segmenters, blocks)
         shared, active, labelled = (np.tensordot(bootstrap.weights, total, 1) for total in totals)
         draws = iou_from_counts(shared, active, labelled)
         true_draws = draws[:, 0]  # resamples x (sum, best unit) x concepts
-        shuffled = draws[0, 1]
+        shuffled = draws[:, 1]
         blocks_with_masks = np.asarray(totals[2, :, 0, 0].any(1))
 
         results = []
@@ -122,10 +124,11 @@ class Net2Vec(MaskMetric):
             estimate = bootstrap.estimate(
                 defined_mean(true_draws[:, way], axis=1), bounds=(0, 1), among=blocks_with_masks
             )
+            chance = Chance.from_resamples(defined_mean(shuffled[:, way], axis=1), bootstrap.units, bounds=(0, 1))
             result = Result.of(
                 score,
                 replace(estimate, n=len(context.data)),
-                baseline=float(defined_mean(shuffled[way])) if len(context.data) > 1 else None,
+                baseline=chance if len(context.data) > 1 else None,
                 better="higher",
                 meaning=meaning,
                 undefined=f"No concept is both in {self.min_images} images of fit_data and in the data.",
@@ -133,12 +136,15 @@ class Net2Vec(MaskMetric):
             results.append(result)
 
         low, high = interval(true_draws[:, 0], np.minimum(images, bootstrap.units), bounds=(0, 1))
+        chance_low, chance_high = interval(shuffled[:, 0], np.minimum(images, bootstrap.units), bounds=(0, 1))
         table = {
             "concept": [masks.names[concept] for concept in segmenters.concepts],
             "iou": true_draws[0, 0],
             "low": low,
             "high": high,
-            "baseline": shuffled[0],
+            "baseline": shuffled[0, 0],
+            "baseline_low": chance_low,
+            "baseline_high": chance_high,
             "best_unit": [encoder.names[unit] for unit in segmenters.best_unit],
             "best_unit_iou": true_draws[0, 1],
             "n": images,

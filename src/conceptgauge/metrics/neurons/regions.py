@@ -73,14 +73,11 @@ class MaskMetric(Metric):
         return context.work.once(("thresholds", encoder, data, self.quantile), read)
 
 
-def blocks_of(context: Context) -> tuple[Array, Bootstrap]:
-    """Each sample's block, and the resamples of the blocks. A group of samples stays in one block."""
-    groups = np.arange(len(context.data))
-    if context.data.groups is not None:
-        groups = np.unique(context.data.groups, return_inverse=True)[1]
-    count = int(groups.max()) + 1
-    blocks = context.random("blocks").permutation(count)[groups] % BLOCKS
-    return blocks, Bootstrap(min(count, BLOCKS), context.random.seed, label="blocks")
+def blocks_of(context: Context, most: int = BLOCKS) -> tuple[Array, Bootstrap]:
+    """Each sample's block, and the resamples of the blocks. A group of samples, or of copies, stays in one block."""
+    units = context.bootstrap.units
+    blocks = context.random("blocks").permutation(units)[context.bootstrap.groups] % most
+    return blocks, Bootstrap(min(units, most), context.random.seed, label="blocks")
 
 
 def partners_of(context: Context) -> Array:

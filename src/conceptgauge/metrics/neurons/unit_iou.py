@@ -13,6 +13,7 @@ from conceptgauge.core import (
     Batch,
     Best,
     Bootstrap,
+    Chance,
     Context,
     Curves,
     Dots,
@@ -40,6 +41,7 @@ _CHARTS = (
         keep="highest",
     ),
 )
+_SHUFFLED_BLOCKS = 8  # enough for the width of chance, at a quarter of the memory
 _RIVALS = 8
 """In a resample, a unit chooses again among this many of its best concepts."""
 
@@ -75,9 +77,10 @@ class UnitIoU(MaskMetric):
         parts: list[Steps[Any]] = [self._thresholds(context, encoder, data), _strongest_images(context, encoder)]
         thresholds, strongest = yield from together(parts)
         blocks, bootstrap = blocks_of(context)
+        shuffled_blocks, shuffled_bootstrap = blocks_of(context, _SHUFFLED_BLOCKS)
         pairings = [Pairing(np.arange(len(data)), blocks)]
         if self.baseline and len(data) > 1:
-            pairings.append(Pairing(partners_of(context), np.zeros_like(blocks)))
+            pairings.append(Pairing(partners_of(context), shuffled_blocks))
         rule = UnionRule(union, masks.categories)
         counts, *shuffled_counts = yield from count_overlaps(data, encoder, thresholds, size, rule, pairings)
 
@@ -87,11 +90,15 @@ class UnitIoU(MaskMetric):
         iou = iou_draws[0]
         draws = self._summaries(concept_draws, iou_draws)
         shuffled = None
-        chance = {}
+        chance: dict[str, Chance] = {}
+        band = {}
         if shuffled_counts:
             shuffled = np.nan_to_num(shuffled_counts[0].iou())
-            summaries = self._summaries(shuffled.argmax(1)[None], shuffled.max(1)[None])
-            chance = {score: values[0] for score, values in summaries.items()}
+            by_chance = _best_concepts(shuffled_counts[0], shuffled, shuffled_bootstrap.weights)
+            for score, values in self._summaries(*by_chance).items():
+                chance[score] = Chance.from_resamples(values, shuffled_bootstrap.units)
+            chance_low, chance_high = interval(by_chance[1], shuffled_bootstrap.units, bounds=(0, 1))
+            band = {"baseline_low": chance_low, "baseline_high": chance_high}
 
         low, high = interval(iou_draws, bootstrap.units, bounds=(0, 1))
         table = {
@@ -104,6 +111,7 @@ class UnitIoU(MaskMetric):
             "baseline": np.nan if shuffled is None else shuffled.max(1),
             "detector": iou > self.detector_iou,
             "threshold": thresholds,
+            **band,
         }
         exhibits = {}
         for unit in np.argsort(-iou, kind="stable")[:CONCEPTS_SHOWN].tolist():
@@ -120,7 +128,7 @@ class UnitIoU(MaskMetric):
             },
             charts=_CHARTS,
             rank_by={"matrix": "iou"},
-            warnings=_warnings(counts, draws["detectors"][0], chance.get("detectors")),
+            warnings=_warnings(counts, draws["detectors"][0], int(chance["detectors"].level) if chance else None),
             conventions={
                 "union": union,
                 "quantile": self.quantile,
@@ -138,7 +146,7 @@ class UnitIoU(MaskMetric):
         )
 
     def _results(
-        self, counts: Counts, bootstrap: Bootstrap, draws: dict[str, Array], chance: dict[str, Any], images: int
+        self, counts: Counts, bootstrap: Bootstrap, draws: dict[str, Array], chance: dict[str, Chance], images: int
     ) -> list[Result]:
         _, units, concepts = counts.shared.shape
         highest = {"mean_iou": 1, "detectors": units, "distinct_concepts": min(units, concepts)}
@@ -154,7 +162,7 @@ class UnitIoU(MaskMetric):
             result = Result.of(
                 score,
                 replace(bootstrap.estimate(values, bounds=(0, highest[score])), n=images),
-                baseline=chance.get(score),
+                baseline=replace(chance[score], bounds=(0, highest[score])) if chance else None,
                 better="higher",
                 meaning=meanings[score],
                 undefined="No image has any labelled pixel.",

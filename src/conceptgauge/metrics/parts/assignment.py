@@ -6,7 +6,18 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt, model_validator
 
-from conceptgauge.core import Array, ConceptSet, Context, Encoder, Estimate, Steps, count_of, defined_mean, together
+from conceptgauge.core import (
+    Array,
+    Chance,
+    ConceptSet,
+    Context,
+    Encoder,
+    Estimate,
+    Steps,
+    count_of,
+    defined_mean,
+    together,
+)
 from conceptgauge.metrics.parts.formulas import (
     assign_landmarks,
     cell_points,
@@ -59,11 +70,11 @@ class Assignment:
         """Which samples any concept is scored on."""
         return np.isin(np.arange(len(self.points)), np.concatenate([group.samples for group in self.groups]))
 
-    def estimate(self, context: Context) -> tuple[Estimate, float]:
+    def estimate(self, context: Context) -> tuple[Estimate, Chance]:
         """The mean distance and its baseline."""
         draws = self._mean_distance(self.resampled)
         estimate = context.bootstrap.estimate(draws, bounds=(0, np.inf), among=self.is_used)
-        return estimate, float(defined_mean(self._mean_distance(self.shuffled)))
+        return estimate, Chance.from_draws(self._mean_distance(self.shuffled), bounds=(0, np.inf))
 
     def _mean_distance(self, draws: Nearest) -> Array:
         """Over the concepts of a class, then over classes."""

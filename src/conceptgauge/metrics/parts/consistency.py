@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from pydantic import Field, PositiveInt
 
-from conceptgauge.core import Array, Context, Dots, Encoder, Outcome, Result, Steps, defined_mean, together
+from conceptgauge.core import Array, Chance, Context, Dots, Encoder, Outcome, Result, Steps, defined_mean, together
+from conceptgauge.metrics.listing import chance_columns
 from conceptgauge.metrics.parts.formulas import best_rates, images_behind
 from conceptgauge.metrics.parts.hits import (
     HitMetric,
@@ -63,7 +64,7 @@ class PartConsistency(HitMetric):
         result = Result.of(
             "consistency",
             context.bootstrap.estimate(defined_mean(consistent, axis=1), bounds=(0, 1), among=(peaks >= 0).any(1)),
-            baseline=float(defined_mean(self._consistent(shuffled_rates))),
+            baseline=Chance.from_draws(defined_mean(self._consistent(shuffled_rates), axis=1), bounds=(0, 1)),
             better="higher",
             meaning=f"The share of concepts that stay near one landmark "
             f"in at least {self.threshold:.0%} of their images.",
@@ -74,7 +75,7 @@ class PartConsistency(HitMetric):
             "landmark": named(best_landmark, context.data.landmark_names),
             "rate": rates[0],
             "consistent": consistent[0],
-            "baseline": defined_mean(shuffled_rates, axis=0),
+            **chance_columns(shuffled_rates, (0, 1)),
             "n": images,
         }
         return Outcome(

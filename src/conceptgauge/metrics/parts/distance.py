@@ -5,8 +5,9 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from conceptgauge.core import Context, Dots, Encoder, Exhibit, Outcome, Result, Steps, defined_mean, interval
+from conceptgauge.core import Context, Dots, Encoder, Exhibit, Outcome, Result, Steps, interval
 from conceptgauge.metrics.curves import curve_points
+from conceptgauge.metrics.listing import chance_columns
 from conceptgauge.metrics.parts.assignment import AssigningMetric, Assignment
 from conceptgauge.metrics.parts.peaks import named
 from conceptgauge.metrics.top_examples import CONCEPTS_SHOWN, SAMPLES_SHOWN
@@ -56,7 +57,7 @@ class PartDistance(AssigningMetric):
             "distance": assignment.resampled.distance[0],
             "low": low,
             "high": high,
-            "baseline": defined_mean(assignment.shuffled.distance, axis=0),
+            **chance_columns(assignment.shuffled.distance, (0, np.inf)),
             "n": assignment.images,
         }
         return Outcome(

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from pydantic import PositiveFloat, PositiveInt
 
-from conceptgauge.core import Array, Context, Dots, Encoder, Outcome, Result, Steps, defined_mean, together
+from conceptgauge.core import Array, Chance, Context, Dots, Encoder, Outcome, Result, Steps, defined_mean, together
+from conceptgauge.metrics.listing import chance_columns
 from conceptgauge.metrics.parts.formulas import best_rates, box_hits, cell_points, images_behind
 from conceptgauge.metrics.parts.hits import left_out_warnings, thin_evidence_warnings
 from conceptgauge.metrics.parts.peaks import SHUFFLES, PartMetric, grid_of, named, parts_of, read_landmarks, read_peaks
@@ -83,7 +84,7 @@ class PartPurity(PartMetric):
         result = Result.of(
             "purity",
             context.bootstrap.estimate(defined_mean(purity, axis=1), bounds=(0, 1), among=is_used),
-            baseline=float(defined_mean(shuffled)),
+            baseline=Chance.from_draws(defined_mean(shuffled, axis=1), bounds=(0, 1)),
             better="higher",
             meaning=f"How often the patch at a concept's peak holds one and the same part, "
             f"in its top {self.top} images.",
@@ -93,7 +94,7 @@ class PartPurity(PartMetric):
             "concept": encoder.names,
             "landmark": named(best_part, part_names),
             "purity": purity[0],
-            "baseline": defined_mean(shuffled, axis=0),
+            **chance_columns(shuffled, (0, 1)),
             "n": images,
         }
         return Outcome(

@@ -5,7 +5,21 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from conceptgauge.core import Array, Context, Dots, Encoder, Grid, Outcome, Result, Steps, defined_mean, interval, ratio
+from conceptgauge.core import (
+    Array,
+    Chance,
+    Context,
+    Dots,
+    Encoder,
+    Grid,
+    Outcome,
+    Result,
+    Steps,
+    defined_mean,
+    interval,
+    ratio,
+)
+from conceptgauge.metrics.listing import chance_columns
 from conceptgauge.metrics.parts.assignment import AssigningMetric
 from conceptgauge.metrics.parts.formulas import class_redundancy
 from conceptgauge.metrics.parts.peaks import Group, parts_of
@@ -52,30 +66,29 @@ class Redundancy(AssigningMetric):
         prototypes = np.array([(parts[0, group.concepts] >= 0).sum() for group in groups])
         floors = np.maximum(0, 1 - ratio(len(part_names), prototypes))
         floor = float(defined_mean(floors))
+        bounds = (float(np.fmin(floor, 1)), 1.0)
         low, high = interval(draws, [len(group.samples) for group in groups], bounds=(0, 1))
         table = {
             "class": [group.name for group in groups],
             "redundancy": draws[0],
             "low": np.maximum(low, floors),
             "high": high,
-            "baseline": defined_mean(shuffled, axis=0),
+            **chance_columns(shuffled, (0, 1)),
             "floor": floors,
             "prototypes": prototypes,
         }
         result = Result.of(
             "redundancy",
-            context.bootstrap.estimate(
-                defined_mean(draws, axis=1), bounds=(min(floor, 1.0), 1), among=assignment.is_used
-            ),
-            baseline=float(defined_mean(shuffled)),
+            context.bootstrap.estimate(defined_mean(draws, axis=1), bounds=bounds, among=assignment.is_used),
+            baseline=Chance.from_draws(defined_mean(shuffled, axis=1), bounds=bounds),
             better="lower",
             meaning="The share of a class's concepts that repeat another one's landmark. "
             f"It cannot fall below {floor:.2f} here.",
             undefined=f"No concept has a peak and a visible landmark in {self.min_images} of its images.",
         )
         warnings = list(assignment.warnings)
-        distance, distance_by_chance = assignment.estimate(context)
-        if distance.high >= distance_by_chance - 1e-12:
+        estimate, chance = assignment.estimate(context)
+        if Result.of("distance", estimate, baseline=chance, better="lower", meaning="").beats_baseline is False:
             warnings.append(
                 "The part distance is no better than its baseline, so the landmarks behind this score may be arbitrary."
             )

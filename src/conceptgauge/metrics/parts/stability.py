@@ -10,6 +10,7 @@ from pydantic import NonNegativeFloat, PositiveFloat
 from conceptgauge.core import (
     Array,
     Batch,
+    Chance,
     Context,
     Dots,
     Encoder,
@@ -24,6 +25,7 @@ from conceptgauge.core import (
     ratio,
     together,
 )
+from conceptgauge.metrics.listing import chance_columns
 from conceptgauge.metrics.parts.formulas import same_hits
 from conceptgauge.metrics.parts.hits import (
     HitMetric,
@@ -32,7 +34,7 @@ from conceptgauge.metrics.parts.hits import (
     left_out_warnings,
     read_enlarged_peaks,
 )
-from conceptgauge.metrics.parts.peaks import read_landmarks
+from conceptgauge.metrics.parts.peaks import SHUFFLES, read_landmarks
 
 _CHART = Dots(label="concept", value="stability", axis="stability", baseline_name="shuffled peaks")
 
@@ -65,7 +67,7 @@ class PartStability(HitMetric):
         weights = context.bootstrap.weights
         has_peak = clean >= 0
         stability = np.full((len(weights), encoder.count), np.nan)
-        shuffled = np.full(encoder.count, np.nan)
+        shuffled = np.full((SHUFFLES, encoder.count), np.nan)
         no_landmark = np.full(encoder.count, np.nan)
         for concepts, samples, shuffles in few_concepts_at_a_time(context, encoder):
             counts = has_peak[np.ix_(samples, concepts)]
@@ -75,7 +77,7 @@ class PartStability(HitMetric):
                 after = self._hits(noisy[np.ix_(donors, concepts)], samples, landmarks)
                 is_same.append(same_hits(before, after) * counts)
             stability[:, concepts] = ratio(weights[:, samples] @ is_same[0], weights[:, samples] @ counts)
-            shuffled[concepts] = ratio(np.mean(is_same[1:], axis=0).sum(0), counts.sum(0))
+            shuffled[:, concepts] = ratio(np.sum(is_same[1:], axis=1), counts.sum(0))
             no_landmark[concepts] = ratio((counts & ~(before == 1).any(2)).sum(0), counts.sum(0))
 
         estimate = context.bootstrap.estimate(
@@ -87,7 +89,7 @@ class PartStability(HitMetric):
         result = Result.of(
             "stability",
             estimate,
-            baseline=float(defined_mean(shuffled)),
+            baseline=Chance.from_draws(defined_mean(shuffled, axis=1), bounds=(0, 1)),
             better="higher",
             meaning="How often a concept's peak stays near the same landmarks when noise is added to the image.",
             undefined="No concept has a peak in an image of its class.",
@@ -101,7 +103,7 @@ class PartStability(HitMetric):
         table = {
             "concept": encoder.names,
             "stability": stability[0],
-            "baseline": shuffled,
+            **chance_columns(shuffled, (0, 1)),
             "no_landmark": no_landmark,
             "n": has_peak.sum(0),
         }

@@ -9,7 +9,7 @@ from torch import Tensor
 from conceptgauge.core import Array, Batch, Context, InputError, as_array, as_floats, listing
 from conceptgauge.metrics.robustness import input_changes
 from conceptgauge.metrics.robustness.explanations import Explanation
-from conceptgauge.metrics.robustness.formulas import Measure, row_similarities, unit_vectors
+from conceptgauge.metrics.robustness.formulas import Measure, unit_vectors
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,20 +30,20 @@ class CleanExplanation:
     def predictions(self) -> Array | None:
         return self._predictions(self.explanation)
 
-    def similarity(self, changed: Explanation, kind: str, strength: float | None) -> Array:
-        """For each sample. After a geometric change, maps are moved back and compared where they stayed in view."""
+    def vectors_of(self, changed: Explanation, kind: str, strength: float | None) -> tuple[Array, Array]:
+        """Unit vectors before and after. After a geometric change, maps are moved back, where in view."""
         before = self.explanation.values
         if changed.values.shape != before.shape:
             raise InputError(
                 f"The explanation's shape changed from {tuple(before.shape)} to {tuple(changed.values.shape)}."
             )
         if not self.explanation.spatial or kind not in input_changes.GEOMETRIC or strength == 0:
-            return row_similarities(self.vectors, self._unit_vectors(changed.values))
+            return self.vectors, self._unit_vectors(changed.values)
         image_size = self.context.model.image_size or before.shape[2:]
         after, is_seen = input_changes.warp_back(changed.values, kind, strength or 0, image_size)
         if not is_seen.any():
             raise InputError(f"After a {kind} of {strength}, no cell of the map stays in view. Use a smaller strength.")
-        return row_similarities(self._unit_vectors(before[:, :, is_seen]), self._unit_vectors(after[:, :, is_seen]))
+        return self._unit_vectors(before[:, :, is_seen]), self._unit_vectors(after[:, :, is_seen])
 
     def prediction_changed(self, changed: Explanation) -> Array:
         """For each sample 1 or 0; NaN where the model predicts no classes."""

@@ -59,9 +59,23 @@ def unit_vectors(explanations: Array, measure: Measure, k: int) -> Array:
     return as_floats(rows / np.sqrt(np.einsum("nd,nd->n", rows, rows))[:, None])
 
 
-def mean_over_pairs(total: Array, count: int) -> float:
-    """The mean dot product over all pairs of `count` different unit vectors, from their sum."""
-    return float(ratio((total**2).sum() - count, count * (count - 1)))
+def mean_over_pairs(before_total: Array, after_total: Array, own_total: float, count: int) -> float:
+    """The mean dot product of one sample's vector before with another's after, over all such pairs.
+
+    It follows from the sums of `count` samples' vectors, and from the sum of each one's own dot product.
+    """
+    return float(ratio(before_total @ after_total - own_total, count * (count - 1)))
+
+
+def pairing_deviation(before: Array, after: Array) -> float:
+    """How much a similarity depends on which two of some samples are paired, beyond each one's own level."""
+    count = len(before)
+    if count < 4:
+        return np.nan
+    similarities = np.where(np.eye(count, dtype=bool), np.nan, before @ after.T)
+    for axis in (0, 1, 0, 1):
+        similarities -= np.nanmean(similarities, axis=axis, keepdims=True)
+    return float(np.sqrt(np.nansum(similarities**2) / (count**2 - 3 * count + 1)))
 
 
 def match_concepts(first: Array, second: Array, *, signless: bool = False) -> tuple[Array, Array]:

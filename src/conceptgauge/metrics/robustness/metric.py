@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, PositiveInt
 from conceptgauge.core import (
     Array,
     Batch,
+    Chance,
     ConceptSet,
     Context,
     Contribution,
@@ -23,7 +24,6 @@ from conceptgauge.core import (
     Rows,
     State,
     Steps,
-    Sum,
     count_of,
     defined_mean,
     load_object,
@@ -33,10 +33,11 @@ from conceptgauge.core import (
 )
 from conceptgauge.metrics.importance import require_importance
 from conceptgauge.metrics.robustness import input_changes
+from conceptgauge.metrics.robustness.chance import chance_of, keep_for_chance
 from conceptgauge.metrics.robustness.changes import Change, SimpleChange
 from conceptgauge.metrics.robustness.comparing import CleanExplanation
 from conceptgauge.metrics.robustness.explanations import OF_CONCEPTS, OF_MODEL, Explainer
-from conceptgauge.metrics.robustness.formulas import Measure, mean_over_pairs, unit_vectors
+from conceptgauge.metrics.robustness.formulas import Measure, row_similarities, unit_vectors
 from conceptgauge.metrics.robustness.perturbation import Kind, Perturbation
 from conceptgauge.metrics.robustness.rivals import find_rivals, retrained_contexts
 
@@ -61,7 +62,7 @@ class Robustness(Metric):
     """How similar an explanation stays when the input, the model, or the way that it is run changes a little.
 
     The score is the mean similarity of a sample's explanation before and after.
-    Chance is that of two different samples.
+    Chance is that of one sample's before and another's after.
 
     Example:
         >>> noise = cg.Perturbation("gaussian_noise", strength=[0, 0.1])
@@ -183,19 +184,17 @@ class Robustness(Metric):
         shape = (len(cleans), len(batch.samples), len(changes), len(changes[0]))
         similarity = np.empty(shape)
         prediction_changed = np.empty(shape)
+        kept: dict[str, Contribution] = {}
         for level, strength in enumerate(perturbation._strengths):
             for draw, change in enumerate(changes[level]):
                 for place, changed in enumerate(change(batch, explanations)):
-                    similarity[place, :, level, draw] = cleans[place].similarity(changed, perturbation.kind, strength)
+                    before, after = cleans[place].vectors_of(changed, perturbation.kind, strength)
+                    similarity[place, :, level, draw] = row_similarities(before, after)
                     prediction_changed[place, :, level, draw] = cleans[place].prediction_changed(changed)
-
-        kept: dict[str, Contribution] = {}
-        for place, clean in enumerate(cleans):
-            is_defined = ~np.isnan(clean.vectors[:, 0])
+                    kept |= keep_for_chance(f"{place} {level}", batch, draw, before, after)
+        for place in range(len(cleans)):
             kept[f"similarity {place}"] = Rows(similarity[place])
             kept[f"changed {place}"] = Rows(prediction_changed[place])
-            kept[f"defined {place}"] = Sum(is_defined.sum())
-            kept[f"total {place}"] = Sum(clean.vectors[is_defined].sum(0))
         if cleans[0].predictions is not None:
             kept["predictions"] = Rows(cleans[0].predictions)
         return kept
@@ -203,15 +202,17 @@ class Robustness(Metric):
     def _outcome(self, context: Context, state: State, place: int, warnings: list[str], *, is_matched: bool) -> Outcome:
         perturbation = self._change
         similarities = state[f"similarity {place}"]
-        baseline = mean_over_pairs(state[f"total {place}"], int(state[f"defined {place}"]))
         results: list[Result] = []
         rows = []
         for level, strength in enumerate(perturbation._strengths):
             bounds = (0 if self.measure == "top_k" else -1, 1)
-            mean = context.bootstrap.mean(defined_mean(similarities[:, level], axis=1), bounds=bounds)
+            chance = chance_of(f"{place} {level}", state, perturbation._draws, bounds)
+            mean = context.bootstrap.mean(
+                defined_mean(similarities[:, level], axis=1), bounds=(1, 1) if strength == 0 else bounds
+            )
             worst = Estimate(float(np.nanmin(similarities[:, level])) if mean.n else np.nan, n=mean.n)
             changed = context.bootstrap.share(state[f"changed {place}"][:, level].mean(1))
-            at_strength = self._similarity_results(strength, mean, worst, baseline)
+            at_strength = self._similarity_results(strength, mean, worst, chance)
             if changed.n:
                 at_strength.append(self._prediction_result(context, strength, changed, state["predictions"]))
             results = at_strength + results  # the strongest change leads
@@ -220,7 +221,9 @@ class Robustness(Metric):
                 "similarity": mean.value,
                 "low": mean.low,
                 "high": mean.high,
-                "baseline": baseline,
+                "baseline": chance.level,
+                "baseline_low": max(chance.low, bounds[0]),
+                "baseline_high": min(chance.high, bounds[1]),
                 "worst": worst.value,
                 "changed_predictions": changed.value,
                 "n": mean.n,
@@ -256,7 +259,7 @@ class Robustness(Metric):
         return score
 
     def _similarity_results(
-        self, strength: float | None, mean: Estimate, worst: Estimate, baseline: float
+        self, strength: float | None, mean: Estimate, worst: Estimate, chance: Chance
     ) -> list[Result]:
         cause = self._change.kind.replace("_", " ")
         if strength is not None:
@@ -267,16 +270,16 @@ class Robustness(Metric):
             Result.of(
                 self._score_name("similarity", strength),
                 mean,
-                baseline=baseline,
+                baseline=chance,
                 better="higher",
                 meaning=f"How alike a sample's explanation is before and after the change ({cause}); "
-                "chance is two different samples.",
+                "chance is one sample's before and another's after.",
                 undefined=undefined,
             ),
             Result.of(
                 self._score_name("worst", strength),
                 worst,
-                baseline=baseline,
+                baseline=chance.level,
                 better="higher",
                 meaning="The lowest similarity of any sample.",
                 undefined=undefined,
@@ -293,7 +296,7 @@ class Robustness(Metric):
         return Result.of(
             self._score_name("changed_predictions", strength),
             changed,
-            baseline=1 - float(two_samples_agree),
+            baseline=Chance(level=1 - float(two_samples_agree), is_tested=False),
             better="neither",
             meaning=f"How often the change also changes {prediction}, when a different explanation is to be expected.",
         )
@@ -308,10 +311,10 @@ class Robustness(Metric):
             "cause": self._change._cause,
             "perturbation": self._change.kind,
             "draws": self._change._draws,
-            "baseline": "all pairs of different samples",
+            "baseline": "one sample's explanation before, another's after",
         }
         if self.measure == "top_k":
             conventions["k"] = self.k
         if is_matched:
-            conventions["matching"] = "Hungarian, on the scores' correlation"
+            conventions["matching"] = "Hungarian, on the scores' correlation in other samples"
         return conventions

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+import numpy as np
 import torch
 
 from conceptgauge.core import Array, Batch, ConceptSet, Context, InputError, Pass, Rows, Steps, together
@@ -11,22 +12,30 @@ from conceptgauge.metrics.robustness.explanations import Explainer, Explanation
 from conceptgauge.metrics.robustness.formulas import match_concepts
 from conceptgauge.metrics.robustness.perturbation import Perturbation
 
+_FOLDS = 5
+
 
 @dataclass(frozen=True, eq=False)
 class Rival:
-    """A change that consists of another explainer. `matches` has, by concept set, each concept's partner and sign."""
+    """A change that consists of another explainer.
+
+    `matches` has, by concept set, each concept's partner and sign as folds x concepts. `folds` has each sample's fold.
+    """
 
     explainer: Explainer
     is_retrained: bool
     matches: dict[int, tuple[Array, Array]] = field(default_factory=dict)
+    folds: Array | None = None
 
     def __call__(self, batch: Batch, clean: list[Explanation]) -> list[Explanation]:
         explanations = self.explain(batch, self.explainer.targets_of(clean[0].outputs))
         for place, (partners, signs) in self.matches.items():
-            values = explanations[place].values[:, partners]
+            assert self.folds is not None
+            folds = self.folds[batch.samples]
+            values = explanations[place].values[np.arange(len(folds))[:, None], partners[folds]]
             if self.explainer.kind != "importance":  # there a score and its slope change sign together
-                factors = torch.as_tensor(signs).to(values.dtype).to(values.device)
-                values = values * factors.reshape(-1, *[1] * (values.ndim - 2))
+                factors = torch.as_tensor(signs[folds]).to(values.dtype).to(values.device)
+                values = values * factors.reshape(*factors.shape, *[1] * (values.ndim - 2))
             explanations[place] = replace(explanations[place], values=values)
         return explanations
 
@@ -55,12 +64,17 @@ def find_rivals(
         encoders = other.work.finish(together([concept_set.within(other).fitted() for concept_set in sets]))
         rivals.append(Rival(Explainer(explainer.kind, other, encoders), is_retrained=True))
     if any(needs_matching):
-        yield from _match(explainer, rivals, [place for place, needed in enumerate(needs_matching) if needed])
+        places = [place for place, needed in enumerate(needs_matching) if needed]
+        rivals = yield from _matched(explainer, rivals, places)
     return rivals
 
 
-def _match(explainer: Explainer, rivals: list[Rival], places: list[int]) -> Steps[None]:
-    """Pair up the concepts of the sets at these places, by the correlation of their scores on the data."""
+def _matched(explainer: Explainer, rivals: list[Rival], places: list[int]) -> Steps[list[Rival]]:
+    """Pair up the concepts of the sets at these places, by the correlation of their scores.
+
+    The pairs for each fold of the data are chosen on the other folds, since the best of many pairings always looks
+    alike on the samples that chose it.
+    """
     everyone = [Rival(explainer, is_retrained=False), *rivals]
     scorers = [replace(rival, explainer=replace(rival.explainer, kind="scores")) for rival in everyone]
 
@@ -73,6 +87,8 @@ def _match(explainer: Explainer, rivals: list[Rival], places: list[int]) -> Step
         return scores
 
     state = yield Pass(explainer.context.data, update, explainer.needs(), inputs=rivals[0].is_retrained, keep=True)
+    folds = explainer.context.bootstrap.folds(_FOLDS)
+    choosers = [folds != fold for fold in range(folds.max() + 1)] if folds.any() else [folds == 0]
     for place in places:
         encoder = explainer.encoders[place]
         original = state[f"0 {place}"]
@@ -80,4 +96,9 @@ def _match(explainer: Explainer, rivals: list[Rival], places: list[int]) -> Step
             scores = state[f"{number + 1} {place}"]
             if scores.shape != original.shape:
                 raise InputError(f"Checkpoint {number} has another number of concepts at {encoder.layer}.")
-            rival.matches[place] = match_concepts(original, scores, signless=encoder.coder.is_signless)
+            by_fold = [
+                match_concepts(original[rows], scores[rows], signless=encoder.coder.is_signless) for rows in choosers
+            ]
+            partners, signs = zip(*by_fold, strict=True)
+            rival.matches[place] = np.stack(partners), np.stack(signs)
+    return [replace(rival, folds=folds) for rival in rivals]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from conceptgauge.core import Array, Context, Result, defined_mean, interval
+from conceptgauge.core import Array, Chance, Context, Result, corrected, defined_mean, interval
 from conceptgauge.metrics.influence.cace.counterfactuals import Contrast
 from conceptgauge.metrics.influence.formulas import mean_change
 
@@ -46,10 +46,8 @@ def summarise(
 ) -> tuple[list[Result], pd.DataFrame]:
     """`labelled_values` has, for the concepts that the data labels, each sample's value by name."""
     count = len(context.data)
-    groups = np.arange(count)
-    if context.data.groups is not None:
-        groups = np.unique(context.data.groups, return_inverse=True)[1]
-    signs = context.random("sign flips").choice([-1.0, 1.0], (_SIGN_FLIPS, groups.max() + 1))[:, groups]
+    bootstrap = context.bootstrap
+    signs = context.random("sign flips").choice([-1.0, 1.0], (_SIGN_FLIPS, bootstrap.units))[:, bootstrap.groups]
 
     effects: dict[str, dict[tuple[str, str], _Effect]] = {}
     for contrast in contrasts:
@@ -70,6 +68,7 @@ def summarise(
         results.append(_result(context, concept, list(by_change.values())))
         for (before, after), effect in _all_ways(by_change).items():
             tables.append(_rows(context, concept, before, after, effect))
+    results = corrected(results)
     results.sort(key=lambda result: (is_diagnostic(result), -(result.value or 0)))
     return results, pd.concat(tables, ignore_index=True)
 
@@ -120,13 +119,14 @@ def _rows(context: Context, concept: str, before: str, after: str, effect: _Effe
 def _result(context: Context, concept: str, effects: list[_Effect]) -> Result:
     size = _Effect.mean_of([effect.size() for effect in effects])
     estimate = context.bootstrap.estimate(size.draws.mean(1), bounds=(0, _largest_change(context)), among=size.among)
+    chance = Chance.from_draws(size.flipped.mean(1), bounds=(0, _largest_change(context)))
     moved = "a class's probability: the mean size over classes"
     if not context.task.has_probabilities:
         moved = "the output, in its own unit: the mean size over outputs"
     return Result.of(
         f"effect/{concept}",
         replace(estimate, n=size.pairs),
-        baseline=float(size.flipped.mean()),
+        baseline=replace(chance, only_above=True),
         better="neither",
         meaning=f"How far changing {concept} alone moves {moved} and pairs of values.",
         concept=concept,

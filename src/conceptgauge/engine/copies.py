@@ -1,0 +1,46 @@
+"""Samples with the same content, which are not independent evidence."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from torch import Tensor
+
+from conceptgauge.arrays import Array
+from conceptgauge.data.inputs import Inputs
+from conceptgauge.errors import count_of
+
+
+def find_originals(count: int, digests: Mapping[int, bytes]) -> Array | None:
+    """For each sample, the first one with its content; None if there is no copy. Unread samples are their own."""
+    if len(set(digests.values())) == len(digests):
+        return None
+    originals = np.arange(count)
+    first_with: dict[bytes, int] = {}
+    for sample in sorted(digests):
+        originals[sample] = first_with.setdefault(digests[sample], sample)
+    return originals
+
+
+def are_rows_of_features(inputs: Inputs) -> bool:
+    """Two things can well have the same few features, while two equal pictures or texts are one."""
+    if isinstance(inputs, Tensor):
+        return inputs.ndim <= 2
+    if isinstance(inputs, dict):
+        is_text = "input_ids" in inputs or "attention_mask" in inputs
+        return not is_text and all(value.ndim <= 2 for value in inputs.values())
+    return False
+
+
+def copy_warning(originals: Array, groups: Array | None, *, are_features: bool) -> list[str]:
+    is_copy = originals != np.arange(len(originals))
+    if groups is not None:
+        is_copy &= groups != groups[originals]
+    if not is_copy.any():
+        return []
+    copies = count_of(int(is_copy.sum()), "sample")
+    if are_features:
+        return [
+            f"The data has {copies} with the same features as an earlier one. They count as independent; "
+            "if they are copies, give them one of the `groups`."
+        ]
+    return [f"The data has {copies} with the same content as an earlier one. Copies are resampled as one."]

@@ -1,0 +1,138 @@
+"""TCAV's findings as results and a table, with verdicts that are corrected over all concept sets."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from conceptgauge.core import Array, Context, Dots, Encoder, Outcome, Result, Widening, defined_mean, holm, interval
+from conceptgauge.metrics.influence.tcav_scores import Finding
+from conceptgauge.metrics.listing import MOST_NAMED_RESULTS
+
+_WIDENING = Widening(share=True, saturates=True)
+_CALIBRATED = ["calibrated_statistic", "calibrated_p"]
+"""Columns that the table holds only until the verdicts are made."""
+
+
+def tcav_outcome(
+    context: Context,
+    encoder: Encoder,
+    samples_of: Mapping[int, Array],
+    findings: list[tuple[int, int, Finding]],
+    quantity: str,
+) -> Outcome:
+    """`findings` has each concept in turn, for each target in turn."""
+    table = _table(context, encoder, samples_of, findings)
+    results = []
+    for row in _listed_rows(table):
+        target, concept, finding = findings[row]
+        name = encoder.names[concept]
+        target_name = context.task.names[target]
+        among = np.isin(np.arange(len(context.data)), samples_of[target])
+        followed = f"the {quantity} of class {target_name}"
+        if not context.task.has_probabilities:
+            followed = f"output {target_name}"
+        result = Result.of(
+            f"tcav/{name}" if len(samples_of) == 1 else f"tcav/{name}/{target_name}",
+            context.bootstrap.estimate(finding.draws, bounds=(0, 1), among=among, widening=_WIDENING),
+            baseline=finding.chance,
+            better="neither",
+            meaning=f"The share of inputs for which more of {name!r} would raise {followed}.",
+            undefined="The derivative is zero for every input: the gradient or the concept's vector is zero.",
+            concept=name,
+        )
+        results.append(result)
+
+    rises = {target: np.empty((len(samples), encoder.count), np.float32) for target, samples in samples_of.items()}
+    for target, concept, finding in findings:
+        rises[target][:, concept] = np.nan if np.isnan(finding.draws[0]) else finding.rises
+
+    def importance_on(is_used: Array) -> dict[int | None, Array]:
+        importance: dict[int | None, Array] = {}
+        for target, samples in samples_of.items():
+            if is_used[samples].any():
+                importance[target] = defined_mean(rises[target][is_used[samples]], axis=0)
+        return importance | {None: defined_mean(np.reshape(list(importance.values()), (-1, encoder.count)), axis=0)}
+
+    importance = importance_on(np.ones(len(context.data), bool))
+    return Outcome(title="TCAV", results=results, table=table, importance=importance, importance_on=importance_on)
+
+
+def with_verdicts(outcomes: Mapping[str, Outcome], alpha: float) -> dict[str, Outcome]:
+    """Holm's correction is over all concepts, targets and concept sets."""
+    ends = np.cumsum([len(outcome.table) for outcome in outcomes.values()])[:-1]
+    chosen, calibrated = (
+        np.split(holm(np.concatenate([outcome.table[column] for outcome in outcomes.values()])), ends)
+        for column in ("p_value", "calibrated_p")
+    )
+    return {
+        name: _with_verdicts(outcome, chosen[place], calibrated[place], alpha)
+        for place, (name, outcome) in enumerate(outcomes.items())
+    }
+
+
+def _with_verdicts(outcome: Outcome, p_holm: Array, calibrated_p: Array, alpha: float) -> Outcome:
+    table = outcome.table
+    gap = (table["score"] - table["baseline"]).to_numpy()
+    is_beyond = (calibrated_p < alpha) & (gap * table["calibrated_statistic"].to_numpy() > 0)
+    results = []
+    for result, row in zip(outcome.results, _listed_rows(table), strict=True):
+        if result.p_value is not None:
+            result = replace(result, p_value=max(result.p_value, float(calibrated_p[row])), finding="within")
+            if is_beyond[row]:
+                result = replace(result, finding="above" if gap[row] > 0 else "below")
+        results.append(result)
+
+    table = table.drop(columns=_CALIBRATED).assign(
+        p_holm=p_holm,
+        significant=pd.Series(p_holm < alpha, dtype="boolean").mask(np.isnan(p_holm)),
+        beyond_chance=pd.Series(is_beyond, dtype="boolean").mask(np.isnan(calibrated_p)),
+    )
+    is_tested = not np.isnan(calibrated_p).all()
+    caption = "There is no test."
+    if is_tested:
+        caption = (
+            "Filled: beyond chance, after Holm's correction. The test is of the mean derivative, "
+            "which tells more than the score where chance alone often gives 0 or 1."
+        )
+    chart = Dots(
+        label="{concept}, class {target}" if table["target"].nunique() > 1 else "concept",
+        value="score",
+        axis="TCAV score",
+        significant="beyond_chance" if is_tested else "",
+        caption=caption,
+    )
+    return replace(outcome, results=results, table=table, charts=[chart])
+
+
+def _table(
+    context: Context, encoder: Encoder, samples_of: Mapping[int, Array], findings: list[tuple[int, int, Finding]]
+) -> pd.DataFrame:
+    targets, concepts, by_row = zip(*findings, strict=True)
+    units_of = {target: context.bootstrap.units_in(samples) for target, samples in samples_of.items()}
+    draws = np.stack([finding.draws for finding in by_row], axis=1)
+    low, high = interval(draws, [units_of[target] for target in targets], bounds=(0, 1), widening=_WIDENING)
+    table = pd.DataFrame(
+        {
+            "concept": [encoder.names[concept] for concept in concepts],
+            "target": [context.task.names[target] for target in targets],
+            "score": draws[0],
+            "low": low,
+            "high": high,
+        }
+    )
+    table["baseline"] = [finding.chance.level for finding in by_row]
+    for column in ("statistic", "p_value", "effect_size", "accuracy"):
+        table[column] = [getattr(finding, column) for finding in by_row]
+    table["n"] = [len(samples_of[target]) for target in targets]
+    table["baseline_low"] = np.clip([finding.chance.low for finding in by_row], 0, 1)
+    table["baseline_high"] = np.clip([finding.chance.high for finding in by_row], 0, 1)
+    table[_CALIBRATED] = [finding.chance.test or (np.nan, np.nan) for finding in by_row]
+    return table
+
+
+def _listed_rows(table: pd.DataFrame) -> list[int]:
+    """The rows that are also results: the highest scores, and among equal ones the highest statistics."""
+    order = np.lexsort((-np.nan_to_num(table["statistic"]), -table["score"].to_numpy()))
+    return list(order[:MOST_NAMED_RESULTS].tolist())
