@@ -285,10 +285,9 @@ def holm(p_values: ArrayLike) -> Array:
         >>> cg.core.holm([0.01, np.nan, 0.04])
         array([0.02,  nan, 0.04])
     """
+    # statsmodels has this too, but runs the garbage collector in each call, which takes longer than a small metric.
     adjusted = as_floats(p_values).copy()
-    tested = ~np.isnan(adjusted)
-    if tested.sum() > 1:
-        from statsmodels.stats.multitest import multipletests  # slow to import
-
-        adjusted[tested] = multipletests(adjusted[tested], method="holm")[1]
+    rising = np.argsort(adjusted)[: (~np.isnan(adjusted)).sum()]
+    tests_left = np.arange(len(rising), 0, -1)
+    adjusted[rising] = np.minimum(np.maximum.accumulate(adjusted[rising] * tests_left), 1)
     return adjusted

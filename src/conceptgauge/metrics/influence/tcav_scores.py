@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -80,11 +81,16 @@ def default_test(products: Array, concept: Array, pool: Array) -> dict[str, floa
     }
 
 
+@lru_cache(maxsize=4)
+def _mixes(count: int, seed: int, label: str) -> Array:
+    """The weights that give a group's mean in each resample."""
+    return Bootstrap(count, seed, label=label).weights / count
+
+
 def mean_vector_finding(products: Array, concept: Array, pool: Array, weights: Array, seed: int) -> Finding:
     """For the difference of means. The interval resamples inputs, concept examples and pool together."""
-    concept_mixes = Bootstrap(len(concept), seed, label="concept").weights / len(concept)
-    pool_mixes = Bootstrap(len(pool), seed, label="pool").weights / len(pool)
-    mixes = np.concatenate([concept_mixes, -pool_mixes], axis=1).astype(products.dtype)
+    mixes = np.concatenate([_mixes(len(concept), seed, "concept"), -_mixes(len(pool), seed, "pool")], axis=1)
+    mixes = mixes.astype(products.dtype)
     involved = products[:, np.concatenate([concept, pool])]
     derivatives = mixes @ involved.T
     # The observed row is summed in float64, so that equal groups give exactly 0.

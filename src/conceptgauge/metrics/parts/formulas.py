@@ -129,8 +129,10 @@ def class_redundancy(assigned: Array) -> Array:
 
 def box_hits(points: Array, landmarks: Array, reach: ArrayLike) -> Array:
     """images x concepts x landmarks: 1 if the landmark is within `reach` on both axes, edge included; NaN if hidden."""
-    offsets = np.abs(points[:, :, None] - landmarks[:, None])
-    return np.where(np.isnan(offsets).any(-1), np.nan, (offsets <= as_floats(reach)).all(-1))
+    across, down = np.broadcast_to(as_floats(reach), 2)
+    beyond_across = np.abs(points[:, :, None, 0] - landmarks[:, None, :, 0]) - across
+    beyond_down = np.abs(points[:, :, None, 1] - landmarks[:, None, :, 1]) - down
+    return np.asarray(np.heaviside(-np.maximum(beyond_across, beyond_down), 1))  # which keeps NaN
 
 
 def same_hits(first: Array, second: Array) -> Array:
