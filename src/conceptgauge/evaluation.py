@@ -205,12 +205,16 @@ class Job:
     def _provenance(self, setup: Setup, context: Context, encoding_notes: list[str]) -> Provenance:
         source = setup.source
         normalization = None
+        precision: str = self.settings.precision
         if isinstance(source, LiveSource):
             normalization = vars(source.network.feeder).get("normalization")  # only if images needed it
+            if precision == "full":
+                precision = source.network.half_weights or precision
         config = {
             **plain(self.settings),
             "device": str(source.device),
             "batch_size": setup.batch_size,
+            "precision": precision,
             "model": plain(self.model) | {"normalize": plain(normalization)},
         }
         fingerprints = {"model": source.fingerprint}

@@ -36,6 +36,10 @@ class CachedNetwork:
             return network.trace(network.feeder.prepare(inputs), needs, given)
         if isinstance(inputs, list):  # by tokens, which covers the tokenizer
             inputs, contents = network.feeder.tokenize(inputs), None
+        has_mask = isinstance(inputs, dict) and "attention_mask" in inputs
+        layers = [*needs.layers, *(gradient.layer for gradient in needs.gradients)]
+        if not has_mask and any(layer.is_padded for layer in layers):  # packed: only the pass shows the padding
+            return network.trace(network.feeder.prepare(inputs), needs, given)
         batch = self._batch_key(inputs, contents or digests(inputs))
 
         def entry(key: str) -> str:
@@ -58,7 +62,7 @@ class CachedNetwork:
         feeder = self._network.feeder
         normalized = isinstance(inputs, Pixels) or self._network.model.normalize is not None
         padding = inputs["attention_mask"].tolist() if isinstance(inputs, dict) and "attention_mask" in inputs else None
-        preparation = f"{plain(feeder.normalization) if normalized else None}{padding}"
+        preparation = f"{(plain(feeder.normalization), feeder.channel_order) if normalized else None}{padding}"
         return hashlib.sha256(b"".join(contents) + f"{self._model_key}{preparation}".encode()).hexdigest()
 
     @cached_property

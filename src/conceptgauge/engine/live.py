@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from conceptgauge.arrays import Array
 from conceptgauge.data.inputs import Inputs
 from conceptgauge.engine.sources import LiveSource
+from conceptgauge.errors import InputError
 from conceptgauge.models.borrowing import kept_attributes, swap_tensors
 from conceptgauge.models.feeding import Prepared
 from conceptgauge.models.heads import Head
@@ -65,6 +66,10 @@ class LiveModel:
             self._heads[layer] = Head(self._network, layer)
         return self._heads[layer]
 
+    def gives_cosines(self, layer: Layer) -> bool:
+        """Whether the operations that make a layer show its values to be cosine similarities."""
+        return self._network.gives_cosines(layer.site)
+
     def cell_geometry(self, layer: Layer) -> tuple[Array, Array] | None:
         """The jump between the receptive fields of a layer's cells, and the first one's centre, as (x, y) in pixels.
 
@@ -91,6 +96,11 @@ class LiveModel:
             precision: `bfloat16` or `float16`, to run under autocast.
         """
         network = self._network
+        if precision is not None and precision == network.half_weights:
+            raise InputError(
+                f"The model's weights are in {precision} already, so running it in {precision} changes nothing. "
+                "Convert the model with .float()."
+            )
         own_precision = network.precision
         was_altered = network.is_altered
         with kept_attributes(self.module):

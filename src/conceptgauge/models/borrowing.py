@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from conceptgauge.errors import InputError
+from conceptgauge.models.plain_running import drop_shortcuts
 
 
 def choose_device(name: str, module: nn.Module) -> torch.device:
@@ -68,6 +69,7 @@ def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
             for name, buffer in list(part._buffers.items()):
                 part._buffers[name] = None if buffer is None else buffer.detach().to(device, copy=True)
         module.eval()
+        drop_shortcuts(module)
         yield
 
 

@@ -9,11 +9,12 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from conceptgauge.data.inputs import Inputs
+from conceptgauge.data.inputs import Inputs, batch_size_of
 from conceptgauge.errors import InputError
 from conceptgauge.models.cutting import copied, cut_graph, modules_before, replaying
+from conceptgauge.models.feeding import Prepared
 from conceptgauge.models.layout import Features, Layer
-from conceptgauge.models.network import TRIAL_SAMPLES, Network
+from conceptgauge.models.network import TRIAL_SAMPLES, Network, doubled
 from conceptgauge.models.sites import hooked
 from conceptgauge.models.trace import Needs
 
@@ -33,7 +34,7 @@ class Head:
 
     It is the user's function if there is one, else a cut of the `torch.fx` graph, else the whole model with a hook
     at the layer. The hook replays what the layers before it gave, so they run once for each batch. Whichever is
-    used must first reproduce the model on the trial batch.
+    used must first reproduce the model on the trial batch. A layer that has no effect on the outputs is refused.
 
     Example:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
@@ -57,6 +58,7 @@ class Head:
         if layer.site.layer in network.model.heads:
             self._use_users(network.model.heads[layer.site.layer])
         else:
+            self._check_path()
             self._use_cheapest()
 
     @property
@@ -112,30 +114,71 @@ class Head:
         return Affine(weight, bias)
 
     def _rest(self, inputs: Inputs | None) -> Rest:
-        network, function = self._network, self._function
-        site, layout = self._layer.site, self._layer.layout
-        if function is not None:
-
-            def run_function(values: Tensor) -> Tensor:
-                with network.autocast():
-                    output = function(layout.raw(values).clone())
-                return network.logits(output)
-
-            return run_function
+        if self._function is not None:
+            return self._through_function(self._function)
         if inputs is None:
             raise InputError("This head runs the whole model, so set inputs=head.needs_inputs in the Pass.")
-        prepared = network.feeder.prepare(inputs)
+        return self._through_model(self._network.feeder.prepare(inputs))
+
+    def _through_function(self, function: Callable[[Tensor], Any]) -> Rest:
+        network, layout = self._network, self._layer.layout
+
+        def run(values: Tensor) -> Tensor:
+            if network.needs_company(len(values)):
+                return run(doubled(values))[:1]
+            with network.autocast():
+                return network.logits(lambda: function(layout.raw(values).clone()))
+
+        return run
+
+    def _through_model(self, prepared: Prepared) -> Rest:
+        network, site, layout = self._network, self._layer.site, self._layer.layout
+        if network.needs_company(batch_size_of(prepared)):
+            of_pair = self._through_model(doubled(prepared))
+            return lambda values: of_pair(doubled(values))[:1]
         recorded: dict[nn.Module, Any] = {}
 
-        def run_model(values: Tensor) -> Tensor:
+        def run(values: Tensor) -> Tensor:
             replacement = layout.raw(values).clone()
             with ExitStack() as stack:
                 for module in self._replayed:
                     stack.enter_context(replaying(module, recorded))
                 stack.enter_context(hooked(network.module_at(site), site, lambda _: replacement))
-                return network.logits(network.call(copied(prepared)))
+                return network.logits(lambda: network.call(copied(prepared)))
 
-        return run_model
+        return run
+
+    def _check_path(self) -> None:
+        """Refuse a layer that the outputs do not depend on, and warn if they also depend on something beside it."""
+        (values, outputs), (_, changed_outputs) = self._expected
+        prepared = self._network.feeder.prepare(self._inputs)
+        if torch.equal(outputs, changed_outputs) and self._has_no_effect(self._through_model(prepared)):
+            raise InputError(
+                f"Replacing {self._layer} has no effect on the model's outputs, so any concepts there would seem to "
+                "explain them. It is not on the path to the classifier, as a side branch is not, or the steps of an "
+                "LSTM whose hidden state is read. Choose another layer or item (`output`), or give a head in `heads`."
+            )
+        try:
+            on_other_inputs = self._through_model(_other_content(prepared))(values)
+        except (RuntimeError, IndexError, ValueError):  # a model can reject inputs that were mixed up
+            return
+        if not _close(on_other_inputs, outputs, self._tolerance):
+            self._network.feeder.notes[
+                f"A path leads around {self._layer}: with its values held fixed, the outputs still change with the "
+                "input. Scores that replace the layer credit its concepts with what that path carries."
+            ] = None
+
+    def _has_no_effect(self, rest: Rest) -> bool:
+        values, outputs = self._expected[0]
+        noise = torch.randn(values.shape, generator=torch.Generator().manual_seed(0)).to(values)
+        size = values.abs().max().clamp(min=1)
+        # Small and large, and of both signs, to get past thresholds and dead units.
+        if not all(torch.equal(rest(noise * size * scale), outputs) for scale in (1, -1, 30, -30)):
+            return False
+        if not torch.equal(outputs[0], outputs[1]):
+            return True
+        with torch.enable_grad():  # the model may be constant, which the metrics have their own words for
+            return not rest(noise.requires_grad_()).requires_grad
 
     def _response_to_each_channel(self, rest: Rest, bias: Tensor) -> Tensor:
         like = self._features.values
@@ -181,6 +224,26 @@ class Head:
     def _tolerance(self) -> float:
         is_exact = self._layer.layout.dtype in (torch.float32, torch.float64) and self._network.precision == "full"
         return 1e-4 if is_exact else 3e-2
+
+
+def _other_content(prepared: Prepared) -> Prepared:
+    """Other inputs with the same padding and lengths."""
+    if isinstance(prepared, Tensor):
+        return prepared.flip(0) if prepared.is_floating_point() else _other_tokens(prepared, prepared != 0)
+    other = {key: value.flip(0) if value.is_floating_point() else value for key, value in prepared.items()}
+    if "attention_mask" in prepared:
+        other["attention_mask"] = prepared["attention_mask"]
+    if "input_ids" in prepared:
+        tokens = prepared["input_ids"]
+        other["input_ids"] = _other_tokens(tokens, prepared.get("attention_mask", tokens) != 0)
+    return other
+
+
+def _other_tokens(tokens: Tensor, is_real: Tensor) -> Tensor:
+    """The tokens in reverse order across the batch. Each text's first and last stay, since models look for those."""
+    place = is_real.cumsum(-1)
+    is_inner = is_real & (place > 1) & (place < place[..., -1:])
+    return tokens.masked_scatter(is_inner, tokens[is_inner].flip(0))
 
 
 def _close(found: Tensor, expected: Tensor, tolerance: float = 1e-4) -> bool:

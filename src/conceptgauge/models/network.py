@@ -2,26 +2,31 @@
 
 import hashlib
 import inspect
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, nullcontext, suppress
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from conceptgauge.arrays import Array
 from conceptgauge.data.batches import load_inputs, trial_samples
 from conceptgauge.data.dataset import Data
-from conceptgauge.data.inputs import Inputs, tensor_bytes
+from conceptgauge.data.inputs import Inputs, batch_size_of, tensor_bytes
 from conceptgauge.errors import InputError
 from conceptgauge.models.borrowing import swap_tensors
 from conceptgauge.models.feeding import Feeder, Prepared, padding_mask
 from conceptgauge.models.layout import Layer
+from conceptgauge.models.lineage import Lineage
+from conceptgauge.models.log_probabilities import LogitCatcher
 from conceptgauge.models.model import Model
-from conceptgauge.models.sites import Site, describe, hooked
-from conceptgauge.models.task_finding import OutputSigns, SquashWatcher, find_task
+from conceptgauge.models.output_choice import doubt_of_first, rival_items
+from conceptgauge.models.plain_running import gradients_throughout, unwrapped
+from conceptgauge.models.sites import Site, describe, hooked, lengths_of
+from conceptgauge.models.task_finding import Maker, OutputSigns, find_task
 from conceptgauge.models.tasks import Task
 from conceptgauge.models.trace import MASK, OUTPUTS, Gradient, Needs, Trace
 from conceptgauge.models.trial import Trial
@@ -55,7 +60,8 @@ class Network:
         self._data = data
         self._layers: dict[Site, Layer] = {}
         self._modules: dict[Site, nn.Module] = {}
-        flexible = "interpolate_pos_encoding" in _parameters_of(module)  # lets Hugging Face's ViTs take any size
+        # This argument lets Hugging Face's ViTs take any size.
+        flexible = "interpolate_pos_encoding" in _parameters_of(unwrapped(module))
         self._arguments = {"interpolate_pos_encoding": True} if flexible else {}
         for layer in model.heads:
             Site(layer).module_in(module)
@@ -64,6 +70,17 @@ class Network:
             like, notes = find_task(model, self._output_signs(), data)
             feeder.notes.update(dict.fromkeys(notes))
         self.task = like
+        if self.half_weights:
+            feeder.notes[
+                f"The model's weights are in {self.half_weights}, so the run is in that precision and not in full. "
+                "Close scores can tie; for exact results, convert the model with .float()."
+            ] = None
+
+    @property
+    def half_weights(self) -> str | None:
+        """`bfloat16` or `float16`, if the model holds weights of that type."""
+        types = {str(weight.dtype).removeprefix("torch.") for weight in self.module.parameters()}
+        return min(types & {"bfloat16", "float16"}, default=None)
 
     def sample(self, count: int) -> Inputs:
         """A batch of inputs for trials."""
@@ -71,6 +88,8 @@ class Network:
 
     def call(self, prepared: Prepared) -> Any:
         with self.autocast():
+            if (tower := self._tower(prepared)) is not None:
+                return tower()
             if isinstance(prepared, dict):
                 return self.module(**prepared, **self._arguments)
             return self.module(prepared, **self._arguments)
@@ -79,9 +98,25 @@ class Network:
         dtype = None if self.precision == "full" else getattr(torch, self.precision)
         return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
 
-    def logits(self, output: Any) -> Tensor:
-        """samples x targets from whatever the model returns."""
-        return self.task.read(self._own_outputs(output))
+    def logits(self, run: Callable[[], Any]) -> Tensor:
+        """samples x targets from whatever `run` returns, which runs the model or its last part."""
+        catcher = LogitCatcher()
+        with catcher if self.task.given_as == "log_probabilities" else nullcontext():
+            output = run()
+        outputs = self._own_outputs(output)
+        logits = catcher.behind(outputs)
+        return self.task.read(outputs if logits is None else logits)
+
+    def needs_company(self, samples: int) -> bool:
+        """Whether a batch must be doubled: a model that calls `squeeze()` loses the batch axis of a lone sample."""
+        return samples == 1 and not self._takes_one_sample
+
+    def gives_cosines(self, site: Site) -> bool:
+        """Whether the layer's values are cosine similarities."""
+        tensors: list[Tensor] = []
+        with hooked(self.module_at(site), site, lambda output: tensors.append(site.tensor_in(output))):
+            _, lineage = self._with_lineage()
+        return lineage.is_cosine(tensors[0])
 
     def module_at(self, site: Site) -> nn.Module:
         if site not in self._modules:
@@ -99,12 +134,23 @@ class Network:
 
         With `graph`, the tensors stay differentiable with respect to `prepared`.
         """
+        if self.needs_company(batch_size_of(prepared)):
+            pair = self.trace(doubled(prepared), needs, doubled(given), graph=graph)
+            return _first_sample(pair, needs)
         differentiated = {gradient.layer.site.key: gradient.layer.site for gradient in needs.gradients}
         sites = {layer.site.key: layer.site for layer in needs.layers} | differentiated
         whole = needs.outputs or bool(needs.gradients)
         tensors: dict[str, Tensor] = {}
 
-        def capture(key: str, tensor: Tensor) -> Tensor | None:
+        mask = padding_mask(prepared)
+
+        def capture(key: str, output: Any) -> Tensor | None:
+            nonlocal mask
+            tensor = sites[key].tensor_in(output)
+            if (packed := sites[key].packed_in(output)) is not None and tensor.ndim == 3:
+                if mask is None:
+                    mask = (torch.arange(tensor.shape[1]) < lengths_of(packed)[:, None]).to(self.device)
+                tensor = nn.functional.pad(tensor, (0, 0, 0, mask.shape[1] - tensor.shape[1]))
             if not whole and len(tensors) == len(sites) - 1:
                 tensors[key] = tensor
                 raise _Finished
@@ -114,14 +160,16 @@ class Network:
             tensors[key] = tensor if tensor.requires_grad else tensor.detach().requires_grad_()
             return tensors[key].clone()
 
-        mask = padding_mask(prepared)
         with torch.set_grad_enabled(graph or bool(needs.gradients)):
             with ExitStack() as stack, suppress(_Finished):
                 for key, site in sites.items():
                     stack.enter_context(hooked(self.module_at(site), site, partial(capture, key)))
-                output = self.call(prepared)
+                if graph:
+                    stack.enter_context(gradients_throughout(self.module))
                 if whole:
-                    tensors[OUTPUTS] = self.logits(output)
+                    tensors[OUTPUTS] = self.logits(lambda: self.call(prepared))
+                else:
+                    self.call(prepared)
             self._check_shapes(sites, tensors)
             tensors |= _gradients(self.task, needs.gradients, tensors, given, graph)
         kept = {key: tensors[key] if graph else tensors[key].detach() for key in needs.keys}
@@ -153,26 +201,78 @@ class Network:
     def _own_outputs(self, output: Any) -> Tensor:
         return as_outputs(Site("", output=self.model.output).tensor_in(output))
 
+    def _tower(self, prepared: Prepared) -> Callable[[], Any] | None:
+        """The half of an image-text model that takes these inputs, if they are only images or only texts."""
+        module: Any = unwrapped(self.module)
+        if not (hasattr(module, "get_image_features") and hasattr(module, "get_text_features")):
+            return None
+        inputs = prepared if isinstance(prepared, dict) else {"pixel_values": prepared}
+        if "input_ids" not in inputs:
+            return partial(module.get_image_features, **inputs, **self._arguments)
+        if "pixel_values" not in inputs:
+            return partial(module.get_text_features, **inputs)
+        return None
+
+    def _returned_at(self, samples: Array) -> Any:
+        if self.needs_company(len(samples)):
+            samples = samples.repeat(2)
+        return self.call(self.feeder.prepare(load_inputs(self._data, samples)))
+
+    def _with_lineage(self) -> tuple[Any, Lineage]:
+        prepared = self.feeder.prepare(self.sample(TRIAL_SAMPLES))
+        with Lineage() as lineage:
+            return self.call(prepared), lineage
+
     def _output_signs(self) -> OutputSigns:
+        trial, absence = self._trial_outputs()
+        site = Site("", output=self.model.output)
+
+        def made_by() -> Maker | None:
+            returned, lineage = self._with_lineage()
+            tensor = site.tensor_in(returned)
+            if lineage.is_sigmoid(tensor):
+                return "sigmoid"
+            if lineage.is_softmax(tensor):
+                return "softmax"
+            return "cosine" if lineage.is_cosine(tensor) else None
+
+        def shows_logits() -> bool:
+            with LogitCatcher() as catcher:
+                returned = self._returned_at(trial_samples(self._data, TRIAL_SAMPLES))
+            return catcher.behind(self._own_outputs(returned)) is not None
+
+        return OutputSigns(
+            trial,
+            absence,
+            at=lambda samples: self._own_outputs(self._returned_at(samples)),
+            made_by=made_by,
+            shows_logits=shows_logits,
+            problem_type=getattr(getattr(unwrapped(self.module), "config", None), "problem_type", None),
+        )
+
+    def _trial_outputs(self) -> tuple[Tensor | None, str]:
+        """The class outputs on the trial batch, or else what there is in their place."""
         returned = self.trial.calls[-1].output
+        if self.model.output is not None:
+            return self._own_outputs(returned), ""
+        remedy = "Use a model with a classifier, or set the model's `output`."
+        if self._tower(self.feeder.prepare(self.sample(TRIAL_SAMPLES))) is not None:
+            return None, f"it is an image-text model, which gives embeddings and has no classes of its own. {remedy}"
         try:
-            trial = self._own_outputs(returned)
+            outputs = self._own_outputs(returned)
         except InputError:
-            if self.model.output is not None:
-                raise
-            trial = None
-
-        def outputs_at(samples: Array) -> Tensor:
-            return self._own_outputs(self.call(self.feeder.prepare(load_inputs(self._data, samples))))
-
-        def is_squashed() -> bool:
-            with SquashWatcher() as watcher:
-                outputs = outputs_at(trial_samples(self._data, TRIAL_SAMPLES))
-            return bool(watcher.made(outputs))
-
-        absence = f"the model returns {describe(returned)}. Use a model with a classifier, or set the model's `output`."
-        problem_type = getattr(getattr(self.module, "config", None), "problem_type", None)
-        return OutputSigns(trial, absence, outputs_at, is_squashed, problem_type)
+            return None, f"the model returns {describe(returned)}. {remedy}"
+        if isinstance(returned, tuple | list) and len(returned) > 1:
+            returned, lineage = self._with_lineage()
+            rivals = rival_items(returned, lineage)
+            if doubt := doubt_of_first(returned, rivals, lineage, self._data, self._returned_at):
+                return None, doubt
+            if rivals:
+                self.feeder.notes[
+                    f"The model returns {len(returned)} items, and the first was taken for its class outputs. "
+                    "Set the model's `output` if that is wrong."
+                ] = None
+        return outputs, ""
 
     def _first_trial(self) -> Trial:
         """Try channels-last, in which convolutions are faster, and fall back for models that `view` their tensors."""
@@ -188,18 +288,44 @@ class Network:
         swap_tensors(self.module, lambda weight: weight.to(memory_format=memory_format) if weight.ndim == 4 else weight)
 
     @cached_property
+    def _takes_one_sample(self) -> bool:
+        try:
+            return self._record(1).ranks == self.trial.ranks
+        except InputError:
+            return False
+
+    @cached_property
     def _larger_trial(self) -> Trial:
         return self._record(TRIAL_SAMPLES + 1)
 
     def _record(self, samples: int) -> Trial:
         prepared = self.feeder.prepare(self.sample(samples))
         try:
-            return Trial.record(self.module, self.call, prepared, samples)
+            trial = Trial.record(self.module, self.call, prepared, samples)
         except Exception as error:
             raise InputError(
                 f"The model failed on a trial batch, {describe(prepared)}: {type(error).__name__}: {error}. "
                 "Check that the data's `size` and form are what the model takes."
             ) from error
+        returned = trial.calls[-1].output
+        if trial.image_size and isinstance(returned, Tensor) and returned.shape[:-1] == (3 * samples,):
+            raise InputError(f"For {samples} images the model returns {describe(returned)}: it takes one channel.")
+        return trial
+
+
+def doubled(batch: Any) -> Any:
+    """A tensor, or a dict of them, with its samples twice."""
+    return tree_map_only(Tensor, lambda tensor: torch.cat([tensor, tensor]), batch)
+
+
+def _first_sample(trace: Trace, needs: Needs) -> Trace:
+    layers = {layer.site.key: layer for layer in needs.layers}
+    layers |= {gradient.key: gradient.layer for gradient in needs.gradients}
+    tensors = {}
+    for key, tensor in trace.tensors.items():
+        is_sequence_first = key in layers and layers[key].layout.order == "sequence_first"
+        tensors[key] = tensor[:, :1] if is_sequence_first else tensor[:1]
+    return Trace(tensors)
 
 
 def as_outputs(values: Tensor) -> Tensor:
@@ -228,12 +354,16 @@ def _gradients(
         targets = _targets(task, tensors[OUTPUTS], target, given)
         chosen = task.followed(tensors[OUTPUTS], of).gather(1, targets[:, None]).sum()
         leaves = [tensors[gradient.layer.site.key] for gradient in group]
-        if not chosen.requires_grad:
-            raise InputError(
-                f"No gradient flows from the output to {group[0].layer}: the model detaches it or skips it."
-            )
-        values = torch.autograd.grad(chosen, leaves, retain_graph=True, create_graph=graph, materialize_grads=True)
-        found |= {gradient.key: value for gradient, value in zip(group, values, strict=True)}
+        values: Sequence[Tensor | None] = [None] * len(group)
+        if chosen.requires_grad:
+            values = torch.autograd.grad(chosen, leaves, retain_graph=True, create_graph=graph, allow_unused=True)
+        for gradient, value in zip(group, values, strict=True):
+            if value is None:
+                raise InputError(
+                    f"No gradient flows from the output to {gradient.layer}: the model detaches it, "
+                    "or it is not on the path to the output."
+                )
+            found[gradient.key] = value
     return found
 
 

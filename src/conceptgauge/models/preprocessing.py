@@ -1,11 +1,13 @@
-"""A check of our framing and normalisation against a timm or Hugging Face model's own image processor.
+"""A timm or Hugging Face model's own preprocessing, found by showing drawn images to its processor.
 
-The processor cannot take our place, because masks and landmarks must move with the image. So it is shown a few drawn
-images, and the user gets a note where it treats them otherwise than we do.
+The processor cannot take our place, because masks and landmarks must move with the image. So we look for a framing and
+a normalisation that give its pixels, starting from what its settings say, and refuse if there is none.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -13,126 +15,187 @@ from PIL import Image
 from torch import nn
 
 from conceptgauge.arrays import Array, as_floats
-from conceptgauge.data.framing import Framing
-from conceptgauge.errors import import_extra
+from conceptgauge.data.framing import Framing, Scaling
+from conceptgauge.errors import InputError, import_extra
+from conceptgauge.models.image_settings import image_defaults, timm_settings
 from conceptgauge.models.model import Normalization
 
 Processor: TypeAlias = Callable[[Image.Image], Any]
 """From an image to the model's input, channels x height x width."""
 
-_WIDTH, _HEIGHT = 400, 300  # not square, so that stretching, cropping and padding all differ
-_ORANGE = (230, 130, 30)  # three different values, so that swapped channels show
-_GREY_LEVEL = 1 / 255
-_SHIFT_PIXELS = 1.5  # libraries round the place of a centre crop differently
+_SIZES = ((400, 300), (283, 377), (347, 251))  # wide and tall, and odd so that rounding shows
+_COLOURS = {"black": (0, 0, 0), "white": (255, 255, 255), "orange": (230, 130, 30), "blue": (20, 60, 200)}
+_GREY_LEVELS = 0.6  # on average; Pillow and torchvision round differently when they resize
 _USE_TENSORS = "pass float tensors that the processor made"
 
 
-class PreprocessingCheck:
-    """Adds a sentence to `notes` for each way in which a module's own processor differs, if it has one."""
+@dataclass(frozen=True)
+class Colours:
+    """Pixels in [0, 1] are normalised as red, green and blue, and then put in `order`."""
+
+    normalization: Normalization
+    order: tuple[int, ...] = (0, 1, 2)
+
+
+class OwnPreprocessing:
+    """What a module's own processor does. Where it has none that runs, its settings stand in. It adds to `notes`."""
 
     def __init__(self, module: nn.Module, notes: dict[str, None]) -> None:
         self._module, self._notes = module, notes
+        self._stated = image_defaults(module)
 
-    @property
-    def has_processor(self) -> bool:
-        """Whether there is a processor to compare with."""
-        return self._shown is not None
-
-    def normalization(self, ours: Normalization) -> None:
-        """Compare what becomes of a pixel's colour."""
-        if self._shown is None:
-            return
-        black, white, orange = (_centre(self._shown[name]) for name in ("black", "white", "orange"))
-        std = 1 / (white - black)
-        mean = 0 - black * std
-        if len(orange) != len(_ORANGE) or not np.allclose(orange * std + mean, np.divide(_ORANGE, 255), atol=0.01):
-            self._note(
-                "The model's own image processor reorders or mixes the colour channels, but the model gets RGB here. "
-                f"For the inputs that it was trained on, {_USE_TENSORS}."
+    def colours(self, given: Normalization | None) -> Colours | None:
+        """The user's normalisation, else the model's, with the model's order of channels. None if nobody has one."""
+        own = self._measured_colours
+        if given is not None:
+            return Colours(given) if own is None else replace(own, normalization=given)
+        if self._plain is None:
+            return self._stated.normalization and Colours(self._stated.normalization)
+        if own is None:
+            raise InputError(
+                f"The model's own image processor {self._colour_fault}, which cannot be done here. "
+                f"Set the model's `normalize`, or {_USE_TENSORS}."
             )
-        elif not (_agree(mean, ours.mean) and _agree(std, ours.std)):
-            self._note(
-                f"Images are normalised with {_spelled(ours.mean, ours.std)}, but the model's own processor uses "
-                f"{_spelled(mean, std)}. Set the model's `normalize` to those."
-            )
+        return own
 
-    def framing(self, ours: Framing) -> None:
-        """Compare the size of the input, and which part of the image each of its pixels shows."""
-        if self._shown is None:
-            return
-        frame = ours.frame((_WIDTH, _HEIGHT))
-        height, width = self._shown["white"].shape[1:]
-        if (width, height) != frame.size:
-            difference = f"makes it {width} x {height}, but here it is {frame.size[0]} x {frame.size[1]}"
-        elif self._largest_shift(ours) > _SHIFT_PIXELS / min(frame.size) + _GREY_LEVEL:
-            difference = "crops, pads or stretches it otherwise than is done here"
-        else:
-            return
-        self._note(
-            f"Given an image of {_WIDTH} x {_HEIGHT}, the model's own processor {difference}. "
-            f"Set the data's `size` and `resize` to what you want, or {_USE_TENSORS}."
-        )
-
-    def _largest_shift(self, ours: Framing) -> float:
-        """How far apart the places are that one input pixel shows, as a share of the image's side."""
-        assert self._shown is not None
-        frame = ours.frame((_WIDTH, _HEIGHT))
-        black, white = _centre(self._shown["black"])[0], _centre(self._shown["white"])[0]
-        shifts = []
-        for name, ramp in _ramps().items():
-            their_places = (self._shown[name][0] - black) / (white - black)
-            our_places = np.asarray(frame.image(ramp))[..., 0] / 255
-            shifts.append(float(np.quantile(np.abs(their_places - our_places), 0.98)))  # all but the edge of padding
-        return max(shifts)
+    def framing(self, given: Framing) -> Framing:
+        """The model's framing. Where that cannot be had, the data's `given` one must say what to do instead."""
+        if self._plain is None or given.resize == "stretch":
+            return self._stated.framing
+        if self._matching_framing is not None:
+            return self._matching_framing
+        fault = f"The model's own image processor {self._framing_fault}, which cannot be done here"
+        if given.size is None and given.resize is None:
+            raise InputError(f"{fault}. Set the data's `size` and `resize`, or {_USE_TENSORS}.")
+        if given.resize is None:
+            self._notes[f"{fault}. The images are brought to the data's `size` instead."] = None
+        return self._stated.framing
 
     @cached_property
-    def _shown(self) -> dict[str, Array] | None:
-        """What the processor makes of each drawn image. None if there is no processor, or it does not run."""
-        colours = {"black": (0, 0, 0), "white": (255, 255, 255), "orange": _ORANGE}
-        images = {name: Image.new("RGB", (_WIDTH, _HEIGHT), colour) for name, colour in colours.items()} | _ramps()
-        try:
-            processor = _own_processor(self._module)
-            if processor is None:
+    def _processor(self) -> Processor | None:
+        if settings := timm_settings(self._module):
+            transform: Processor = import_extra("timm", "timm", "A timm model").data.create_transform(**settings)
+            return transform
+        if name := getattr(self._module, "name_or_path", None):
+            transformers = import_extra("transformers", "hf", "A Hugging Face model")
+            try:
+                processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+            except OSError:  # the checkpoint has none
                 return None
-            shown = {name: as_floats(processor(image)) for name, image in images.items()}
-        except Exception as error:  # another library's code; a check that cannot be made must not stop the run
-            reason = " ".join(f"{type(error).__name__}: {error}".split())[:200]
-            self._note(f"The images' preprocessing could not be checked against the model's own processor ({reason}).")
-            return None
-        if shown["white"].ndim != 3:
-            self._note(f"The model's own processor cuts an image into tiles, which is not done here: {_USE_TENSORS}.")
-            return None
-        return shown
+            return lambda image: processor(images=image, return_tensors="pt")["pixel_values"][0]
+        return None
 
-    def _note(self, sentence: str) -> None:
-        self._notes[sentence] = None
-
-
-def _own_processor(module: nn.Module) -> Processor | None:
-    if (config := getattr(module, "pretrained_cfg", None)) and "mean" in config:
-        timm = import_extra("timm", "timm", "A timm model")
-        settings = timm.data.resolve_data_config(pretrained_cfg=config)
-        if size := getattr(getattr(module, "patch_embed", None), "img_size", None):  # a ViT built for another size
-            settings["input_size"] = (settings["input_size"][0], *size)
-        transform: Processor = timm.data.create_transform(**settings)
-        return transform
-    if name := getattr(module, "name_or_path", None):
-        transformers = import_extra("transformers", "hf", "A Hugging Face model")
+    @cached_property
+    def _plain(self) -> dict[str, Array] | None:
+        """What the processor makes of each plain colour. None if there is no processor, or it does not run."""
         try:
-            processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        except OSError:  # the checkpoint has none
+            if self._processor is None:
+                return None
+            return {name: self._shown(Image.new("RGB", _SIZES[0], colour)) for name, colour in _COLOURS.items()}
+        except Exception as error:  # another library's code; the settings still say much
+            reason = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+            note = f"The images' preprocessing could not be checked against the model's own processor ({reason})."
+            self._notes[note] = None
             return None
-        return lambda image: processor(images=image, return_tensors="pt")["pixel_values"][0]
-    return None
 
+    def _shown(self, image: Image.Image) -> Array:
+        assert self._processor is not None
+        return as_floats(self._processor(image))
 
-def _ramps() -> dict[str, Image.Image]:
-    """Grey images in which a pixel's brightness tells its place."""
-    across, down = np.meshgrid(np.linspace(0, 255, _WIDTH), np.linspace(0, 255, _HEIGHT))
-    return {
-        name: Image.fromarray(np.rint(ramp).astype(np.uint8)).convert("RGB")
-        for name, ramp in {"across": across, "down": down}.items()
-    }
+    @property
+    def _gives_an_image(self) -> bool:
+        return self._plain is not None and self._plain["white"].ndim == 3 and len(self._plain["white"]) == 3
+
+    @cached_property
+    def _measured_colours(self) -> Colours | None:
+        """None unless each channel of the input is a linear function of one channel of the image."""
+        if self._plain is None or not self._gives_an_image:
+            return None
+        black, white, orange, blue = (_centre(self._plain[name]) for name in _COLOURS)
+        if (white <= black).any():
+            return None
+        std = 1 / (white - black)
+        mean = 0 - black * std
+        seen = (np.stack([orange, blue]) * std + mean) * 255
+        order = np.abs(seen[0, :, None] - _COLOURS["orange"]).argmin(1)
+        expected = np.array([_COLOURS["orange"], _COLOURS["blue"]])[:, order]
+        if len(set(order)) < 3 or not np.allclose(seen, expected, atol=_GREY_LEVELS):
+            return None
+        mean, std = mean[order.argsort()], std[order.argsort()]
+        normalization = self._stated.normalization
+        if normalization is None or not (_agree(mean, normalization.mean) and _agree(std, normalization.std)):
+            normalization = Normalization(mean=mean.round(7).tolist(), std=std.round(9).tolist())
+        return Colours(normalization, tuple(order.tolist()))
+
+    @property
+    def _colour_fault(self) -> str:
+        if self._gives_an_image:
+            return "mixes the colour channels, or scales each image by its own values"
+        return "cuts an image into tiles or patches, or changes the number of its channels"
+
+    @cached_property
+    def _examples(self) -> list[tuple[Image.Image, Array]]:
+        """Finely textured images, each with what the processor makes of it."""
+        random = np.random.default_rng(0)
+        examples = []
+        for width, height in _SIZES:
+            coarse = Image.fromarray(random.integers(40, 216, (height // 4, width // 4, 3), np.uint8))
+            image = coarse.resize((width, height), Image.Resampling.BILINEAR)
+            examples.append((image, self._shown(image)))
+        return examples
+
+    @property
+    def _framing_fault(self) -> str:
+        if self._measured_colours is None:
+            return self._colour_fault
+        if len({shown.shape for _, shown in self._examples}) > 1:
+            return "gives each image a size of its own, by its proportions"
+        return "resizes, crops or pads in a way of its own"
+
+    @cached_property
+    def _matching_framing(self) -> Framing | None:
+        if self._measured_colours is None:
+            return None
+        return next(filter(self._gives_its_pixels, self._candidates()), None)
+
+    def _candidates(self) -> Iterator[Framing]:
+        stated = self._stated.framing
+        yield stated
+        yield Framing()
+        size = self._examples[0][1].shape[1:]
+        height, width = self._scaled_size()
+        filters = dict.fromkeys([stated.filter, *Image.Resampling])
+        for resampling, error, floors in product(filters, (0, -1, 1), (True, False)):
+            stretched = Scaling("stretch", (height + error, width + error), floors_offset=floors)
+            covering = Scaling("cover", (height + error, height + error), floors_offset=floors)
+            for scaling in (stretched, covering):
+                yield Framing(size, "center_crop", size[0] / (height + error), resampling, scaling)
+
+    def _scaled_size(self) -> tuple[int, int]:
+        """The (height, width) of a wide image before any crop, from how fast a ramp rises across the input."""
+        width, height = _SIZES[0]
+        across, down = np.meshgrid((np.arange(width) + 0.5) / width, (np.arange(height) + 0.5) / height)
+        ramps = np.rint(np.stack([down, across, across], axis=2) * 255).astype(np.uint8)
+        seen = self._as_pixels(self._shown(Image.fromarray(ramps))) / 255
+        sides = []
+        for line in (seen[:, seen.shape[1] // 2, 0], seen[len(seen) // 2, :, 1]):
+            slope = np.polyfit(np.arange(len(line)), line, 1)[0]
+            sides.append(round(1 / np.clip(slope, 1 / (4 * len(line)), 0.25)))
+        return sides[0], sides[1]
+
+    def _gives_its_pixels(self, framing: Framing) -> bool:
+        for image, shown in self._examples:
+            ours, theirs = np.asarray(framing.frame(image.size).image(image)), self._as_pixels(shown)
+            if ours.shape != theirs.shape or np.abs(ours - theirs).mean() > _GREY_LEVELS:
+                return False
+        return True
+
+    def _as_pixels(self, shown: Array) -> Array:
+        """height x width x RGB from 0 to 255, from what the processor made."""
+        colours = self._measured_colours
+        assert colours is not None
+        rgb = shown[np.argsort(colours.order)].transpose(1, 2, 0)
+        return np.asarray((rgb * colours.normalization.std + colours.normalization.mean) * 255)
 
 
 def _centre(pixels: Array) -> Array:
@@ -140,10 +203,5 @@ def _centre(pixels: Array) -> Array:
     return pixels[:, pixels.shape[1] // 2, pixels.shape[2] // 2]
 
 
-def _agree(theirs: Array, ours: Any) -> bool:
-    return len(ours) in (1, len(theirs)) and bool(np.allclose(theirs, ours, atol=1e-3))
-
-
-def _spelled(mean: Any, std: Any) -> str:
-    means, stds = (", ".join(f"{round(value, 6) + 0:.4g}" for value in values) for values in (mean, std))
-    return f"mean = [{means}] and std = [{stds}]"
+def _agree(measured: Array, stated: Any) -> bool:
+    return len(stated) in (1, len(measured)) and bool(np.allclose(measured, stated, rtol=1e-4, atol=1e-6))

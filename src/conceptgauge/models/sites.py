@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal, TypeAlias
 
+import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
 from conceptgauge.errors import InputError, listing, suggestion
 
@@ -40,7 +42,18 @@ class Site:
             )
         return modules[self.layer]
 
+    def packed_in(self, output: Any) -> PackedSequence | None:
+        """The site's sequences, if the layer gives them packed."""
+        if isinstance(output, PackedSequence):
+            return output
+        item = self.output or 0
+        if isinstance(output, tuple | list) and isinstance(item, int) and -len(output) <= item < len(output):
+            return self.packed_in(output[item]) if isinstance(output[item], PackedSequence) else None
+        return None
+
     def tensor_in(self, output: Any) -> Tensor:
+        if (packed := self.packed_in(output)) is not None:
+            return pad_packed_sequence(packed, batch_first=True)[0]
         key = self._item(output)
         try:
             tensor = output if key is None else output[key]
@@ -50,10 +63,12 @@ class Site:
             raise InputError(f"{self} gives {describe(output)}, with no tensor at output={key!r}. Set `output` to one.")
         return tensor
 
-    def with_tensor(self, output: Any, tensor: Tensor) -> Any:
+    def with_tensor(self, output: Any, tensor: Any) -> Any:
         """A layer's output with this site's tensor replaced."""
+        if (packed := self.packed_in(output)) is not None:
+            tensor = _packed_like(packed, tensor)
         key = self._item(output)
-        if key is None:
+        if key is None or output is packed:
             return tensor
         if isinstance(output, MutableMapping):
             changed = copy.copy(output)
@@ -73,6 +88,18 @@ class Site:
         return 0
 
 
+def lengths_of(packed: PackedSequence) -> Tensor:
+    """Each sample's number of steps, in the batch's own order."""
+    return pad_packed_sequence(packed)[1]
+
+
+def _packed_like(packed: PackedSequence, padded: Tensor) -> PackedSequence:
+    lengths = lengths_of(packed)
+    if packed.sorted_indices is not None:
+        padded, lengths = padded[packed.sorted_indices], lengths[packed.sorted_indices.cpu()]
+    return packed._replace(data=pack_padded_sequence(padded, lengths, batch_first=True).data)
+
+
 def describe(output: Any) -> str:
     if isinstance(output, Tensor):
         return f"a tensor of shape {tuple(output.shape)}"
@@ -82,14 +109,17 @@ def describe(output: Any) -> str:
 
 
 @contextmanager
-def hooked(module: nn.Module, site: Site, visit: Callable[[Tensor], Tensor | None]) -> Iterator[None]:
-    """For one forward pass, call `visit` on the site's tensor. What it returns replaces the tensor."""
+def hooked(module: nn.Module, site: Site, visit: Callable[[Any], Tensor | None]) -> Iterator[None]:
+    """For one forward pass, call `visit` on the layer's output. What it returns replaces the site's tensor."""
     calls = count()
+    wants_gradients = torch.is_grad_enabled()
 
     def hook(_module: nn.Module, _inputs: Any, output: Any) -> Any:
         if next(calls) != (site.call or 0):
             return None
-        replacement = visit(site.tensor_in(output))
+        if wants_gradients and not torch.is_inference_mode_enabled():
+            torch.set_grad_enabled(True)  # for the rest of the model's own no_grad block, if the layer is in one
+        replacement = visit(output)
         return None if replacement is None else site.with_tensor(output, replacement)
 
     with module.register_forward_hook(hook):

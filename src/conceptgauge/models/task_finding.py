@@ -1,20 +1,21 @@
 """Finding a model's task, and the scale of its outputs, from what the user set and what the model and labels show."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal, TypeAlias
 
 import numpy as np
-import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
 
 from conceptgauge.arrays import Array
 from conceptgauge.data import targets
 from conceptgauge.data.dataset import Data
 from conceptgauge.errors import InputError, count_of
+from conceptgauge.models.log_probabilities import are_log_probabilities
 from conceptgauge.models.model import Model
 from conceptgauge.models.tasks import TASKS, NoOutputs, Task
+
+Maker: TypeAlias = Literal["sigmoid", "softmax", "cosine"]
 
 _PROBLEM_TYPES = {
     "single_label_classification": "classification",
@@ -23,6 +24,13 @@ _PROBLEM_TYPES = {
 }
 _ASK = "Set the model's task to 'classification', 'binary', 'multilabel' or 'regression'."
 _SAMPLES_LOOKED_AT = 64
+_LOGITS_CAUGHT = "The model's outputs are log-probabilities, so the logits are read from before that last step."
+_NOT_LOGITS = {
+    "sigmoid": "the model ends in a sigmoid, so a softmax of its outputs means nothing. Set the model's task to "
+    "'multilabel', or its output_scale to 'logits' if it was trained with a softmax on top.",
+    "cosine": "the model's outputs are cosines, whose softmax means nothing without the model's temperature. Multiply "
+    "them by it in the model, or set the model's output_scale to 'logits' if there is none.",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,8 +43,10 @@ class OutputSigns:
     """What there is instead of outputs, as the end of a sentence."""
     at: Callable[[Array], Tensor]
     """The outputs for other samples of the data."""
-    is_squashed: Callable[[], bool] = lambda: False
-    """Whether a sigmoid or a softmax made them."""
+    made_by: Callable[[], Maker | None] = lambda: None
+    """The last step that made them, if it is one of these."""
+    shows_logits: Callable[[], bool] = lambda: False
+    """Whether they are log-probabilities of logits that can be read on the way."""
     problem_type: str | None = None
     """What a Hugging Face config says."""
 
@@ -54,7 +64,15 @@ def find_task(model: Model, signs: OutputSigns, data: Data) -> tuple[Task, list[
     if name == "regression":
         return task, notes
     if name == "classification":
-        return _with_class_scale(task, model, signs.trial)
+        return _with_class_scale(task, model, signs)
+    if model.output_scale == "auto" and signs.trial.max() <= 0 and signs.shows_logits():
+        return replace(task, given_as="log_probabilities"), [*notes, _LOGITS_CAUGHT]
+    if model.output_scale == "auto" and signs.trial.abs().max() <= 1 and signs.made_by() == "cosine":
+        obstacle = (
+            "the outputs are cosines, which are neither probabilities nor logits. Turn them into logits in the model, "
+            "or set the model's output_scale to 'logits' to count a positive cosine as a yes."
+        )
+        return replace(task, names=(), obstacle=obstacle), notes
     scale = _sigmoid_scale(model, signs, len(data))
     if scale is None and name == "binary" and model.task == "auto":
         return TASKS["classification"](names=["0"]), []  # the labels alone are too weak a sign to refuse on
@@ -147,13 +165,28 @@ def _described(labels: Array | None) -> str:
     return "numbers with fractions" if labels.ndim == 1 else f"{labels.shape[1]} numbers for each sample"
 
 
-def _with_class_scale(task: Task, model: Model, trial: Tensor) -> tuple[Task, list[str]]:
+def _with_class_scale(task: Task, model: Model, signs: OutputSigns) -> tuple[Task, list[str]]:
+    trial = signs.trial
+    assert trial is not None
     if model.output_scale == "probabilities":
+        if trial.min() < 0 or trial.max() > 1.01:
+            raise InputError("The model's output_scale is 'probabilities', but it gives values outside 0 to 1.")
         return replace(task, given_as="probabilities"), []
-    sums_to_one = trial.shape[1] > 1 and trial.min() >= 0 and (trial.sum(1) - 1).abs().max() < 1e-4
-    if model.output_scale == "auto" and sums_to_one:
+    if model.output_scale != "auto" or trial.shape[1] == 1:
+        return task, []
+    if are_log_probabilities(trial):
+        if signs.shows_logits():
+            return replace(task, given_as="log_probabilities"), [_LOGITS_CAUGHT]
+        return task, ["The outputs are log-probabilities. Where a result says logit, it follows the log-probability."]
+    maker = signs.made_by() if trial.abs().max() <= 1.01 else None
+    error_of_sum = (trial.sum(1) - 1).abs().max()
+    # A softmax in half precision sums to 1 only roughly.
+    if trial.min() >= 0 and error_of_sum < (0.02 if maker == "softmax" else 1e-4):
         note = "The model's outputs are probabilities; their logarithms stand in for logits."
         return replace(task, given_as="probabilities"), [note]
+    if maker in _NOT_LOGITS:
+        note = f"The highest output is taken for the prediction, but {_NOT_LOGITS[maker]}"
+        return replace(task, _not_logits=_NOT_LOGITS[maker]), [note]
     return task, []
 
 
@@ -163,22 +196,25 @@ def _sigmoid_scale(
     """For outputs that each have a sigmoid of their own. None if nothing tells."""
     assert signs.trial is not None
     stated = model.output_scale
-    if stated == "logits":
-        return stated
     if not _within_unit(signs.trial):
         if stated == "probabilities":
             raise InputError("The model's output_scale is 'probabilities', but it gives values outside 0 to 1.")
         return "logits" if stated == "auto" else stated
     if stated == "probabilities":
         return stated
-    if signs.is_squashed():
+    if signs.made_by() in ("sigmoid", "softmax"):
+        if stated == "logits":
+            raise InputError(
+                "The model ends in a sigmoid, so its outputs are probabilities, and a second sigmoid would flatten "
+                "them. Leave output_scale='logits' out."
+            )
         if stated == "binary_logit":
             raise InputError(
                 "The model ends in a sigmoid, so its output is a probability and not a logit. "
                 "Set task='binary' in the place of output_scale='binary_logit'."
             )
         return "probabilities"
-    if stated == "binary_logit":
+    if stated != "auto":
         return stated
     spread = np.unique(np.linspace(0, samples - 1, _SAMPLES_LOOKED_AT).astype(int))
     for start in range(0, len(spread), 8):
@@ -189,23 +225,3 @@ def _sigmoid_scale(
 
 def _within_unit(values: Tensor) -> bool:
     return bool(values.min() >= 0 and values.max() <= 1)
-
-
-class SquashWatcher(TorchFunctionMode):
-    """While active, keeps what the latest sigmoid or softmax gave."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._latest: Tensor | None = None
-
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        result = func(*args, **(kwargs or {}))
-        if getattr(func, "__name__", "") in ("sigmoid", "sigmoid_", "special_expit", "softmax"):
-            self._latest = result.clone()
-        return result
-
-    def made(self, outputs: Tensor) -> bool:
-        """Whether these outputs are among the values that it gave."""
-        return self._latest is not None and bool(torch.isin(outputs, self._latest.to(outputs)).all())

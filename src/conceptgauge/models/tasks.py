@@ -44,9 +44,10 @@ class Task(ABC):
     has_probabilities: ClassVar[bool] = True
 
     names: Sequence[str]
-    given_as: Literal["logits", "probabilities", "binary_logit"] = "logits"
+    given_as: Literal["logits", "probabilities", "log_probabilities", "binary_logit"] = "logits"
     obstacle: str = ""
     """Why the outputs cannot be read, as the end of a sentence."""
+    _not_logits: str = ""  # why a softmax of them would mean nothing, though the highest is the prediction
 
     @property
     def count(self) -> int:
@@ -61,6 +62,9 @@ class Task(ABC):
     def index(self, target: int | str) -> int:
         """The index of a target that a user gave by name or by index."""
         if isinstance(target, str):
+            shared = [name for place, name in enumerate(self.names) if name == f"{target} ({place})"]
+            if shared and target not in self.names:
+                raise InputError(f"Several outputs share the name {target!r}. Choose {' or '.join(map(repr, shared))}.")
             if target not in self.names:
                 raise InputError(f"The model has no class {target!r}. {suggestion(target, self.names)}")
             return self.names.index(target)
@@ -81,6 +85,8 @@ class Task(ABC):
             )
         if quantity.endswith("probability") and not self.has_probabilities:
             raise InputError(f"{user} follows a probability, and the task {self.name!r} has none. Use output='logit'.")
+        if quantity.endswith("probability") and self._not_logits:
+            raise InputError(f"{user} follows a probability, but {self._not_logits}")
 
     def require_explained(self, user: str, remedy: str) -> None:
         """Refuse, in the name of `user`, unless each sample has one target that stands for its prediction."""
@@ -158,6 +164,8 @@ class Classification(Task):
         return values
 
     def scaled(self, outputs: Tensor) -> Tensor:
+        if self._not_logits:
+            self.require("A metric", "probability")
         return outputs.softmax(-1)
 
     def predict(self, outputs: Tensor) -> Tensor:

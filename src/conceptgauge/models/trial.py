@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import batchnorm, conv, pooling
+from torch.utils._pytree import tree_leaves
 
 from conceptgauge.errors import InputError, count_of
 from conceptgauge.models.layout import Layout, channels_last
@@ -61,6 +62,12 @@ class Trial:
         image_size = (image.shape[2], image.shape[3]) if image is not None and image.ndim == 4 else None
         return cls(calls, samples, image_size, None if mask is None else mask.shape[1])
 
+    @property
+    def ranks(self) -> list[int]:
+        """The number of axes of every tensor that a module gave."""
+        outputs = tree_leaves([call.output for call in self.calls])
+        return [output.ndim for output in outputs if isinstance(output, Tensor)]
+
     def position(self, module: nn.Module, site: Site) -> int:
         """Where the site's call is among `calls`."""
         found = [place for place, call in enumerate(self.calls) if call.module is module]
@@ -81,6 +88,8 @@ class Trial:
         """`larger` gives a trial with one more sample, for when the batch axis is in doubt."""
         place = self.position(module, site)
         raw = site.tensor_in(self.calls[place].output)
+        if site.packed_in(self.calls[place].output) is not None and raw.ndim == 3:
+            return Layout("channels_last", raw.shape[2], (raw.shape[1],), raw.dtype, padded=True)
         batch_axes = [axis for axis in range(min(raw.ndim, 2)) if raw.shape[axis] == self.samples]
         if len(batch_axes) == 2 or (batch_axes and raw.ndim == 3 and raw.shape[0] != self.samples):
             other = larger()

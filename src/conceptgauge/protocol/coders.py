@@ -114,6 +114,8 @@ class UsersCoder(Coder):
     """A user's object with `encode` and perhaps `decode`, on rows x channels."""
 
     source: Any
+    item: int = 0
+    """Which item holds the codes, if `encode` gives a tuple."""
 
     def encode(self, activations: Tensor) -> Tensor:
         return self._apply("encode", activations)
@@ -124,14 +126,46 @@ class UsersCoder(Coder):
             return None
         return lambda codes: self._apply("decode", codes)
 
-    def _apply(self, method: str, values: Tensor) -> Tensor:
-        rows = values.flatten(0, -2)
+    def with_codes_found(self, rows: Tensor) -> tuple[Self, list[str]]:
+        """This coder, reading the item of `encode` that holds the codes for such rows; and a warning if it chose.
+
+        Codes are sparser than the values before the activation function, whichever of the two comes first.
+        """
+        returned = self._call("encode", rows)
+        if not isinstance(returned, tuple):
+            return self, []
+        first = torch.as_tensor(returned[0])
+        zeros = {0: int((first == 0).sum())}
+        for place, item in enumerate(returned[1:], start=1):
+            if not isinstance(item, Tensor) or item.shape != first.shape:
+                continue
+            if item.dtype == torch.int64 and not torch.equal(item != 0, first != 0):
+                raise InputError(
+                    f"encode gives a tuple whose item {place} looks like the indices of the top values in the first. "
+                    "Make it return the codes as one tensor of rows x concepts."
+                )
+            if item.is_floating_point():
+                zeros[place] = int((item == 0).sum())
+        if len(zeros) == 1:
+            return self, []
+        sparsest = max(zeros, key=zeros.__getitem__)
+        warning = (
+            f"encode gives {len(zeros)} tensors of one shape, and item {sparsest} was taken for the codes, since no "
+            "other is sparser. If that is wrong, make it return the codes alone."
+        )
+        return replace(self, item=sparsest), [warning]
+
+    def _call(self, method: str, rows: Tensor) -> Any:
         like = rows
         if isinstance(self.source, nn.Module):
             like = next(self.source.parameters(), rows)
-        result = getattr(self.source, method)(rows.to(like, copy=True))
+        return getattr(self.source, method)(rows.to(like, copy=True))
+
+    def _apply(self, method: str, values: Tensor) -> Tensor:
+        rows = values.flatten(0, -2)
+        result = self._call(method, rows)
         if isinstance(result, tuple):
-            result = result[0]
+            result = result[self.item if method == "encode" else 0]
         result = torch.as_tensor(result)
         if result.ndim != 2 or len(result) != len(rows):
             raise InputError(

@@ -79,18 +79,20 @@ class Encoder:
     @classmethod
     def wrapping(cls, source: Any, context: Context, layer: Layer) -> Self:
         """From an object with `encode` from rows x channels to rows x concepts, and perhaps `decode`."""
-        coder = UsersCoder(source)
         activations = context.trial(Needs([layer])).features(layer).valid()
         channels = layer.channels
         try:
+            coder, warnings = UsersCoder(source).with_codes_found(activations)
             codes = coder.encode(activations)
             if coder.decoder is not None:
                 channels = coder.decoder(codes).shape[-1]
+        except InputError:
+            raise
         except (RuntimeError, ValueError, TypeError) as error:
             raise InputError(f"Coding the {layer.channels} channels of {layer} failed: {error}") from error
         if channels != layer.channels:
             raise InputError(f"decode gives {channels} channels, but {layer} has {layer.channels}.")
-        return cls(layer=layer, coder=coder, count=codes.shape[-1])
+        return cls(layer=layer, coder=coder, count=codes.shape[-1], warnings=warnings)
 
     @cached_property
     def names(self) -> list[str]:

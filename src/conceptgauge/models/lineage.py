@@ -1,0 +1,93 @@
+"""Which torch operations made a tensor. That tells what it is, where its values alone cannot."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+_PRODUCTS = {"linear", "matmul", "mm", "bmm", "addmm", "einsum", "conv1d", "conv2d", "cdist"}
+_NORMS = {"norm", "linalg_norm", "linalg_vector_norm"}
+_KEEP_THE_KIND = {
+    "get", "getitem", "view", "view_as", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "t",
+    "contiguous", "clone", "detach", "to", "float", "double", "type_as", "expand", "expand_as", "dropout", "clamp",
+    "cat", "stack", "max", "amax", "mean", "max_pool2d", "adaptive_max_pool2d", "adaptive_avg_pool2d",
+}  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False)
+class Operation:
+    """One call of a torch function. It holds its tensors, so that their ids stay theirs."""
+
+    name: str
+    arguments: list[Tensor]
+    results: list[Tensor]
+
+
+class Lineage(TorchFunctionMode):
+    """While active, records every operation on tensors."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._operations: list[Operation] = []
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        self._operations.append(Operation(name_of(func), _tensors((args, kwargs)), _tensors(result)))
+        return result
+
+    def is_sigmoid(self, tensor: Tensor) -> bool:
+        """Whether a sigmoid made it."""
+        return self._maker(tensor).name in ("sigmoid", "special_expit")
+
+    def is_softmax(self, tensor: Tensor) -> bool:
+        """Whether a softmax made it."""
+        return self._maker(tensor).name == "softmax"
+
+    def is_cosine(self, tensor: Tensor) -> bool:
+        """Whether it holds cosines: it is a product with vectors of length 1, and stays within -1 and 1."""
+        maker = self._maker(tensor)
+        if maker.name == "cosine_similarity":
+            return True
+        has_unit_vectors = maker.name in _PRODUCTS and any(map(self._has_length_one, maker.arguments))
+        has_bias = maker.name != "einsum" and len(maker.arguments) > 2
+        return has_unit_vectors and not has_bias and bool(tensor.abs().max() <= 1.01)
+
+    def leads_to(self, source: Tensor, tensor: Tensor, *, through_weights: bool = False) -> bool:
+        """Whether `tensor` is computed from `source`; with `through_weights`, by way of a linear layer or the like."""
+        reached, weighted = {id(source)}, set()
+        for operation in self._operations:
+            arguments = set(map(id, operation.arguments))
+            if arguments & reached:
+                reached.update(map(id, operation.results))
+                if operation.name in _PRODUCTS or arguments & weighted:
+                    weighted.update(map(id, operation.results))
+        return id(tensor) in (weighted if through_weights else reached)
+
+    def _maker(self, tensor: Tensor) -> Operation:
+        """The last operation that did more than move or pool the tensor's values."""
+        for operation in reversed(self._operations):
+            if any(result is tensor for result in operation.results):
+                if operation.name not in _KEEP_THE_KIND or not operation.arguments:
+                    return operation
+                tensor = operation.arguments[0]
+        return Operation("", [], [])
+
+    def _has_length_one(self, tensor: Tensor) -> bool:
+        maker = self._maker(tensor)
+        if maker.name in ("div", "truediv", "itruediv") and len(maker.arguments) == 2:
+            return self._maker(maker.arguments[1]).name in _NORMS
+        return maker.name == "normalize"
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """One name for a function, its method, its operator and its in-place form."""
+    return str(getattr(function, "__name__", "")).strip("_")
+
+
+def _tensors(value: Any) -> list[Tensor]:
+    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, Tensor)]

@@ -1,0 +1,61 @@
+"""Turning off the shortcuts that a model takes for speed or memory, and that hide its layers or their gradients."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import nn
+from torch.utils import checkpoint
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """The model inside `DataParallel`, `DistributedDataParallel` or `torch.compile`."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(module.module)
+    if (compiled := module._modules.get("_orig_mod")) is not None:
+        return unwrapped(compiled)
+    return module
+
+
+def drop_shortcuts(module: nn.Module) -> None:
+    """Set the attributes that make a module run plainly. The caller puts them back."""
+    for part in module.modules():
+        if isinstance(part, nn.TransformerEncoder):
+            part.use_nested_tensor = False  # its blocks would give ragged tensors
+        if isinstance(part, nn.DataParallel):
+            part.device_ids = []  # replicas would each show a hook a part of the batch
+
+
+@contextmanager
+def plain_torch() -> Iterator[None]:
+    """No gradient checkpointing and no compiled code.
+
+    A checkpointed block runs again in the backward pass, without our hooks. Torch has no switch for that, so the two
+    classes that do it are replaced: one for `use_reentrant=True`, one for False.
+    """
+    run_once = SimpleNamespace(apply=lambda function, _keeps_random_state, *arguments: function(*arguments))
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(checkpoint, "CheckpointFunction", run_once))
+        stack.enter_context(patch.object(checkpoint, "_checkpoint_hook", lambda *_, **__: nullcontext()))
+        if "torch._dynamo" in sys.modules:  # else nothing is compiled, and importing it takes seconds
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
+
+
+@contextmanager
+def gradients_throughout(module: nn.Module) -> Iterator[None]:
+    """Record gradients also in the submodules that the model calls under `torch.no_grad`."""
+
+    def enable(_module: nn.Module, _inputs: Any) -> None:
+        if not torch.is_inference_mode_enabled():
+            torch.set_grad_enabled(True)
+
+    with ExitStack() as stack:
+        for part in module.modules():
+            if not isinstance(part, torch.jit.ScriptModule):
+                stack.enter_context(part.register_forward_pre_hook(enable))
+        yield
