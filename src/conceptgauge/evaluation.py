@@ -266,10 +266,13 @@ def _describe(data: Data) -> dict[str, Any]:
     framing = data.framing
     if framing.size is None:
         return {"samples": len(data)}
-    return {
+    description = {
         "samples": len(data),
         "size": list(framing.size),
         "resize": framing.resize or "stretch",
         "crop_fraction": framing.crop_fraction,
         "filter": framing.filter.name.lower(),
     }
+    if framing.scaling.fit != "cover":
+        description["fit_before_crop"] = framing.scaling.fit
+    return description

@@ -8,10 +8,12 @@ import torch
 from PIL import Image
 
 from conceptgauge.config import load_job
+from conceptgauge.data.dataset import Data
 from conceptgauge.engine.opening import open_run
 from conceptgauge.engine.sources import LiveSource, SavedSource, Source
 from conceptgauge.errors import InputError
-from conceptgauge.models.loading import build_module, image_defaults
+from conceptgauge.models.image_settings import image_defaults
+from conceptgauge.models.loading import build_module
 from conceptgauge.models.model import Model
 from conceptgauge.models.network import Network
 from conceptgauge.models.sites import Site
@@ -21,7 +23,7 @@ def describe_layers(source: str, shape: str | None, depth: int | None) -> str:
     if source.lower().endswith(".toml"):
         with load_job(Path(source)) as job, open_run(job.model, job.data, settings=job.settings) as setup:
             return _describe(setup.source, depth)
-    module = build_module(Model(source))
+    module, _ = build_module(Model(source))
     inputs: Any
     if shape is not None:
         try:
@@ -31,8 +33,8 @@ def describe_layers(source: str, shape: str | None, depth: int | None) -> str:
     elif getattr(module, "main_input_name", None) == "input_ids":
         inputs = ["One short sentence stands in for the data."] * 2
     else:
-        height, width = image_defaults(module).framing.size or (224, 224)
-        inputs = [Image.effect_noise((width, height), 64) for _ in range(2)]
+        size = image_defaults(module).framing.size or (224, 224)
+        inputs = Data([Image.effect_noise(size[::-1], 64) for _ in range(2)], size=size)
     with open_run(module, inputs) as setup:
         return _describe(setup.source, depth)
 

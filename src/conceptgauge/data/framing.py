@@ -1,6 +1,6 @@
 """The one geometric transform that moves an image, its masks and its landmarks together."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -24,6 +24,13 @@ class Frame:
     scaled: tuple[int, int]
     window: tuple[int, int, int, int]
     filter: Image.Resampling = Image.Resampling.BILINEAR
+    fill: tuple[int, ...] = (0, 0, 0)
+    """The colour of what the window shows beyond the scaled image."""
+    is_grey: bool = False
+
+    @property
+    def is_padded(self) -> bool:
+        return self.size[0] > self.scaled[0] or self.size[1] > self.scaled[1]
 
     @property
     def size(self) -> tuple[int, int]:
@@ -39,24 +46,69 @@ class Frame:
     def image(self, image: Image.Image) -> Image.Image:
         if self.box != (0, 0, *image.size):
             image = image.crop(self.box)
+        if self.is_grey:
+            image = image.convert("L")
         image = image.resize(self.scaled, self.filter)
+        if self.is_padded:
+            canvas = Image.new("RGB", self.size, self.fill).convert(image.mode)
+            canvas.paste(image, (-self.window[0], -self.window[1]))
+            return canvas
         return image if self.size == self.scaled else image.crop(self.window)
 
     def points(self, points: Array) -> Array:
         """Continuous (x, y) in input pixels; NaN for those outside the input."""
-        moved = (points - self.box[:2]) * self.scale - self.window[:2]
-        inside = ((moved >= -1e-9) & (moved <= np.add(self.size, 1e-9))).all(axis=-1, keepdims=True)
-        return np.where(inside, moved, np.nan)
+        scaled = (points - self.box[:2]) * self.scale
+        first, last = np.maximum(self.window[:2], 0), np.minimum(self.window[2:], self.scaled)
+        inside = ((scaled >= first - 1e-9) & (scaled <= last + 1e-9)).all(axis=-1, keepdims=True)
+        return np.where(inside, scaled - self.window[:2], np.nan)
 
     def mask(self, mask: Image.Image, size: tuple[int, int]) -> Array:
         """The same view of a mask at `size` (height, width), by the nearest filter.
 
         The mask covers the whole original image, at any resolution.
         """
+        if self.is_padded:
+            raise InputError(
+                "the model's own preprocessing pads the image, and a mask says nothing about the padding. "
+                "Set the data's `resize` to 'stretch' or 'center_crop'"
+            )
         seen = np.reshape(self.window, (2, 2)) / self.scale + self.box[:2]
         corners = np.clip(np.round(seen * np.divide(mask.size, self.original), 9), 0, mask.size)
         left, top, right, bottom = corners.ravel().tolist()
         return np.asarray(mask.resize((size[1], size[0]), Image.Resampling.NEAREST, box=(left, top, right, bottom)))
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """How an image is scaled before its centre is cropped. The libraries differ in this, and in how they round."""
+
+    fit: Literal["cover", "stretch", "contain"] = "cover"
+    """Whether it covers the target, takes its shape, or fits within it and is padded."""
+    target: tuple[int, int] | None = None
+    """(height, width). Default: the input's size over the crop fraction."""
+    rounds_sides: bool = False
+    floors_offset: bool = False
+    fill: tuple[int, ...] = (0, 0, 0)
+
+    def scaled(self, image: tuple[int, int], target: tuple[int, int]) -> tuple[int, int]:
+        """The (width, height) of an image that is scaled to `target` (width, height)."""
+        (width, height), (wide, high) = image, target
+        if self.fit == "stretch":
+            return target
+        if self.rounds_sides:
+            ratio = (max if self.fit == "contain" else min)(width / wide, height / high)
+            return max(round(width / ratio), 1), max(round(height / ratio), 1)
+        if wide * height >= high * width:
+            return wide, wide * height // width
+        return high * width // height, high
+
+    def offset(self, scaled: int, kept: int) -> int:
+        """Where the crop starts along one side; negative where it is padded."""
+        if scaled < kept:
+            return -((kept - scaled) // 2)
+        if self.floors_offset:
+            return (scaled - kept) // 2
+        return round((scaled - kept) / 2)
 
 
 @dataclass(frozen=True)
@@ -68,27 +120,34 @@ class Framing:
     crop_fraction: float = 1.0
     """For `center_crop`: the share of the scaled image's shorter side that is kept."""
     filter: Image.Resampling = Image.Resampling.BILINEAR
+    scaling: Scaling = Scaling()
+    is_grey: bool = False
+    """Whether the network takes one channel."""
 
     def completed_by(self, defaults: "Framing") -> "Framing":
         """Fill in what was left open from the model's own framing."""
         size = self.size or defaults.size
-        if self.resize is None or self.resize == defaults.resize == "center_crop":
-            return Framing(size, defaults.resize, defaults.crop_fraction, defaults.filter)
-        return Framing(size, self.resize, self.crop_fraction, self.filter)
+        if self.resize is not None and not self.resize == defaults.resize == "center_crop":
+            return replace(self, size=size, is_grey=defaults.is_grey)
+        scaling = defaults.scaling
+        if self.resize == "center_crop" and scaling.fit != "cover":
+            scaling = Scaling()
+        if size != defaults.size:
+            scaling = replace(scaling, target=None)
+        return replace(defaults, size=size, scaling=scaling)
 
     def frame(self, original: tuple[int, int], box: Array | None = None) -> Frame:
         """The frame of an image of `original` (width, height), cropped first to `box` (x, y, width, height)."""
         left, top, right, bottom = (0, 0, *original) if box is None else clip_box(box, original)
         width, height = (right - left, bottom - top) if self.size is None else self.size[::-1]
         scaled = (width, height)
+        scaling = self.scaling
         if self.size is not None and self.resize == "center_crop":
-            wide, high = int(width / self.crop_fraction), int(height / self.crop_fraction)
-            if wide * (bottom - top) >= high * (right - left):
-                scaled = (wide, wide * (bottom - top) // (right - left))
-            else:
-                scaled = (high * (right - left) // (bottom - top), high)
-        x, y = round((scaled[0] - width) / 2), round((scaled[1] - height) / 2)
-        return Frame(original, (left, top, right, bottom), scaled, (x, y, x + width, y + height), self.filter)
+            high, wide = scaling.target or (int(height / self.crop_fraction), int(width / self.crop_fraction))
+            scaled = scaling.scaled((right - left, bottom - top), (wide, high))
+        x, y = scaling.offset(scaled[0], width), scaling.offset(scaled[1], height)
+        window = (x, y, x + width, y + height)
+        return Frame(original, (left, top, right, bottom), scaled, window, self.filter, scaling.fill, self.is_grey)
 
 
 def clip_box(box: Array, original: tuple[int, int]) -> tuple[int, int, int, int]:

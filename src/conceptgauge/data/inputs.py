@@ -61,7 +61,7 @@ def collate(items: Sequence[Any]) -> Inputs:
         return {key: _stack([item[key] for item in items], pad="attention_mask" in first) for key in first}
     if isinstance(first, Image.Image):
         _check_shapes([(image.height, image.width) for image in items])
-        return Pixels(torch.from_numpy(np.stack([np.asarray(image) for image in items])).permute(0, 3, 1, 2))
+        return Pixels(torch.from_numpy(np.stack([np.atleast_3d(image) for image in items])).permute(0, 3, 1, 2))
     stacked = _stack(items, pad=False)
     if stacked.dtype != torch.uint8 or stacked.ndim != 4:
         return stacked

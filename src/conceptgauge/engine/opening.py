@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from conceptgauge.models.feeding import Feeder
 from conceptgauge.models.loading import build_module, own_class_names
 from conceptgauge.models.model import SAVED, Model
 from conceptgauge.models.network import Network, Precision
+from conceptgauge.models.plain_running import plain_torch
 from conceptgauge.options import Options
 from conceptgauge.stats import seed_for
 
@@ -70,13 +72,15 @@ def open_run(
     with ExitStack() as resources:
         device_name = resources.enter_context(processes.joined(settings.device))
         with seeded_globals(seed_for(settings.seed, "model"), torch.device("cpu")), torch.inference_mode(False):
-            module = nn.Identity() if is_saved else build_module(model)
+            module, loading_notes = (nn.Identity(), []) if is_saved else build_module(model)
         device = choose_device(device_name, module)
         resources.enter_context(exact_arithmetic(device))
         resources.enter_context(seeded_globals(seed_for(settings.seed, "run"), device))
         resources.enter_context(borrowed(module, device))
+        resources.enter_context(plain_torch())
 
         feeder = Feeder(model, module, device)
+        feeder.notes.update(dict.fromkeys(loading_notes))
         fits_on_data = fit_data is data
         data = _framed(data, "data", feeder)
         if fit_data is not None and not fits_on_data:
@@ -88,7 +92,10 @@ def open_run(
         if is_saved:
             source = SavedSource(model, data, device)
         else:
-            source = LiveSource(Network(model, module, feeder, data, settings.precision), _cache(settings))
+            network, data = _tried(model, module, feeder, data, settings.precision)
+            source = LiveSource(network, _cache(settings))
+            if fit_data is not None and data.framing.is_grey:
+                fit_data = _in_grey(fit_data)
 
         output_names = class_names.names_of_outputs(source.task, model.class_names, own_class_names(module))
         data = class_names.as_the_task_reads(data, source.task, output_names)
@@ -107,6 +114,34 @@ def open_run(
             progress=Progress(settings.progress),
             resources=resources,
         )
+
+
+def _tried(model: Model, module: nn.Module, feeder: Feeder, data: Data, precision: Precision) -> tuple[Network, Data]:
+    """The network after its trial batch, and the data: in grey, if the model takes its images only in that form."""
+    try:
+        return Network(model, module, feeder, data, precision), data
+    except InputError as error:
+        if not isinstance(data.item(0), Image.Image):
+            raise
+        grey = _in_grey(data)
+        try:
+            network = Network(model, module, feeder, grey, precision)
+        except InputError as error_in_grey:
+            if _takes_one_channel(module):
+                raise error_in_grey from None
+            raise error from error.__cause__
+    feeder.notes["The model takes one channel, so its images are read as greyscale."] = None
+    return network, grey
+
+
+def _takes_one_channel(module: nn.Module) -> bool:
+    """Going by its first convolution. It only decides which of two errors is shown."""
+    channels = (part.in_channels for part in module.modules() if isinstance(part, nn.Conv2d))
+    return next(channels, None) == 1
+
+
+def _in_grey(data: Data) -> Data:
+    return data.framed_by(replace(data.framing, is_grey=True))
 
 
 def _cache(settings: Settings) -> CacheFolder | None:

@@ -1,7 +1,6 @@
 """From a batch of images, texts or tensors to what the model is called with."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -11,9 +10,11 @@ from torch import Tensor, nn
 from conceptgauge.data.framing import Framing
 from conceptgauge.data.inputs import Inputs, Pixels
 from conceptgauge.errors import InputError
-from conceptgauge.models.loading import NAMED_NORMALIZATIONS, ImageDefaults, image_defaults, load_tokenizer
+from conceptgauge.models.image_settings import NAMED_NORMALIZATIONS, backbone_of, has_settings
+from conceptgauge.models.loading import able_to_pad, load_tokenizer
 from conceptgauge.models.model import Model, Normalization
-from conceptgauge.models.preprocessing import PreprocessingCheck
+from conceptgauge.models.plain_running import unwrapped
+from conceptgauge.models.preprocessing import Colours, OwnPreprocessing
 
 Prepared: TypeAlias = Tensor | dict[str, Tensor]
 
@@ -26,40 +27,63 @@ class Feeder:
         self.dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), None)
         self.memory_format = torch.contiguous_format
         self.notes: dict[str, None] = {}
-        self._check = PreprocessingCheck(module, self.notes)
-
-    @cached_property
-    def image_defaults(self) -> ImageDefaults:
-        return image_defaults(self._module)
 
     def default_framing(self, given: Framing) -> Framing:
-        """The model's framing, checked against its own processor unless the data's `given` one says how to resize."""
-        default = self.image_defaults.framing
-        if given.resize is None:
-            self._check.framing(replace(default, size=default.size or given.size))
-        return default
+        """The model's own framing, for what the data's `given` one leaves open."""
+        return self._own.framing(given)
 
     @cached_property
     def normalization(self) -> Normalization:
-        given = self._model.normalize
-        if isinstance(given, str):
-            return NAMED_NORMALIZATIONS[given]
-        if isinstance(given, Mapping):
-            return Normalization(**given)
-        if given is None:
-            self._check.normalization(self.image_defaults.normalization or NAMED_NORMALIZATIONS["none"])
-        if found := given or self.image_defaults.normalization:
-            return found
-        if not self._check.has_processor:
-            self.notes[
-                "The model states no normalisation, so its images are only scaled to [0, 1]. "
-                "Set the model's `normalize` to 'imagenet', to a mean and std, or to 'none'."
-            ] = None
-        return NAMED_NORMALIZATIONS["none"]
+        return self._colours.normalization
+
+    @property
+    def channel_order(self) -> tuple[int, ...]:
+        return self._colours.order
 
     @cached_property
     def tokenizer(self) -> Any:
-        return load_tokenizer(self._model, self._module)
+        tokenizer = load_tokenizer(self._model, self._module)
+        if hasattr(tokenizer, "pad_token"):
+            return able_to_pad(tokenizer, self._module)
+        return tokenizer
+
+    def check_not_normalized(self, inputs: Inputs) -> None:
+        """Refuse float images that `normalize` would normalise a second time."""
+        if not isinstance(inputs, Tensor) or inputs.ndim != 4 or self._model.normalize is None:
+            return
+        mean, std = self.normalization.mean, self.normalization.std
+        is_for_pixels = min(mean) > 0 and max(mean) < 1 and max(std) < 1
+        if is_for_pixels and inputs.min() < -0.25:
+            raise InputError(
+                f"The model's `normalize` is for pixels from 0 to 1, but the data's run from {inputs.min():.3g} to "
+                f"{inputs.max():.3g}, as if they were normalised already. Leave one of the two steps out."
+            )
+
+    @cached_property
+    def _own(self) -> OwnPreprocessing:
+        module = unwrapped(self._module)
+        if not has_settings(module) and self._model.normalize is None and (found := backbone_of(module, self.device)):
+            name, module = found
+            self.notes[
+                f"Images are prepared as for the pretrained model {name!r} inside the model. If it was trained on "
+                "otherwise prepared images, set the model's `normalize` and the data's `size` and `resize`."
+            ] = None
+        return OwnPreprocessing(module, self.notes)
+
+    @cached_property
+    def _colours(self) -> Colours:
+        given = self._model.normalize
+        if isinstance(given, str):
+            given = NAMED_NORMALIZATIONS[given]
+        if isinstance(given, Mapping):
+            given = Normalization(**given)
+        if colours := self._own.colours(given):
+            return colours
+        self.notes[
+            "The model states no normalisation, so its images are only scaled to [0, 1]. "
+            "Set the model's `normalize` to 'imagenet', to a mean and std, or to 'none'."
+        ] = None
+        return Colours(NAMED_NORMALIZATIONS["none"])
 
     def prepare(self, inputs: Inputs) -> Prepared:
         """New tensors, which the model may change in place."""
@@ -75,8 +99,6 @@ class Feeder:
         if not hasattr(self.tokenizer, "pad_token"):
             tokens = self.tokenizer(texts)
             return dict(tokens) if isinstance(tokens, Mapping) else torch.as_tensor(tokens)
-        if self.tokenizer.pad_token is None:
-            raise InputError("The tokenizer has no pad_token, which batches need. Set one, such as its eos_token.")
         limit = min(self._model.max_length, self.tokenizer.model_max_length)
         tokens = dict(
             self.tokenizer(
@@ -98,6 +120,12 @@ class Feeder:
             torch.tensor(values, dtype=exact, device=self.device)[:, None, None]
             for values in (self.normalization.mean, self.normalization.std)
         )
+        if pixels.values.shape[1] == 1 and self._model.normalize is None and len(mean) > 1:
+            mean, std = mean.mean(0, keepdim=True), std.mean(0, keepdim=True)
+            self.notes[
+                f"The images have one channel, so the model's own means and stds were averaged, to {mean.item():.3f} "
+                f"and {std.item():.3f}. Set the model's `normalize` if it was trained with others."
+            ] = None
         if {len(mean), len(std)} - {1, pixels.values.shape[1]}:
             raise InputError(
                 f"normalize has {len(mean)} means and {len(std)} stds for {pixels.values.shape[1]} channels."
@@ -105,7 +133,10 @@ class Feeder:
         values = pixels.values.to(self.device).to(exact, copy=True, memory_format=self.memory_format)
         if pixels.values.dtype == torch.uint8:
             values.div_(255)
-        return values.sub_(mean).div_(std).to(self.dtype or exact)
+        values.sub_(mean).div_(std)
+        if self.channel_order != (0, 1, 2) and values.shape[1] == 3:
+            values = values[:, list(self.channel_order)].contiguous(memory_format=self.memory_format)
+        return values.to(self.dtype or exact)
 
 
 def padding_mask(prepared: Prepared) -> Tensor | None:

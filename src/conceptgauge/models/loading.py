@@ -1,36 +1,25 @@
-"""Building a model from its source, and finding the preprocessing that it was trained with."""
+"""Building a model from its source, with its tokenizer and the names of its classes."""
 
+import copy
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
 from torch import nn
 
-from conceptgauge.data.checkpoints import read_checkpoint
-from conceptgauge.data.framing import Framing
 from conceptgauge.errors import InputError, import_extra
-from conceptgauge.models.model import Model, Normalization
+from conceptgauge.models.model import Model
+from conceptgauge.models.plain_running import unwrapped
+from conceptgauge.models.weights import load_weights
 from conceptgauge.options import existing_path, load_object, load_reference
 
-NAMED_NORMALIZATIONS = {
-    "imagenet": Normalization(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
-    "none": Normalization(mean=(0.0,), std=(1.0,)),
-}
 
-
-@dataclass(frozen=True)
-class ImageDefaults:
-    framing: Framing = field(default_factory=Framing)
-    normalization: Normalization | None = None
-
-
-def build_module(model: Model) -> nn.Module:
+def build_module(model: Model) -> tuple[nn.Module, list[str]]:
+    """The module, and a note on each thing that was assumed in loading it."""
     if isinstance(model.source, nn.Module):
         if model.weights or model.arguments:
             raise InputError("weights and arguments apply to a model built from a source, not to a module.")
-        return model.source
+        return model.source, []
     scheme, _, name = model.source.partition(":")
     builders: dict[str, Callable[..., Any]] = {
         "timm": lambda **arguments: _timm_model(name, {"pretrained": model.weights is None, **arguments}),
@@ -48,16 +37,8 @@ def build_module(model: Model) -> nn.Module:
     if not isinstance(module, nn.Module):
         raise InputError(f"{model.source} must return a torch.nn.Module; it returned {type(module).__name__}.")
     if model.weights:
-        load_weights(module, Path(model.weights))
-    return module
-
-
-def load_weights(module: nn.Module, path: Path) -> None:
-    state = read_checkpoint(path)
-    try:
-        module.load_state_dict(state.get("state_dict", state))
-    except Exception as error:
-        raise InputError(f"Could not load {path} as this model's state dict: {str(error)[:400]}") from error
+        return module, load_weights(module, Path(model.weights))
+    return module, []
 
 
 def _timm_model(name: str, arguments: Mapping[str, Any]) -> Any:
@@ -78,55 +59,15 @@ def _transformers() -> Any:
 def _hf_model(name: str, arguments: Mapping[str, Any]) -> Any:
     transformers, name = _transformers(), _hub_name_or_folder(name)
     # The checkpoint's own class: an Auto class would add an untrained classifier, or drop a trained one.
-    architectures = transformers.AutoConfig.from_pretrained(name).architectures or ["AutoModel"]
+    config = transformers.AutoConfig.from_pretrained(name)
+    architectures = config.architectures or ["AutoModel"]
+    if config.model_type == "timm_wrapper" and not config.architectures and config.num_labels:
+        architectures = ["AutoModelForImageClassification"]  # timm's own configs name no class
     return getattr(transformers, architectures[0], transformers.AutoModel).from_pretrained(name, **arguments)
 
 
-def image_defaults(module: nn.Module) -> ImageDefaults:
-    """A timm or Hugging Face model's own size, resizing and normalisation; nothing for other models."""
-    if (own := getattr(module, "pretrained_cfg", None)) and "mean" in own:
-        size = getattr(getattr(module, "patch_embed", None), "img_size", None) or own["input_size"][1:]
-        framing = Framing(
-            (size[0], size[1]),
-            "stretch" if own.get("crop_mode") == "squash" else "center_crop",
-            own.get("crop_pct", 1.0),
-            Image.Resampling[own.get("interpolation", "bilinear").upper()],
-        )
-        return ImageDefaults(framing, Normalization(mean=own["mean"], std=own["std"]))
-    if name := getattr(module, "name_or_path", None):
-        try:
-            own, _ = _transformers().ImageProcessingMixin.get_image_processor_dict(name)
-        except OSError:
-            return ImageDefaults()
-        return _processor_defaults(own)
-    return ImageDefaults()
-
-
-def _processor_defaults(own: Mapping[str, Any]) -> ImageDefaults:
-    def sides(size: Any) -> tuple[int, int]:
-        if isinstance(size, int):
-            return size, size
-        return size.get("height") or size["shortest_edge"], size.get("width") or size["shortest_edge"]
-
-    normalization = None if own.get("do_normalize", True) else NAMED_NORMALIZATIONS["none"]
-    if normalization is None and "image_mean" in own:
-        normalization = Normalization(mean=own["image_mean"], std=own["image_std"])
-    size = own.get("size") or {}
-    if not (isinstance(size, int) or "height" in size or "shortest_edge" in size):
-        return ImageDefaults(normalization=normalization)
-    framing = Framing(sides(own["size"]), "stretch", filter=Image.Resampling(own.get("resample", 2)))
-    if own.get("do_center_crop") and "crop_size" in own:
-        crop = sides(own["crop_size"])
-        framing = replace(
-            framing, size=crop, resize="center_crop", crop_fraction=min(crop[0] / sides(own["size"])[0], 1)
-        )
-    elif own.get("crop_pct") and sides(own["size"])[0] < 384:  # ConvNeXt's processor stretches from 384 up
-        framing = replace(framing, resize="center_crop", crop_fraction=own["crop_pct"])
-    return ImageDefaults(framing, normalization)
-
-
 def load_tokenizer(model: Model, module: nn.Module) -> Any:
-    own = getattr(module, "name_or_path", None)
+    own = getattr(unwrapped(module), "name_or_path", None)
     source = model.tokenizer if model.tokenizer is not None else own and f"hf:{own}"
     if source is None or source == "":
         raise InputError("The inputs are texts, and the model has no tokenizer. Give one: Model(..., tokenizer=...).")
@@ -138,8 +79,25 @@ def load_tokenizer(model: Model, module: nn.Module) -> Any:
         raise InputError(f"Could not load the tokenizer {source!r}: {error}") from error
 
 
+def able_to_pad(tokenizer: Any, module: nn.Module) -> Any:
+    """The tokenizer, or a copy with a pad token. A borrowed module learns that token, if it knows none."""
+    config: Any = getattr(unwrapped(module), "config", None)
+    known = getattr(config, "pad_token_id", None)
+    if tokenizer.pad_token is None:
+        # A classifier on a language model reads the last token that is not padding, so none that ends a text will do.
+        added = tokenizer("a")["input_ids"][-1:]
+        choices = [known, *(token for token in tokenizer.all_special_ids if token not in added), len(tokenizer) - 1, 0]
+        tokenizer = copy.deepcopy(tokenizer)
+        tokenizer.pad_token_id = next(token for token in choices if token is not None and 0 <= token < len(tokenizer))
+    if known is None and hasattr(config, "to_dict"):
+        own_config = copy.copy(config)
+        own_config.pad_token_id = tokenizer.pad_token_id
+        vars(unwrapped(module))["config"] = own_config
+    return tokenizer
+
+
 def own_class_names(module: nn.Module) -> list[str] | None:
-    labels = getattr(getattr(module, "config", None), "id2label", None)
+    labels = getattr(getattr(unwrapped(module), "config", None), "id2label", None)
     if not labels or labels.get(0) in (None, "LABEL_0"):
         return None
     return [str(labels[index]) for index in sorted(labels)]

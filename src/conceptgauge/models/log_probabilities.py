@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from conceptgauge.models.lineage import name_of
@@ -34,12 +33,11 @@ class LogitCatcher(TorchFunctionMode):
         if self._logits is None or self._logits.numel() != outputs.numel():
             return None
         logits = self._logits.reshape(outputs.shape).to(outputs.dtype)
-        if self._name in _OVER_CLASSES:
-            expected = logits.log_softmax(1)
-        else:
-            expected = functional.logsigmoid(logits)
+        if self._name in _ONE_BY_ONE and torch.equal(logits, outputs):  # logits that are returned beside their sigmoid
+            return None
+        expected = logits.softmax(1) if self._name in _OVER_CLASSES else logits.sigmoid()
         # As probabilities, so that a small number added before the logarithm does not matter.
-        return logits if torch.allclose(expected.exp(), outputs.exp(), atol=0.02) else None
+        return logits if torch.allclose(expected, outputs.exp(), atol=0.02) else None
 
 
 def are_log_probabilities(outputs: Tensor) -> bool:

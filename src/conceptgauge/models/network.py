@@ -65,6 +65,8 @@ class Network:
         self._arguments = {"interpolate_pos_encoding": True} if flexible else {}
         for layer in model.heads:
             Site(layer).module_in(module)
+        if model.normalize is not None:
+            feeder.check_not_normalized(self.sample(TRIAL_SAMPLES))
         self.trial = self._first_trial()
         if like is None:
             like, notes = find_task(model, self._output_signs(), data)

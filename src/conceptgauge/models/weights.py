@@ -35,7 +35,7 @@ def load_weights(module: nn.Module, path: Path) -> list[str]:
         )
     _load(module, fitting[place], path)
     if others:
-        return [f"The weights under {place!r} in {path.name} were loaded, not those under {listing(map(repr, others))}."]
+        return [f"Loaded the weights under {place!r} in {path.name}, not those under {listing(map(repr, others))}."]
     return []
 
 
@@ -48,8 +48,6 @@ def _load(module: nn.Module, state: Mapping[str, Any], path: Path) -> None:
 
 def _bare(name: str) -> str:
     """A tensor's name without what `DataParallel` and `torch.compile` add, around the model or any part of it."""
-    if ".module.module." in name:  # keep it simple to read: wrappers in wrappers
-        name = name.replace(".module.module.", ".module.")
     *owners, last = name.split(".")
     return ".".join([*(owner for owner in owners if owner not in ("module", "_orig_mod")), last])
 

@@ -22,7 +22,7 @@ YELLOW, SKY_BLUE = (240, 228, 66), (86, 180, 233)
 def as_picture(item: Any) -> Image.Image | None:
     """An input as an RGB image, if it is one. Float tensors are stretched to the visible range."""
     if isinstance(item, Image.Image):
-        return item
+        return item.convert("RGB")
     item = item.get("pixel_values") if isinstance(item, dict) else item
     if getattr(item, "ndim", 0) != 3 or len(item) not in (1, 3):
         return None

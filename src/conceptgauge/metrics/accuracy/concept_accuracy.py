@@ -8,6 +8,7 @@ import numpy as np
 from conceptgauge.core import ConceptSet, Context, Encoder, Metric, Outcome, Pass, Rows, Steps
 from conceptgauge.metrics.accuracy.matching import match_labels
 from conceptgauge.metrics.accuracy.scale import Scale
+from conceptgauge.metrics.accuracy.score_kinds import are_cosines, without_threshold
 from conceptgauge.metrics.accuracy.summary import accuracy_outcome
 
 
@@ -44,5 +45,7 @@ class ConceptAccuracy(Metric):
         outcome = accuracy_outcome(
             scores, matching.truth, context.bootstrap, context.random("shuffled predictions"), scale=scale
         )
+        if scale == "auto" and are_cosines(context, encoder):
+            outcome = without_threshold(outcome)
         conventions = {**outcome.conventions, "matched_by": matching.by}
         return replace(outcome, warnings=[*matching.warnings, *outcome.warnings], conventions=conventions)

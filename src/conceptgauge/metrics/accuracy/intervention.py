@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 from pydantic import PositiveInt
+from scipy.special import logit
 
 from conceptgauge.core import (
     Array,
@@ -38,6 +39,7 @@ from conceptgauge.core import (
 )
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
+from conceptgauge.metrics.accuracy.score_kinds import are_cosines, soft_logits
 from conceptgauge.metrics.curves import curve_area, curve_points
 
 _MOST_STEPS = 32
@@ -79,6 +81,8 @@ class Intervention(Metric):
             )
         matching = match_labels(encoder, context.data.concepts)
         self._group_of_scores(matching.truth)
+        if self.scale == "auto" and _is_discrete(matching).any() and are_cosines(context, encoder):
+            raise InputError(f"{self.name}: {concept_set} holds cosines, which have no value for true or for false.")
         self._scale(context, matching, as_array(encoder.scores(context.trial(encoder.needs))))
         context.model.head(encoder.layer)
 
@@ -88,6 +92,12 @@ class Intervention(Metric):
         state = yield Pass(reference, lambda batch: {"scores": Rows(encoder.scores(batch))}, encoder.needs, keep=True)
         scale = self._scale(context, matching, state["scores"])
         true_values, warnings = _true_values(matching, state["scores"], scale)
+        if not _is_discrete(matching).all():
+            own = yield Pass(context.data, lambda batch: {"scores": Rows(encoder.scores(batch))}, encoder.needs)
+            is_logit, soft_warnings = soft_logits(own["scores"][:, matching.columns], matching.truth, self.scale)
+            soft = matching.columns[is_logit]
+            true_values[:, soft] = logit(true_values[:, soft].clip(0.001, 0.999))
+            warnings += soft_warnings
 
         group_of_unit = np.full(encoder.count, -1)
         group_of_unit[matching.columns[matching.is_scored]] = self._group_of_scores(matching.truth)[matching.is_scored]

@@ -19,6 +19,8 @@ def decide_scale(scores: Array, scale: Scale) -> tuple[Literal["probability", "l
     if scale == "logit":
         return "logit", None
     if not outside.any():
+        if scale == "auto" and known.size and (known.max() < 0.5 or known.min() > 0.5):
+            return "probability", f"The scores stay between {known.min():g} and {known.max():g}, as cosines might."
         return "probability", None
     extent = f"The scores run from {known.min():g} to {known.max():g}"
     if scale == "probability":

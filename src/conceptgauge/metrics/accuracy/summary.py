@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 from conceptgauge.core import (
     Array,
@@ -24,6 +25,7 @@ from conceptgauge.core import (
 from conceptgauge.metrics.accuracy.chance import ChanceScores
 from conceptgauge.metrics.accuracy.formulas import Comparison, Score, mean_score
 from conceptgauge.metrics.accuracy.scale import Scale
+from conceptgauge.metrics.accuracy.score_kinds import soft_logits
 
 _NO_POSITIVE = "neither the labels nor the predictions have a positive"
 _ONE_CLASS = "the labels are all present or all absent"
@@ -78,6 +80,9 @@ def accuracy_outcome(
     ids: Sequence[str] | None = None,
 ) -> Outcome:
     """All of concept accuracy, from `scores` of samples x `truth.score_names`. `ids` name samples in warnings."""
+    is_logit, soft_warnings = soft_logits(scores, truth, scale)
+    if is_logit.any():
+        scores = np.where(is_logit, expit(scores), scores)
     comparison = Comparison(scores, truth, scale)
     if not comparison.known.any():
         raise InputError(f"There is nothing to score: {_NO_LABELS}.")
@@ -119,7 +124,7 @@ def accuracy_outcome(
         results=results,
         table=comparison.overview().assign(**columns),
         extra_tables={"confusion": confusion} if len(confusion) else {},
-        warnings=[*truth.notes, *_warnings(comparison, ids)],
+        warnings=[*truth.notes, *soft_warnings, *_warnings(comparison, ids)],
         conventions=conventions,
     )
 
@@ -179,7 +184,10 @@ def _confusion(comparison: Comparison, once: Array) -> pd.DataFrame:
 
 
 def _warnings(comparison: Comparison, ids: Sequence[str] | None) -> list[str]:
-    warnings = [f"{comparison.doubt} They were read as logits; check the scale."] if comparison.doubt else []
+    warnings = []
+    if comparison.doubt:
+        read_as = "logits" if comparison.scale == "logit" else "probabilities"
+        warnings.append(f"{comparison.doubt} They were read as {read_as}; check the scale.")
     if comparison.unanswered.any():
         samples = np.flatnonzero(comparison.unanswered.any(axis=1)).tolist()
         warnings.append(

@@ -82,7 +82,7 @@ class Sobol(MaskingMetric):
                 better="neither",
                 meaning=f"The share of the variation in the {self._followed(context)} "
                 f"that concept {name} takes part in.",
-                undefined="The output does not depend on any concept.",
+                undefined="The output does not depend on any concept, or is saturated.",
                 concept=name,
             )
             results.append(result)
@@ -96,7 +96,7 @@ class Sobol(MaskingMetric):
         importance = importance_on(np.ones(len(totals), bool))
         warnings = []
         if not is_defined.all():
-            warnings.append(f"Left out {count_of((~is_defined).sum(), 'sample')} whose output depends on no concept.")
+            warnings.append(f"Left out {count_of((~is_defined).sum(), 'sample')} with a constant or saturated output.")
         low, high = interval(draws, context.bootstrap.units_in(is_defined), bounds=(0, np.inf))
         conventions = {"points": 2**self._log_points, "estimator": "Jansen", "baseline": "an even share"}
         return Outcome(

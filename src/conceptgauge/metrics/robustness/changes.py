@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import normalize, pad
 
 from conceptgauge.core import Batch, InputError, Inputs
@@ -95,7 +96,7 @@ class SimpleChange:
         lowest = torch.full_like(clean_direction[:, 0], torch.inf)
         offset = start * radius
         for _ in range(steps + 1):
-            with torch.enable_grad():
+            with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH):  # fused kernels have no second derivative
                 (visited,) = explainer.of_inputs(inputs_at(offset.requires_grad_()), targets, graph=True)
                 cosines = (normalize(visited.values.flatten(1), eps=1e-30) * clean_direction).sum(1)
                 if not cosines.requires_grad:

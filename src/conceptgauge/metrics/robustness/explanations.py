@@ -143,6 +143,7 @@ class Explainer:
                 targets = self.context.task.explained(trace.outputs)
             explained = trace.outputs.gather(1, targets[:, None]).sum()
             (gradient,) = torch.autograd.grad(explained, leaves[0], create_graph=graph)
+        gradient = gradient[: len(trace.outputs)]  # a lone sample may have run twice
         outputs = self._outputs(trace)
         if floats is None:
             return Explanation(gradient.norm(dim=-1)[:, None], outputs, tokens=trace.mask)

@@ -35,6 +35,20 @@ def changeable(inputs: Inputs, kind: str) -> tuple[Tensor, Callable[[Tensor], In
     return values, lambda changed: changed
 
 
+def unit_warnings(inputs: Inputs, kind: str) -> list[str]:
+    """A warning if a strength that is meant for pixels from 0 to 1 acts on images in another unit."""
+    if isinstance(inputs, Pixels) or kind not in (*_FOR_ANY_TENSOR, "brightness"):
+        return []
+    values, _ = changeable(inputs, kind)
+    if values.ndim != 4 or (values.min() >= 0 and values.max() <= 1):
+        return []
+    return [
+        f"The inputs run from {values.min():.3g} to {values.max():.3g}, as images that are already normalised do. "
+        f"The strength of {kind} is in that unit, so it is not comparable with one on pixels from 0 to 1. For that, "
+        "give the images without normalisation and set the model's `normalize`."
+    ]
+
+
 def noise(like: Tensor, generators: Sequence[torch.Generator], *, uniform: bool) -> Tensor:
     """Standard normal, or uniform in [-1, 1], from each sample's own generator."""
     draw = torch.rand if uniform else torch.randn

@@ -162,6 +162,11 @@ class Robustness(Metric):
             for place, concept_set in enumerate(sets)
         }
 
+    def _unit_warnings(self, context: Context) -> list[str]:
+        if self._change._cause != "input":
+            return []
+        return input_changes.unit_warnings(context.model.sample(2), self._change.kind)
+
     def _refuse_edits(self) -> None:
         if self._change.kind == "edit":
             raise InputError(
@@ -249,7 +254,7 @@ class Robustness(Metric):
             results=results,
             table=pd.DataFrame(rows),
             charts=[chart],
-            warnings=warnings,
+            warnings=warnings + self._unit_warnings(context),
             conventions=self._conventions(is_matched=is_matched),
         )
 
