@@ -207,12 +207,16 @@ class Job:
     def _provenance(self, setup: Setup, context: Context, encoding_notes: list[str]) -> Provenance:
         source = setup.source
         normalization = None
+        precision: str = self.settings.precision
         if isinstance(source, LiveSource):
             normalization = vars(source.network.feeder).get("normalization")  # only if images needed it
+            if precision == "full":
+                precision = source.network.half_weights or precision
         config = {
             **plain(self.settings),
             "device": str(source.device),
             "batch_size": setup.batch_size,
+            "precision": precision,
             "model": plain(self.model) | {"normalize": plain(normalization)},
         }
         fingerprints = {"model": source.fingerprint}
@@ -264,10 +268,13 @@ def _describe(data: Data) -> dict[str, Any]:
     framing = data.framing
     if framing.size is None:
         return {"samples": len(data)}
-    return {
+    description = {
         "samples": len(data),
         "size": list(framing.size),
         "resize": framing.resize or "stretch",
         "crop_fraction": framing.crop_fraction,
         "filter": framing.filter.name.lower(),
     }
+    if framing.scaling.fit != "cover":
+        description["fit_before_crop"] = framing.scaling.fit
+    return description
