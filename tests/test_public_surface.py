@@ -22,7 +22,7 @@ MEMBERS = {
     "ConceptLabels": "names score_names values",
     "Report": "save load export results warnings to_frame provenance",
     "Provenance": "title config seed fingerprints versions warnings",
-    "Result": "of beats_baseline",
+    "Result": "of beats_baseline verdict",
     "Estimate": "value low high n",
     "Metric": "update compute name dimension annotations needs_outputs needs_model needs_concepts "
     "supported_tasks ranks_concepts result_id check_run check_set measure_run measure_set "
@@ -32,7 +32,8 @@ MEMBERS = {
     "Comparison": "save export table warnings",
     "Scored": "scores maps mask outputs labels samples",
     "Context": "random data task names bootstrap",
-    "Bootstrap": "weights means mean share estimate units units_in",
+    "Bootstrap": "weights means mean share estimate units units_in groups folds",
+    "core.Chance": "from_draws from_resamples band tested_by",
     "core.Context": "data fit_data task labels bootstrap random require work model has_model metrics layer "
     "trial digests overlap_warnings with_model",
     "core.Task": "name names count has_one_class has_probabilities can_predict index require "
@@ -99,6 +100,7 @@ def is_called_by_users(thing):
 def core_objects(context, encoder):
     batch = context.trial(encoder.needs | cg.core.Needs(outputs=True))
     return {
+        "core.Chance": cg.core.Chance(level=0),
         "core.Context": context,
         "core.Task": context.task,
         "core.Randomness": context.random,

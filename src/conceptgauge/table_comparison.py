@@ -55,8 +55,9 @@ def compare_tables(
         groups, guesses = labels.pop(group).to_numpy(str), guesses.drop(columns=group, errors="ignore")
     try:
         matched = match_columns(guesses, labels, types)
-        if doubt := Comparison(matched.scores, matched.truth, scale).doubt:
-            raise InputError(f"{doubt} Correct them, or set the scale to logit.")
+        comparison = Comparison(matched.scores, matched.truth, scale)
+        if comparison.doubt and comparison.scale == "logit":
+            raise InputError(f"{comparison.doubt} Correct them, or set the scale to logit.")
         bootstrap = Bootstrap(len(labels), seed, groups=groups)
         outcome = accuracy_outcome(
             matched.scores,

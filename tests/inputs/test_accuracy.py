@@ -20,7 +20,8 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 def outcome(scores, truth, seed=0, groups=None, **options):
     labels = ConceptLabels.of(truth)
-    return accuracy_outcome(np.array(scores, float), labels, Bootstrap(len(labels), seed, groups=groups), **options)
+    bootstrap = Bootstrap(len(labels), seed, groups=groups)
+    return accuracy_outcome(np.array(scores, float), labels, bootstrap, np.random.default_rng(seed), **options)
 
 
 def by_score(found):

@@ -302,3 +302,9 @@ def robustness(case):
         differs = plain.predict(plain.outputs) != plain.predict(plain.rest(plain.at_layer(2 * plain.images)))
         scores["changed_predictions"] = differs.reshape(len(differs), -1).any(1).mean()
     return scores
+
+
+def task_accuracy(case):
+    plain = Plain(case)
+    score = {"multilabel": "balanced_accuracy", "regression": "r_squared"}.get(plain.task, "accuracy")
+    return {score: plain.performance(plain.outputs)}

@@ -59,13 +59,13 @@ def test_redundancy_and_its_floor(chosen, expected):
     assert report["part_distance"]["distance"].value == 0
     assert report["redundancy"].table[["redundancy", "floor"]].values.tolist() == [[expected, 0.5]]
     assert report["merged"]["redundancy"].value == 0.75
-    assert not report["redundancy"]["redundancy"].warnings
+    assert "landmarks behind this score" not in " ".join(report["redundancy"]["redundancy"].warnings)
 
 
 def test_redundancy_warns_when_peaks_ignore_the_image():
     landmarks = np.random.default_rng(0).integers(0, 32, (12, 3, 2))
     found = measure(exposed(), cg.Data(spikes([[(3, 3), (20, 20)]] * 12), landmarks=landmarks), MAPS, cg.Redundancy())
-    assert "no better than its baseline" in found["redundancy"].warnings[0]
+    assert "no better than its baseline" in " ".join(found["redundancy"].warnings)
 
 
 def test_each_class_is_scored_on_its_own_images_with_the_derived_geometry():

@@ -16,6 +16,7 @@ CLASS_PROTOTYPES = cg.Prototypes("early", maps="similarity", classes=[0, 0, 1, 1
 EARLY_DIRECTIONS = cg.Directions("early", vectors=randn(3, 5))
 LATE_DIRECTIONS = cg.Directions("late", vectors=randn(3, 6))
 SETTINGS = [
+    (cg.TaskAccuracy(), cg.Units("early")),
     (cg.ConceptAccuracy(), cg.Units("bottleneck")),
     (cg.Intervention(), cg.Units("bottleneck")),
     (cg.PartDistance(geometry="cells"), cg.Units("early")),

@@ -1,4 +1,5 @@
 import copy
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -45,7 +46,7 @@ def test_flip_and_the_baseline_match_a_plain_implementation(measure_by):
     found = robustness(model, images, cg.Units("early"), "flip", measure_by=measure_by)
     clean, flipped = (model.early(each).mean((2, 3)) for each in (images, images.flip(3)))
     expected = similarity(clean, flipped, measure=measure_by, k=2)
-    pairs = [similarity(clean[i], clean[j], measure=measure_by, k=2) for i in range(9) for j in range(i)]
+    pairs = [similarity(clean[i], flipped[j], measure=measure_by, k=2) for i, j in permutations(range(9), 2)]
     assert (found["similarity"].value, found["worst"].value) == pytest.approx((expected.mean(), expected.min()))
     assert found["similarity"].baseline == pytest.approx(np.mean(pairs))
 

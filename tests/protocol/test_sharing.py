@@ -43,7 +43,7 @@ def test_a_batch_is_coded_once_for_all_metrics():
     metrics = [cg.PartDistance(), cg.PartPurity(), cg.PartConsistency(), cg.Fidelity(), Keeping(kept=[])]
     case = cg.testing.toy_case(concepts=concepts)
     replace(case, fit_data=case.fit_data.select(range(10))).evaluate(*metrics, batch_size=12)
-    assert [len(rows) // 64 for rows in concepts.calls] == [2, 10, 12, 12]  # the trial, the fit data, the data
+    assert [len(rows) // 64 for rows in concepts.calls] == [2, 2, 10, 12, 12]  # two trials, the fit data, the data
 
 
 class Tokens(nn.Module):

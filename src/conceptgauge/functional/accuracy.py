@@ -53,7 +53,7 @@ def concept_accuracy(
     if lone := matched.unpredicted + matched.unused:
         raise InputError(f"Only one side has {count_of(len(lone), 'column')}, such as {lone[0]!r}.")
     comparison = Comparison(matched.scores, matched.truth, scale)
-    if comparison.doubt:
+    if comparison.doubt and comparison.scale == "logit":
         raise InputError(f"{comparison.doubt} Correct them, or pass scale='logit'.")
     scores = comparison.scores(np.ones((1, len(labels))))
     return comparison.overview().assign(**{name: score.draws[0] for name, score in scores.items()})

@@ -68,6 +68,7 @@ class Network:
         if model.normalize is not None:
             feeder.check_not_normalized(self.sample(TRIAL_SAMPLES))
         self.trial = self._first_trial()
+        self._takes_one_sample = self._try_one_sample()  # now, while no metric has hooked or altered the model
         if like is None:
             like, notes = find_task(model, self._output_signs(), data)
             feeder.notes.update(dict.fromkeys(notes))
@@ -289,8 +290,7 @@ class Network:
         self.feeder.memory_format = memory_format
         swap_tensors(self.module, lambda weight: weight.to(memory_format=memory_format) if weight.ndim == 4 else weight)
 
-    @cached_property
-    def _takes_one_sample(self) -> bool:
+    def _try_one_sample(self) -> bool:
         try:
             return self._record(1).ranks == self.trial.ranks
         except InputError:

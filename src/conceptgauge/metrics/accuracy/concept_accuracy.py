@@ -6,9 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from conceptgauge.core import ConceptSet, Context, Encoder, Metric, Outcome, Pass, Rows, Steps
+from conceptgauge.metrics.accuracy.cosines import are_cosines, without_threshold
 from conceptgauge.metrics.accuracy.matching import match_labels
 from conceptgauge.metrics.accuracy.scale import Scale
-from conceptgauge.metrics.accuracy.score_kinds import are_cosines, without_threshold
 from conceptgauge.metrics.accuracy.summary import accuracy_outcome
 
 

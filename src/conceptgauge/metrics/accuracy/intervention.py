@@ -37,9 +37,9 @@ from conceptgauge.core import (
     ratio,
     suggestion,
 )
+from conceptgauge.metrics.accuracy.cosines import are_cosines
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
-from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
-from conceptgauge.metrics.accuracy.score_kinds import are_cosines, soft_logits
+from conceptgauge.metrics.accuracy.scale import Scale, decide_scale, soft_logits
 from conceptgauge.metrics.curves import curve_area, curve_points
 
 _MOST_STEPS = 32

@@ -1,10 +1,11 @@
-"""Deciding whether the scores of binary concepts are probabilities or logits."""
+"""Deciding whether the scores of binary concepts, and of soft labels, are probabilities or logits."""
 
 from typing import Literal, TypeAlias, get_args
 
 import numpy as np
+from scipy.special import expit
 
-from conceptgauge.core import Array, InputError, suggestion
+from conceptgauge.core import Array, ConceptLabels, InputError, listing, suggestion
 
 Scale: TypeAlias = Literal["auto", "probability", "logit"]
 _ROUNDING = 1e-6
@@ -19,7 +20,8 @@ def decide_scale(scores: Array, scale: Scale) -> tuple[Literal["probability", "l
     if scale == "logit":
         return "logit", None
     if not outside.any():
-        if scale == "auto" and known.size and (known.max() < 0.5 or known.min() > 0.5):
+        is_yes_or_no = np.isin(known, (0, 1)).all()
+        if scale == "auto" and not is_yes_or_no and (known.max() < 0.5 or known.min() > 0.5):
             return "probability", f"The scores stay between {known.min():g} and {known.max():g}, as cosines might."
         return "probability", None
     extent = f"The scores run from {known.min():g} to {known.max():g}"
@@ -30,3 +32,31 @@ def decide_scale(scores: Array, scale: Scale) -> tuple[Literal["probability", "l
     if outside.mean() < 0.1:
         return "logit", f"{extent}, as logits do, but all except {outside.sum():,} are between 0 and 1."
     return "logit", None
+
+
+def soft_logits(scores: Array, truth: ConceptLabels, scale: Scale) -> tuple[Array, list[str]]:
+    """Which scores are logits of soft labels, which are continuous and within 0 to 1; and a warning if any are."""
+    types = np.array([concept.type for concept in truth.concepts for _ in concept.score_names])
+    is_soft = types == "continuous"
+    if not is_soft.any() or scale == "probability" or scores.shape != (len(truth), len(types)):
+        return np.zeros_like(is_soft), []
+    labels = truth.targets()
+    is_soft &= ~((labels < 0) | (labels > 1)).any(0)
+    known = is_soft & ~np.isnan(labels) & np.isfinite(scores)
+    given, wanted = scores[known], labels[known]
+    if not known.any():
+        return np.zeros_like(is_soft), []
+
+    is_far_outside = np.mean(np.abs(given - 0.5) > 0.75) > 0.1  # more than a regression overshoots
+    error_as_logits = np.mean((expit(given) - wanted) ** 2)
+    fits_as_logits = error_as_logits < min(wanted.var(), np.mean((given - wanted) ** 2)) / 2
+    is_stated = scale == "logit" and (is_far_outside or "binary" not in types)
+    names = listing(np.array(truth.score_names)[is_soft], 4)
+    if is_stated or fits_as_logits:
+        return is_soft, [f"The labels of {names} are soft labels, from 0 to 1, and their scores were read as logits."]
+    if is_far_outside:
+        raise InputError(
+            f"The labels of {names} are from 0 to 1, but their scores run from {given.min():g} to {given.max():g}. "
+            "Set the scale to 'logit' if these are logits of soft labels, or to 'probability' to use them as they are."
+        )
+    return np.zeros_like(is_soft), []

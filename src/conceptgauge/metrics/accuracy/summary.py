@@ -24,8 +24,7 @@ from conceptgauge.core import (
 )
 from conceptgauge.metrics.accuracy.chance import ChanceScores
 from conceptgauge.metrics.accuracy.formulas import Comparison, Score, mean_score
-from conceptgauge.metrics.accuracy.scale import Scale
-from conceptgauge.metrics.accuracy.score_kinds import soft_logits
+from conceptgauge.metrics.accuracy.scale import Scale, soft_logits
 
 _NO_POSITIVE = "neither the labels nor the predictions have a positive"
 _ONE_CLASS = "the labels are all present or all absent"

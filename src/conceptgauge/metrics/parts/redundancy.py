@@ -88,7 +88,8 @@ class Redundancy(AssigningMetric):
         )
         warnings = list(assignment.warnings)
         estimate, chance = assignment.estimate(context)
-        if Result.of("distance", estimate, baseline=chance, better="lower", meaning="").beats_baseline is False:
+        distance = Result.of("distance", estimate, baseline=chance, better="lower", meaning="")
+        if distance.value is not None and not distance.beats_baseline:
             warnings.append(
                 "The part distance is no better than its baseline, so the landmarks behind this score may be arbitrary."
             )

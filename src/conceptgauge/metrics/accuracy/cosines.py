@@ -1,0 +1,44 @@
+"""Concept scores that are cosines: they rank the samples, but have no threshold."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from conceptgauge.core import Context, Encoder, Outcome, Result
+
+COSINES = (
+    "The scores are cosines, which have no threshold for a concept's presence. "
+    "Set the scale to 'probability' to count from 0.5 or to 'logit' to count from 0, or fit a probe on them."
+)
+_NEED_A_THRESHOLD = ("error", "mean_f1", "pooled_f1", "balanced_accuracy", "pooled_balanced_accuracy")
+
+
+def are_cosines(context: Context, encoder: Encoder) -> bool:
+    """Whether the concepts' scores are known to be cosine similarities."""
+    if encoder.coder.is_identity:
+        return context.has_model and context.model.gives_cosines(encoder.layer)
+    return getattr(encoder.coder, "similarity", None) == "cosine"
+
+
+def without_threshold(outcome: Outcome) -> Outcome:
+    """Concept accuracy of cosines: the scores that rank stay, and those that need a threshold are undefined."""
+    if "present" not in outcome.conventions:  # no binary concepts
+        return outcome
+    results = []
+    for result in outcome.results:
+        if result.score in _NEED_A_THRESHOLD:
+            kept = {"score": result.score, "n": result.n, "better": result.better, "meaning": result.meaning}
+            result = Result(value=None, interval=None, baseline=None, reason=COSINES, **kept)  # type: ignore[arg-type]
+        results.append(result)
+    table = outcome.table.copy()
+    columns = [name for name in table if name.startswith(("error", "f1", "balanced_accuracy"))]
+    table.loc[table["type"] == "binary", columns] = np.nan
+    return replace(
+        outcome,
+        results=sorted(results, key=lambda result: result.value is None),
+        table=table,
+        extra_tables={},
+        charts=[],
+        warnings=[*outcome.warnings, COSINES],
+        conventions={**outcome.conventions, "scale": "cosine", "present": "undefined"},
+    )
