@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
-from conceptgauge.stats import Bootstrap, bootstrap_interval, holm, wilson_interval
+from conceptgauge.stats import Bootstrap, Widening, bootstrap_interval, holm, interval, wilson_interval
 
 
 @given(st.integers(1, 60), st.data())
@@ -41,3 +42,18 @@ def test_the_best_of_ten_tied_means_is_covered():
 
 def test_a_share_of_one_still_has_a_width():
     assert Bootstrap(20, 0).share(np.ones(20)).low == pytest.approx(0.8389, abs=1e-4)
+
+
+def test_holm_matches_statsmodels():
+    p_values = np.random.default_rng(0).random(40).round(2) ** 3
+    assert holm(p_values) == pytest.approx(multipletests(p_values, method="holm")[1])
+
+
+def test_a_bounded_score_that_never_varied_may_still_be_at_a_bound_in_unseen_samples():
+    unseen = stats.binomtest(0, 20).proportion_ci(method="wilson").high
+    found = Bootstrap(20, 0).mean(np.full(20, 0.25), bounds=(0, 1))
+    assert (found.low, found.high) == pytest.approx((0.25 * (1 - unseen), 0.25 + 0.75 * unseen))
+
+
+def test_an_interval_leaves_room_for_about_four_rare_events():
+    assert interval(np.zeros(301), 100, widening=Widening(step=0.01)) == pytest.approx((-0.0384, 0.0384), abs=1e-4)

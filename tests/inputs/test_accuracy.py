@@ -77,7 +77,7 @@ def test_f1_is_undefined_without_positives():
     found = outcome([[1, 0], [0, 0]], [[1, 0], [0, 0]])
     np.testing.assert_array_equal(found.table["f1"], [1, np.nan])
     assert by_score(found)["mean_f1"].value == 1
-    assert "leaves out 1 concept" in by_score(found)["mean_f1"].warnings[0]
+    assert "leaves out 1 concept" in " ".join(by_score(found)["mean_f1"].warnings)
     nothing = by_score(outcome([[0], [0]], [[0], [0]]))["mean_f1"]
     assert nothing.value is None and "positive" in nothing.reason
 
@@ -124,7 +124,7 @@ def test_a_random_ranking_of_rare_concepts_does_not_beat_the_baseline():
     random = np.random.default_rng(0)
     results = by_score(outcome(random.random((200, 100)), random.random((200, 100)) < 0.03))
     precision = results["average_precision"]
-    assert precision.value > 1.5 * precision.baseline and not precision.beats_baseline
+    assert precision.baseline > 1.5 * 0.03 and precision.verdict == "within chance"  # well above the prevalence
 
 
 @pytest.mark.slow

@@ -42,9 +42,13 @@ SETTINGS = [
         cg.Units("early"),
     ),
 ]
-each_setting = pytest.mark.parametrize(
-    ("metric", "concepts"), SETTINGS, ids=[f"{metric.name}-{kind.kind}-{kind.layer}" for metric, kind in SETTINGS]
-)
+
+
+def name_of(metric, concepts):
+    return f"{metric.name}-{concepts.kind}-{concepts.layer}"
+
+
+each_setting = pytest.mark.parametrize(("metric", "concepts"), SETTINGS, ids=[name_of(*pair) for pair in SETTINGS])
 
 
 def tolerance_of(metric):
