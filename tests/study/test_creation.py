@@ -17,7 +17,7 @@ def pool(labels, predictions, *, shade=lambda sample: sample, groups=None):
         labels=np.array(labels),
         predictions=np.array(predictions),
         class_names="abcd"[: max(*labels, *predictions) + 1],
-        image=lambda sample: Image.new("I", (1, 1), shade(sample)),
+        content=lambda sample: Image.new("I", (1, 1), shade(sample)),
         source=str,
         groups=groups,
     )

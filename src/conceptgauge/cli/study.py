@@ -1,6 +1,7 @@
 """`conceptgauge study ...`: the human study."""
 
 import sys
+from math import isnan
 from pathlib import Path
 from typing import Annotated, TypeAlias
 
@@ -42,6 +43,24 @@ def serve(
     from conceptgauge.study import serving
 
     serving.serve(study, host=host, port=port)
+
+
+@app.command()
+def status(study: Study) -> None:
+    """Count each condition's participants so far. It shows no accuracy, and is safe while the server runs."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    from conceptgauge.study import monitoring
+
+    counts = monitoring.status(study)
+    numbers = [Column(name.replace("_", " "), justify="right") for name in counts.columns[1:]]
+    table = Table(Column("condition", overflow="fold"), *numbers, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for condition, *people, minutes in counts.itertuples(index=False):
+        table.add_row(Text(condition), *map(str, people), "nobody finished" if isnan(minutes) else f"{minutes:.1f}")
+    Console(width=140, color_system=None).print(table)
 
 
 @app.command()

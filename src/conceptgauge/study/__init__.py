@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from conceptgauge.study.exporting import delete, export
     from conceptgauge.study.from_model import create
     from conceptgauge.study.from_pictures import create_from_pictures
+    from conceptgauge.study.from_texts import create_from_texts
+    from conceptgauge.study.monitoring import status
     from conceptgauge.study.scoring import score
     from conceptgauge.study.serving import serve
     from conceptgauge.study.simulation import simulate
@@ -19,12 +21,25 @@ else:
             "Design": "design",
             "create": "from_model",
             "create_from_pictures": "from_pictures",
+            "create_from_texts": "from_texts",
             "delete": "exporting",
             "export": "exporting",
             "score": "scoring",
             "serve": "serving",
             "simulate": "simulation",
+            "status": "monitoring",
         },
     )
 
-__all__ = ["Design", "create", "create_from_pictures", "delete", "export", "score", "serve", "simulate"]
+__all__ = [
+    "Design",
+    "create",
+    "create_from_pictures",
+    "create_from_texts",
+    "delete",
+    "export",
+    "score",
+    "serve",
+    "simulate",
+    "status",
+]

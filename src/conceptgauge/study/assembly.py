@@ -8,10 +8,12 @@ from conceptgauge.files.cells import as_texts
 from conceptgauge.study.curves import BASELINE, CONTROL, RANDOM
 from conceptgauge.study.design import Design
 from conceptgauge.study.manifest import Block, Condition, Figure, Item, Manifest, write_study
+from conceptgauge.study.prolific import policy_warnings
 from conceptgauge.study.responses import spelling_key
 from conceptgauge.study.selection import Pool, select
 from conceptgauge.study.stimuli import Album, control_map, marked
-from conceptgauge.study.texts import QUIZ, Texts
+from conceptgauge.study.texts import QUIZ, QUIZ_FOR_TEXTS, Texts, worded_for_texts
+from conceptgauge.study.words import control_marks
 
 
 def check_condition_names(names: Iterable[str]) -> None:
@@ -33,7 +35,8 @@ class Draft:
     """A study's items, before the explanations are added."""
 
     def __init__(self, pool: Pool, design: Design) -> None:
-        self.pool, self.design = pool, design
+        self.pool, self._given_design = pool, design
+        self.design = _for_texts(design) if pool.holds_texts else design
         self.selection = select(pool, design)
         self.album = Album()
         classes = self.selection.classes
@@ -48,7 +51,8 @@ class Draft:
             sample: Item(
                 id=f"item{number:03}",
                 source=pool.source(sample),
-                picture=self.album.add(pool.image(sample)),
+                picture=None if pool.holds_texts else self.album.add(pool.image(sample)),
+                text=pool.text(sample) if pool.holds_texts else None,
                 label=classes.index(pool.labels[sample]),
                 prediction=classes.index(pool.predictions[sample]),
             )
@@ -75,17 +79,32 @@ class Draft:
             blocks=tuple(blocks),
             conditions={BASELINE: Condition(explanations={}), CONTROL: self._control(), **conditions},
             fingerprints=dict(fingerprints),
-            warnings=(*self.selection.warnings, *warnings, *_untranslated(self.design)),
+            warnings=(
+                *self.selection.warnings,
+                *warnings,
+                *_untranslated(self._given_design),
+                *policy_warnings(self.design),
+            ),
         )
         write_study(folder, manifest, self.album.files)
 
     def _control(self) -> Condition:
-        images = {self.items[sample].id: self.pool.image(sample) for sample in self.selection.training}
-        return Condition(
-            explanations={
-                id: (Figure(picture=self.album.add(marked(image, control_map(image)))),) for id, image in images.items()
-            }
-        )
+        texts, figures = self.design.texts, {}
+        for sample in self.selection.training:
+            if self.pool.holds_texts:
+                figure = Figure(marks=control_marks(self.pool.text(sample)))
+            else:
+                image = self.pool.image(sample)
+                figure = Figure(picture=self.album.add(marked(image, control_map(image))))
+            figures[self.items[sample].id] = (figure,)
+        if self.pool.holds_texts:
+            return Condition(explanations=figures)
+        return Condition(explanations=figures, instructions=f"{texts.explanation_help}\n\n{texts.control_help}")
+
+
+def _for_texts(design: Design) -> Design:
+    quiz = QUIZ_FOR_TEXTS if design.quiz == QUIZ else design.quiz
+    return design.model_copy(update={"texts": worded_for_texts(design.texts), "quiz": quiz})
 
 
 def _untranslated(design: Design) -> list[str]:

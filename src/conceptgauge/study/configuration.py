@@ -1,13 +1,14 @@
-"""A study's TOML config: [study], with either a run's model, data and concept sets, or [pictures]."""
+"""A study's TOML config: [study], with a run's model, data and concept sets, or [pictures], or [passages]."""
 
 from pathlib import Path
 from typing import Any, TypeVar
 
 from conceptgauge.config import load_job, read_toml
 from conceptgauge.errors import InputError
+from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.writing import check_new_folder
 from conceptgauge.options import Options, relative_to
-from conceptgauge.study import from_model, from_pictures
+from conceptgauge.study import from_model, from_pictures, from_texts
 from conceptgauge.study.design import Design
 
 Table = TypeVar("Table", bound=Options)
@@ -15,21 +16,29 @@ Table = TypeVar("Table", bound=Options)
 
 def create_from_config(path: Path, out: Path) -> None:
     check_new_folder(out)
-    tables = read_toml(path)
+    with noting_encodings() as notes:
+        tables = read_toml(path)
     if not isinstance(study := tables.pop("study", None), dict):
         raise InputError(f"{path} has no [study] table. It needs at least `consent` and `debrief`.")
     design = _options(Design, {"seed": tables.get("seed", 0)} | study, f"{path}, [study]")
-    if "pictures" not in tables:
+    ready_made = next((name for name in ("pictures", "passages") if name in tables), None)
+    if ready_made is None:
         if "model" not in tables:
-            raise InputError(f"{path} needs [model], [data] and [concepts.NAME] tables, or else a [pictures] table.")
+            raise InputError(
+                f"{path} needs [model], [data] and [concepts.NAME] tables, "
+                "or else a [pictures] table, or a [passages] table for texts."
+            )
         with load_job(path, {"seed": design.seed} | tables) as job:
-            from_model.build(job, design, out)
+            from_model.build(job, design, out, tuple(notes))
         return
-    if others := [key for key in tables if key not in ("pictures", "seed")]:
-        raise InputError(f"{path}: {others[0]!r} has no use in a study from [pictures]. Remove one of them.")
+    if others := [key for key in tables if key not in (ready_made, "seed")]:
+        raise InputError(f"{path}: {others[0]!r} has no use in a study from [{ready_made}]. Remove one of them.")
+    table, place = tables[ready_made], f"{path}, [{ready_made}]"
     with relative_to(path.resolve().parent):
-        pictures = _options(from_pictures.Pictures, tables["pictures"], f"{path}, [pictures]")
-    from_pictures.build(pictures, design, out)
+        if ready_made == "pictures":
+            from_pictures.build(_options(from_pictures.Pictures, table, place), design, out, tuple(notes))
+        else:
+            from_texts.build(_options(from_texts.Passages, table, place), design, out, tuple(notes))
 
 
 def _options(kind: type[Table], table: Any, place: str) -> Table:

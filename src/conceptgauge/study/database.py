@@ -9,14 +9,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from conceptgauge.errors import InputError
 from conceptgauge.stats import seed_for
-from conceptgauge.study.manifest import FORMAT_VERSION, Study, check_version
+from conceptgauge.study.manifest import Study, check_version
+from conceptgauge.study.prolific import Ending, Prolific
 from conceptgauge.study.steps import Step
 
 FILE = "responses.sqlite"
-_SCHEMA = (
+_VERSION = 2
+_VERSION_1 = (
     "CREATE TABLE study (sha256 TEXT NOT NULL)",
     """CREATE TABLE participants (
         number INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -40,17 +43,16 @@ _SCHEMA = (
         seconds REAL NOT NULL,
         PRIMARY KEY (participant, position)) WITHOUT ROWID""",
 )
+_ADDED_IN_VERSION_2 = """CREATE TABLE other_browsers (
+    token_sha256 TEXT PRIMARY KEY,
+    participant INTEGER NOT NULL REFERENCES participants ON DELETE CASCADE) WITHOUT ROWID"""
 
 
 class Refused(Exception):
-    """Nobody was enrolled. The argument names the text that says why."""
+    """Nobody was enrolled."""
 
-
-@dataclass(frozen=True)
-class Prolific:
-    pid: str | None = None
-    study: str | None = None
-    session: str | None = None
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,16 @@ class Participant:
     token_sha256: str
     condition: str
     position: int
-    status: str
+    status: Literal["active", "complete", "screened_out"]
     started: float
     last_seen: float
     prolific_pid: str | None
     prolific_study: str | None
     prolific_session: str | None
+
+    @property
+    def link(self) -> Prolific:
+        return Prolific(self.prolific_pid, self.prolific_study, self.prolific_session)
 
 
 @dataclass(frozen=True)
@@ -81,7 +87,10 @@ class Answer:
 
 
 class Database:
-    """Safe to share among threads, and to open from a second process while the server runs."""
+    """Safe to share among threads, and to open from a second process while the server runs.
+
+    Only the server, which opens it with `create`, upgrades a file of version 1: the older release may still be using it.
+    """
 
     def __init__(self, folder: Path, study: Study, *, create: bool = False) -> None:
         self._manifest, self._path = study.manifest, folder / FILE
@@ -95,24 +104,28 @@ class Database:
         except (sqlite3.Error, OSError) as error:
             raise InputError(f"Cannot open {self._path}: {error}.") from error
         try:
-            self._prepare(study.sha256)
+            self._prepare(study.sha256, create)
         except (sqlite3.Error, InputError) as error:
             self.close()
             cause = error if isinstance(error, InputError) else f"Cannot use {self._path}: {error}."
             raise InputError(str(cause)) from error
 
-    def _prepare(self, sha256: str) -> None:
+    def _prepare(self, sha256: str, create: bool) -> None:
         # A rollback journal, not WAL: between writes the one file holds everything, and no log keeps deleted data.
         for pragma in ("synchronous = EXTRA", "foreign_keys = ON", "secure_delete = ON"):
             self._connection.execute(f"PRAGMA {pragma}")
-        with self._transaction() as sql:
+        with self._transaction("IMMEDIATE" if create else "DEFERRED") as sql:
             if not sql.execute("SELECT 1 FROM sqlite_master").fetchone():
-                for statement in (*_SCHEMA, f"PRAGMA user_version = {FORMAT_VERSION}"):
+                for statement in (*_VERSION_1, "PRAGMA user_version = 1"):
                     sql.execute(statement)
                 sql.execute("INSERT INTO study VALUES (?)", (sha256,))
-            check_version(self._path, sql.execute("PRAGMA user_version").fetchone()[0])
+            (version,) = sql.execute("PRAGMA user_version").fetchone()
+            check_version(self._path, version, _VERSION)
             if sql.execute("SELECT sha256 FROM study").fetchall() != [(sha256,)]:
                 raise InputError(f"{self._path} belongs to another study than the study.json beside it.")
+            if create and version == 1:
+                sql.execute(_ADDED_IN_VERSION_2)
+                sql.execute("PRAGMA user_version = 2")
 
     def close(self) -> None:
         self._connection.close()
@@ -125,30 +138,39 @@ class Database:
 
     def find(self, token: str) -> Participant | None:
         with self._transaction("DEFERRED") as sql:
-            row = sql.execute("SELECT * FROM participants WHERE token_sha256 = ?", (_digest(token),)).fetchone()
-        return Participant(*row) if row else None
+            return _with_token(sql, token)
 
-    def enrol(self, token: str, prolific: Prolific) -> bool:
-        """Assign a newcomer, or move a Prolific submission to a new browser. False if this browser has started."""
+    def find_by_link(self, link: Prolific) -> Participant | None:
+        with self._transaction("DEFERRED") as sql:
+            return _with_link(sql, link)
+
+    def check_admission(self, link: Prolific) -> None:
+        """Raise the refusal that `enrol` would, so that nobody consents in vain."""
+        with self._transaction("DEFERRED") as sql:
+            if self._returning(sql, link) is None:
+                self._least_filled(sql, time.time())
+
+    def enrol(self, token: str, link: Prolific) -> None:
+        """Assign a newcomer, or let a Prolific submission go on in one more browser. Repeating it is harmless."""
         with self._transaction() as sql:
-            if sql.execute("SELECT 1 FROM participants WHERE token_sha256 = ?", (_digest(token),)).fetchone():
-                return False
-            known = sql.execute("SELECT prolific_session FROM participants WHERE prolific_pid = ?", (prolific.pid,))
-            if row := known.fetchone():
-                # The id alone is known to every researcher the person has worked for.
-                if prolific.session is None or row[0] != prolific.session:
-                    raise Refused("already_taken")
-                sql.execute(
-                    "UPDATE participants SET token_sha256 = ? WHERE prolific_pid = ?", (_digest(token), prolific.pid)
-                )
-                return True
+            if _with_token(sql, token):
+                return
+            if person := self._returning(sql, link):
+                # The earlier browser stays theirs. If it were forgotten, it could enrol again.
+                sql.execute("INSERT INTO other_browsers VALUES (?, ?)", (_digest(token), person.number))
+                return
             now = time.time()
             sql.execute(
                 "INSERT INTO participants (pseudonym, token_sha256, condition, started, last_seen, prolific_pid, "
                 "prolific_study, prolific_session) VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
-                (_pseudonym(), _digest(token), self._least_filled(sql, now), now, now, *vars(prolific).values()),
+                (_pseudonym(), _digest(token), self._least_filled(sql, now), now, now, *vars(link).values()),
             )
-            return True
+
+    def _returning(self, sql: sqlite3.Connection, link: Prolific) -> Participant | None:
+        person = _with_link(sql, link)
+        if person and not link.is_submission(person.link):
+            raise Refused("already_taken")
+        return person
 
     def _least_filled(self, sql: sqlite3.Connection, now: float) -> str:
         design = self._manifest.design
@@ -163,8 +185,8 @@ class Database:
         (arrivals,) = sql.execute("SELECT MAX(number) FROM participants").fetchone()
         return min(counts, key=lambda name: (counts[name], seed_for(design.seed, "assignment", arrivals, name)))
 
-    def record(self, person: Participant, step: Step, values: Sequence[int], position: int, status: str) -> bool:
-        """Store the answer to the person's current step and move them on. False if another request did so first."""
+    def record(self, person: Participant, step: Step, values: Sequence[int], position: int, status: str) -> None:
+        """Store the answer to the person's current step and move them on, unless another request did so first."""
         now = time.time()
         with self._transaction() as sql:
             moved = sql.execute(
@@ -172,13 +194,12 @@ class Database:
                 (position, status, now, person.number, person.position),
             )
             if not moved.rowcount:
-                return False
+                return
             item, answer = step.item.id if step.item else None, ",".join(map(str, values))
             sql.execute(
                 "INSERT INTO answers VALUES (?, ?, ?, ?, ?, ?, ?)",
                 (person.number, person.position, step.kind, step.block, item, answer, now - person.last_seen),
             )
-            return True
 
     def everything(self) -> tuple[list[Participant], list[Answer]]:
         with self._transaction("DEFERRED") as sql:
@@ -193,6 +214,20 @@ class Database:
             with self._lock:
                 self._connection.execute("VACUUM")  # pages that were split earlier may still hold a copy
         return erased.rowcount > 0
+
+
+def _with_token(sql: sqlite3.Connection, token: str) -> Participant | None:
+    row = sql.execute(
+        "SELECT * FROM participants WHERE token_sha256 = :digest "
+        "OR number = (SELECT participant FROM other_browsers WHERE token_sha256 = :digest)",
+        {"digest": _digest(token)},
+    ).fetchone()
+    return Participant(*row) if row else None
+
+
+def _with_link(sql: sqlite3.Connection, link: Prolific) -> Participant | None:
+    row = sql.execute("SELECT * FROM participants WHERE prolific_pid = ? COLLATE NOCASE", (link.pid,)).fetchone()
+    return Participant(*row) if row else None
 
 
 def _digest(token: str) -> str:

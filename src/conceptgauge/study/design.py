@@ -8,6 +8,7 @@ from conceptgauge.options import Options
 from conceptgauge.study.texts import QUIZ, Question, Text, Texts
 
 Code: TypeAlias = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+CODES = ("completion_code", "screened_out_code", "failed_quiz_code", "no_consent_code", "full_code")
 
 
 class Design(Options):
@@ -42,7 +43,7 @@ class Design(Options):
     mistake_share: float = Field(default=0.5, ge=0, le=1)
     """The share of items that the model gets wrong."""
     concepts_shown: int = Field(default=3, ge=1, le=6)
-    """Concepts in the explanation of one image."""
+    """Concepts in the explanation of one example."""
     quiz: tuple[Question, ...] = Field(default=QUIZ, max_length=20)
     """Questions on the instructions. An empty list skips the quiz."""
     quiz_tries: int = Field(default=2, ge=1, le=10)
@@ -58,9 +59,17 @@ class Design(Options):
     completion_code: Code | None = None
     """Shown at the end, as Prolific needs. Default: each person's own pseudonym."""
     screened_out_code: Code | None = None
-    """Shown to those who fail the quiz."""
+    """Shown to those who fail the quiz, with no request for a return. On Prolific, use `failed_quiz_code`."""
     texts: Texts = Texts()
     """The other words on the pages."""
+    failed_quiz_code: Code | None = None
+    """For those who fail the quiz. On Prolific, give it the action that requests a return."""
+    no_consent_code: Code | None = None
+    """For those from Prolific who decline. Give it the action that requests a return."""
+    full_code: Code | None = None
+    """For those from Prolific who find the study full. Give it the action that requests a return."""
+    prolific_only: bool = False
+    """Refuse a link without a Prolific id, so that nobody can take part a second time without theirs."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -68,6 +77,10 @@ class Design(Options):
             raise ValueError("catch_trials repeat a block's examples, so there cannot be more than training_trials.")
         if self.class_names is not None and len(self.class_names) != len(self.classes or ()):
             raise ValueError("class_names needs `classes`, and one name for each of them.")
-        if self.completion_code is not None and self.completion_code == self.screened_out_code:
-            raise ValueError("screened_out_code must differ from completion_code.")
+        if self.screened_out_code and self.failed_quiz_code:
+            raise ValueError("screened_out_code and failed_quiz_code both go to those who fail the quiz. Keep one.")
+        for paid in ("completion_code", "screened_out_code"):
+            for other in CODES[CODES.index(paid) + 1 :]:
+                if getattr(self, paid) is not None and getattr(self, paid) == getattr(self, other):
+                    raise ValueError(f"{other} must differ from {paid}.")
         return self

@@ -1,128 +1,117 @@
 """A concept set's explanation as participants see it: one panel for the model, and figures for each example."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
 
-from conceptgauge.core import (
-    Array,
-    Batch,
-    ConceptSet,
-    Context,
-    Contribution,
-    Encoder,
-    InputError,
-    Pass,
-    Rows,
-    Steps,
-    Task,
-    as_array,
-    ratio,
-)
-from conceptgauge.metrics.importance import importance, importance_needs
-from conceptgauge.metrics.top_examples import best_of
+from conceptgauge.core import Array, ConceptSet, Context, Encoder, InputError, Steps
 from conceptgauge.stats import generator
 from conceptgauge.study.assembly import Draft
+from conceptgauge.study.evidence import Evidence, Pole, gather_evidence
 from conceptgauge.study.manifest import Condition, Figure, PanelRow
-from conceptgauge.study.stimuli import marked
+from conceptgauge.study.marking import Shown, mark_images, mark_texts
+from conceptgauge.study.words import excerpt
 
-_PANEL_CONCEPTS = 8
-_REFERENCE_IMAGES = 400
+_PANEL_ROWS = 8
+_PANEL_IMAGES = 5
+_PANEL_TEXTS = 3
+_REFERENCE_SAMPLES = 400
 
 
 class Explainer:
     def __init__(self, context: Context, draft: Draft) -> None:
-        self._task = context.task
-        self._draft = draft
-        self._reference = np.array(_reference_samples(draft))
-        self._training = np.array(draft.selection.training)
-        self._reference_data, self._training_data = map(context.data.select, (self._reference, self._training))
+        self._context, self._draft = context, draft
+        self._reference = _reference_samples(draft)
+        self._reference_data = context.data.select(np.array(self._reference))
         self.warnings: list[str] = []
 
     def condition(self, concept_set: ConceptSet) -> Steps[Condition]:
+        context, draft = self._context, self._draft
         encoder = yield from concept_set.fitted()
         self.warnings += [f"{concept_set.name}: {warning}" for warning in encoder.warnings]
-
-        def survey(batch: Batch) -> dict[str, Contribution]:
-            return {
-                "shares": Rows(_shares(encoder, batch, self._task)),
-                "best": best_of(batch, encoder, encoder.pooling),
-            }
-
-        state = yield Pass(self._reference_data, survey, importance_needs(encoder))
-        said = self._draft.pool.predictions[self._reference]
-        by_class = np.stack(
-            [
-                ratio(state["shares"][said == c].sum(axis=0), max((said == c).sum(), 1))
-                for c in self._draft.selection.classes
-            ]
-        )
-        if not (shown := _most_important(by_class)):
+        classes = draft.selection.classes
+        answers = np.array([classes.index(said) for said in draft.pool.predictions[self._reference]])
+        evidence = yield from gather_evidence(context, encoder, self._reference_data, classes, answers)
+        importance = evidence.importance()
+        if not importance:
             raise InputError(f"No concept of {concept_set} contributes to the model's answers, so it explains nothing.")
-        samples, _, maps = state["best"]
+        poles = _most_important(importance)
+
+        examples = {pole: self._examples(evidence, pole) for pole in poles}
+        shares = {sample: self._shares(evidence, sample, poles) for sample in draft.selection.training}
+        wanted = {sample: list(found) for sample, found in shares.items()}
+        for pole, samples in examples.items():
+            for sample in samples:
+                wanted.setdefault(sample, []).append(pole)
+        if draft.pool.holds_texts:
+            shown = mark_texts(context, encoder, wanted, draft.pool)
+        else:
+            shown = yield from mark_images(context, encoder, wanted, draft.pool, draft.album)
+
+        explanations = {}
+        for sample, found in shares.items():
+            explanations[draft.items[sample].id] = tuple(
+                replace(shown[sample, pole], caption=self._name(encoder, pole), weight=round(share, 3))
+                for pole, share in found.items()
+            )
         panel = tuple(
-            PanelRow(
-                caption=self._name(encoder, concept),
-                pictures=tuple(map(self._draw, self._reference[samples[:, concept]], maps[:, concept])),
-                importance=tuple(by_class[:, concept].round(3).tolist()),
+            replace(
+                self._row([(sample, shown[sample, pole]) for sample in examples[pole]]),
+                caption=self._name(encoder, pole),
+                importance=tuple(importance[pole].round(3).tolist()),
             )
-            for concept in shown
+            for pole in poles
         )
-        figures = yield from self._figures(encoder, shown)
-        return Condition(explanations=figures, panel=panel, instructions=self._draft.design.texts.concept_help)
+        texts, legend = draft.design.texts, self._legend(poles, shown)
+        return Condition(
+            explanations=explanations,
+            panel=panel,
+            instructions="\n\n".join([texts.concept_help, *legend]),
+            panel_help="\n\n".join([texts.panel_help, *legend]),
+        )
 
-    def _figures(self, encoder: Encoder, shown: list[int]) -> Steps[dict[str, tuple[Figure, ...]]]:
+    def _examples(self, evidence: Evidence, pole: Pole) -> list[int]:
+        count = _PANEL_TEXTS if self._draft.pool.holds_texts else _PANEL_IMAGES
+        return [self._reference[row] for row in evidence.strongest(pole, count)]
+
+    def _shares(self, evidence: Evidence, sample: int, poles: list[Pole]) -> dict[Pole, float]:
         """Only concepts of the panel are used, so that a participant can look each one up."""
+        shares = evidence.shares(self._reference.index(sample), poles)
+        largest = sorted(shares, key=lambda pole: -abs(shares[pole]))[: self._draft.design.concepts_shown]
+        return {pole: shares[pole] for pole in largest}
 
-        def update(batch: Batch) -> dict[str, Contribution]:
-            responses = encoder.responses(batch)
-            maps = responses.maps()[:, shown]
-            return {
-                "shares": Rows(_shares(encoder, batch, self._task)[:, shown]),
-                "scores": Rows(responses.pooled(encoder.pooling)[:, shown]),
-                "maps": Rows(maps if responses.grid and responses.grid != (1, 1) else maps[..., :0]),
-            }
+    def _row(self, examples: list[tuple[int, Figure]]) -> PanelRow:
+        pool, album = self._draft.pool, self._draft.album
+        if pool.holds_texts:
+            return PanelRow(passages=tuple(excerpt(pool.text(sample), figure.marks) for sample, figure in examples))
+        return PanelRow(pictures=tuple(figure.picture or album.add(pool.image(sample)) for sample, figure in examples))
 
-        state = yield Pass(self._training_data, update, importance_needs(encoder))
-        draft, figures = self._draft, {}
-        for sample, shares, scores, maps in zip(
-            self._training.tolist(), state["shares"], state["scores"], state["maps"], strict=True
-        ):
-            figures[draft.items[sample].id] = tuple(
-                Figure(
-                    picture=self._draw(sample, maps[place]) if maps.size else None,
-                    # A concept can speak for an answer by its absence.
-                    caption=self._name(encoder, shown[place]) + f" ({draft.design.texts.low})" * int(scores[place] < 0),
-                    weight=round(float(shares[place]), 3),
-                )
-                for place in np.argsort(-np.abs(shares), kind="stable")[: draft.design.concepts_shown]
-                if shares[place]
-            )
-        return figures
+    def _name(self, encoder: Encoder, pole: Pole) -> str:
+        texts = self._draft.design.texts
+        name = encoder.names[pole.concept] if encoder.given_names else f"{texts.concept} {pole.concept}"
+        return name if pole.sign > 0 else f"{name} ({texts.low})"
 
-    def _name(self, encoder: Encoder, concept: int) -> str:
-        return encoder.names[concept] if encoder.given_names else f"{self._draft.design.texts.concept} {concept}"
-
-    def _draw(self, sample: int, heat: Array) -> str:
-        image = self._draft.pool.image(int(sample))
-        return self._draft.album.add(marked(image, heat) if heat.size else image)
+    def _legend(self, poles: list[Pole], shown: Shown) -> list[str]:
+        """A sentence for each sign that this condition uses."""
+        texts, legend = self._draft.design.texts, []
+        if any(figure.picture or figure.marks for figure in shown.values()):
+            legend.append(texts.marks_help)
+        if any(pole.sign < 0 for pole in poles):
+            legend.append(texts.low_help)
+        return legend
 
 
-def _shares(encoder: Encoder, batch: Batch, task: Task) -> Array:
-    """Each concept's contribution to the predicted class's logit, over the sum of their sizes."""
-    contributions = as_array(importance(encoder, batch, task))
-    return np.nan_to_num(ratio(contributions, np.abs(contributions).sum(axis=1, keepdims=True)))
-
-
-def _most_important(by_class: Array) -> list[int]:
-    """Each class in turn names its next most important concept."""
-    turns = np.argsort(-np.abs(by_class), axis=1, kind="stable").T.ravel().tolist()
-    return [concept for concept in dict.fromkeys(turns) if by_class[:, concept].any()][:_PANEL_CONCEPTS]
+def _most_important(importance: dict[Pole, Array]) -> list[Pole]:
+    """Each answer in turn names the next pole that speaks for it most."""
+    poles = list(importance)
+    turns = np.argsort(-np.stack(list(importance.values())), axis=0, kind="stable").ravel().tolist()
+    return [poles[place] for place in islice(dict.fromkeys(turns), _PANEL_ROWS)]
 
 
 def _reference_samples(draft: Draft) -> list[int]:
-    """Distinct images on which the model gives one of the study's answers. None is a test item or a copy of one."""
+    """Distinct samples on which the model gives one of the study's answers. None is a test item or a copy of one."""
     pool, selection = draft.pool, draft.selection
     seen: set[Hashable] = set().union(*map(pool.identity, selection.test))
 
@@ -133,4 +122,5 @@ def _reference_samples(draft: Draft) -> list[int]:
 
     candidates = np.flatnonzero(np.isin(pool.predictions, selection.classes))
     order = generator(draft.design.seed, "reference images").permutation(candidates).tolist()
-    return sorted(islice(filter(is_new, [*selection.training, *order]), _REFERENCE_IMAGES))
+    count = max(_REFERENCE_SAMPLES, len(selection.training))
+    return sorted(islice(filter(is_new, [*selection.training, *order]), count))

@@ -1,17 +1,15 @@
 """Getting data out of a study, and erasing a participant. Neither has a route on the server."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 import pandas as pd
 
 from conceptgauge.errors import InputError
 from conceptgauge.files.writing import csv_bytes, new_folder
-from conceptgauge.study.database import Answer, Database, Participant
+from conceptgauge.study.database import Database
+from conceptgauge.study.exclusions import Conduct, conduct_of_each
 from conceptgauge.study.manifest import Manifest, open_study
 from conceptgauge.study.responses import COLUMNS
 
@@ -22,7 +20,7 @@ def export(study: str | Path, *, out: str | Path, prolific: bool = False) -> Non
     """Write responses.csv, which `score` reads, participants.csv and items.csv. People appear by pseudonym only.
 
     Args:
-        study: The study folder, from `create` or `create_from_pictures`.
+        study: The study folder.
         out: The folder for the tables. It must be new or empty.
         prolific: Also write prolific.csv: each submission's ids and status, for payment, without the pseudonyms.
 
@@ -34,15 +32,9 @@ def export(study: str | Path, *, out: str | Path, prolific: bool = False) -> Non
     manifest = opened.manifest
     with closing(Database(Path(study), opened)) as database:
         people, answers = database.everything()
-    own: dict[int, list[Answer]] = defaultdict(list)
-    for answer in answers:
-        own[answer.participant].append(answer)
-    summaries = [_summary(manifest, person, own[person.number]) for person in people]
-    responses = [
-        (*row, summary[-1])
-        for person, summary in zip(people, summaries, strict=True)
-        for row in _responses(manifest, person, own[person.number])
-    ]
+    everyone = conduct_of_each(manifest, people, answers)
+    summaries = [_summary(conduct) for conduct in everyone]
+    responses = [row for conduct in everyone for row in _responses(manifest, conduct)]
     tables = {
         "responses": pd.DataFrame(responses, columns=[*COLUMNS, "seconds", "excluded"]),
         "participants": pd.DataFrame(summaries, columns=_PARTICIPANT_COLUMNS),
@@ -56,14 +48,15 @@ def export(study: str | Path, *, out: str | Path, prolific: bool = False) -> Non
         tables["prolific"] = pd.DataFrame(rows, columns=["PROLIFIC_PID", "STUDY_ID", "SESSION_ID", "status"])
     with new_folder(Path(out)) as scratch:
         for name, table in tables.items():
-            (scratch / f"{name}.csv").write_bytes(csv_bytes(table))
+            # Without the byte order mark, Excel reads UTF-8 in the system's own encoding.
+            (scratch / f"{name}.csv").write_bytes(csv_bytes(table).decode("utf-8-sig").encode("utf-8-sig"))
 
 
 def delete(study: str | Path, participant: str) -> None:
     """Erase all that is stored about one person. Earlier exports stay.
 
     Args:
-        study: The study folder, from `create` or `create_from_pictures`.
+        study: The study folder.
         participant: The person's pseudonym or Prolific id.
 
     Example:
@@ -74,28 +67,20 @@ def delete(study: str | Path, participant: str) -> None:
             raise InputError(f"{study} has no participant with the pseudonym or Prolific id {participant!r}.")
 
 
-def _summary(manifest: Manifest, person: Participant, answers: Sequence[Answer]) -> tuple[Any, ...]:
-    design, predictions = manifest.design, {item.id: str(item.prediction) for item in manifest.items()}
-    failed = sum(answer.answer != predictions[answer.item or ""] for answer in answers if answer.kind == "catch")
-    times = [answer.seconds for answer in answers if answer.kind == "test"]
-    rules = {
-        "did not finish": person.status == "active",
-        "failed the quiz": person.status == "screened_out",
-        "failed catch trials": failed > design.max_failed_catch_trials,
-        "too fast": bool(times) and max(median(times), 0) < design.min_median_seconds,
-    }
-    reasons = "; ".join(reason for reason, applies in rules.items() if applies)
+def _summary(conduct: Conduct) -> tuple[Any, ...]:
+    person, seconds = conduct.person, conduct.median_seconds
     return (
         person.pseudonym,
         person.condition,
         person.status,
-        failed,
-        round(median(times), 2) if times else None,
-        reasons,
+        conduct.failed_catch_trials,
+        None if seconds is None else round(seconds, 2),
+        "; ".join(conduct.exclusions),
     )
 
 
-def _responses(manifest: Manifest, person: Participant, answers: Sequence[Answer]) -> list[tuple[Any, ...]]:
+def _responses(manifest: Manifest, conduct: Conduct) -> list[tuple[Any, ...]]:
+    person = conduct.person
     names = manifest.classes
     says = {item.id: names[item.prediction] for item in manifest.items()}
     return [
@@ -107,9 +92,9 @@ def _responses(manifest: Manifest, person: Participant, answers: Sequence[Answer
             says[answer.item or ""],
             names[int(answer.answer)],
             round(answer.seconds, 2),
+            "; ".join(conduct.exclusions),
         )
-        for answer in answers
-        if answer.kind == "test"
+        for answer in conduct.answers
     ]
 
 
@@ -123,9 +108,11 @@ def _items(manifest: Manifest) -> pd.DataFrame:
             item.source,
             names[item.label],
             names[item.prediction],
+            item.text,
         )
         for number, block in enumerate(manifest.blocks, 1)
         for role, items in (("training", block.training), ("test", block.test))
         for item in items
     ]
-    return pd.DataFrame(rows, columns=["item", "role", "k", "source", "label", "model_prediction"])
+    table = pd.DataFrame(rows, columns=["item", "role", "k", "source", "label", "model_prediction", "text"])
+    return table if manifest.shows_texts else table.drop(columns="text")

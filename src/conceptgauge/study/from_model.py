@@ -12,6 +12,7 @@ from conceptgauge.core import Batch, Concepts, Context, Data, InputError, Needs,
 from conceptgauge.engine.fingerprints import data_fingerprint
 from conceptgauge.engine.opening import Settings, as_model
 from conceptgauge.evaluation import Job
+from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.writing import check_new_folder
 from conceptgauge.models.model import Model
 from conceptgauge.report.pictures import as_picture
@@ -37,7 +38,7 @@ def create(
 
     Args:
         model: A classifier, in any form that `evaluate` takes.
-        data: Labelled images, enough of which the model gets wrong.
+        data: Labelled images or texts, enough of which the model gets wrong.
         concepts: Concept sets by name.
         design: The study's classes, blocks and texts.
         out: A new folder.
@@ -55,7 +56,7 @@ def create(
     build(Job(as_model(model), data, fit_data, concepts, (), settings), design, Path(out))
 
 
-def build(job: Job, design: Design, out: Path) -> None:
+def build(job: Job, design: Design, out: Path, notes: tuple[str, ...] = ()) -> None:
     check_new_folder(out)
     given = job.concepts if isinstance(job.concepts, Mapping) else {}
     if not given or not all(isinstance(name, str) and isinstance(kind, Concepts) for name, kind in given.items()):
@@ -64,24 +65,27 @@ def build(job: Job, design: Design, out: Path) -> None:
             "or a [concepts.NAME] table in a config."
         )
     check_condition_names(given)
-    with job.open() as (setup, context, sets):
+    with noting_encodings() as encoding_notes, job.open() as (setup, context, sets):
         data = context.data
         context.require.model("A study")
         if not context.task.has_one_class:
             raise InputError(f"A study asks people for the model's one class, and the task is {context.task.name!r}.")
         context.require.labels("A study")
-        _picture(data, 0)
+        _content(data, 0)
         draft = Draft(context.work.finish(_pool(context)), design)  # before the concepts are fitted, which takes longer
         explainer = Explainer(context, draft)
         explained = context.work.finish(together(map(explainer.condition, sets.values())))
-        notes = [*data.notes, *setup.source.notes, *explainer.warnings]
+        warnings = [*notes, *encoding_notes, *data.notes, *setup.source.notes, *explainer.warnings]
         fingerprints = {"model": setup.source.fingerprint, "data": data_fingerprint(data, context.digests(data))}
-        draft.write(out, dict(zip(sets, explained, strict=True)), fingerprints=fingerprints, warnings=notes)
+        draft.write(out, dict(zip(sets, explained, strict=True)), fingerprints=fingerprints, warnings=warnings)
 
 
-def _picture(data: Data, sample: int) -> Image.Image:
-    if (picture := as_picture(data.item(sample))) is None:
-        raise InputError(f"A study shows images, and {data.id(sample)} is not one.")
+def _content(data: Data, sample: int) -> Image.Image | str:
+    item = data.item(sample)
+    if isinstance(item, str):
+        return item
+    if (picture := as_picture(item)) is None:
+        raise InputError(f"A study shows images or texts, and {data.id(sample)} is neither.")
     return picture
 
 
@@ -96,7 +100,7 @@ def _pool(context: Context) -> Steps[Pool]:
         labels=context.labels,
         predictions=np.asarray(state["predictions"]),
         class_names=list(context.task.names),
-        image=lambda sample: _picture(data, sample),
+        content=lambda sample: _content(data, sample),
         source=data.id,
         groups=data.groups,
     )

@@ -1,26 +1,25 @@
 """A study from ready-made explanation pictures. No model is needed."""
 
-import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 from pydantic import Field
 
 from conceptgauge.data.images import read_image
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.tables import read_table
+from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.writing import check_new_folder
 from conceptgauge.options import ExistingPath, Options
 from conceptgauge.study.assembly import Draft, check_condition_names
 from conceptgauge.study.design import Design
+from conceptgauge.study.item_tables import CLASS_COLUMNS, draft_from_table, fingerprints_of
 from conceptgauge.study.manifest import Condition, Figure, Highlight, PanelRow
-from conceptgauge.study.selection import Pool
 from conceptgauge.study.stimuli import LARGEST
 from conceptgauge.study.texts import Text
 
-_COLUMNS = ("image", "label", "model_prediction")
+_COLUMNS = ("image", *CLASS_COLUMNS)
 
 
 class ReadyMade(Options):
@@ -71,27 +70,24 @@ def create_from_pictures(
     build(Pictures(items=items, images=images, conditions=described), design, Path(out))  # type: ignore[arg-type]
 
 
-def build(pictures: Pictures, design: Design, out: Path) -> None:
+def build(pictures: Pictures, design: Design, out: Path, notes: tuple[str, ...] = ()) -> None:
     check_new_folder(out)
     check_condition_names(pictures.conditions)
     path = Path(pictures.items)
     folder = Path(pictures.images or path.parent)
-    table = _read_items(path, folder)
+    with noting_encodings() as encoding_notes:
+        table = _read_items(path, folder)
     files = table["image"].tolist()
     explanations = {name: _match(Path(source.path), files) for name, source in pictures.conditions.items()}
-    names = sorted({*table["label"], *table["model_prediction"]})
-    if design.classes is not None:  # a table's classes have names only, so 3 is the class called "3"
-        design = design.model_copy(update={"classes": tuple(map(str, design.classes))})
-    pool = Pool(
-        labels=np.array([names.index(name) for name in table["label"]]),
-        predictions=np.array([names.index(name) for name in table["model_prediction"]]),
-        class_names=names,
-        image=lambda sample: read_image(folder / files[sample], "upright"),
+    draft = draft_from_table(
+        table,
+        path,
+        design,
+        content=lambda sample: read_image(folder / files[sample], "upright"),
         source=files.__getitem__,
     )
-    draft = Draft(pool, design)
     conditions = {name: _condition(draft, source, explanations[name]) for name, source in pictures.conditions.items()}
-    draft.write(out, conditions, fingerprints={"model": None, "data": hashlib.sha256(path.read_bytes()).hexdigest()})
+    draft.write(out, conditions, fingerprints=fingerprints_of(path), warnings=[*notes, *encoding_notes])
 
 
 def _read_items(path: Path, folder: Path) -> pd.DataFrame:
@@ -109,11 +105,6 @@ def _read_items(path: Path, folder: Path) -> pd.DataFrame:
             raise InputError(f"{path}, line {line}: {file!r} must be a path inside the folder `images`.")
         if not (folder / file).is_file():
             raise InputError(f"{path}, line {line}: {folder / file} does not exist.")
-    if not set(table["label"]) & set(table["model_prediction"]):
-        raise InputError(
-            f"{path}: the labels ({listing(table['label'].unique())}) and the model's predictions "
-            f"({listing(table['model_prediction'].unique())}) have no class in common. Name the classes alike."
-        )
     return table
 
 

@@ -64,9 +64,9 @@ def _upper_half(heat: Array) -> Array:
     return np.asarray(above / (above.max() or 1))
 
 
-def salience(random: np.random.Generator) -> Array:
+def salience(random: np.random.Generator, features: int) -> Array:
     """How much one simulated participant notices each feature before any explanation."""
-    return random.lognormal(0, _SALIENCE_SD, _COLOUR_LEVELS**3 + _DIRECTIONS)
+    return random.lognormal(0, _SALIENCE_SD, features)
 
 
 def attended(seen: Array, highlights: Array) -> Array:
@@ -80,7 +80,7 @@ def answer_chances(
 ) -> Array:
     """questions x classes: the chance of each answer.
 
-    `examples` and `questions` are the mean features of whole images, `regions` are the examples' `attended`
+    `examples` and `questions` are the mean features of whole images or texts, `regions` are the examples' `attended`
     features, and `answers` is what the model said about the examples.
     """
     weights = salience * (regions.mean(axis=0) + _RARE) / (examples.mean(axis=0) + _RARE)

@@ -14,17 +14,20 @@ from conceptgauge.files.text import read_json
 from conceptgauge.files.writing import new_folder
 from conceptgauge.study.design import Design
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 2 only added fields, and their defaults are what version 1 meant."""
+Span: TypeAlias = tuple[int, int]
 Highlight: TypeAlias = Literal["warm", "spotlight", "bright"]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Item:
-    """An image. `label` and `prediction` index the study's classes; `source` is its name in the data."""
+    """An image or a text. `label` and `prediction` index the study's classes; `source` is its name in the data."""
 
     id: str
     source: str
-    picture: str
+    picture: str | None = None
+    text: str | None = None
     label: int
     prediction: int
 
@@ -37,18 +40,29 @@ class Block:
 
 @dataclass(frozen=True, kw_only=True)
 class Figure:
-    """One part of an image's explanation. `weight` is a concept's signed share of the prediction's evidence."""
+    """One part of an item's explanation: a picture, or `marks` on the item's text.
 
-    picture: str | None
+    `weight` is a concept's signed share of the prediction's evidence.
+    """
+
+    picture: str | None = None
+    marks: tuple[Span, ...] = ()
     caption: str = ""
     weight: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Passage:
+    text: str
+    marks: tuple[Span, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
 class PanelRow:
     """A concept's examples and its importance for each class, from -1 to 1; or one ready-made picture."""
 
-    pictures: tuple[str, ...]
+    pictures: tuple[str, ...] = ()
+    passages: tuple[Passage, ...] = ()
     caption: str = ""
     importance: tuple[float, ...] = ()
 
@@ -60,6 +74,7 @@ class Condition:
     explanations: dict[str, tuple[Figure, ...]]
     panel: tuple[PanelRow, ...] = ()
     instructions: str | None = None
+    panel_help: str | None = None
     highlight: Highlight = "spotlight"
 
 
@@ -72,6 +87,10 @@ class Manifest:
     conditions: dict[str, Condition]
     fingerprints: dict[str, str | None]
     warnings: tuple[str, ...] = ()
+
+    @property
+    def shows_texts(self) -> bool:
+        return next(self.items()).text is not None
 
     def items(self) -> Iterator[Item]:
         for block in (self.practice, *self.blocks):
@@ -118,7 +137,7 @@ def open_study(folder: Path) -> Study:
     if not path.is_file():
         raise InputError(f"{folder} is not a study folder: it has no study.json. `study create` makes one.")
     record = read_json(path)
-    check_version(path, record.get("format_version") if isinstance(record, dict) else None)
+    check_version(path, record.get("format_version") if isinstance(record, dict) else None, FORMAT_VERSION)
     sha256 = record.pop("sha256", None)
     if sha256 != _sha256(record):
         raise InputError(f"{path} was changed after the study was created. Restore it, or create a new study.")
@@ -130,10 +149,10 @@ def open_study(folder: Path) -> Study:
     return Study(manifest, sha256, {name: _read_picture(folder / "pictures", name) for name in manifest.pictures()})
 
 
-def check_version(path: Path, version: object) -> None:
-    if version != FORMAT_VERSION:
+def check_version(path: Path, version: object, newest: int) -> None:
+    if version not in range(1, newest + 1):
         raise InputError(
-            f"{path} has format version {version!r}, and this release reads version {FORMAT_VERSION}. "
+            f"{path} has format version {version!r}, and this release reads versions 1 to {newest}. "
             "If a newer release wrote it, upgrade conceptgauge."
         )
 

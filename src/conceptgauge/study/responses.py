@@ -7,6 +7,7 @@ import pandas as pd
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.cells import value_key
 from conceptgauge.files.tables import read_table
+from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.writing import defuse, restore
 
 COLUMNS = ("participant", "condition", "k", "item", "model_prediction", "answer")
@@ -19,7 +20,8 @@ def read_responses(path: Path) -> tuple[pd.DataFrame, list[str]]:
 
     `excluded` is the reason, or empty. `correct` is NaN where no answer was given.
     """
-    table = read_table(path, required=COLUMNS, text=_NAMES)
+    with noting_encodings() as encoding_notes:
+        table = read_table(path, required=COLUMNS, text=_NAMES)
     if table.empty:
         raise InputError(f"{path} has no answers.")
     table = table.reindex(columns=[*COLUMNS, "excluded"])
@@ -32,7 +34,7 @@ def read_responses(path: Path) -> tuple[pd.DataFrame, list[str]]:
     _check_design(table, path)
     table["excluded"] = _exclusions(table)
     table["correct"], warnings = _mark(table, path)
-    return table[["participant", "condition", "k", "item", "correct", "excluded"]], warnings
+    return table[["participant", "condition", "k", "item", "correct", "excluded"]], [*encoding_notes, *warnings]
 
 
 def _cell(text: str) -> str | None:

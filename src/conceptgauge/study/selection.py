@@ -4,6 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import numpy as np
@@ -13,6 +14,7 @@ from conceptgauge.arrays import Array
 from conceptgauge.errors import InputError, count_of, listing, suggestion
 from conceptgauge.stats import generator
 from conceptgauge.study.design import Design
+from conceptgauge.study.words import words_of
 
 Cell = tuple[int, bool]
 """The model's answer, as an index into the study's classes, and whether it is a mistake."""
@@ -20,19 +22,41 @@ Cell = tuple[int, bool]
 
 @dataclass(frozen=True, kw_only=True)
 class Pool:
-    """The images to choose from. `labels` (negative if unknown) and `predictions` index `class_names`."""
+    """The images or texts to choose from. `labels` (negative if unknown) and `predictions` index `class_names`."""
 
     labels: Array
     predictions: Array
     class_names: Sequence[str]
-    image: Callable[[int], Image.Image]
+    content: Callable[[int], Image.Image | str]
     source: Callable[[int], str]
     groups: Array | None = None
 
+    @cached_property
+    def holds_texts(self) -> bool:
+        return isinstance(self.content(0), str)
+
+    @property
+    def noun(self) -> str:
+        return "text" if self.holds_texts else "image"
+
+    def image(self, sample: int) -> Image.Image:
+        if isinstance(content := self.content(sample), str):
+            raise InputError(f"A study shows images or texts, not both, and {self.source(sample)} is a text.")
+        return content
+
+    def text(self, sample: int) -> str:
+        if not isinstance(content := self.content(sample), str):
+            raise InputError(f"A study shows images or texts, not both, and {self.source(sample)} is an image.")
+        return content
+
     def identity(self, sample: int) -> set[Hashable]:
-        """Two samples that share any of these count as one: equal pixels, or counterfactuals of each other."""
-        image = self.image(sample)
-        content = (image.size, hashlib.sha256(image.tobytes()).digest())
+        """Two samples that share any of these count as one: equal pixels or words, or being counterfactuals."""
+        content: Hashable
+        if self.holds_texts:
+            content = tuple(words_of(self.text(sample)))
+        else:
+            image = self.image(sample)
+            content = (image.size, hashlib.sha256(image.tobytes()).digest())
         return {content} if self.groups is None else {content, self.groups[sample]}
 
 
@@ -65,10 +89,12 @@ def select(pool: Pool, design: Design) -> Selection:
         for sample in random.permutation(np.flatnonzero(fits & ((pool.labels != pool.predictions) == mistake))):
             if len(samples) == needed[answer, mistake]:
                 break
+            if pool.holds_texts and not words_of(pool.text(int(sample))):  # there would be nothing to read
+                continue
             if seen.isdisjoint(identity := pool.identity(int(sample))):
                 seen |= identity
                 samples.append(int(sample))
-    _check_enough(chosen, needed, [pool.class_names[index] for index in classes])
+    _check_enough(chosen, needed, [pool.class_names[index] for index in classes], pool.noun)
 
     def fill(cells: list[Cell]) -> list[int]:
         # Shuffled, or an item's place would give its answer away.
@@ -107,21 +133,21 @@ def _plan(design: Design, classes: int) -> list[tuple[list[Cell], list[Cell]]]:
     ]
 
 
-def _check_enough(chosen: dict[Cell, list[int]], needed: Counter[Cell], names: Sequence[str]) -> None:
+def _check_enough(chosen: dict[Cell, list[int]], needed: Counter[Cell], names: Sequence[str], noun: str) -> None:
     short = [cell for cell, samples in chosen.items() if len(samples) < needed[cell]]
     if not short:
         return
     counts = "; ".join(
         f"it {'wrongly' if cell[1] else 'rightly'} says {names[cell[0]]!r} on "
-        f"{count_of(len(chosen[cell]), 'distinct image')}, and the design needs {needed[cell]}"
+        f"{count_of(len(chosen[cell]), f'distinct {noun}')}, and the design needs {needed[cell]}"
         for cell in short
     )
     if any(mistake for _, mistake in short):
         raise InputError(
             f"The model makes too few mistakes among {listing(names)} to balance the study: {counts}. "
-            "Give more or harder images, name other `classes`, use fewer trials, or lower `mistake_share`."
+            f"Give more or harder {noun}s, name other `classes`, use fewer trials, or lower `mistake_share`."
         )
-    raise InputError(f"There are too few images of {listing(names)}: {counts}. Give more, or use fewer trials.")
+    raise InputError(f"There are too few {noun}s of {listing(names)}: {counts}. Give more, or use fewer trials.")
 
 
 def _classes(pool: Pool, design: Design) -> tuple[list[int], list[str]]:
@@ -136,7 +162,7 @@ def _classes(pool: Pool, design: Design) -> tuple[list[int], list[str]]:
     wrong = (pool.labels >= 0) & (pool.labels != pool.predictions)
     confusions = Counter(zip(pool.labels[wrong].tolist(), pool.predictions[wrong].tolist(), strict=True))
     if not confusions:
-        raise InputError("The model makes no mistakes on these images. Give harder ones, or name two `classes`.")
+        raise InputError(f"The model makes no mistakes on these {pool.noun}s. Give harder ones, or name two `classes`.")
     pair = sorted(max(sorted(confusions), key=lambda p: sorted((confusions[p], confusions[p[::-1]]))))
     return pair, [
         f"The study asks about {names[pair[0]]!r} and {names[pair[1]]!r}, which the model confuses most. "

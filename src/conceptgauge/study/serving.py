@@ -14,7 +14,7 @@ def serve(study: str | Path, *, host: str = "127.0.0.1", port: int = 8000) -> No
     """Serve a study to participants' browsers until interrupted. The link is printed to stdout.
 
     Args:
-        study: The study folder, from `create` or `create_from_pictures`.
+        study: The study folder.
         host: The address to listen on. By default only this machine can connect; for others, put HTTPS in front.
         port: The port to listen on. 0 takes a free one.
 

@@ -14,7 +14,9 @@ from conceptgauge.results import MetricResults, Outcome
 from conceptgauge.stats import Bootstrap, generator
 from conceptgauge.study import learner
 from conceptgauge.study.curves import BASELINE, RANDOM, Curves, Group, utility_charts
-from conceptgauge.study.manifest import Condition, Item, Study, open_study
+from conceptgauge.study.design import CODES
+from conceptgauge.study.manifest import Study, open_study
+from conceptgauge.study.perception import perception_of
 
 _METRIC = "simulated_utility"
 _MOST_PARTICIPANTS = 2000
@@ -22,10 +24,7 @@ _MEANING = (
     "How well a simulated learner, not a person, predicted the model with this explanation, "
     "as a multiple of how well it did with none."
 )
-_CAUTION = (
-    "These participants are simulated: a simple learner that sees colours and edges, not shapes or layout. "
-    "The result is no evidence about people."
-)
+_CAUTION = "These participants are simulated: a simple learner that sees {}. The result is no evidence about people."
 _CONVENTIONS = {
     "simulated": True,
     "utility": "mean of Utility-K over the blocks",
@@ -41,7 +40,7 @@ def simulate(study: str | Path, *, participants: int = 30, seed: int = 0) -> Rep
     Nothing is written to the study's database.
 
     Args:
-        study: The study folder, from `create` or `create_from_pictures`.
+        study: The study folder.
         participants: How many learners to simulate. The same ones take every condition.
         seed: For the simulated learners and the intervals.
 
@@ -58,13 +57,14 @@ def simulate(study: str | Path, *, participants: int = 30, seed: int = 0) -> Rep
     unseen = [
         f"The explanations of {name!r} have no maps, so the simulated learner gets nothing from them."
         for name, condition in manifest.conditions.items()
-        if name != BASELINE and not any(f.picture for figures in condition.explanations.values() for f in figures)
+        if name != BASELINE
+        and not any(f.picture or f.marks for figures in condition.explanations.values() for f in figures)
     ]
     outcome = Outcome(
         results=curves.results(_METRIC, meaning=_MEANING, unit="test items"),
         table=curves.table().assign(simulated=True),
         extra_tables={"curve": curves.curve().assign(simulated=True)},
-        warnings=[_CAUTION, *unseen, *manifest.warnings],
+        warnings=[_CAUTION.format(perception_of(opened).features), *unseen, *manifest.warnings],
         conventions=_CONVENTIONS | {"simulated_participants": participants},
         title="Simulated utility",
         charts=utility_charts("simulated utility"),
@@ -80,7 +80,7 @@ def simulate(study: str | Path, *, participants: int = 30, seed: int = 0) -> Rep
 
 def _design(study: Study) -> dict[str, object]:
     """Without the completion codes, since a report may be passed around while the study runs."""
-    private = ("completion_code", "screened_out_code", "quiz", "texts", "consent", "debrief")
+    private = (*CODES, "quiz", "texts", "consent", "debrief")
     return {key: value for key, value in plain(study.manifest.design).items() if key not in private}
 
 
@@ -107,18 +107,15 @@ def resample_items(chances: Mapping[str, Array], ks: list[int], seed: int, pairi
 def _chances(study: Study, participants: int, seed: int) -> dict[str, Array]:
     manifest = study.manifest
     training = [item for block in manifest.blocks for item in block.training]
-    seen = np.stack([_features(study, item) for item in training])
-    examples, said = seen.mean(axis=1), np.array([item.prediction for item in training])
-    questions = [np.stack([_features(study, item).mean(axis=0) for item in block.test]) for block in manifest.blocks]
-    regions = {
-        name: learner.attended(seen, np.stack([_highlight(study, condition, item) for item in training]))
-        for name, condition in manifest.conditions.items()
-    }
+    perception = perception_of(study)(study, training)
+    examples, said = perception.describe(training), np.array([item.prediction for item in training])
+    questions = [perception.describe(block.test) for block in manifest.blocks]
+    regions = {name: perception.regions(condition) for name, condition in manifest.conditions.items()}
     chances = {name: np.zeros((len(questions), manifest.design.test_trials)) for name in (*regions, RANDOM)}
     for person in range(participants):
         random = generator(seed, "simulated participant", person)
-        salience = learner.salience(random)
-        regions[RANDOM] = learner.attended(seen, np.stack([learner.random_highlight(random) for _ in training]))
+        salience = learner.salience(random, examples.shape[1])
+        regions[RANDOM] = perception.random_regions(random)
         for number, block in enumerate(manifest.blocks):
             k = (number + 1) * manifest.design.training_trials
             key = [item.prediction for item in block.test]
@@ -133,17 +130,3 @@ def _chances(study: Study, participants: int, seed: int) -> dict[str, Array]:
                 )
                 chances[name][number] += answers[np.arange(len(key)), key] / participants
     return chances
-
-
-def _features(study: Study, item: Item) -> Array:
-    return learner.features(learner.look_at(study.pictures[item.picture]))
-
-
-def _highlight(study: Study, condition: Condition, item: Item) -> Array:
-    """All of an explanation's pictures together, each as heavy as the weight shown beside it."""
-    image, total = learner.look_at(study.pictures[item.picture]), np.zeros(learner.SIDE**2)
-    for figure in condition.explanations.get(item.id, ()):
-        if figure.picture:
-            region = learner.highlighted(image, learner.look_at(study.pictures[figure.picture]), condition.highlight)
-            total += abs(1 if figure.weight is None else figure.weight) * region / max(region.sum(), 1)
-    return total

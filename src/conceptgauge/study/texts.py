@@ -48,6 +48,10 @@ class Texts(Options):
     agree: Text = "I agree to take part"
     decline: Text = "I do not agree"
     declined: Text = "You have chosen not to take part. Nothing about you was stored, and you can close this page."
+    declined_after_start: Text = (
+        "You have chosen not to go on. What you did earlier in this study is still stored. "
+        "To have it erased, write to the researcher."
+    )
     instructions_heading: Text = "Your task"
     instructions: Text = (
         "A computer model sorts images into classes. It is sometimes wrong.\n\n"
@@ -56,6 +60,7 @@ class Texts(Options):
         "Answer what the model will say, even where you think that the model is wrong."
     )
     explanation_help: Text = "Each example comes with an explanation, which highlights parts of the image."
+    control_help: Text = "The highlighted parts are bright and have a yellow outline. The rest is dimmed."
     panel_heading: Text = "How the model decides"
     panel_help: Text = (
         "The model relies on visual patterns, called concepts. Each row shows one concept in a few images, "
@@ -64,6 +69,12 @@ class Texts(Options):
     concept_help: Text = (
         "Each example comes with the concepts that mattered most. "
         "The number says how much a concept speaks for (+) or against (\u2212) the model's answer."
+    )
+    marks_help: Text = "A yellow outline shows where a concept is strongest. The rest of the image is dimmed."
+    weight_help: Text = "The number says how much these words speak for (+) or against (\u2212) the model's answer."
+    low_help: Text = (
+        "Some concepts have two ends, like light and dark. A name with \u201c(low)\u201d stands for the opposite end, "
+        "which can speak for another answer."
     )
     concept: Text = "Concept"
     low: Text = "low"
@@ -77,6 +88,9 @@ class Texts(Options):
     explanation: Text = "Explanation"
     model_says: Text = "The model says"
     examples: Text = "Examples you have studied"
+    enlarge: Text = "Tap or click a picture to enlarge it."
+    close: Text = "Close"
+    not_loaded: Text = "A picture did not load. Please reload this page."
     next: Text = "Continue"
     progress: Text = "Progress"
     quiz_heading: Text = "A quick check"
@@ -84,9 +98,42 @@ class Texts(Options):
     screened_out: Text = "The answers to the check were not right, so the study ends here. Thank you for your time."
     end_heading: Text = "Thank you"
     code: Text = "Your completion code"
+    pseudonym: Text = "Your participant number"
+    pseudonym_help: Text = "Please keep this number. To have your answers erased, send it to the researcher."
+    return_with_code: Text = "Please go back to Prolific with the button below, and return your submission there."
+    return_by_hand: Text = (
+        "If you cannot finish this study, please return your submission: "
+        "go back to Prolific and choose \u201cCancel participation\u201d."
+    )
     return_to_prolific: Text = "Return to Prolific"
     full: Text = "This study has all the participants it needs. Thank you for your interest."
     already_taken: Text = "You have already started this study. Please continue in the browser where you began."
     error: Text = (
         "That did not work, and nothing was changed. This study needs cookies and the full link you were sent."
     )
+
+
+_FOR_TEXTS = {
+    "instructions": Texts().instructions.replace("images", "texts"),
+    "explanation_help": "Each example comes with an explanation, which marks some of its words.",
+    "panel_help": (
+        "The model relies on patterns of words, called concepts. Each row shows one concept in a few texts, "
+        "and how much it speaks for (+) or against (\u2212) each answer."
+    ),
+    "marks_help": "The marked words are those that a concept depends on most.",
+    "image": "Text",
+}
+QUIZ_FOR_TEXTS = (
+    Question(
+        question="What should you answer when you see a new text?",
+        options=("What the text really means", *QUIZ[0].options[1:]),
+        answer=QUIZ[0].answer,
+    ),
+    *QUIZ[1:],
+)
+
+
+def worded_for_texts(texts: Texts) -> Texts:
+    """The defaults speak of images. What the researcher has written stays."""
+    defaults = {name: text for name, text in _FOR_TEXTS.items() if name not in texts.model_fields_set}
+    return texts.model_copy(update=defaults)

@@ -2,9 +2,8 @@
 
 import re
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import lru_cache
-from importlib import resources
 from typing import Annotated
 from urllib.parse import parse_qsl
 
@@ -13,16 +12,15 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 from starlette.exceptions import HTTPException as StarletteHTTPException
 from starlette.requests import ClientDisconnect
 
-from conceptgauge.study.database import Database, Participant, Prolific, Refused
+from conceptgauge.study.database import Database, Participant, Refused
 from conceptgauge.study.manifest import Study
-from conceptgauge.study.pages import Pages
+from conceptgauge.study.pages import ASSET_TYPES, Pages
+from conceptgauge.study.prolific import LINK_FIELDS, BrokenLink, Prolific
 from conceptgauge.study.steps import Step, advance, steps_for
 
 _COOKIE = "conceptgauge_study"
 _COOKIE_SECONDS = 14 * 24 * 3600
 _LARGEST_BODY = 2048
-_LINK_FIELDS = ("PROLIFIC_PID", "STUDY_ID", "SESSION_ID")
-_ASSETS = {"study.css": "text/css", "study.js": "text/javascript"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; img-src 'self' data:; style-src 'self'; script-src 'self'; "
     "form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
@@ -59,14 +57,6 @@ async def _read_form(request: Request) -> dict[str, str]:
 Form = Annotated[dict[str, str], Depends(_read_form)]
 
 
-def _prolific(fields: Mapping[str, str]) -> Prolific:
-    if fields and ("PROLIFIC_PID" not in fields or not fields.keys() <= set(_LINK_FIELDS)):
-        raise HTTPException(400)
-    if not all(re.fullmatch(r"[A-Za-z0-9_-]{1,64}", value) for value in fields.values()):
-        raise HTTPException(400)
-    return Prolific(*map(fields.get, _LINK_FIELDS))
-
-
 def _token(request: Request) -> str | None:
     token = request.cookies.get(_COOKIE, "")
     return token if re.fullmatch(r"[0-9a-f]{48}", token) else None
@@ -82,73 +72,110 @@ def _page(html: str, status: int = 200) -> Response:
     return HTMLResponse(html, status, _HEADERS)
 
 
+def _link(request: Request) -> Prolific:
+    return Prolific.read(request.query_params.multi_items())
+
+
+def _go_on(link: Prolific) -> Response:
+    return RedirectResponse("./" + link.query(), 303, _HEADERS)
+
+
 class _Routes:
     def __init__(self, study: Study, database: Database) -> None:
         self._study, self._database, self._pages = study, database, Pages(study.manifest)
         self._steps_for = lru_cache(2048)(lambda condition, number: steps_for(study.manifest, condition, number))
+        # The furthest page that each person was sent. An answer to a later one does not count.
+        self._sent: dict[int, int] = {}
 
     def _steps(self, person: Participant) -> list[Step]:
         return self._steps_for(person.condition, person.number)
 
-    def _person(self, request: Request) -> Participant:
+    def _enrolled(self, request: Request) -> Participant | None:
         token = _token(request)
-        if token is None or (person := self._database.find(token)) is None:
+        return self._database.find(token) if token else None
+
+    def _person(self, request: Request) -> Participant:
+        if (person := self._enrolled(request)) is None:
             raise HTTPException(403)
         return person
 
-    def _conflict(self, request: Request) -> Response:
-        """A repeated or out-of-order request changes nothing, and is shown the page that is due."""
-        person = self._person(request)
-        return _page(self._pages.step(person, self._steps(person)), 409)
+    def _due_page(self, person: Participant, status: int = 200) -> Response:
+        self._sent[person.number] = max(person.position, self._sent.get(person.number, 0))
+        return _page(self._pages.step(person, self._steps(person)), status)
+
+    def _check_link(self, link: Prolific) -> None:
+        if link.pid is None and self._study.manifest.design.prolific_only:
+            raise BrokenLink
 
     def page(self, request: Request) -> Response:
-        link = _once_each((key, value) for key, value in request.query_params.multi_items() if key in _LINK_FIELDS)
-        prolific, token = _prolific(link), _token(request)
-        person = self._database.find(token) if token else None
-        if person and prolific.pid in (None, person.prolific_pid):
-            return _page(self._pages.step(person, self._steps(person)))
+        link, person = _link(request), self._enrolled(request)
+        if person and (link.pid is None or link.is_person(person.link)):
+            return self._due_page(person)
+        self._check_link(link)
+        try:
+            self._database.check_admission(link)
+        except Refused as refusal:
+            return _page(self._pages.turned_away(refusal.ending, link))
         # The token is given out before consent, so that a repeated consent cannot enrol one browser twice.
+        token = _token(request)
+        if token is None or person:
+            token = secrets.token_hex(24)
         response = _page(self._pages.consent(link))
-        response.set_cookie(
-            _COOKIE,
-            token if token and not person else secrets.token_hex(24),
-            max_age=_COOKIE_SECONDS,
-            path=None,
-            secure=request.url.scheme == "https",
-            httponly=True,
-        )
+        secure = request.url.scheme == "https"
+        response.set_cookie(_COOKIE, token, max_age=_COOKIE_SECONDS, path=None, secure=secure, httponly=True)
         return response
 
     def start(self, request: Request, form: Form) -> Response:
-        consent, prolific = form.pop("consent", None), _prolific(form)
-        if consent not in ("yes", "no"):
+        consent = form.pop("consent", None)
+        if consent not in ("yes", "no") or not form.keys() <= set(LINK_FIELDS):
             raise HTTPException(400)
-        token = _token(request)
-        if token and self._database.find(token):
-            return self._conflict(request)
+        link = Prolific.read([*form.items(), *request.query_params.multi_items()])
+        person = self._enrolled(request)
+        if person and link.pid and not link.is_person(person.link):
+            return _go_on(link)  # another person has used this browser since the page was sent
         if consent == "no":
-            return _page(self._pages.message("declined"))
-        if token is None:
-            raise HTTPException(403)
+            return _page(self._declined(person, link))
+        if person:
+            return _go_on(person.link)
+        self._check_link(link)
         try:
-            enrolled = self._database.enrol(token, prolific)
+            if (token := _token(request)) is None:
+                self._database.check_admission(link)
+                raise HTTPException(403)
+            self._database.enrol(token, link)
         except Refused as refusal:
-            return _page(self._pages.message(str(refusal)), 409)
-        return RedirectResponse("./", 303, _HEADERS) if enrolled else self._conflict(request)
+            return _page(self._pages.turned_away(refusal.ending, link), 409)
+        return _go_on(link)
+
+    def _declined(self, person: Participant | None, link: Prolific) -> str:
+        if person:
+            return self._pages.declined_after_start(person, recognised=True)
+        if earlier := self._database.find_by_link(link):
+            return self._pages.declined_after_start(earlier, recognised=link.is_submission(earlier.link))
+        return self._pages.turned_away("declined", link)
 
     def answer(self, request: Request, form: Form) -> Response:
-        person = self._person(request)
+        person, link = self._person(request), _link(request)
+        if link.pid and not link.is_person(person.link):
+            return _go_on(link)  # the page is that of an earlier person at this browser
+        position = _number(form.pop("position", ""))
+        if position < person.position:  # a repeat: the first answer stands
+            return _go_on(person.link)
+        # After a restart nothing is known, and the page in the browser was sent before it.
+        was_sent = self._sent.setdefault(person.number, person.position) == position
+        if position > person.position or person.status != "active" or not was_sent:
+            return self._due_page(person, 409)
         steps = self._steps(person)
-        step = steps[person.position]
-        if _number(form.pop("position", "")) != person.position or step.kind == "end":
-            return self._conflict(request)
+        step = steps[position]
         if form.keys() != step.fields.keys() or any(_number(form[name]) >= n for name, n in step.fields.items()):
             raise HTTPException(400)
         values = [int(form[name]) for name in step.fields]
-        stored = self._database.record(
-            person, step, values, *advance(self._study.manifest, steps, person.position, values)
-        )
-        return RedirectResponse("./", 303, _HEADERS) if stored else self._conflict(request)
+        self._database.record(person, step, values, *advance(self._study.manifest, steps, position, values))
+        return _go_on(person.link)
+
+    def reopened(self, request: Request) -> Response:
+        """A browser that restores a tab may ask for the address of a form."""
+        return _go_on(_link(request))
 
     def picture(self, request: Request, name: str) -> Response:
         person = self._person(request)
@@ -157,14 +184,19 @@ class _Routes:
         return Response(self._study.pictures[name], headers=_CACHED, media_type="image/jpeg")
 
     def asset(self, name: str) -> Response:
-        if name not in _ASSETS:
+        if name not in ASSET_TYPES:
             raise HTTPException(404)
-        content = resources.files("conceptgauge.study").joinpath("assets", name).read_bytes()
-        return Response(content, headers=_CACHED, media_type=_ASSETS[name])
+        return Response(self._pages.assets[name], headers=_CACHED, media_type=ASSET_TYPES[name])
 
     def error(self, request: Request, error: Exception) -> Response:
         assert isinstance(error, StarletteHTTPException)
-        return _page(self._pages.message("error"), error.status_code)
+        try:
+            return _page(self._pages.error(_link(request)), error.status_code)
+        except BrokenLink:
+            return _page(self._pages.error(None), error.status_code)
+
+    def broken_link(self, request: Request, error: Exception) -> Response:
+        return _page(self._pages.error(None), 400)
 
 
 def make_app(study: Study, database: Database) -> FastAPI:
@@ -173,7 +205,10 @@ def make_app(study: Study, database: Database) -> FastAPI:
     app.get("/")(routes.page)
     app.post("/start")(routes.start)
     app.post("/answer")(routes.answer)
+    app.get("/start")(routes.reopened)
+    app.get("/answer")(routes.reopened)
     app.get("/pictures/{name}")(routes.picture)
     app.get("/assets/{name}")(routes.asset)
     app.add_exception_handler(StarletteHTTPException, routes.error)
+    app.add_exception_handler(BrokenLink, routes.broken_link)
     return app

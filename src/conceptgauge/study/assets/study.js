@@ -1,8 +1,72 @@
-// Keyboard shortcuts. The pages also work without this script.
+// The pages also work without this script.
+const SETTLE_MS = 500; // longer than the gap in a double tap or a double click
+const main = document.querySelector("main");
+const dialog = document.querySelector("dialog");
+
+// A page takes an answer only once it has been in view for a moment, with its pictures.
+const controls = main.querySelectorAll("button, a.button");
+let ready = false;
+let timer;
+
+function setReady(value) {
+  ready = value;
+  for (const control of controls) control.ariaDisabled = value ? null : "true";
+}
+
+function settle() {
+  clearTimeout(timer);
+  setReady(false);
+  if (document.readyState !== "complete" || document.hidden) return;
+  const pictures = [...main.querySelectorAll("img:not([loading=lazy])")];
+  const loaded = pictures.every((picture) => picture.naturalWidth > 0);
+  document.getElementById("not-loaded").hidden = loaded;
+  if (loaded) timer = setTimeout(setReady, SETTLE_MS, true);
+}
+
+settle();
+addEventListener("pageshow", settle);
+document.addEventListener("visibilitychange", settle);
+main.addEventListener("submit", (event) => ready || event.preventDefault());
+main.addEventListener("click", (event) => {
+  if (!ready && event.target.closest("[aria-disabled]")) event.preventDefault();
+});
+
+// On a phone, the question's parts are pinned only while they leave half of the screen to the examples.
+function pin(selector, shareOfScreen) {
+  const part = main.querySelector(selector);
+  part?.classList.remove("pinned");
+  part?.classList.toggle("pinned", part.offsetHeight <= shareOfScreen * innerHeight);
+}
+
+function pinQuestion() {
+  pin(".stimulus", 0.3);
+  pin(".choices", 0.18);
+}
+
+pinQuestion();
+matchMedia("(orientation: portrait)").addEventListener("change", pinQuestion);
+matchMedia("(max-width: 46rem)").addEventListener("change", pinQuestion);
+
+// Enlarging a picture, with its caption.
+main.addEventListener("click", (event) => {
+  const link = event.target.closest("a.zoom");
+  if (!link) return;
+  event.preventDefault();
+  const picture = link.querySelector("img").cloneNode();
+  picture.classList.toggle("full-size", Boolean(link.closest(".whole")));
+  const caption = link.closest("figure")?.querySelector("figcaption").cloneNode(true);
+  dialog.firstElementChild.replaceChildren(picture, caption ?? "");
+  dialog.showModal();
+});
+dialog.addEventListener("click", () => {
+  dialog.close();
+  settle(); // an answer may lie under the finger
+});
+
 addEventListener("keydown", (event) => {
   // A held key must not run through several trials.
   if (event.repeat && /^(Enter|\d)$/.test(event.key)) return event.preventDefault();
-  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.ctrlKey || event.metaKey || event.altKey || dialog.open) return;
   if (event.key === "Enter" && event.target.closest("a, button, summary, input")) return;
   for (const button of document.querySelectorAll("button[data-key]")) {
     if (button.dataset.key === event.key) button.click();
