@@ -200,17 +200,23 @@ class Job:
             galleries = [draw_gallery(*place, rows, data) for place, rows in exhibits.items()]
             return [gallery for gallery in galleries if gallery.rows]
 
+        counts = {fitted.concept_set.name: fitted.encoder.count for fitted in fitted_sets}
+        provenance = replace(provenance, concept_counts=counts)
         return Report(results, provenance, galleries=draw_galleries, concept_files=concept_files)
 
     def _provenance(self, setup: Setup, context: Context, encoding_notes: list[str]) -> Provenance:
         source = setup.source
         normalization = None
+        precision: str = self.settings.precision
         if isinstance(source, LiveSource):
             normalization = vars(source.network.feeder).get("normalization")  # only if images needed it
+            if precision == "full":
+                precision = source.network.half_weights or precision
         config = {
             **plain(self.settings),
             "device": str(source.device),
             "batch_size": setup.batch_size,
+            "precision": precision,
             "model": plain(self.model) | {"normalize": plain(normalization)},
         }
         fingerprints = {"model": source.fingerprint}
@@ -227,7 +233,7 @@ class Job:
             config=config,
             seed=setup.seed,
             fingerprints=fingerprints,
-            warnings=tuple(dict.fromkeys([*notes, *encoding_notes, *source.notes])),
+            warnings=tuple(dict.fromkeys([*notes, *context.copy_warnings, *encoding_notes, *source.notes])),
         )
 
 
@@ -262,10 +268,13 @@ def _describe(data: Data) -> dict[str, Any]:
     framing = data.framing
     if framing.size is None:
         return {"samples": len(data)}
-    return {
+    description = {
         "samples": len(data),
         "size": list(framing.size),
         "resize": framing.resize or "stretch",
         "crop_fraction": framing.crop_fraction,
         "filter": framing.filter.name.lower(),
     }
+    if framing.scaling.fit != "cover":
+        description["fit_before_crop"] = framing.scaling.fit
+    return description

@@ -1,7 +1,7 @@
 """What a metric finds: results, their tables, and the samples worth looking at."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias, get_args
 
@@ -47,6 +47,7 @@ class Result:
             level is exact.
         p_value: That of the test against chance, corrected where the metric tests many concepts.
         finding: The test's outcome, which `verdict` puts in words. If None, the interval is held against the baseline.
+        older_verdict: Whether it comes from a version 1 run, whose verdicts took an estimated chance level as exact.
 
     Example:
         >>> result = cg.Result(
@@ -76,6 +77,7 @@ class Result:
     baseline_interval: tuple[float, float] | None = None
     p_value: float | None = None
     finding: Finding | None = None
+    older_verdict: bool = False
 
     @classmethod
     def of(
@@ -215,6 +217,8 @@ class Outcome:
         exhibits: Rows of samples to show, by title.
         importance: One number for each concept, by target and under None for all targets. Deletion and insertion
             test this ranking, if the metric sets `ranks_concepts`.
+        importance_on: From a boolean mask of the data's samples to the `importance` on those alone. With it, a
+            ranking is tested on samples that did not choose it; without it, that test gives no verdict.
         title: The heading of its section. Default: the metric's name.
         charts: `Dots`, `Curves` and `Grid`s of the tables. Default: dots, if the main table has a column of names.
             Where there is nothing to draw, the headlines of the concept sets are drawn.
@@ -249,6 +253,7 @@ class Outcome:
     legend: Mapping[Mark, str] = field(default_factory=dict)
     rank_by: Mapping[str, str] = field(default_factory=dict)
     fold_exhibits: bool = True
+    importance_on: Callable[[Array], Mapping[int | None, Array]] | None = None
 
     def __post_init__(self) -> None:
         charts = () if self.charts is None else self.charts

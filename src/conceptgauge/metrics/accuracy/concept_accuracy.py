@@ -8,6 +8,7 @@ import numpy as np
 from conceptgauge.core import ConceptSet, Context, Encoder, Metric, Outcome, Pass, Rows, Steps
 from conceptgauge.metrics.accuracy.matching import match_labels
 from conceptgauge.metrics.accuracy.scale import Scale
+from conceptgauge.metrics.accuracy.score_kinds import are_cosines, without_threshold
 from conceptgauge.metrics.accuracy.summary import accuracy_outcome
 
 
@@ -15,7 +16,8 @@ class ConceptAccuracy(Metric):
     """How well concept scores predict the data's binary, categorical and continuous concept labels.
 
     Binary concepts get the error, F1, balanced accuracy, ROC AUC and average precision, categorical ones the error and
-    macro F1, and continuous ones the root mean squared error. Chance is the best constant answer.
+    macro F1, and continuous ones the root mean squared error. Chance is the best constant answer for errors, and
+    else the predictions shuffled among the samples.
 
     Example:
         >>> report = cg.testing.toy_case(concepts=cg.Probe("early")).evaluate(cg.ConceptAccuracy())
@@ -40,6 +42,10 @@ class ConceptAccuracy(Metric):
         never_chosen = scores.min() - 1  # for a categorical concept's value that no score predicts
         scores = np.where(matching.is_scored, scores[:, matching.columns], never_chosen)
         scale = encoder.scale if self.scale == "auto" else self.scale
-        outcome = accuracy_outcome(scores, matching.truth, context.bootstrap, scale=scale)
+        outcome = accuracy_outcome(
+            scores, matching.truth, context.bootstrap, context.random("shuffled predictions"), scale=scale
+        )
+        if scale == "auto" and are_cosines(context, encoder):
+            outcome = without_threshold(outcome)
         conventions = {**outcome.conventions, "matched_by": matching.by}
         return replace(outcome, warnings=[*matching.warnings, *outcome.warnings], conventions=conventions)

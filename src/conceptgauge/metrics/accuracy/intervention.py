@@ -7,13 +7,16 @@ import numpy as np
 import pandas as pd
 import torch
 from pydantic import PositiveInt
+from scipy.special import logit
 
 from conceptgauge.core import (
     Array,
     Batch,
+    Chance,
     ConceptLabels,
     ConceptSet,
     Context,
+    Contribution,
     Curves,
     Encoder,
     InputError,
@@ -25,18 +28,22 @@ from conceptgauge.core import (
     Rows,
     State,
     Steps,
+    Sum,
     Widening,
     as_array,
+    chance_band,
     interval,
     listing,
+    ratio,
     suggestion,
 )
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
+from conceptgauge.metrics.accuracy.score_kinds import are_cosines, soft_logits
 from conceptgauge.metrics.curves import curve_area, curve_points
 
 _MOST_STEPS = 32
-_SHUFFLES = 10  # with one, the baseline would be as noisy as the value that is held against it
+_SHUFFLES = 10
 
 
 class Intervention(Metric):
@@ -74,6 +81,8 @@ class Intervention(Metric):
             )
         matching = match_labels(encoder, context.data.concepts)
         self._group_of_scores(matching.truth)
+        if self.scale == "auto" and _is_discrete(matching).any() and are_cosines(context, encoder):
+            raise InputError(f"{self.name}: {concept_set} holds cosines, which have no value for true or for false.")
         self._scale(context, matching, as_array(encoder.scores(context.trial(encoder.needs))))
         context.model.head(encoder.layer)
 
@@ -83,6 +92,12 @@ class Intervention(Metric):
         state = yield Pass(reference, lambda batch: {"scores": Rows(encoder.scores(batch))}, encoder.needs, keep=True)
         scale = self._scale(context, matching, state["scores"])
         true_values, warnings = _true_values(matching, state["scores"], scale)
+        if not _is_discrete(matching).all():
+            own = yield Pass(context.data, lambda batch: {"scores": Rows(encoder.scores(batch))}, encoder.needs)
+            is_logit, soft_warnings = soft_logits(own["scores"][:, matching.columns], matching.truth, self.scale)
+            soft = matching.columns[is_logit]
+            true_values[:, soft] = logit(true_values[:, soft].clip(0.001, 0.999))
+            warnings += soft_warnings
 
         group_of_unit = np.full(encoder.count, -1)
         group_of_unit[matching.columns[matching.is_scored]] = self._group_of_scores(matching.truth)[matching.is_scored]
@@ -91,7 +106,8 @@ class Intervention(Metric):
         credit = yield from self._credit(context, encoder, performance, true_values, group_of_unit, corrections)
 
         draws = performance.draws(context.bootstrap, credit["true"])
-        shuffled = performance.value(credit["shuffled"])
+        shuffled = ratio(credit["shuffled"], np.nansum(performance.possible)).T  # shuffles x corrections
+        chance, chance_low, chance_high = chance_band(shuffled, bounds=performance.bounds)
         units = context.bootstrap.units_in(performance.known)
         low, high = interval(draws, units, bounds=performance.bounds, widening=performance.widening)
         curve = Curves(
@@ -105,7 +121,15 @@ class Intervention(Metric):
             title="Intervention",
             results=_results(context, performance, corrections, draws, shuffled),
             table=pd.DataFrame(
-                {"corrected": corrections, "accuracy": draws[0], "low": low, "high": high, "baseline": shuffled}
+                {
+                    "corrected": corrections,
+                    "accuracy": draws[0],
+                    "low": low,
+                    "high": high,
+                    "baseline": chance,
+                    "baseline_low": chance_low,
+                    "baseline_high": chance_high,
+                }
             ),
             charts=[curve],
             warnings=[*matching.warnings, *warnings],
@@ -128,7 +152,7 @@ class Intervention(Metric):
         group_of_unit: Array,
         corrections: Array,
     ) -> Steps[State]:
-        """samples x `corrections` of credit: under `true` with a sample's own labels, under `shuffled` with others'."""
+        """`true` is samples x `corrections` of credit. `shuffled` is corrections x shuffles of total credit."""
         head = context.model.head(encoder.layer)
         groups = int(corrections[-1])
         count = len(context.data)
@@ -137,7 +161,7 @@ class Intervention(Metric):
             "shuffled": np.stack([context.random("shuffled labels", n).permutation(count) for n in range(_SHUFFLES)]),
         }
 
-        def update(batch: Batch) -> dict[str, Rows]:
+        def update(batch: Batch) -> dict[str, Contribution]:
             features = batch.features(encoder.layer)
             predicted = features.values[:, 0]
             rest = head.bind(features, batch.loaded_inputs)
@@ -152,8 +176,8 @@ class Intervention(Metric):
                 versions = torch.where(is_due.to(written.device) & ~written.isnan(), written, predicted)
                 outputs = rest(versions.flatten(0, 1)[:, :, None])
                 credit = performance.credit(context.task.predict(outputs), batch.samples)
-                curves[name] = Rows(credit.reshape(len(corrections), len(donor), -1).mean(1).T)
-            return curves
+                curves[name] = credit.reshape(len(corrections), len(donor), -1)
+            return {"true": Rows(curves["true"].mean(1).T), "shuffled": Sum(np.nansum(curves["shuffled"], axis=2))}
 
         state: State = yield Pass(context.data, update, encoder.needs, inputs=head.needs_inputs)
         return state
@@ -199,13 +223,20 @@ def _results(
     ) -> Result:
         estimate = context.bootstrap.estimate(values, bounds=bounds, among=performance.known, widening=widening)
         undefined = f"The {measure} is undefined, because the labels do not vary."
-        return Result.of(score, estimate, baseline=float(chance), better="higher", meaning=meaning, undefined=undefined)
+        return Result.of(
+            score,
+            estimate,
+            baseline=Chance.from_draws(chance, bounds=bounds),
+            better="higher",
+            meaning=meaning,
+            undefined=undefined,
+        )
 
     return [
         result(
             "corrected_accuracy",
             draws[:, -1],
-            shuffled[-1],
+            shuffled[:, -1],
             performance.bounds,
             performance.widening,
             f"The {measure} with every concept corrected.",
@@ -213,7 +244,7 @@ def _results(
         result(
             "gain",
             draws[:, -1] - draws[:, 0],
-            shuffled[-1] - shuffled[0],
+            shuffled[:, -1] - shuffled[:, 0],
             (lowest - highest, highest - lowest),
             Widening(step=performance.step),
             f"How much the {measure} rises when every concept is set to its true value.",
