@@ -1,12 +1,14 @@
-"""A constructed task with a planted cue, and a scripted participant."""
+"""Constructed tasks with a planted cue, and a scripted participant."""
 
 import re
+import sqlite3
 import subprocess
 import sys
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from fastapi.testclient import TestClient
 from PIL import Image
 
@@ -18,6 +20,31 @@ from conceptgauge.study.web import make_app
 CLASSES = ("cat", "dog")
 SHORT = {"blocks": 2, "training_trials": 2, "test_trials": 2, "practice_trials": 1}
 RIGHT_QUIZ, WRONG_QUIZ = {"q0": "1", "q1": "0"}, {"q0": "0", "q1": "0"}
+LINK = {"PROLIFIC_PID": "5f0aabbccddeeff001122334", "STUDY_ID": "study1", "SESSION_ID": "session1"}
+QUESTION = 'name="answer"'
+MOODS, CUES = ("差评", "好评"), ("soggy", "crisp")
+FILLERS = [
+    "the",
+    "a",
+    "we",
+    "had",
+    "it",
+    "was",
+    "and",
+    "with",
+    "our",
+    "table",
+    "waiter",
+    "lunch",
+    "dinner",
+    "soup",
+    "bread",
+    "wine",
+    "salad",
+    "came",
+    "after",
+    "before",
+]
 
 
 def design(**options):
@@ -59,6 +86,46 @@ def create(source, out, name="cue", **options):
     return out
 
 
+def planted_words(seed, count=48):
+    """Texts, labels and predictions. The model goes by one word among thirteen."""
+    random = np.random.default_rng(seed)
+    labels, predictions = np.arange(count) % 2, np.arange(count) // 2 % 2
+    texts = [" ".join(random.permutation([CUES[said], *random.choice(FILLERS, 12)])) for said in predictions]
+    return texts, labels, predictions
+
+
+def write_texts(folder, seed=0):
+    texts, labels, predictions = planted_words(seed)
+    ids = [f"r{number}" for number in range(len(texts))]
+    folder.mkdir(parents=True, exist_ok=True)
+    items = {"id": ids, "text": texts, "label": np.take(MOODS, labels), "model_prediction": np.take(MOODS, predictions)}
+    pd.DataFrame(items).to_csv(folder / "texts.csv", index=False)
+    marks = {"id": ids, "words": np.take(CUES, predictions), "concept": "Texture", "weight": 0.75}
+    pd.DataFrame(marks).to_csv(folder / "cue.csv", index=False)
+    return folder
+
+
+def create_texts(source, out, **options):
+    study.create_from_texts(
+        source / "texts.csv", conditions={"cue": source / "cue.csv"}, design=design(**options), out=out
+    )
+    return out
+
+
+def query(folder, statement):
+    with closing(sqlite3.connect(folder / "responses.sqlite")) as connection, connection:
+        return connection.execute(statement).fetchall()
+
+
+def stored(folder):
+    return query(folder, "SELECT * FROM participants"), query(folder, "SELECT * FROM answers")
+
+
+def exported(folder, **options):
+    study.export(folder, out=folder.parent / "export", **options)
+    return {path.stem: pd.read_csv(path, keep_default_na=False) for path in (folder.parent / "export").iterdir()}
+
+
 def with_flipped_key(folder, out):
     """The same study, but the model's answer to every test item is the other one."""
     opened = open_study(folder)
@@ -97,7 +164,7 @@ def server_process(folder, port=0):
 class Visitor:
     def __init__(self, client, manifest):
         self.client = client
-        self.says = {item.picture: item.prediction for item in manifest.items()}
+        self.says = {item.picture or item.text: item.prediction for item in manifest.items()}
 
     def page(self):
         return self.client.get("/").text
@@ -108,8 +175,8 @@ class Visitor:
 
     def form(self, page, *, right=True, quiz=RIGHT_QUIZ):
         form = {"position": re.search(r'name="position" value="(\d+)"', page)[1]}
-        if 'name="answer"' in page:
-            key = self.says[pictures_in(page)[0]]
+        if QUESTION in page:
+            key = self.says[(passages_in(page) or pictures_in(page))[0]]
             return form | {"answer": str(key if right else 1 - key)}
         return form | quiz if 'name="q0"' in page else form
 
@@ -122,3 +189,7 @@ class Visitor:
 
 def pictures_in(page):
     return re.findall(r'src="pictures/([^"]+)"', page)
+
+
+def passages_in(page):
+    return re.findall(r'<p class="passage" dir="auto">(.*?)</p>', page)

@@ -69,3 +69,23 @@ def test_anova_and_tukey_keep_their_level(counts):
         tukey.append((np.subtract.outer(means, means) / errors).max() > critical)
     print(f"groups of {counts}: ANOVA {np.mean(anova):.3f}, Tukey {np.mean(tukey):.3f}")
     assert max(np.mean(anova), np.mean(tukey)) <= 0.07
+
+
+@pytest.mark.parametrize(("count", "gain"), [(10, 0), (30, 0), (30, 0.15)])
+def test_verdicts_on_four_conditions_keep_their_level_and_find_a_gain(count, gain):
+    random, names = np.random.default_rng(0), ("baseline", "a", "b", "c", "d")
+    resamples = {name: Bootstrap(count, 0, label=name) for name in names}
+    false_claims, found = [], []
+    for _ in range(TRIALS // 4):
+        groups = {}
+        for name in names:
+            draws = resamples[name].means(people(random, count, BASE + gain * (name == "a")))
+            groups[name] = Group(draws, np.full(3, count), np.full(3, 7 * count), count)
+        results = Curves(groups, "baseline", KS).results("utility", meaning="Utility.", unit="participants")
+        verdicts = {result.score: result.verdict for result in results}
+        if gain:
+            found.append(verdicts.pop("utility/a") == "better than chance")
+        false_claims.append(set(verdicts.values()) != {"within chance"})
+    print(f"{count} people, gain {gain}: any false claim {np.mean(false_claims):.3f}, gains found {sum(found)}")
+    assert np.mean(false_claims) <= 0.07
+    assert sum(found) >= 0.8 * len(found)

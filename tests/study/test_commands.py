@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
-from study.support import CLASSES, planted_cue
+from study.support import CLASSES, planted_cue, serving, write_pictures
 from typer.testing import CliRunner
 
 from conceptgauge import study
@@ -89,13 +89,13 @@ def test_a_port_in_use_or_a_missing_extra_is_explained(short_study, monkeypatch)
         command("serve", folder)
 
 
-def test_export_score_and_delete_need_neither_torch_nor_the_web_server(tmp_path):
+def test_status_export_score_and_delete_need_neither_torch_nor_the_web_server(tmp_path):
     shutil.copytree(Path(__file__).with_name("version1"), tmp_path / "study")
     script = """
 import sys
 import pandas as pd
 from conceptgauge.cli.study import app
-for line in ("export study --out a", "score a/responses.csv --out b"):
+for line in ("status study", "export study --out a", "score a/responses.csv --out b"):
     app(line.split(), standalone_mode=False)
 app(["delete", "study", pd.read_csv("a/participants.csv")["participant"][0]], standalone_mode=False)
 assert not {"torch", "fastapi", "uvicorn"} & sys.modules.keys()
@@ -110,3 +110,20 @@ assert "torch" not in sys.modules
 def test_the_manual_names_every_key():
     manual = (Path(__file__).resolve().parents[2] / "docs" / "study.md").read_text(encoding="utf-8")
     assert {*study.Design.model_fields, *Texts.model_fields} - set(re.findall(r"`(\w+)`", manual)) == {"texts"}
+
+
+def test_the_manuals_first_commands_run_beside_their_data(tmp_path, monkeypatch):
+    manual = (Path(__file__).resolve().parents[2] / "docs" / "study.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    write_pictures(tmp_path / "birds")  # the folder that the manual's config reads
+    Path("study.toml").write_text(PICTURES.replace('= "', '= "birds/') + STUDY, encoding="utf-8")
+    for line in re.search(r"```sh\n(.*?)```", manual, re.S)[1].splitlines():
+        name, *arguments = line.partition("#")[0].split()[2:]
+        if name != "serve":
+            command(name, *arguments)
+            continue
+        with serving(Path(arguments[0])) as visitor:
+            for person in (visitor(), visitor(), visitor()):
+                person.consent()
+                person.go_on()
+    assert Report.load("results")["utility"]["utility/cue"].value == 1

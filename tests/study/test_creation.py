@@ -144,6 +144,6 @@ def test_a_frozen_study_cannot_be_edited(short_study):
     (folder / "study.json").write_text(json.dumps(record))
     with pytest.raises(InputError, match="study.json was changed"):
         open_study(folder)
-    (folder / "study.json").write_text(json.dumps(record | {"format_version": 2}))
-    with pytest.raises(InputError, match="format version 2"):
+    (folder / "study.json").write_text(json.dumps(record | {"format_version": 3}))
+    with pytest.raises(InputError, match="format version 3"):
         open_study(folder)

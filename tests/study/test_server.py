@@ -1,34 +1,27 @@
 import re
 import shutil
-import sqlite3
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
-import pandas as pd
 import pytest
-from study.support import SHORT, WRONG_QUIZ, create, pictures_in, serving, with_flipped_key
+from study.support import (
+    LINK,
+    QUESTION,
+    SHORT,
+    WRONG_QUIZ,
+    create,
+    create_texts,
+    exported,
+    pictures_in,
+    query,
+    serving,
+    stored,
+    with_flipped_key,
+)
 
 from conceptgauge import study
 from conceptgauge.errors import InputError
 from conceptgauge.study.manifest import open_study
-
-LINK = {"PROLIFIC_PID": "5f0aabbccddeeff001122334", "STUDY_ID": "study1", "SESSION_ID": "session1"}
-QUESTION = 'name="answer"'
-
-
-def query(folder, statement):
-    with closing(sqlite3.connect(folder / "responses.sqlite")) as connection, connection:
-        return connection.execute(statement).fetchall()
-
-
-def stored(folder):
-    return query(folder, "SELECT * FROM participants"), query(folder, "SELECT * FROM answers")
-
-
-def exported(folder, **options):
-    study.export(folder, out=folder.parent / "export", **options)
-    return {path.stem: pd.read_csv(path, keep_default_na=False) for path in (folder.parent / "export").iterdir()}
 
 
 def all_that_is_received(folder):
@@ -50,14 +43,19 @@ def all_that_is_received(folder):
                 form = person.form(page.text) | ({"answer": "0"} if QUESTION in page.text else {})
                 received.append(person.client.post("/answer", data=form))
     assert {response.status_code for response in received} == {200, 303}
+    random_names = rb"=[0-9a-f]{48};|>P[0-9A-Z]{10}<"
     return [
-        (str(r.url), r.status_code, r.content, re.sub(r"=[0-9a-f]{48};", "=TOKEN;", str(r.headers.raw)))
+        (str(r.url), r.status_code, re.sub(random_names, b"", r.content + str(r.headers.raw).encode()))
         for r in received
     ]
 
 
-def test_flipping_the_answer_key_changes_nothing_that_the_browser_receives(short_study, tmp_path):
-    folder = short_study(completion_code="DONE")
+@pytest.mark.parametrize("kind", ["images", "texts"])
+def test_flipping_the_answer_key_changes_nothing_that_the_browser_receives(short_study, text_source, tmp_path, kind):
+    if kind == "images":
+        folder = short_study(completion_code="DONE")
+    else:
+        folder = create_texts(text_source, tmp_path / "study", completion_code="DONE", **SHORT)
     flipped = with_flipped_key(folder, tmp_path / "other" / "study")
     assert all_that_is_received(folder) == all_that_is_received(flipped)
     keys = [exported(place)["responses"].groupby("item")["model_prediction"].first() for place in (folder, flipped)]
@@ -103,7 +101,7 @@ def test_examples_stay_in_view_and_other_pictures_are_out_of_reach(short_study):
         assert visitor().client.get(f"/pictures/{examples[0].picture}").status_code == 403
 
 
-def test_bad_requests_get_a_4xx_and_change_nothing(short_study):
+def test_bad_and_repeated_requests_change_nothing(short_study):
     folder = short_study()
     with serving(folder) as visitor:
         person, stranger = visitor(), visitor()
@@ -122,7 +120,7 @@ def test_bad_requests_get_a_4xx_and_change_nothing(short_study):
             "answer=0": 400,
             "\xff": 400,
             "": 400,
-            f"position={at - 1}": 409,
+            f"position={at - 1}": 303,
             f"position={at + 1}&answer=0": 409,
             f"position={at}&answer={'0' * 5000}": 413,
         }
@@ -132,7 +130,7 @@ def test_bad_requests_get_a_4xx_and_change_nothing(short_study):
         good = {"position": at, "answer": 0}
         assert person.client.post("/answer", json=good).status_code == 415
         assert person.client.post("/answer", data=good, headers={"sec-fetch-site": "cross-site"}).status_code == 403
-        assert person.client.post("/start", data={"consent": "yes"}).status_code == 409
+        assert person.client.post("/start", data={"consent": "yes"}).status_code == 303
         assert stranger.client.post("/answer", data=good).status_code == 403
         assert stranger.client.post("/start", data={"consent": "yes"}).status_code == 403
         assert stranger.consent(PROLIFIC_PID="{{%PROLIFIC_PID%}}").status_code == 400
@@ -150,14 +148,28 @@ def test_the_first_answer_stands_and_a_restart_resumes(short_study):
         person.consent()
         form = person.form(person.go_on(QUESTION))
         with ThreadPoolExecutor(8) as pool:
-            replies = list(pool.map(lambda n: person.client.post("/answer", data=form | {"answer": n % 2}), range(8)))
-        statuses, page = [reply.status_code for reply in replies], person.page()
-    assert Counter(statuses) == {303: 1, 409: 7} and replies[statuses.index(409)].text == page
-    assert query(folder, "SELECT answer FROM answers WHERE kind = 'practice'") == [(str(statuses.index(303) % 2),)]
+            replies = list(pool.map(lambda _: person.client.post("/answer", data=form | {"answer": 1}), range(8)))
+        replies.append(person.client.post("/answer", data=form | {"answer": 0}))
+        page = person.page()
+    assert {reply.status_code for reply in replies} == {303}
+    assert query(folder, "SELECT answer FROM answers WHERE kind = 'practice'") == [("1",)]
     with serving(folder) as visitor:
         returning = visitor()
         returning.client.cookies = person.client.cookies
         assert returning.page() == page
+
+
+def test_an_answer_counts_only_for_a_page_that_was_sent(short_study):
+    folder = short_study(practice_trials=0)
+    with serving(folder) as visitor:
+        person = visitor()
+        person.consent()
+        form = person.form(person.go_on(QUESTION))
+        person.client.post("/answer", data=form)
+        before, unseen = stored(folder), form | {"position": int(form["position"]) + 1}
+        reply = person.client.post("/answer", data=unseen)
+        assert (reply.status_code, reply.text, stored(folder)) == (409, person.page(), before)
+        assert person.client.post("/answer", data=unseen).status_code == 303
 
 
 def test_simultaneous_arrivals_fill_the_conditions_evenly_and_abandoned_places_expire(short_study):
@@ -203,7 +215,7 @@ def test_a_prolific_submission_is_enrolled_once_exported_apart_and_can_be_erased
         assert tables.pop("prolific").to_dict("records") == [LINK | {"status": "complete"}]
         assert not any(LINK["PROLIFIC_PID"] in table.to_csv() for table in tables.values())
         assert set(tables["responses"]["excluded"]) == {"too fast"}
-        study.delete(folder, LINK["PROLIFIC_PID"])
+        study.delete(folder, LINK["PROLIFIC_PID"].upper())
         assert 'name="consent"' in second.page()
     content = (folder / "responses.sqlite").read_bytes()
     assert LINK["PROLIFIC_PID"].encode() not in content and b"testclient" not in content
@@ -242,8 +254,8 @@ def test_a_database_of_another_study_or_version_is_refused(short_study, tmp_path
     shutil.copy(folder / "responses.sqlite", other)
     with pytest.raises(InputError, match="another study"):
         exported(other)
-    query(folder, "PRAGMA user_version = 2")
-    with pytest.raises(InputError, match="format version 2"):
+    query(folder, "PRAGMA user_version = 3")
+    with pytest.raises(InputError, match="format version 3"):
         exported(folder)
     (folder / "responses.sqlite").write_text("not a database " * 20)
     with pytest.raises(InputError, match="not a database"):

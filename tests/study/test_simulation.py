@@ -21,6 +21,7 @@ def test_it_is_called_simulated_everywhere_and_has_no_p_values(folder, tmp_path)
     found = report["simulated_utility"]
     assert {result.score for result in found} == {f"simulated_utility/{c}" for c in ("cue", "control", "random")}
     assert all("simulated" in result.meaning and "simulated" in result.warnings[0] for result in found)
+    assert [result.p_value for result in found] == [None] * 3
     assert [plot.title for plot in report._document().plots] == ["Simulated utility"] * 2
     report.save(tmp_path / "run")
     for table in (tmp_path / "run" / "tables").iterdir():

@@ -207,9 +207,12 @@ class Database:
             return people, [Answer(*row) for row in sql.execute("SELECT * FROM answers ORDER BY participant, position")]
 
     def delete(self, name: str) -> bool:
-        """Erase the person with this pseudonym or Prolific id."""
+        """Erase the person with this pseudonym or Prolific id, in whatever case they have typed it."""
         with self._transaction() as sql:
-            erased = sql.execute("DELETE FROM participants WHERE pseudonym = ? OR prolific_pid = ?", (name, name))
+            erased = sql.execute(
+                "DELETE FROM participants WHERE :name COLLATE NOCASE IN (pseudonym, prolific_pid)",
+                {"name": name.strip()},
+            )
         if erased.rowcount:
             with self._lock:
                 self._connection.execute("VACUUM")  # pages that were split earlier may still hold a copy

@@ -9,7 +9,7 @@ from conceptgauge.study.evidence import Pole
 from conceptgauge.study.manifest import Figure, Span
 from conceptgauge.study.selection import Pool
 from conceptgauge.study.stimuli import Album, marked
-from conceptgauge.study.words import joined, places_of_words, without
+from conceptgauge.study.words import joined, places_of_words, without, word_spans
 
 _MOST_WORDS = 4
 _TEXTS_AT_ONCE = 16
@@ -45,7 +45,7 @@ def mark_texts(context: Context, encoder: Encoder, wanted: Wanted, pool: Pool) -
         text = pool.text(sample)
         places = list(places_of_words(text).values())
         if len(places) < 2:  # nothing would be left to give to the model
-            shown |= {(sample, pole): Figure(marks=joined(sum(places, []))) for pole in poles}
+            shown |= {(sample, pole): Figure(marks=joined(word_spans(text))) for pole in poles}
             continue
         scores = _scores(context, encoder, [text, *(without(text, spans) for spans in places)])
         for pole in poles:

@@ -71,6 +71,7 @@ class WayOut:
 
 
 def way_out(design: Design, ending: Ending, link: Prolific) -> WayOut:
+    """Whoever came from Prolific and is not paid is asked to return their submission, which frees their place."""
     codes = {
         "complete": design.completion_code,
         "screened_out": design.failed_quiz_code or design.screened_out_code,
@@ -83,7 +84,8 @@ def way_out(design: Design, ending: Ending, link: Prolific) -> WayOut:
         took_part = ending in ("complete", "screened_out")
         return WayOut(code if took_part else None)
     if code is None:
-        return WayOut(None, HOME, None if ending == "complete" else "return_by_hand")
+        advice = {"complete": None, "already_taken": "return_if_stuck"}
+        return WayOut(None, HOME, advice.get(ending, "return_by_hand"))
     address = f"{HOME}submissions/complete?cc={code}"
     if code in (design.completion_code, design.screened_out_code):  # these are paid
         return WayOut(code, address)
@@ -91,6 +93,7 @@ def way_out(design: Design, ending: Ending, link: Prolific) -> WayOut:
 
 
 def policy_warnings(design: Design) -> list[str]:
+    """Where a design goes against Prolific's rules for comprehension checks."""
     warnings = []
     if design.screened_out_code is not None:
         warnings.append(

@@ -1,6 +1,7 @@
 """The simulated pilot: a simple learner takes the study, to screen conditions before people are paid."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -60,8 +61,9 @@ def simulate(study: str | Path, *, participants: int = 30, seed: int = 0) -> Rep
         if name != BASELINE
         and not any(f.picture or f.marks for figures in condition.explanations.values() for f in figures)
     ]
+    results = curves.results(_METRIC, meaning=_MEANING, unit="test items")
     outcome = Outcome(
-        results=curves.results(_METRIC, meaning=_MEANING, unit="test items"),
+        results=[replace(result, p_value=None) for result in results],  # one would be read as evidence about people
         table=curves.table().assign(simulated=True),
         extra_tables={"curve": curves.curve().assign(simulated=True)},
         warnings=[_CAUTION.format(perception_of(opened).features), *unseen, *manifest.warnings],

@@ -47,7 +47,7 @@ class Texts(Options):
     consent_heading: Text = "Before you start"
     agree: Text = "I agree to take part"
     decline: Text = "I do not agree"
-    declined: Text = "You have chosen not to take part. Nothing about you was stored, and you can close this page."
+    declined: Text = "You have chosen not to take part. Nothing about you was stored."
     declined_after_start: Text = (
         "You have chosen not to go on. What you did earlier in this study is still stored. "
         "To have it erased, write to the researcher."
@@ -102,6 +102,9 @@ class Texts(Options):
     pseudonym_help: Text = "Please keep this number. To have your answers erased, send it to the researcher."
     return_with_code: Text = "Please go back to Prolific with the button below, and return your submission there."
     return_by_hand: Text = (
+        "Please return your submission: go back to Prolific and choose \u201cCancel participation\u201d."
+    )
+    return_if_stuck: Text = (
         "If you cannot finish this study, please return your submission: "
         "go back to Prolific and choose \u201cCancel participation\u201d."
     )
