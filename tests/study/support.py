@@ -22,7 +22,7 @@ SHORT = {"blocks": 2, "training_trials": 2, "test_trials": 2, "practice_trials":
 RIGHT_QUIZ, WRONG_QUIZ = {"q0": "1", "q1": "0"}, {"q0": "0", "q1": "0"}
 LINK = {"PROLIFIC_PID": "5f0aabbccddeeff001122334", "STUDY_ID": "study1", "SESSION_ID": "session1"}
 QUESTION = 'name="answer"'
-MOODS, CUES = ("差评", "好评"), ("soggy", "crisp")
+MOODS, CUES = ("好评", "差评"), ("crisp", "soggy")
 FILLERS = [
     "the",
     "a",

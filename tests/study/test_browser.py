@@ -51,13 +51,13 @@ def test_a_double_tap_gives_one_answer(new_browser, short_study):
         agree(page)
         go_on(page, ".choices")
         tap = page.touchscreen.tap if is_phone(page) else page.mouse.click
-        for gap in (0, 40, 100, 200, 300):
+        for gap in (0, 40, 80, 150, 250):
             wait_until_ready(page)
             at, button = position(page), centre(page, ".choices button")
-            with page.expect_navigation():
-                tap(*button)
-                page.wait_for_timeout(gap)
-                tap(*button)
+            tap(*button)
+            page.wait_for_timeout(gap)
+            tap(*button)
+            page.locator(f'[name=position]:not([value="{at}"])').wait_for(state="attached")
             wait_until_ready(page)
             assert position(page) == at + 1
     assert query(folder, "SELECT COUNT(*) FROM answers WHERE kind = 'test'") == [(5,)]

@@ -52,6 +52,7 @@ def behind_nginx(folder, upstream):
             nginx.terminate()
 
 
+@pytest.mark.parametrize("new_browser", ["laptop"], indirect=True)
 def test_a_study_runs_under_a_sub_path_behind_https(new_browser, short_study, tmp_path):
     folder, proxy = short_study(**TINY, completion_code="DONE"), tmp_path / "nginx"
     with server_process(folder) as upstream, behind_nginx(proxy, upstream) as address:

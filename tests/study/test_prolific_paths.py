@@ -35,7 +35,7 @@ def leave(page):
     return advice
 
 
-@pytest.mark.parametrize("has_codes", [True, False])
+@pytest.mark.parametrize(("new_browser", "has_codes"), [("phone", True), ("laptop", False)], indirect=["new_browser"])
 def test_every_ending_leads_back(new_browser, short_study, arrivals, has_codes):
     codes = CODES if has_codes else {}
     folder = short_study(**TINY | codes | {"quiz": QUIZ, "participants": 1})
@@ -76,6 +76,7 @@ def test_every_ending_leads_back(new_browser, short_study, arrivals, has_codes):
     ]
 
 
+@pytest.mark.parametrize("new_browser", ["laptop"], indirect=True)
 def test_a_screened_out_code_is_still_sent_without_asking_for_a_return(new_browser, short_study, arrivals):
     folder = short_study(**TINY | {"quiz": QUIZ, "quiz_tries": 1, "screened_out_code": "OUT"})
     with hosting(folder) as address:

@@ -34,7 +34,8 @@ def test_a_page_left_open_during_the_upgrade_is_answered_and_only_the_server_upg
         unfinished, newcomer = visitor(), visitor()
         unfinished.client.cookies.set("conceptgauge_study", "0" * 48)
         assert unfinished.client.post("/answer", data={"position": 8, "answer": 1}).status_code == 303
-        assert "PMRSBMKQ4ET" in unfinished.page()
+        assert query(folder, "SELECT answer FROM answers WHERE participant = 3 AND position = 8") == [("1",)]
+        assert "PMRSBMKQ4ET" in unfinished.go_on()
         newcomer.consent(**LINK)
         assert "cc=DONE" in newcomer.go_on()
     assert study.status(folder)["finished"].sum() == 4

@@ -27,10 +27,8 @@ class WordCounter(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.words, self.counts = (
-            nn.Embedding.from_pretrained(torch.eye(3)[[2, 0, 1] + [2] * len(FILLERS)]),
-            nn.Flatten(),
-        )
+        self.words = nn.Embedding.from_pretrained(torch.eye(3)[[2, 0, 1] + [2] * len(FILLERS)])
+        self.counts = nn.Flatten()
 
     def forward(self, input_ids, attention_mask):
         return self.counts((self.words(input_ids) * attention_mask[..., None]).sum(1))[:, :2]
@@ -95,12 +93,12 @@ def test_texts_stay_text_and_copies_count_as_one(tmp_path):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ("r99,soggy,Texture,0.75,", "line 50: no item has the id 'r99'"),
-        ("r0,sog,Texture,0.75,", "line 50: 'sog' is not among the whole words"),
-        ("r0,soggy,Texture,0.5,", "line 50: this concept already has the weight 0.75"),
-        ("r0,soggy,Taste,3,", "line 50: a weight is a share from -1 to 1"),
-        ("r0,soggy,Taste,much,", "line 50"),
-        ("r0,soggy,Taste,0.1,999", "line 50: 'soggy' starts at"),
+        ("r99,crisp,Texture,0.75,", "line 50: no item has the id 'r99'"),
+        ("r0,cris,Texture,0.75,", "line 50: 'cris' is not among the whole words"),
+        ("r0,crisp,Texture,0.5,", "line 50: this concept already has the weight 0.75"),
+        ("r0,crisp,Taste,3,", "line 50: a weight is a share from -1 to 1"),
+        ("r0,crisp,Taste,much,", "line 50"),
+        ("r0,crisp,Taste,0.1,999", "line 50: 'crisp' starts at"),
     ],
 )
 def test_a_faulty_mark_names_its_line(text_source, tmp_path, row, message):

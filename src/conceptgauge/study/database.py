@@ -89,7 +89,7 @@ class Answer:
 class Database:
     """Safe to share among threads, and to open from a second process while the server runs.
 
-    Only the server, which opens it with `create`, upgrades a file of version 1: the older release may still be using it.
+    Only the server, which opens it with `create`, upgrades version 1: the older release may still be using the file.
     """
 
     def __init__(self, folder: Path, study: Study, *, create: bool = False) -> None:

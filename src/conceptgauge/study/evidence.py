@@ -86,7 +86,7 @@ def gather_evidence(
     state = yield Pass(data, update, encoder.needs | Needs(outputs=True), inputs=True)
     contributions, levels = state["contributions"], state["levels"]
     if encoder.predictor:
-        # A score that is never positive, such as minus the distance to a prototype, has one end. It counts from its least.
+        # A score never above 0, such as minus the distance to a prototype, has one end, and counts from its least.
         floor = np.where(levels.max(axis=0) <= 0, levels.min(axis=0), 0)
         contributions = contributions * np.nan_to_num(ratio(levels - floor, levels))[:, None]
         levels = levels - floor
