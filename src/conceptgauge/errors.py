@@ -2,8 +2,11 @@
 
 import difflib
 import importlib
+import re
 from collections.abc import Iterable
 from types import ModuleType
+
+_UNDECODED = re.compile("[\ud800-\udfff]")
 
 
 class InputError(ValueError):
@@ -50,6 +53,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(name, choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
     return f"Choose from: {listing(choices, 16)}." if choices else "There are none to choose from."
+
+
+def printable(text: str) -> str:
+    """The text with a `\\xNN` for each byte of a file name that is not UTF-8, which could not be shown or saved."""
+    return _UNDECODED.sub(lambda match: f"\\x{ord(match[0]) & 0xFF:02x}", text)
 
 
 def count_of(number: int, noun: str) -> str:

@@ -9,13 +9,14 @@ import pandas as pd
 
 from conceptgauge.arrays import Array, as_array
 from conceptgauge.errors import InputError, listing, suggestion
-from conceptgauge.files.cells import as_text, readings, value_key
+from conceptgauge.files.cells import as_text, collapsing, readings, value_key
 from conceptgauge.files.tables import find_name
 
 ConceptType: TypeAlias = Literal["binary", "categorical", "continuous"]
 Types: TypeAlias = ConceptType | Mapping[str, ConceptType] | None
 """One type for all concepts, or the types of some by name."""
 VALUE_SEPARATOR = "::"
+MINUS_ONE_REMEDY = "If -1 stands for uncertain, empty those cells, and write 0 for absent."
 _FEW_CATEGORIES = 8
 
 
@@ -82,6 +83,7 @@ class ConceptLabels:
                 f"Scored as continuous, though their labels are a few whole numbers: {listing(graded)}. "
                 "If these are categories, declare their type."
             )
+        notes += _notes_on_minus_one(frame, [concept.name for concept, _ in parsed if concept.type == "binary"])
         concepts, columns = zip(*parsed, strict=True)
         return cls(concepts, np.stack(columns, axis=1), tuple(notes))
 
@@ -191,6 +193,8 @@ def _numbers(name: str, column: pd.Series, kind: ConceptType | None) -> Array | 
         if kind is not None:
             raise InputError(f"The concept {name!r} is declared {kind}, but has the value {word!r}.")
         return None
+    if kind is None and collapsing(found):
+        return None
     return np.asarray(texts.map(found).to_numpy(float))
 
 
@@ -209,6 +213,21 @@ def _numeric(name: str, numbers: Array, kind: ConceptType | None) -> tuple[Conce
     if kind == "binary":
         raise InputError(f"The concept {name!r} is declared binary, but has the value {min(values - {-1, 0, 1}):g}.")
     return Concept(name, "continuous"), numbers
+
+
+def _notes_on_minus_one(frame: pd.DataFrame, binary: Sequence[str]) -> list[str]:
+    """-1 is absent in a table like CelebA's. Beside blanks, or beside columns with 0, it may be CheXpert's doubt."""
+    signed = []
+    has_other_ways = False
+    for name in binary:
+        numbers = _numbers(name, frame[name], "binary")
+        assert numbers is not None
+        has_other_ways |= bool((np.isnan(numbers) | (numbers == 0)).any())
+        if (numbers == -1).any():
+            signed.append(name)
+    if not (signed and has_other_ways):
+        return []
+    return [f"In {listing(signed)}, -1 was read as absent and a blank as unknown. {MINUS_ONE_REMEDY}"]
 
 
 def _names_samples(column: pd.Series) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError
 
 from conceptgauge.arrays import as_array
-from conceptgauge.errors import InputError, suggestion
+from conceptgauge.errors import InputError, printable, suggestion
 
 _base_folder: ContextVar[Path] = ContextVar("base_folder", default=Path())
 
@@ -123,14 +123,16 @@ def plain(value: Any) -> Any:
         value = value.item()
     if isinstance(value, float) and not math.isfinite(value):
         return None
-    if value is None or isinstance(value, bool | int | float | str):
+    if isinstance(value, str):
+        return printable(value)
+    if value is None or isinstance(value, bool | int | float):
         return value
     if isinstance(value, Path):
-        return value.as_posix()
+        return printable(value.as_posix())
     if isinstance(value, Options):
         return {name: plain(getattr(value, name)) for name in type(value).model_fields}
     if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {printable(str(key)): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | range):
         return [plain(item) for item in value]
     if isinstance(value, np.ndarray) or hasattr(value, "detach"):

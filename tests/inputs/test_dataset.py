@@ -35,7 +35,7 @@ def test_tensors_and_datasets_give_the_same_samples(data):
     assert subset.item(0).tolist() == [4, 5]
 
 
-@pytest.mark.parametrize("inputs", [iter(INPUTS), (row for row in INPUTS), DataLoader(INPUTS), Stream()])
+@pytest.mark.parametrize("inputs", [iter(INPUTS), (row for row in INPUTS), DataLoader(Stream()), Stream()])
 def test_one_shot_iterators_are_refused(inputs):
     with pytest.raises(InputError, match="cannot be indexed"):
         Data(inputs)

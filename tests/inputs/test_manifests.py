@@ -110,7 +110,7 @@ def test_zero_counts_if_it_has_a_name(tmp_path):
 @pytest.mark.parametrize(
     ("mask", "message"),
     [
-        (Image.new("L", (8, 6), 255), "no name: 255"),
+        (Image.new("L", (8, 6), 254), "no name: 254"),
         (Image.new("L", (6, 8)), "is 6 x 8; expected 8 x 6"),
         (Image.new("RGB", (8, 6), (7, 0, 0)), "holds colours"),
     ],

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
+from conceptgauge.errors import printable
+
 if TYPE_CHECKING:
     from conceptgauge.report.record import Report
 
@@ -13,10 +15,13 @@ Out: TypeAlias = Annotated[Path, typer.Option(metavar="DIR", help="A new or empt
 
 
 def save_and_show(report: "Report", out: Path) -> None:
-    """Save the run folder; print warnings to stderr and the summary to stdout."""
+    """Save the run folder; print warnings to stderr and the summary to stdout, also if saving fails."""
     from conceptgauge.report.summary import summary_text
 
-    report.save(out)
-    for warning in report.warnings:
-        print(f"warning: {warning}", file=sys.stderr)
-    print(f"{summary_text(report.results)}\n\nReport: {out / 'report.html'}")
+    try:
+        report.save(out)
+    finally:
+        for warning in report.warnings:
+            print(printable(f"warning: {warning}"), file=sys.stderr)
+        print(printable(summary_text(report.results)), flush=True)
+    print(printable(f"\nReport: {out / 'report.html'}"))

@@ -1,19 +1,49 @@
 """Indexable views that let a user's Dataset, a dict of tensors or a subset stand in for plain columns."""
 
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from torch import Tensor
+from torch.utils.data import DataLoader
 
 from conceptgauge.arrays import Array, as_array
+from conceptgauge.data.loaders import dataset_of
 from conceptgauge.errors import InputError, suggestion
 
 _SMALL_FIELDS = ("label", "concepts", "landmarks")
 _FIELDS = ("input", *_SMALL_FIELDS, "masks")
 
 
+def input_column(inputs: Any) -> tuple[Any, dict[str, "DatasetColumn"], list[str]]:
+    """The inputs as something indexable, the annotations that a Dataset's items bring along, and what was assumed."""
+    if isinstance(inputs, str | Path):
+        raise InputError(
+            f"Data takes samples, not the path {str(inputs)!r}. For a folder of images use cg.data.folder."
+        )
+    if isinstance(inputs, pd.DataFrame | pd.Series):
+        inputs = inputs.to_numpy()
+    if isinstance(inputs, Mapping):
+        return DictColumn(inputs), {}, []
+    if isinstance(inputs, DataLoader) and not _is_one_shot(inputs.dataset):
+        inputs = dataset_of(inputs)
+    if _is_one_shot(inputs):
+        raise InputError(
+            f"{type(inputs).__name__} cannot be indexed, and samples are needed by index. "
+            "Pass a list, a tensor, or a map-style Dataset or its DataLoader."
+        )
+    if isinstance(inputs, Tensor | np.ndarray):
+        return inputs, {}, []
+    if isinstance(inputs, list | tuple) and not (inputs and isinstance(inputs[0], tuple | Mapping)):
+        return list(inputs), {}, []
+    items = DatasetItems(inputs)
+    return DatasetColumn(items, "input"), {field: DatasetColumn(items, field) for field in items.fields}, items.notes
+
+
 class DatasetItems:
-    """A map-style Dataset whose items are `input`, `(input, label)` or a dict with the keys in `_FIELDS`.
+    """A map-style Dataset whose items are `input`, `(input, label)`, `(input, label, concepts)` or a dict of those.
 
     Small annotations are remembered as items go by, so that asking for them does not load an item again.
     """
@@ -21,27 +51,36 @@ class DatasetItems:
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
         self._remembered: dict[int, dict[str, Array]] = {}
-        self.fields = tuple(self._load(0)) if len(dataset) else ("input",)
+        self.fields: tuple[str, ...] = ("input",)
+        self.notes: list[str] = []
+        if len(dataset):
+            first = dataset[0]
+            self.fields = tuple(self._remember(0, first))
+            if isinstance(first, tuple | list) and len(first) == 3:
+                self.notes.append("The Dataset's items were read as (input, label, concept labels).")
 
     def get(self, index: int, field: str) -> Any:
         if field in self._remembered.get(index, ()):
             return self._remembered[index][field]
-        item = self._load(index)
+        item = self._remember(index, self.dataset[index])
         if field not in item:
             raise InputError(f"Item {index} of the Dataset has no {field!r}, but item 0 has.")
         return item[field]
 
-    def _load(self, index: int) -> dict[str, Any]:
-        item = _named_fields(self.dataset[index])
+    def _remember(self, index: int, given: Any) -> dict[str, Any]:
+        item = _named_fields(given)
         self._remembered[index] = {field: as_array(item[field]).copy() for field in _SMALL_FIELDS if field in item}
         return item | self._remembered[index]
 
 
 def _named_fields(item: Any) -> dict[str, Any]:
     if isinstance(item, tuple | list):
-        if len(item) not in (1, 2):
+        # A lone third value may as well be an index, a group or a path, and a map may be a mask.
+        has_concepts = len(item) == 3 and as_array(item[2]).ndim == 1
+        if len(item) not in (1, 2) and not has_concepts:
             raise InputError(
                 f"The Dataset gives {len(item)} values for each item. Give (input, label), "
+                "(input, label, concepts) with a row of concept labels, "
                 f"or a dict with keys from: {', '.join(_FIELDS)}."
             )
         return dict(zip(_FIELDS, item, strict=False))
@@ -95,8 +134,8 @@ def gather(column: Any, rows: Array) -> Array:
     return np.stack(values)
 
 
-def is_one_shot(inputs: Any) -> bool:
-    """Whether this can be iterated but not indexed, like a generator, a DataLoader or an IterableDataset."""
+def _is_one_shot(inputs: Any) -> bool:
+    """Whether this can be iterated but not indexed, like a generator or an IterableDataset."""
     streaming = any(base.__name__ == "IterableDataset" for base in type(inputs).__mro__)
     return (
         streaming or isinstance(inputs, Iterator) or not (hasattr(inputs, "__getitem__") and hasattr(inputs, "__len__"))

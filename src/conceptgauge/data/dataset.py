@@ -1,42 +1,38 @@
 """`Data`: indexable samples with whatever annotations are known."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-from PIL import Image
-from pydantic import TypeAdapter, ValidationError
-from torch import Tensor
 
 from conceptgauge.arrays import Array, as_array, as_floats
 from conceptgauge.data import targets
-from conceptgauge.data.activations import read_activations
-from conceptgauge.data.columns import DatasetColumn, DatasetItems, DictColumn, gather, is_one_shot
-from conceptgauge.data.framing import Frame, Framing, Resize
-from conceptgauge.data.images import Orientation, image_size, read_image
-from conceptgauge.data.inputs import Item, as_item
+from conceptgauge.data.columns import DatasetColumn, gather, input_column
+from conceptgauge.data.framing import Resize
+from conceptgauge.data.hub_tables import from_hub_table, is_hub_table
+from conceptgauge.data.images import Orientation
 from conceptgauge.data.masks import ArrayMasks, MaskSource, SampleMasks
-from conceptgauge.errors import InputError, count_of, listing
+from conceptgauge.data.samples import Samples, Unreadable as Unreadable
+from conceptgauge.errors import InputError, count_of, listing, printable
 from conceptgauge.labels import ConceptLabels, Types
-from conceptgauge.options import Size, height_width
+from conceptgauge.options import Size
 
 Annotation: TypeAlias = Literal["labels", "concepts", "landmarks", "masks", "boxes", "groups"]
-Unreadable: TypeAlias = Literal["error", "skip"]
+_VOID_NOTE = "Mask pixels with the id 255, or of the colour named void, are void: they count neither way in an IoU."
 _LABELS_LOOKED_AT = 64
 
 
-class Data:
+class Data(Samples):
     """Samples to evaluate on.
 
     Args:
         inputs: A tensor or array with one row for each sample, a dict of them, a list of texts, of `Path`s or of
-            Pillow images, or a map-style Dataset. A Dataset's items are `input`, `(input, label)`, or a dict with
-            `input` and any of `label`, `concepts`, `landmarks` and `masks`. Images and uint8 tensors are
-            normalised for the model; float tensors reach it as they are.
+            Pillow images, a map-style Dataset or its DataLoader, or a table of Hugging Face's `datasets`. A Dataset's
+            items are `input`, `(input, label)`, `(input, label, concepts)`, or a dict with `input` and any of `label`,
+            `concepts`, `landmarks` and `masks`. Images and uint8 tensors are normalised for the model; float tensors
+            reach it as they are. With a `datasets` table, `labels` and `concepts` may name its columns.
         labels: Each sample's class, as an index from 0 (negative if unknown) or as a name. For a multi-label model,
             samples x classes of 0 and 1; for regression, a number or a row of numbers. There, NaN is unknown.
         class_names: The name of each class index, or of each column of the labels.
@@ -45,7 +41,7 @@ class Data:
         landmarks: samples x landmarks x 2, as (x, y) in the original image's pixels. NaN is not visible.
         landmark_names: A name for each landmark.
         masks: For each sample, concepts x height x width of 0 and 1, or height x width of indices into
-            `mask_names` (negative is unlabelled), at the original image's size.
+            `mask_names` (negative is unlabelled, 255 without a name is void), at the original image's size.
         boxes: samples x 4: the object's (x, y, width, height) in original pixels.
         groups: Samples with one value are counterfactuals of each other, and are resampled together.
         ids: A name for each sample, for messages and pictures.
@@ -53,6 +49,7 @@ class Data:
             inputs are saved maps by layer name, it is the size of the images that landmarks and masks refer to.
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
         crop: `box` crops each image to its box first.
+        bits: How many bits of 16-bit images are in use, such as 12. Default: all, with a warning if they are dark.
         orientation: Whether the annotations are on the `upright` picture or on the `stored` pixels of an image with
             an EXIF rotation. Without landmarks, masks or boxes, images are turned upright.
         unreadable: `skip` leaves unreadable images out and counts them, at the cost of one more decoding.
@@ -81,46 +78,47 @@ class Data:
         size: Size | None = None,
         resize: Resize | None = None,
         crop: Literal["box"] | None = None,
+        bits: int | None = None,
         orientation: Orientation | None = None,
         unreadable: Unreadable = "error",
     ) -> None:
-        self._inputs, found = _input_column(inputs)
-        self._rows = np.arange(len(self._inputs))
-        self._seen_sizes: dict[int, tuple[int, int]] | None = None
-        self.class_names = None if class_names is None else [str(name) for name in class_names]
+        if is_hub_table(inputs):
+            inputs, labels, class_names, concepts = from_hub_table(inputs, labels, class_names, concepts)
+        column, found, notes = input_column(inputs)
+        masks = found.get("masks") if masks is None else masks
+        super().__init__(
+            column,
+            ids=ids,
+            boxes=boxes,
+            size=size,
+            resize=resize,
+            crop=crop,
+            bits=bits,
+            orientation=orientation,
+            has_places=masks is not None or landmarks is not None or "landmarks" in found,
+        )
+        self.notes += notes
+        self.class_names = None if class_names is None else [printable(str(name)) for name in class_names]
         self._labels: Any = found.get("label")
         if labels is not None:
             self._labels, self.class_names = targets.parse_labels(labels, self.class_names)
         self.label_form: targets.LabelForm | None = None
-        self._activations: dict[str, Any] | None = None
-        self._activation_rows = self._rows
         self._class_order: Array | None = None
+        self._checked_rows: Array | None = None
         self._concept_names, self._concept_types = concept_names, concept_types
         self._concepts = found.get("concepts") if concepts is None else concepts
         if concepts is not None and not isinstance(concepts, ConceptLabels):
             self._concepts = ConceptLabels.of(concepts, names=concept_names, types=concept_types)
         self._landmarks = found.get("landmarks") if landmarks is None else as_floats(landmarks)
         self.landmark_names = self._name_landmarks(landmark_names)
-        self._boxes = None if boxes is None else as_floats(boxes)
         self._groups = None if groups is None else _group_column(groups)
-        self._ids = None if ids is None else [str(name) for name in ids]
-        masks = found.get("masks") if masks is None else masks
         self._check_lengths(masks=None if isinstance(masks, MaskSource) else masks)
         self.mask_source = masks if masks is None or isinstance(masks, MaskSource) else ArrayMasks(masks, mask_names)
-        self.framing = Framing(None if size is None else _input_size(size), resize)
-        self._crop = crop
-        spatial = self.has("landmarks") or self.has("masks") or self.has("boxes")
-        self._orientation: Orientation | None = orientation or (None if spatial else "upright")
         self.pairs: pd.DataFrame | None = None
         """Counterfactual pairs, if a reader knows them: concept, from, to, and the samples before and after."""
-        self.notes: list[str] = []
-        """What a reader left out or assumed. A run repeats these as warnings."""
         self._check_options(unreadable)
         if unreadable == "skip":
             self._skip_unreadable()
-
-    def __len__(self) -> int:
-        return len(self._rows)
 
     def __repr__(self) -> str:
         known = [name for name in ("labels", "concepts", "landmarks", "masks", "boxes", "groups") if self.has(name)]
@@ -162,18 +160,6 @@ class Data:
     def groups(self) -> Array | None:
         return None if self._groups is None else self._groups[self._rows]
 
-    @property
-    def is_dataset(self) -> bool:
-        """Whether items come from a user's Dataset, which may be slow to scan and unsafe to share among threads."""
-        return isinstance(self._inputs, DatasetColumn)
-
-    def id(self, sample: int) -> str:
-        row = int(self._rows[sample])
-        if self._ids is not None:
-            return self._ids[row]
-        source = self._inputs[row] if isinstance(self._inputs, list) else None
-        return str(source) if isinstance(source, Path) else f"sample {row}"
-
     def class_name(self, label: int) -> str:
         return self.class_names[label] if self.class_names and 0 <= label < len(self.class_names) else str(label)
 
@@ -214,85 +200,29 @@ class Data:
         reread.label_form = form
         return reread
 
-    def with_activations(self, activations: Any) -> Self:
-        """This data with a model's saved activations, for `evaluate(None, ...)`.
-
-        Args:
-            activations: Arrays by layer name, or a safetensors, npz or torch file of them, or a folder of
-                `LAYER.npy`. Each has one row for each sample, in this data's order. The names `outputs` and
-                `attention_mask` stand for the model's outputs and for the tokens that are not padding.
-        """
-        saved = copy.copy(self)
-        saved._activations = read_activations(activations, len(self))
-        saved._activation_rows = np.zeros(len(self._inputs), np.int64)
-        saved._activation_rows[self._rows] = np.arange(len(self))
-        return saved
-
-    def activations_at(self, sample: int) -> dict[str, Tensor]:
-        """A sample's saved activations by layer. Unless some were attached, its input stands for them."""
-        if self._activations is None:
-            item = self.item(sample)
-        else:
-            row = self._activation_rows[self._rows[sample]]
-            item = as_item({name: array[row] for name, array in self._activations.items()})
-        if isinstance(item, Tensor):
-            return {"": item}
-        if not isinstance(item, dict):
-            raise InputError(
-                f"There is no model, and {self.id(sample)} has no saved activations. Give a model, or attach them "
-                "with data.with_activations(...), which is `activations` under [data] in a config."
-            )
-        return item
-
-    def item(self, sample: int) -> Item:
-        """One input; an image comes cropped and resized."""
-        source = self._inputs[int(self._rows[sample])]
-        with self._naming(sample):
-            if not isinstance(source, Path | Image.Image):
-                return as_item(source)
-            image = read_image(source, self._orientation)
-            if self._seen_sizes is not None:
-                self._seen_sizes[int(self._rows[sample])] = image.size
-            return self._frame(sample, image.size).image(image)
-
-    def frame(self, sample: int) -> Frame:
-        if self._seen_sizes and (size := self._seen_sizes.get(int(self._rows[sample]))):
-            with self._naming(sample):
-                return self._frame(sample, size)
-        source = self._inputs[int(self._rows[sample])]
-        with self._naming(sample):
-            if isinstance(source, Path | Image.Image):
-                return self._frame(sample, image_size(source, self._orientation))
-            tensor = as_item(source)
-            tensor = tensor.get("pixel_values", "") if isinstance(tensor, dict) else tensor
-            if self.framing.size and self._holds_saved_maps():
-                height, width = self.framing.size
-                return Framing().frame((width, height))
-            if not isinstance(tensor, Tensor) or tensor.ndim < 2:
-                raise InputError(
-                    "landmarks and masks need inputs that are images, or saved maps and the images' `size`"
-                )
-            return Framing().frame((tensor.shape[-1], tensor.shape[-2]))
-
     def landmarks_at(self, sample: int) -> Array:
         """landmarks x 2 in original pixels; NaN where not visible."""
         return as_floats(gather(self._landmarks, self._rows[[sample]])[0])
-
-    def box_at(self, sample: int) -> Array:
-        return gather(self._boxes, self._rows[[sample]]).ravel()
 
     def masks_at(self, sample: int, size: tuple[int, int]) -> SampleMasks:
         assert self.mask_source is not None
         frame = self.frame(sample)
         with self._naming(sample):
-            return self.mask_source.read(int(self._rows[sample]), frame, size)
+            masks = self.mask_source.read(int(self._rows[sample]), frame, size)
+        if masks.void is not None:
+            self._note(_VOID_NOTE)
+        return masks
 
-    def framed_by(self, defaults: Framing) -> Self:
-        """This data, with what its framing leaves open taken from `defaults`."""
-        framed = copy.copy(self)
-        framed.framing = self.framing.completed_by(defaults)
-        framed._seen_sizes = {}  # saves opening each file again; only for one run, since files can change
-        return framed
+    def check_masks(self) -> None:
+        """Refuse the masks whose headers or shapes show a fault. A Dataset's would all have to be loaded."""
+        if self.mask_source is None or self.is_dataset or self._checked_rows is self._rows:
+            return
+        for sample, row in enumerate(self._rows.tolist()):
+            original = self.frame(sample).original
+            with self._naming(sample):
+                self.mask_source.check(row, original)
+        if self._seen_sizes is not None:  # within one run, in which each metric asks
+            self._checked_rows = self._rows
 
     def with_classes(self, names: Sequence[str], order: Array) -> Self:
         """This data, with class i renumbered as `order[i]` among `names`."""
@@ -300,19 +230,6 @@ class Data:
         renumbered.class_names = list(names)
         renumbered._class_order = order if self._class_order is None else order[self._class_order]
         return renumbered
-
-    def _frame(self, sample: int, original: tuple[int, int]) -> Frame:
-        return self.framing.frame(original, self.box_at(sample) if self._crop else None)
-
-    @contextmanager
-    def _naming(self, sample: int) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            name = self.id(sample)
-            if name in str(error):
-                raise
-            raise InputError(f"{name}: {error}") from error
 
     def _name_landmarks(self, names: Sequence[str] | None) -> list[str]:
         if self._landmarks is None or not len(self._landmarks):
@@ -333,77 +250,12 @@ class Data:
         if self._boxes is not None and self._boxes.shape[1:] != (4,):
             raise InputError(f"Expected boxes as samples x 4 (x, y, width, height); got shape {self._boxes.shape}.")
 
-    def _check_options(self, unreadable: str) -> None:
-        choices = {
-            "resize": (self.framing.resize, (None, "stretch", "center_crop")),
-            "crop": (self._crop, (None, "box")),
-            "orientation": (self._orientation, (None, "upright", "stored")),
-            "unreadable": (unreadable, ("error", "skip")),
-        }
-        for name, (value, allowed) in choices.items():
-            if value not in allowed:
-                raise InputError(f"{name} must be {' or '.join(repr(a) for a in allowed if a)}; got {value!r}.")
-        if self._crop and self._boxes is None:
-            raise InputError("crop='box' needs boxes, and this data has none.")
-        resized = self._crop or (self.framing.size and not self._holds_saved_maps())
-        if len(self) and resized and not isinstance(self._inputs[0], Path | Image.Image):
-            raise InputError(
-                "size and crop apply to image files and Pillow images. Tensors and texts are used as given."
-            )
-
-    def _holds_saved_maps(self) -> bool:
-        """Whether the inputs are layers by name, beside annotations of images that are not here."""
-        is_annotated = self.has("landmarks") or self.has("masks")
-        return is_annotated and isinstance(self._inputs, DictColumn) and "pixel_values" not in self._inputs[0]
-
-    def _skip_unreadable(self) -> None:
-        readable = np.ones(len(self), bool)
-        for row in range(len(self)):
-            if isinstance(source := self._inputs[row], Path):
-                try:
-                    read_image(source, "stored")
-                except InputError:
-                    readable[row] = False
-        if skipped := [self.id(row) for row in np.flatnonzero(~readable).tolist()]:
-            self.notes.append(f"Skipped {count_of(len(skipped), 'unreadable image')}: {listing(skipped)}.")
-        self._rows = self._rows[readable]
-
-
-def _input_column(inputs: Any) -> tuple[Any, dict[str, DatasetColumn]]:
-    """The inputs as something indexable, and the annotations that a Dataset's items bring along."""
-    if isinstance(inputs, str | Path):
-        raise InputError(
-            f"Data takes samples, not the path {str(inputs)!r}. For a folder of images use cg.data.folder."
-        )
-    if isinstance(inputs, pd.DataFrame | pd.Series):
-        inputs = inputs.to_numpy()
-    if isinstance(inputs, Mapping):
-        return DictColumn(inputs), {}
-    if is_one_shot(inputs):
-        raise InputError(
-            f"{type(inputs).__name__} cannot be indexed, and samples are needed by index. "
-            "Pass a list, a tensor or a map-style Dataset (for a DataLoader, its .dataset)."
-        )
-    if isinstance(inputs, Tensor | np.ndarray):
-        return inputs, {}
-    if isinstance(inputs, list | tuple) and not (inputs and isinstance(inputs[0], tuple | Mapping)):
-        return list(inputs), {}
-    items = DatasetItems(inputs)
-    return DatasetColumn(items, "input"), {field: DatasetColumn(items, field) for field in items.fields}
-
 
 def _pairs_among(pairs: pd.DataFrame, kept: Array, count: int) -> pd.DataFrame:
     place = np.full(count, -1)
     place[kept] = np.arange(len(kept))
     moved = pairs.assign(before=place[pairs["before"]], after=place[pairs["after"]])
     return moved[(moved["before"] >= 0) & (moved["after"] >= 0)].reset_index(drop=True)
-
-
-def _input_size(size: Any) -> tuple[int, int]:
-    try:
-        return height_width(TypeAdapter(Size).validate_python(size))
-    except ValidationError:
-        raise InputError(f"size must be a positive whole number or (height, width); got {size!r}.") from None
 
 
 def _group_column(groups: Any) -> Array:

@@ -65,6 +65,7 @@ def _read_group(name: str, source: Any, like: Data) -> Data:
     elif isinstance(source, Path):
         source = find_images(source)
     data = (source if isinstance(source, Data) else Data(source)).framed_by(like.framing)
+    data.notes = like.notes  # what comes up in reading the examples is told with the run's data
     if len(data) < 2:
         raise InputError(f"{name!r} has {len(data)} examples; it needs at least 2, and 50 or more are usual.")
     found, wanted = getattr(data.item(0), "shape", None), getattr(model_input, "shape", None)

@@ -1,7 +1,8 @@
 """The one geometric transform that moves an image, its masks and its landmarks together."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 from PIL import Image
@@ -123,18 +124,23 @@ class Framing:
     scaling: Scaling = Scaling()
     is_grey: bool = False
     """Whether the network takes one channel."""
+    bits: int | None = None
+    """How many bits of a 16-bit image are in use."""
+    transform: Callable[[Image.Image], Any] | None = None
+    """A user's own way from the image to the network's input, where no framing does the same."""
 
     def completed_by(self, defaults: "Framing") -> "Framing":
         """Fill in what was left open from the model's own framing."""
         size = self.size or defaults.size
+        bits = self.bits or defaults.bits
         if self.resize is not None and not self.resize == defaults.resize == "center_crop":
-            return replace(self, size=size, is_grey=defaults.is_grey)
+            return replace(self, size=size, is_grey=defaults.is_grey, bits=bits)
         scaling = defaults.scaling
         if self.resize == "center_crop" and scaling.fit != "cover":
             scaling = Scaling()
         if size != defaults.size:
             scaling = replace(scaling, target=None)
-        return replace(defaults, size=size, scaling=scaling)
+        return replace(defaults, size=size, scaling=scaling, bits=bits)
 
     def frame(self, original: tuple[int, int], box: Array | None = None) -> Frame:
         """The frame of an image of `original` (width, height), cropped first to `box` (x, y, width, height)."""

@@ -2,13 +2,13 @@
 
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 import numpy as np
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from conceptgauge.errors import InputError
 
@@ -18,6 +18,11 @@ MAX_PIXELS = 150_000_000
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # others, such as EPS, would run outside programs
 _STRAY_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+_NEARLY_BLACK = 1 / 4  # of the range; 14 bits in 16 stay below it
+_FEWER_BITS = (
+    "Some images have 16 bits but use under a quarter of that range, so they reach the model nearly black. "
+    "If they hold 10-, 12- or 14-bit values, set the data's `bits`; if they are really that dark, set it to 16."
+)
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -48,12 +53,38 @@ def find_images(folder: Path) -> list[Path]:
     return [path for path in find_files(folder) if path.suffix.lower() in IMAGE_SUFFIXES]
 
 
-def read_image(source: Path | Image.Image, orientation: Orientation | None) -> Image.Image:
-    """Decode to RGB. `upright` applies the EXIF rotation, `stored` ignores it, and None refuses a rotated image."""
+def read_image(
+    source: Path | Image.Image,
+    orientation: Orientation | None,
+    *,
+    bits: int | None = None,
+    note: Callable[[str], None] = lambda _: None,
+) -> Image.Image:
+    """Decode to RGB.
+
+    Args:
+        source: A file, or an image in any mode.
+        orientation: `upright` applies the EXIF rotation, `stored` ignores it, and None refuses a rotated image.
+        bits: How many of a 16-bit image's bits are in use. Default: what its header says.
+        note: Is told what was assumed.
+    """
     with _opened(source) as image:
         turn = _turn(image, source, orientation)
+        # Pillow keeps only the upper 8 bits of 16-bit colours, and forgets that it did once it has loaded them.
+        is_cut = image.mode.startswith("RGB") and ";16" in str(getattr(image, "tile", ""))
+        is_cut &= image.format in ("PNG", "TIFF")
+        if isinstance(image, TiffImagePlugin.TiffImageFile):
+            if image.tag_v2.get(TiffImagePlugin.BITSPERSAMPLE) == (12,):
+                bits = bits or 12
+            if isinstance(source, Path):  # a caller's own image stands at the page that they chose
+                _check_one_page(image)
+            image = _colour_bands(image, note)
+        elif image.format in ("GIF", "PNG", "WEBP") and getattr(image, "is_animated", False):
+            note("Some images are animations, of which only the first frame is used.")
         image.load()
-        rgb = _as_rgb(image)
+        if is_cut:
+            _check_cut_colours(image, bits, note)
+        rgb = _as_rgb(image, bits, note)
         return rgb if turn is None else rgb.transpose(_TURNS[turn])
 
 
@@ -67,10 +98,20 @@ def image_size(source: Path | Image.Image, orientation: Orientation | None) -> t
 def read_mask(path: Path, size: tuple[int, int]) -> Image.Image:
     """A mask file's values as they are stored. It must be `size` (width, height)."""
     with _opened(path) as image:
-        if image.size != size:
-            raise InputError(f"the mask {path} is {image.width} x {image.height}; expected {size[0]} x {size[1]}")
+        _check_mask_size(image, path, size)
         image.load()
         return image
+
+
+def check_mask(path: Path, size: tuple[int, int]) -> None:
+    """Refuse a mask file whose header shows that `read_mask` would."""
+    with _opened(path) as image:
+        _check_mask_size(image, path, size)
+
+
+def _check_mask_size(image: Image.Image, path: Path, size: tuple[int, int]) -> None:
+    if image.size != size:
+        raise InputError(f"the mask {path} is {image.width} x {image.height}; expected {size[0]} x {size[1]}")
 
 
 @contextmanager
@@ -89,7 +130,10 @@ def _opened(source: Path | Image.Image) -> Iterator[Image.Image]:
     except Image.DecompressionBombError:
         raise InputError(f"The image {source} is too large: the limit is {MAX_PIXELS:,} pixels.") from None
     except UnidentifiedImageError:
-        raise InputError(f"Cannot read the image {source}: it is not {', '.join(_FORMATS)}, or is damaged.") from None
+        cause = f"it is not {', '.join(_FORMATS)}, or is damaged"
+        if str(source).lower().endswith((".tif", ".tiff")):
+            cause = "it is damaged, or a TIFF whose bands are not grey or red, green and blue"
+        raise InputError(f"Cannot read the image {source}: {cause}.") from None
     except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
         raise InputError(f"Cannot read the image {source}: {getattr(error, 'strerror', None) or error}.") from error
 
@@ -115,12 +159,52 @@ def _turn(image: Image.Image, source: Path | Image.Image, orientation: Orientati
     return int(turn)
 
 
-def _as_rgb(image: Image.Image) -> Image.Image:
+def _check_one_page(image: TiffImagePlugin.TiffImageFile) -> None:
+    """Refuse a stack. Further pages that are smaller are previews of the first."""
+    if not image.is_animated:
+        return
+    sizes = []
+    for page in reversed(range(image.n_frames)):
+        image.seek(page)
+        sizes.append(image.width * image.height)
+    if max(sizes[:-1]) >= sizes[-1]:
+        raise ValueError(f"it is a TIFF with {len(sizes)} pages. Save the page that the model should see on its own")
+
+
+def _colour_bands(image: TiffImagePlugin.TiffImageFile, note: Callable[[str], None]) -> Image.Image:
+    """A TIFF without its further bands, such as infrared. Pillow takes a fourth band for alpha even if undeclared."""
+    is_alpha_declared = any(image.tag_v2.get(TiffImagePlugin.EXTRASAMPLES, ()))
+    has_more_bands = image.tag_v2.get(TiffImagePlugin.SAMPLESPERPIXEL, 1) > len(image.getbands())
+    if has_more_bands or (image.mode == "RGBA" and not is_alpha_declared):
+        note("Some TIFFs have bands beyond grey or red, green and blue, such as infrared. Those are left out.")
+        return image.convert("RGB") if image.mode == "RGBA" else image
+    if "A" in image.mode and is_alpha_declared and np.min(image.getchannel("A")) < 255:
+        note(
+            "Some TIFFs declare their last band to be transparency, so they are laid on white. "
+            "If that band is a measurement, such as infrared, save them without it."
+        )
+    return image
+
+
+def _check_cut_colours(image: Image.Image, bits: int | None, note: Callable[[str], None]) -> None:
+    if bits not in (None, 16):
+        raise ValueError(f"of its 16-bit colours only the upper 8 bits can be read, so not {bits}. Save it in 8 bits")
+    if bits is None and 0 < np.max(image.convert("RGB")) < 256 * _NEARLY_BLACK:
+        note(
+            "Some images have 16-bit colours but use under a quarter of that range, so they reach the model nearly "
+            "black. If they hold 10-, 12- or 14-bit values, scale them to 8 bits; if not, set the data's `bits` to 16."
+        )
+
+
+def _as_rgb(image: Image.Image, bits: int | None, note: Callable[[str], None]) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion would clip 16-bit values at 255 and leave a white picture.
-        values, top = np.asarray(image), 1 if image.mode == "F" else 65535
+        values = np.asarray(image)
+        top = 1 if image.mode == "F" else 2 ** (bits or 16) - 1
         if not (values.min() >= 0 and values.max() <= top):
             raise ValueError(f"its values run from {values.min():g} to {values.max():g}; expected 0 to {top}")
+        if image.mode != "F" and bits is None and 0 < values.max() < top * _NEARLY_BLACK:
+            note(_FEWER_BITS)
         image = Image.fromarray(np.rint(values * (255 / top)).astype(np.uint8))
     elif image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))

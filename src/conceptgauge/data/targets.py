@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from conceptgauge.arrays import Array, as_array
-from conceptgauge.errors import InputError, listing
+from conceptgauge.errors import InputError, listing, printable
 
 LabelForm: TypeAlias = Literal["classes", "multi_hot", "numbers"]
 
@@ -92,7 +92,7 @@ def read_as(form: LabelForm, labels: Array) -> Array:
 
 
 def _number_names(labels: Array, class_names: list[str] | None) -> tuple[Array, list[str]]:
-    names = [None if pd.isna(name) else str(name) for name in labels.tolist()]
+    names = [None if pd.isna(name) else printable(str(name)) for name in labels.tolist()]
     present = sorted({name for name in names if name is not None})
     class_names = class_names or present
     index = {name: position for position, name in enumerate(class_names)}

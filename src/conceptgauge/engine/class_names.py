@@ -36,6 +36,8 @@ def as_the_task_reads(data: Data, task: Task, output_names: list[str] | None) ->
     places = _places(data.class_names, output_names or [])
     if output_names and None not in places:
         return data.with_classes(output_names, np.array(places))
+    if output_names and _only_named_ones_occur(data, places, task):
+        return data.with_classes(output_names, np.array([-1 if place is None else place for place in places]))
     indices = [int(name) for name in data.class_names if name.isdecimal() and int(name) < task.count]
     if len(set(indices)) == len(data.class_names) and not _has_numbers(output_names):  # folders named by class index
         names = [str(index) for index in range(task.count)]
@@ -63,6 +65,14 @@ def with_target_names(task: Task, output_names: list[str] | None, data: Data) ->
         if names and len(names) == task.count:
             return replace(task, names=_told_apart(names))
     return task
+
+
+def _only_named_ones_occur(data: Data, places: list[int | None], task: Task) -> bool:
+    """Whether the data lists more classes than the model, but has no sample of the others, as a part of CUB does."""
+    if len(places) <= task.count or task.label_form != "classes" or data.is_dataset or not data.has("labels"):
+        return False
+    labels = data.labels
+    return all(places[label] is not None for label in np.unique(labels[labels >= 0]))
 
 
 def _told_apart(names: Sequence[str]) -> list[str]:

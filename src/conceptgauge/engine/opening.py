@@ -171,8 +171,12 @@ def _framed(given: Any, name: str, feeder: Feeder) -> Data:
         raise InputError(f"The {name} is empty: it has no samples.")
     if isinstance(data.item(0), Image.Image):
         data = data.framed_by(feeder.default_framing(data.framing))
+        data.check_frames()
+    elif feeder.has_transform:
+        raise InputError(f"The model's `transform` is for image files and Pillow images, and the {name} has none.")
     first = np.zeros(1, np.int64)
-    if data.is_dataset and digests(load_inputs(data, first)) != digests(load_inputs(data, first)):
+    may_be_random = data.is_dataset or data.framing.transform is not None
+    if may_be_random and digests(load_inputs(data, first)) != digests(load_inputs(data, first)):
         note = f"The {name} gives a different input each time it is read. Turn its random augmentation off."
         feeder.notes[note] = None
     return data

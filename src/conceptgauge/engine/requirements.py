@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from conceptgauge.data.dataset import Data
 from conceptgauge.engine.live import LiveModel
-from conceptgauge.errors import InputError, count_of
+from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.models.tasks import Task
 
 _HOW_TO_GET = {
@@ -48,6 +48,8 @@ class Requirements:
         """That the data has `labels`, `concepts`, `landmarks`, `masks` or `boxes`."""
         if not self._data.has(name):
             raise InputError(f"{user} needs what the data lacks, {_HOW_TO_GET.get(name, name)}.")
+        if name == "masks":
+            self._data.check_masks()
 
     def labels(self, user: str, data: Data | None = None) -> None:
         """That the labels of the evaluated data, or of `data`, can be compared with the model's predictions."""
@@ -61,7 +63,18 @@ class Requirements:
             raise InputError(
                 f"{user} compares labels with predictions, but the {where} has "
                 f"{count_of(len(data.class_names), 'class')} and the model has {self._task.count} outputs. "
-                "Give the model class_names that include the data's."
+                + _how_to_match(data, self._task.count)
             )
         if not data.is_dataset:  # reading a Dataset's labels would load all its items
             self._task.check_labels(data.labels)
+
+
+def _how_to_match(data: Data, outputs: int) -> str:
+    """Advice for data that has another number of classes than the model has outputs."""
+    if len(data.class_names or ()) < outputs or data.is_dataset or data.labels.ndim != 1:
+        return "Give the model class_names that include the data's."
+    present = [data.class_name(label) for label in sorted(set(data.labels.tolist())) if label >= 0]
+    advice = "give the model class_names, in the order of its outputs and spelled as the data's"
+    if len(present) > outputs:
+        return f"Keep only the samples of the model's classes, with data.select or CUB's `classes`, and {advice}."
+    return f"Only {len(present)} of them have samples, so {advice}: {listing(present, 20)}."

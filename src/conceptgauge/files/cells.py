@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import permutations
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -102,4 +103,26 @@ def column_readings(cells: Sequence[str]) -> dict[str, dict[Mark, float]] | None
         found[cell] = readings(cell)
         if not found[cell]:
             return None
-    return found
+    return None if collapsing(found) else found
+
+
+def collapsing(cells: Iterable[str]) -> tuple[str, str] | None:
+    """Two cells that are categories, such as N and F, though as numbers or as yes and no they would be the same.
+
+    `no`, `false` and 0 are spellings of one value, and so are `n` and `no`. A lone letter can stand for anything, so
+    it counts as yes or no only where nothing speaks against that.
+    """
+    spellings = {cell.lower(): cell for cell in cells}
+    letters = [text for text in spellings if len(text) == 1 and text.isascii() and text in _TRUTH]
+    if not letters:
+        return None
+    words = [text for text in spellings if text in _TRUTH]
+    for letter, word in permutations(words, 2):
+        if letter in letters and _TRUTH[letter] == _TRUTH[word] and not word.startswith(letter):
+            return spellings[letter], spellings[word]
+    numbers = {readings(text).get(".", np.nan): text for text in spellings if text not in _TRUTH}
+    has_grades = any(number < 0 or number > 1 for number in numbers)
+    for letter in letters:
+        if has_grades and _TRUTH[letter] in numbers:
+            return spellings[letter], spellings[numbers[_TRUTH[letter]]]
+    return None

@@ -1,4 +1,4 @@
-"""Tables whose columns are named by their format: JSON records and NumPy arrays."""
+"""Tables whose columns are named by their format: JSON records, Parquet and NumPy arrays."""
 
 import zipfile
 import zlib
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from conceptgauge.arrays import Array
-from conceptgauge.errors import InputError, listing
+from conceptgauge.errors import InputError, import_extra, listing
 from conceptgauge.files.cells import as_text
 from conceptgauge.files.grids import check_archive, check_shape
 from conceptgauge.files.text import parse_json
@@ -40,6 +40,23 @@ def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         names = [name for name, _ in pairs]
         raise ValueError(f"the key {max(names, key=names.count)!r} occurs twice in one object.")
     return record
+
+
+def parquet_table(path: Path) -> pd.DataFrame:
+    """A Parquet file, with its rows counted from 1. An index that pandas stored under a name is a column."""
+    parquet = import_extra("pyarrow.parquet", "parquet", f"Reading {path.name}")
+    try:
+        with path.open("rb") as file:
+            shape = parquet.read_metadata(file)
+            check_shape(path, shape.num_rows, shape.num_columns)
+            table = pd.read_parquet(file, dtype_backend="numpy_nullable")  # ids with gaps stay whole numbers
+    except InputError:
+        raise
+    except (OSError, ValueError, NotImplementedError) as error:
+        raise InputError(f"{path} is not a readable Parquet file ({error}).") from error
+    if not isinstance(table.index, pd.RangeIndex) or table.index.name:
+        table = table.reset_index(names=[name or "" for name in table.index.names], allow_duplicates=True)
+    return table.set_axis(range(1, len(table) + 1))
 
 
 def array_table(path: Path) -> pd.DataFrame:

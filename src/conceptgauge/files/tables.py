@@ -13,6 +13,7 @@ from conceptgauge.errors import InputError, listing, suggestion
 from conceptgauge.files.cells import (
     as_text,
     as_texts,
+    collapsing,
     column_readings,
     comma_numbers,
     name_key,
@@ -20,11 +21,11 @@ from conceptgauge.files.cells import (
     readings,
 )
 from conceptgauge.files.grids import grid_table, text_grid, workbook_grid
-from conceptgauge.files.records import array_table, json_table
+from conceptgauge.files.records import array_table, json_table, parquet_table
 from conceptgauge.files.text import check_file, read_text
 
 _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?)?")
-_UNREAD = (".xls", ".ods", ".parquet", ".feather", ".pkl", ".pickle", ".pt", ".pth", ".gz", ".zip", ".numbers")
+_UNREAD = (".xls", ".ods", ".feather", ".pkl", ".pickle", ".pt", ".pth", ".gz", ".zip", ".numbers")
 
 
 def read_table(
@@ -43,9 +44,11 @@ def read_table(
     check_file(path)
     suffix = path.suffix.lower()
     if suffix in _UNREAD:
-        raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV, xlsx, JSON Lines, npy or npz.")
+        raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV, xlsx, Parquet or JSON Lines.")
     if suffix in (".npy", ".npz"):
         table = array_table(path)
+    elif suffix in (".parquet", ".pq"):
+        table = parquet_table(path)
     elif suffix in (".json", ".jsonl", ".ndjson"):
         table = json_table(read_text(path), path)
     else:
@@ -192,6 +195,11 @@ def numbers_in(table: pd.DataFrame, name: str, source: Path | str) -> Array:
         for line, cell in column.dropna().items():
             if not readings(as_text(cell)):
                 raise InputError(f"{source}, line {line}, column {name!r}: expected a number, got {cell!r}.")
+        if pair := collapsing(map(as_text, column.dropna().unique())):
+            raise InputError(
+                f"{source}, column {name!r}: {pair[0]!r} and {pair[1]!r} look like categories, and would be one "
+                "number if they were read as yes or no. Write them as numbers."
+            )
         column = tidy_table(table[[name]], source)[name]
     numbers: Array = column.to_numpy(float)
     return numbers

@@ -16,17 +16,10 @@ from conceptgauge.errors import InputError
 
 MAX_BYTES = 2 * 2**30
 
-_MARKS = (
-    (codecs.BOM_UTF8, "utf-8"),
-    (codecs.BOM_UTF32_LE, "utf-32"),  # before UTF-16's mark, with which it starts
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_WIDE = ("utf_16", "utf_32", "utf_16_le", "utf_16_be")
 # In the order of preference where two fit equally well, as they often do on a short table. GB2312 is the common part
 # of GB18030; the rare part comes last, since an accented letter and its neighbour also make a rare Chinese character.
 _LEGACY_NAMES = {"gb2312": "GB18030", "cp1252": "Windows-1252", "gb18030": "GB18030"}
-_BYTES_BEFORE_FAULT = 100
 _NO_WESTERN_WORD = re.compile(rb"[\x80-\xff]{4}")  # Cyrillic or Greek, which Windows-1252 would decode too
 # Not Chinese characters joined to a Latin word, which is what "créé" and "Éléphant" are in GB18030.
 _CHINESE_WORD_OR_ACCENT = re.compile(r"(?<![A-Za-z\x80-\U0010ffff])[^\x00-\x7f]++(?![a-z])|[\xa0-\u024f]")
@@ -51,7 +44,7 @@ def read_text(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     text = _decode(content, path)
     if "\0" in text:
-        raise InputError(f"{path} is not a text file: it holds zero bytes.")
+        raise InputError(f"{path} is not a text file: it holds zero bytes, and is not whole UTF-16.")
     # Ctrl-Z ends a file that was joined with Windows' `copy`.
     return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").removesuffix("\x1a")
 
@@ -71,59 +64,43 @@ def noting_encodings() -> Iterator[list[str]]:
 
 
 def _decode(content: bytes, path: Path) -> str:
-    declared = _declared_encoding(content)
+    has_zeros = content[:1000].count(0) > len(content[:1000]) / 8  # as ASCII has in UTF-16 and UTF-32
+    if has_zeros or content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        readings = [content.decode(encoding) for encoding in _encodings_that_fit(content, _WIDE)]
+        # In the wrong byte order, ASCII turns into Chinese characters, which the library finds no fault with.
+        return max(readings, key=lambda text: len(text.encode("ascii", "ignore")), default="\0")
     try:
-        return content.decode(declared or "utf-8")
+        return content.decode()
     except UnicodeDecodeError as error:
         first_fault = error.start
-    if declared is None and not _is_damaged_utf8(content, first_fault):
-        for encoding in _legacy_encodings(content, first_fault):
-            text = _plausible_text(content, encoding)
-            if text is not None:
+    valid = content[:first_fault]
+    is_damaged_utf8 = valid.startswith(codecs.BOM_UTF8) or len(valid) - len(valid.decode()) > 8
+    if not is_damaged_utf8:
+        # The library reads only samples of a long file, and would see nothing but ASCII in most tables.
+        lines = b"\n".join(line for line in content.splitlines() if not line.isascii())
+        for encoding in _encodings_that_fit(lines, tuple(_LEGACY_NAMES)):
+            if (text := _plausible_text(content, encoding)) is not None:
                 _note_encoding(path, _LEGACY_NAMES[encoding])
                 return text
-    line = content.count(b"\n", 0, first_fault) + 1
+    line = valid.count(b"\n") + 1
     raise InputError(
         f"{path}, line {line}: this is not text in UTF-8, UTF-16, GB18030 or Windows-1252. Save it as UTF-8."
     )
 
 
-def _declared_encoding(content: bytes) -> str | None:
-    """What a byte-order mark says. Without one, UTF-16 shows by a zero in every other byte."""
-    for mark, encoding in _MARKS:
-        if content.startswith(mark):
-            return encoding
-    head = content[:1000]
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) <= len(head) / 8 or min(even, odd) > max(even, odd) / 4:
-        return None
-    return "utf-16-le" if odd > even else "utf-16-be"
-
-
-def _is_damaged_utf8(content: bytes, first_fault: int) -> bool:
-    """Whether too many letters before the fault are valid UTF-8 for that to be chance."""
-    characters = len(content[:first_fault].decode())
-    return first_fault - characters > 8
-
-
-def _legacy_encodings(content: bytes, first_fault: int) -> list[str]:
+def _encodings_that_fit(content: bytes, encodings: tuple[str, ...]) -> list[str]:
     """Those that can decode the content, starting with the one whose text is least garbled."""
-    # The library reads only samples of a long file. Start it near the fault, lest it see nothing but ASCII.
-    start = content.rfind(b"\n", 0, max(first_fault - _BYTES_BEFORE_FAULT, 0)) + 1
     # The default threshold is for prose. It rejects a sound table whose only words are a few repeated class names.
     matches = charset_normalizer.from_bytes(
-        content[start:], cp_isolation=list(_LEGACY_NAMES), threshold=math.inf, preemptive_behaviour=False
+        content, cp_isolation=list(encodings), threshold=math.inf, preemptive_behaviour=False
     )
     chaos = {encoding: match.chaos for match in matches for encoding in match.could_be_from_charset}
-    return sorted((encoding for encoding in _LEGACY_NAMES if encoding in chaos), key=chaos.__getitem__)
+    return sorted((encoding for encoding in encodings if encoding in chaos), key=chaos.__getitem__)
 
 
 def _plausible_text(content: bytes, encoding: str) -> str | None:
     """The text, unless the encoding fits the bytes only by chance, as it may where there are few words."""
-    try:
-        text = content.decode(_LEGACY_NAMES[encoding])
-    except UnicodeDecodeError:
-        return None
+    text = content.decode(_LEGACY_NAMES[encoding])
     if encoding == "cp1252":
         return None if _NO_WESTERN_WORD.search(content) else text
     return text if _CHINESE_WORD_OR_ACCENT.search(text) else None

@@ -14,7 +14,7 @@ from conceptgauge.models.image_settings import NAMED_NORMALIZATIONS, backbone_of
 from conceptgauge.models.loading import able_to_pad, load_tokenizer
 from conceptgauge.models.model import Model, Normalization
 from conceptgauge.models.plain_running import unwrapped
-from conceptgauge.models.preprocessing import Colours, OwnPreprocessing
+from conceptgauge.models.preprocessing import Colours, OwnPreprocessing, UsersPreprocessing
 
 Prepared: TypeAlias = Tensor | dict[str, Tensor]
 
@@ -26,6 +26,7 @@ class Feeder:
         self._model, self._module, self.device = model, module, device
         self.dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), None)
         self.memory_format = torch.contiguous_format
+        self.has_transform = model.transform is not None
         self.notes: dict[str, None] = {}
 
     def default_framing(self, given: Framing) -> Framing:
@@ -62,6 +63,8 @@ class Feeder:
     @cached_property
     def _own(self) -> OwnPreprocessing:
         module = unwrapped(self._module)
+        if self._model.transform is not None:
+            return UsersPreprocessing(self._model.transform, self.notes)
         if not has_settings(module) and self._model.normalize is None and (found := backbone_of(module, self.device)):
             name, module = found
             self.notes[

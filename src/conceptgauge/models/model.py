@@ -36,6 +36,9 @@ class Model(Options):
     """A state dict (safetensors, or a file from `torch.save`) to load into a model built from a source."""
     normalize: Literal["imagenet", "none"] | Normalization | Mapping[str, Sequence[float]] | None = None
     """For pixels in [0, 1]: `imagenet`, `none`, or a `mean` and a `std`. Default: the model's own."""
+    transform: Function | None = None
+    """Your own function from a Pillow image to the model's float tensor, such as a torchvision `Compose`. It takes the
+    place of `normalize` and of the data's `size` and `resize`."""
     tokenizer: Any = None
     """For texts: a Hugging Face tokenizer, `hf:NAME`, or a function from texts to inputs. Default: the model's own."""
     max_length: PositiveInt = 512
@@ -51,7 +54,9 @@ class Model(Options):
     """For a layer's name, a function from that layer's output to the model's. Default: cut from the model."""
 
     @model_validator(mode="after")
-    def _scale_fits_task(self) -> Any:
+    def _options_agree(self) -> Any:
+        if self.transform is not None and self.normalize is not None:
+            raise ValueError("a transform gives the model's input itself, so leave normalize out.")
         if self.output_scale == "binary_logit" and self.task not in ("auto", "binary"):
             raise ValueError(f"output_scale='binary_logit' is for the task 'binary', not {self.task!r}.")
         if self.output_scale == "probabilities" and self.task == "regression":

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from PIL import Image
-from torch import nn
+from torch import Tensor, nn
 
 from conceptgauge.arrays import Array, as_floats
 from conceptgauge.data.framing import Framing, Scaling
@@ -196,6 +196,34 @@ class OwnPreprocessing:
         assert colours is not None
         rgb = shown[np.argsort(colours.order)].transpose(1, 2, 0)
         return np.asarray((rgb * colours.normalization.std + colours.normalization.mean) * 255)
+
+
+class UsersPreprocessing(OwnPreprocessing):
+    """A user's transform. A framing that gives its pixels takes its place; if there is none, it runs as it is."""
+
+    def __init__(self, transform: Processor, notes: dict[str, None]) -> None:
+        super().__init__(nn.Identity(), notes)
+        self._transform = transform
+
+    def framing(self, given: Framing) -> Framing:
+        if given.size or given.resize:
+            raise InputError("The model's `transform` does the resizing, so leave the data's `size` and `resize` out.")
+        self._checked(Image.new("RGB", _SIZES[0]))
+        return self._matching_framing or Framing(transform=self._checked)
+
+    @cached_property
+    def _processor(self) -> Processor:
+        return self._checked
+
+    def _checked(self, image: Image.Image) -> Tensor:
+        try:
+            tensor = self._transform(image)
+        except Exception as error:
+            raise InputError(f"The model's `transform` failed on an image: {type(error).__name__}: {error}") from error
+        if not isinstance(tensor, Tensor) or not tensor.is_floating_point():
+            made = f"a tensor of {tensor.dtype}" if isinstance(tensor, Tensor) else type(tensor).__name__
+            raise InputError(f"The model's `transform` must give the float tensor that the model takes; got {made}.")
+        return tensor
 
 
 def _centre(pixels: Array) -> Array:

@@ -116,7 +116,9 @@ class Trial:
         return Layout(order, channels, tuple(extent), raw.dtype, grid, prefix, padded=extent == [self.tokens])
 
     def _by_shape(self, raw: Tensor) -> AxisOrder | None:
-        if raw.ndim == 4 and self.image_size:
+        if raw.ndim == 4 and self.image_size in (raw.shape[2:], raw.shape[1:3]):
+            first, last = raw.shape[2:] == self.image_size, raw.shape[1:3] == self.image_size
+        elif raw.ndim == 4 and self.image_size:
             first, last = self._fits_image(*raw.shape[2:]), self._fits_image(*raw.shape[1:3])
         else:
             first, last = raw.shape[2:] == (self.tokens,), raw.shape[1:-1] == (self.tokens,)

@@ -14,7 +14,7 @@ import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
 from conceptgauge.charts import CHART_KINDS, Chart
-from conceptgauge.errors import InputError, listing
+from conceptgauge.errors import InputError, listing, printable
 from conceptgauge.files.text import read_json
 from conceptgauge.files.writing import csv_bytes, restore
 from conceptgauge.options import plain
@@ -225,7 +225,7 @@ def _table(content: bytes, columns: Mapping[str, str]) -> pd.DataFrame:
 def _file_stem(name: str) -> str:
     """The name itself if it is a safe file name everywhere, else a cleaned copy with a hash."""
     safe = re.sub(r"[^\w.-]", "_", name).lstrip(".")[:60]
-    return name if safe == name else f"{safe}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"
+    return name if safe == name else f"{safe}-{hashlib.sha256(printable(name).encode()).hexdigest()[:6]}"
 
 
 def _json(value: Any) -> str:

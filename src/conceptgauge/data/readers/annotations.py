@@ -9,9 +9,9 @@ import pandas as pd
 from conceptgauge.arrays import Array
 from conceptgauge.data.readers.paths import match_images
 from conceptgauge.errors import InputError, count_of, listing, suggestion
-from conceptgauge.files.cells import readings
+from conceptgauge.files.cells import collapsing, readings
 from conceptgauge.files.tables import check_filled, check_unique, find_name, numbers_in, read_table
-from conceptgauge.labels import ConceptLabels, Types, check_distinct, check_spelling
+from conceptgauge.labels import MINUS_ONE_REMEDY, ConceptLabels, Types, check_distinct, check_spelling
 
 _IMAGE_COLUMNS = ("image", "file", "filename", "path", "image_id", "id")
 PER_CLASS = "Every image has its class's attributes, so knowing the class is enough to predict them all."
@@ -24,9 +24,11 @@ def class_labels(
     values = sorted(column.dropna().unique())
     names = None if class_names is None else list(class_names)
     numbers = {value: readings(value).get(".", np.nan) for value in values}
-    if not (names and set(values) <= set(names)) and all(number.is_integer() for number in numbers.values()):
+    are_names = (names and set(values) <= set(names)) or collapsing(values)
+    if not are_names and all(number.is_integer() for number in numbers.values()):
         if set(numbers.values()) == {-1, 1}:
-            notes.append(f"{source.name}: the labels -1 and 1 were read as classes 0 and 1.")
+            doubt = f" {MINUS_ONE_REMEDY}" if column.isna().any() else ""
+            notes.append(f"{source.name}: the labels -1 and 1 were read as classes 0 and 1.{doubt}")
             numbers = {value: max(number, 0) for value, number in numbers.items()}
         index = {value: max(number, -1) for value, number in numbers.items() if number < (len(names or ()) or 2**31)}
     else:

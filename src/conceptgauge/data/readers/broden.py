@@ -11,7 +11,7 @@ from PIL import Image
 from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Data, Unreadable
 from conceptgauge.data.framing import Frame, Resize
-from conceptgauge.data.images import read_mask
+from conceptgauge.data.images import check_mask, read_mask
 from conceptgauge.data.masks import MaskSource, SampleMasks
 from conceptgauge.data.readers.arguments import Names, reader
 from conceptgauge.data.readers.lists import positions
@@ -118,6 +118,12 @@ class _BrodenMasks(MaskSource):
             if unknown := [layer for layer in layers if layer.isdecimal() and int(layer) not in self._known]:
                 raise InputError(f"{index}, line {line}: the label {unknown[0]} is not in label.csv.")
         self._files = dict(zip(names, locate(index.parent / "images", names, index), strict=True))
+
+    def check(self, index: int, original: tuple[int, int]) -> None:
+        width, height = self._sizes[index]
+        for layer in self._layers[index]:
+            if not layer.isdecimal():
+                check_mask(self._files[layer], (width, height))
 
     def read(self, index: int, frame: Frame, size: tuple[int, int]) -> SampleMasks:
         regions = self._regions(index, frame, size)

@@ -1,5 +1,6 @@
 """Annotation files in COCO's format (Lin et al. 2014; Kirillov et al. 2019)."""
 
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any, Literal
@@ -25,10 +26,11 @@ def coco(
     *,
     images: ExistingPath | None = None,
     masks: ExistingPath | None = None,
-    task: Literal["panoptic", "instances", "keypoints"] | None = None,
+    task: Literal["panoptic", "instances", "keypoints", "boxes"] | None = None,
     crop: Literal["box", "none"] | None = None,
     size: Size | None = None,
     resize: Resize | None = None,
+    bits: int | None = None,
     orientation: Orientation | None = None,
     unreadable: Unreadable = "error",
 ) -> Data:
@@ -39,10 +41,12 @@ def coco(
         images: The images' folder. Default: `../NAME/` for `annotations/*_NAME.json`.
         masks: The folder of panoptic PNGs. Default: the file's own name without `.json`.
         task: Which annotations to read. Default: the first of panoptic, keypoints and instances that the file has.
+            `boxes` reads instances, and fills in the box of each that has no outline.
         crop: For keypoints. `box` (default) makes one sample of each person, cropped to their box; `none` keeps whole
             images, and only those that show one person.
         size: The network's input size, a number or (height, width). Default: the model's own.
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
+        bits: How many bits of 16-bit images are in use, such as 12. Default: all, with a warning if they are dark.
         orientation: Whether annotations are on the `upright` picture or on the `stored` pixels of an image with an EXIF
             rotation. Default: such an image is refused if it has annotations.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
@@ -60,17 +64,54 @@ def coco(
     elif task is None and any(annotation.keypoints for annotation in content.annotations):
         task = "keypoints"
     folder = _image_folder(file) if images is None else Path(images)
-    options: dict[str, Any] = {"size": size, "resize": resize, "orientation": orientation, "unreadable": unreadable}
+    notes = _shorten_names(content, folder)
+    options: dict[str, Any] = {"size": size, "resize": resize, "bits": bits, "orientation": orientation}
+    options["unreadable"] = unreadable
     if task == "keypoints":
-        return _keypoints(content, file, folder, crop != "none", options)
+        return _keypoints(content, file, folder, crop != "none", options).noting(notes)
     if crop == "box":
         raise InputError("crop = 'box' applies to COCO keypoints. Masks are read for whole images.")
     names = [picture.file_name for picture in content.images]
     files = locate(folder, names, file, unreadable)
     if task == "panoptic":
         pngs = Path(masks or first_existing("the panoptic PNGs, and masks is not set", file.with_suffix("")))
-        return Data(files, masks=PanopticMasks(content, file, pngs), ids=names, **options)
-    return Data(files, masks=InstanceMasks(content, file), ids=names, **options)
+        return Data(files, masks=PanopticMasks(content, file, pngs), ids=names, **options).noting(notes)
+    if task == "boxes":
+        notes += _fill_boxes(content)
+    return Data(files, masks=InstanceMasks(content, file), ids=names, **options).noting(notes)
+
+
+def _shorten_names(content: CocoFile, folder: Path) -> list[str]:
+    """Drop the leading folders of names such as Label Studio's, which start elsewhere or on another machine."""
+    paths = [picture.file_name.replace("\\", "/").split("/") for picture in content.images]
+    deepest = max(map(len, paths))
+    for depth in range(deepest, 0, -1):
+        endings = ["/".join(path[-depth:]) for path in paths]
+        if len(set(endings)) < len(endings):
+            break
+        if not any(os.path.isfile(folder / ending) for ending in endings):  # noqa: PTH113 (False for a bad name)
+            continue
+        if depth == deepest:
+            break
+        example = f"{content.images[0].file_name} as {endings[0]}"
+        for picture, ending in zip(content.images, endings, strict=True):
+            picture.file_name = ending
+        return [f"The images were found in {folder} by the ends of their names, such as {example}."]
+    return []
+
+
+def _fill_boxes(content: CocoFile) -> list[str]:
+    """Give each annotation that has only a box the box's outline."""
+    filled = 0
+    for annotation in content.annotations:
+        if not annotation.segmentation and annotation.bbox and len(annotation.bbox) == 4:
+            left, top, width, height = annotation.bbox
+            right, bottom = left + width, top + height
+            annotation.segmentation = [[left, top, right, top, right, bottom, left, bottom]]
+            filled += 1
+    if not filled:
+        return []
+    return [f"Filled in {count_of(filled, 'box')} as masks, which also cover what is around their objects."]
 
 
 def _image_folder(file: Path) -> Path:

@@ -17,8 +17,8 @@ Id: TypeAlias = int | str
 class Picture:
     id: Id
     file_name: str
-    width: PositiveInt
-    height: PositiveInt
+    width: PositiveInt | None  # Label Studio knows no size of some images without annotations
+    height: PositiveInt | None
 
 
 @dataclass(slots=True)
@@ -72,7 +72,10 @@ def read_coco(path: Path) -> CocoFile:
     images = _distinct([image.id for image in content.images], "image id", path)
     categories = _distinct([category.id for category in content.categories], "category id", path)
     _distinct([image.file_name for image in content.images], "file_name", path)
+    sizeless = {image.id for image in content.images if image.width is None or image.height is None}
     for number, annotation in enumerate(content.annotations):
+        if annotation.image_id in sizeless:
+            raise InputError(f"{path}: annotations[{number}] is of an image whose width or height is null.")
         if annotation.image_id not in images:
             raise InputError(f"{path}: annotations[{number}] has the image_id {annotation.image_id!r}, of no image.")
         segments = annotation.segments_info

@@ -12,7 +12,7 @@ from PIL import Image
 
 from conceptgauge.arrays import Array
 from conceptgauge.data.framing import Frame
-from conceptgauge.data.images import read_mask
+from conceptgauge.data.images import check_mask, read_mask
 from conceptgauge.data.masks import MaskSource, SampleMasks
 from conceptgauge.data.readers.coco_file import Annotation, CocoFile, Id, Picture, RunLengths
 from conceptgauge.data.readers.paths import locate
@@ -23,7 +23,7 @@ warnings.filterwarnings("ignore", "__array__ implementation doesn't accept a cop
 
 
 def check_size(picture: Picture, actual: tuple[int, int], path: Path) -> None:
-    if actual != (picture.width, picture.height):
+    if picture.width and picture.height and actual != (picture.width, picture.height):
         raise InputError(
             f"{picture.file_name} is {actual[0]} x {actual[1]}, but {path} says {picture.width} x {picture.height}. "
             "Were the images resized or turned after they were annotated?"
@@ -42,6 +42,9 @@ class _CocoMasks(MaskSource):
         for annotation in content.annotations:
             self._annotations[annotation.image_id].append(annotation)
 
+    def check(self, index: int, original: tuple[int, int]) -> None:
+        check_size(self._pictures[index], original, self._path)
+
 
 class PanopticMasks(_CocoMasks):
     def __init__(self, content: CocoFile, path: Path, folder: Path) -> None:
@@ -51,6 +54,11 @@ class PanopticMasks(_CocoMasks):
                 raise InputError(f"{path}: image {image} must have one annotation, with file_name and segments_info.")
         files = locate(folder, (str(annotations[0].file_name) for annotations in self._annotations.values()), path)
         self._files = dict(zip(self._annotations, files, strict=True))
+
+    def check(self, index: int, original: tuple[int, int]) -> None:
+        super().check(index, original)
+        if file := self._files.get(self._pictures[index].id):
+            check_mask(file, original)
 
     def read(self, index: int, frame: Frame, size: tuple[int, int]) -> SampleMasks:
         picture = self._pictures[index]
@@ -110,9 +118,9 @@ class InstanceMasks(_CocoMasks):
 
 
 def _fault(annotation: Annotation, picture: Picture) -> str | None:
-    region, shape = annotation.segmentation, (picture.height, picture.width)
+    region, shape = annotation.segmentation, (picture.height or 0, picture.width or 0)
     if not region:
-        return "has no segmentation, and a box is not a mask"
+        return "has no segmentation, and a box is not a mask. To fill such boxes in as masks, set task = 'boxes'"
     if isinstance(region, RunLengths):
         if region.size != shape:
             return f"has a mask of size {list(region.size)}, but its image's height and width are {list(shape)}"

@@ -1,5 +1,6 @@
 """CUB-200-2011 (Wah et al. 2011)."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -13,8 +14,8 @@ from conceptgauge.data.readers.annotations import PER_CLASS
 from conceptgauge.data.readers.arguments import reader
 from conceptgauge.data.readers.lists import positions, read_columns, read_matrix, read_names, rows_for
 from conceptgauge.data.readers.paths import first_existing, locate
-from conceptgauge.errors import InputError, count_of
-from conceptgauge.files.tables import check_unique
+from conceptgauge.errors import InputError, count_of, suggestion
+from conceptgauge.files.tables import check_unique, find_name
 from conceptgauge.labels import ConceptLabels
 from conceptgauge.options import ExistingPath, Size
 
@@ -35,6 +36,7 @@ def cub(
     path: ExistingPath,
     *,
     split: Literal["train", "test", "all"] = "test",
+    classes: Sequence[int | str] | None = None,
     attributes: Literal["class", "majority", "image", "none"] | None = None,
     attribute_set: Literal[112, 312] = 112,
     min_certainty: Literal[1, 2, 3, 4] = 2,
@@ -48,6 +50,8 @@ def cub(
     Args:
         path: The folder CUB_200_2011, or the one that holds it.
         split: `train` or `test`, as train_test_split.txt gives them, or `all`.
+        classes: Keep only these species, by their ids or names in classes.txt, and number them from 0 in this order.
+            That is for a model with an output for each of them. Default: all.
         attributes: `class`: present in at least half of the class, by the data set's own class table. `majority`: the
             vote over the class's training images (Koh et al. 2020). `image`: each image's own labels. `none`: no
             concepts. Default: `class` if its files are there.
@@ -64,14 +68,16 @@ def cub(
         (112, 15)
     """
     root = first_existing("CUB's images.txt", Path(path) / "images.txt", Path(path) / "CUB_200_2011/images.txt").parent
-    files, classes = read_names(root / "images.txt"), read_names(root / "classes.txt")
-    if classes.index.tolist() != list(range(1, len(classes) + 1)):
+    files, species = read_names(root / "images.txt"), read_names(root / "classes.txt")
+    if species.index.tolist() != list(range(1, len(species) + 1)):
         raise InputError(f"{root / 'classes.txt'} must number its classes from 1, without gaps.")
-    labels = _codes(root / "image_class_labels.txt", "class", classes.index.tolist(), files.index)
+    labels = _codes(root / "image_class_labels.txt", "class", species.index.tolist(), files.index)
     training = _codes(root / "train_test_split.txt", "is_training", [0, 1], files.index) == 1
     kept = {"train": training, "test": ~training, "all": np.ones_like(training)}[split]
+    chosen = _chosen_species(species, classes)
+    kept = kept & np.isin(labels, chosen)
     if not kept.any():
-        raise InputError(f"{root} has no images in the {split} split.")
+        raise InputError(f"{root} has no images{'' if classes is None else ' of these classes'} in the {split} split.")
     images = files.index[kept]
     boxes = None
     if (box_file := root / "bounding_boxes.txt").exists() or crop:
@@ -92,11 +98,11 @@ def cub(
         columns = list(_KOH_112 if attribute_set == 112 else range(len(names)))
         note = PER_CLASS
         if attributes == "class":
-            values = (read_matrix(root / _CLASS_SHARES, len(classes), names.tolist()) >= 50)[labels]
+            values = (read_matrix(root / _CLASS_SHARES, len(species), names.tolist()) >= 50)[labels]
         else:
             present, certainty = _image_attributes(root, files.index, names.index)
             if attributes == "majority":
-                values = _majority(present[training], certainty[training], labels[training], len(classes))[labels]
+                values = _majority(present[training], certainty[training], labels[training], len(species))[labels]
             else:
                 values = np.where(certainty >= min_certainty, present, np.nan)
                 unsure = count_of(int(np.isnan(values[kept][:, columns]).sum()), "attribute label")
@@ -104,8 +110,8 @@ def cub(
         truth = ConceptLabels.binary(names.iloc[columns].tolist(), values[kept][:, columns], note)
     return Data(
         locate(root / "images", files[kept], root / "images.txt", unreadable),
-        labels=labels[kept],
-        class_names=classes.tolist(),
+        labels=pd.Index(chosen).get_indexer(labels[kept]),
+        class_names=species.iloc[chosen].tolist(),
         concepts=truth,
         landmarks=landmarks,
         landmark_names=part_names,
@@ -117,6 +123,24 @@ def cub(
         orientation="stored",
         unreadable=unreadable,
     )
+
+
+def _chosen_species(species: pd.Series, classes: Sequence[int | str] | None) -> list[int]:
+    """Their places in classes.txt. A name may be given without its number."""
+    if classes is None:
+        return list(range(len(species)))
+    places = {}
+    for place, name in enumerate(species):
+        places |= {str(place + 1): place, name: place, name.partition(".")[2]: place}
+    chosen: list[int] = []
+    for wanted in map(str, classes):
+        name = find_name(wanted, places)
+        if name is None:
+            raise InputError(f"CUB has no class {wanted!r}. Its ids start at 1. {suggestion(wanted, species)}")
+        if places[name] in chosen:
+            raise InputError(f"classes lists {species.iloc[places[name]]} twice.")
+        chosen.append(places[name])
+    return chosen
 
 
 def _codes(path: Path, name: str, known: list[int], images: pd.Index) -> Array:

@@ -5,13 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Data, Unreadable
-from conceptgauge.data.framing import Frame, Resize
-from conceptgauge.data.images import IMAGE_SUFFIXES, Orientation, find_files, read_mask
-from conceptgauge.data.masks import MaskSource, SampleMasks
+from conceptgauge.data.framing import Resize
+from conceptgauge.data.images import IMAGE_SUFFIXES, Orientation, find_files
 from conceptgauge.data.readers.annotations import (
     by_image,
     class_labels,
@@ -20,9 +18,8 @@ from conceptgauge.data.readers.annotations import (
     table_by_image,
 )
 from conceptgauge.data.readers.arguments import Names, reader
-from conceptgauge.data.readers.paths import first_existing, locate
-from conceptgauge.errors import InputError, count_of, listing
-from conceptgauge.files.tables import check_filled, check_unique, ids_in, read_table
+from conceptgauge.data.readers.label_images import LabelImages
+from conceptgauge.errors import InputError, count_of, listing, printable
 from conceptgauge.labels import Types
 from conceptgauge.options import ExistingPath, Size
 
@@ -42,6 +39,7 @@ def folder(
     mask_names: ExistingPath | None = None,
     size: Size | None = None,
     resize: Resize | None = None,
+    bits: int | None = None,
     orientation: Orientation | None = None,
     unreadable: Unreadable = "error",
 ) -> Data:
@@ -54,10 +52,12 @@ def folder(
         concepts: A table of `image` and one column for each concept.
         concept_types: The type of all concepts, or of some by name. Default: from the values.
         landmarks: A table of `image`, `landmark`, `x`, `y` and, optionally, `visible`.
-        masks: A folder with a PNG of label ids for each image, under the same relative path.
-        mask_names: A table of `id`, `name` and, optionally, `category`. Default: labels.csv in or beside `masks`.
+        masks: A folder with a PNG of label ids or colours for each image, under the same relative path.
+        mask_names: A table of `name`, with `id` or with `r`, `g` and `b`, and optionally `category`. The id 255 is void
+            unless it has another name. Default: labels.csv in or beside `masks`.
         size: The network's input size, a number or (height, width). Default: the model's own.
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
+        bits: How many bits of 16-bit images are in use, such as 12. Default: all, with a warning if they are dark.
         orientation: Whether annotations are on the `upright` picture or on the `stored` pixels of an image with an EXIF
             rotation. Default: such an image is refused if it has annotations.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
@@ -99,10 +99,11 @@ def folder(
         concepts=truth,
         landmarks=points,
         landmark_names=point_names,
-        masks=None if masks is None else _LabelImages(Path(masks), mask_names, ids, root),
+        masks=None if masks is None else LabelImages(Path(masks), mask_names, ids, root),
         ids=ids,
         size=size,
         resize=resize,
+        bits=bits,
         orientation=orientation,
         unreadable=unreadable,
     ).noting(notes)
@@ -124,39 +125,10 @@ def _images(root: Path, masks: Path | None, notes: list[str]) -> list[Path]:
 def _subfolder_labels(
     ids: Sequence[str], class_names: Sequence[str] | None, root: Path, notes: list[str]
 ) -> tuple[list[str | None] | None, list[str] | None]:
-    folders = [name.partition("/")[0] if "/" in name else None for name in ids]
+    folders = [printable(name.partition("/")[0]) if "/" in name else None for name in ids]
     present = sorted({name for name in folders if name is not None})
     if present and (loose := folders.count(None)):
         notes.append(f"No class for {count_of(loose, 'image')} directly in {root}, beside the class folders.")
     if class_names is None and all(map(str.isdecimal, present)) and present != sorted(present, key=int):
         notes.append(f"The classes are in text order ({listing(present)}). Set class_names for another order.")
     return folders if present else None, list(class_names or present) or None
-
-
-class _LabelImages(MaskSource):
-    def __init__(self, masks: Path, names: Path | str | None, ids: Sequence[str], root: Path) -> None:
-        beside = (masks / "labels.csv", masks.absolute().parent / "labels.csv")
-        path = Path(names or first_existing("the names of the masks' ids, and mask_names is not set", *beside))
-        table = read_table(path, required=("id", "name"), text=["category"], verbatim=["name"])
-        check_unique(table, ["id"], path)
-        check_filled(table, ["name"], path)
-        table = table.assign(id=ids_in(table, "id", path)).sort_values("id")
-        codes, distinct = pd.factorize(table["name"])  # ids that share a name are one concept
-        self.names = list(distinct)
-        kinds = table.drop_duplicates("name").get("category", pd.Series([np.nan] * len(distinct), dtype=object))
-        self.categories = [kind if isinstance(kind, str) else "concept" for kind in kinds]
-        self._concept_of = dict(zip(map(int, table["id"]), codes.tolist(), strict=True))
-        wanted = pd.Index([name.rpartition(".")[0] + ".png" for name in ids])
-        if wanted.has_duplicates:
-            raise InputError(f"Two images in {root} would share the mask {wanted[wanted.duplicated()][0]}.")
-        self._files = locate(masks, wanted, root)
-
-    def read(self, index: int, frame: Frame, size: tuple[int, int]) -> SampleMasks:
-        file = self._files[index]
-        image = read_mask(file, frame.original)
-        ids: Array = frame.mask(image, size)
-        if ids.ndim == 3:
-            if image.mode.startswith("RGB") and (ids[..., :3] != ids[..., :1]).any():
-                raise InputError(f"the mask {file} holds colours; expected ids, in a greyscale or palette PNG")
-            ids = ids[..., 0]
-        return SampleMasks.of_ids(ids, self._concept_of, file)

@@ -30,6 +30,7 @@ def pairs(
     images: ExistingPath | None = None,
     size: Size | None = None,
     resize: Resize | None = None,
+    bits: int | None = None,
     unreadable: Unreadable = "error",
 ) -> Data:
     """A table of `before`, `after`, `concept`, `from` and `to`: two inputs that differ in one concept's value.
@@ -42,6 +43,7 @@ def pairs(
         images: The folder that the files' names start from. Default: the table's.
         size: The network's input size, a number or (height, width). Default: the model's own.
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
+        bits: How many bits of 16-bit images are in use, such as 12. Default: all, with a warning if they are dark.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
 
     Example:
@@ -82,6 +84,7 @@ def pairs(
         groups=connected_components(links, directed=False)[1],
         size=size,
         resize=resize,
+        bits=bits,
         unreadable=unreadable,
     ).noting(notes, table)
 

@@ -48,12 +48,13 @@ def table(
     images: ExistingPath | None = None,
     size: Size | None = None,
     resize: Resize | None = None,
+    bits: int | None = None,
     unreadable: Unreadable = "error",
 ) -> Data:
     """A table of images, texts or tabular features. Give one of `image`, `text` and `features`.
 
     Args:
-        path: The table: CSV, TSV, xlsx, JSON Lines, JSON, npy or npz.
+        path: The table: CSV, TSV, xlsx, Parquet, JSON Lines, JSON, npy or npz.
         image: The column of file names.
         text: The column of texts.
         features: The columns that make up a float32 input, in the model's order. `x*` stands for all columns that start
@@ -73,6 +74,7 @@ def table(
         images: The folder that the files' names start from. Default: the table's.
         size: The network's input size, a number or (height, width). Default: the model's own.
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
+        bits: How many bits of 16-bit images are in use, such as 12. Default: all, with a warning if they are dark.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
 
     Example:
@@ -138,6 +140,7 @@ def table(
         ids=rows[key].tolist() if key else [f"line {line}" for line in rows.index],
         size=size,
         resize=resize,
+        bits=bits,
         unreadable=unreadable,
     ).noting(notes)
     return data.with_label_form("numbers") if label_type == "numbers" else data

@@ -12,6 +12,7 @@ from conceptgauge.data.readers.annotations import class_labels
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.cells import column_readings
 from conceptgauge.files.tables import find_name, numbers_in
+from conceptgauge.labels import MINUS_ONE_REMEDY
 
 LabelType: TypeAlias = Literal["classes", "numbers"]
 
@@ -52,7 +53,8 @@ def number_labels(
     is_known = ~np.isnan(values)
     _refuse_first(np.isinf(values), columns, file, "a label must be a finite number, or empty if it is unknown.")
     if label_type != "numbers" and np.unique(values[is_known]).tolist() == [-1, 1]:
-        notes.append(f"{file.name}: the labels -1 and 1 were read as 0 and 1. {_KEEP_NUMBERS}")
+        doubt = "" if is_known.all() else f" {MINUS_ONE_REMEDY}"
+        notes.append(f"{file.name}: the labels -1 and 1 were read as 0 and 1. {_KEEP_NUMBERS}{doubt}")
         values = np.maximum(values, 0)
     if label_type == "classes":
         _refuse_first(is_known & ~np.isin(values, (0, 1)), columns, file, "expected 1 or 0, or yes or no.")

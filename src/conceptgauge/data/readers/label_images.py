@@ -1,0 +1,120 @@
+"""A folder of masks, whose pixels hold ids or colours that a table names."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import ImageColor
+
+from conceptgauge.arrays import Array
+from conceptgauge.data.framing import Frame
+from conceptgauge.data.images import check_mask, read_mask
+from conceptgauge.data.masks import VOID, VOID_ID, MaskSource, SampleMasks, is_void_name
+from conceptgauge.data.readers.paths import first_existing, locate
+from conceptgauge.errors import InputError, listing
+from conceptgauge.files.tables import check_filled, check_unique, find_name, ids_in, read_table
+
+_CHANNEL_COLUMNS = (("r", "g", "b"), ("red", "green", "blue"))
+_COLOUR_COLUMNS = ("colour", "color")
+
+
+class LabelImages(MaskSource):
+    """One PNG for each image, under the same relative path."""
+
+    def __init__(self, masks: Path, names: Path | str | None, ids: Sequence[str], root: Path) -> None:
+        beside = (masks / "labels.csv", masks.absolute().parent / "labels.csv")
+        self._table = Path(names or first_existing("the names of the masks' ids, and mask_names is not set", *beside))
+        table = _read_names(self._table)
+        is_void = table["name"].map(is_void_name).astype(bool)
+        if "id" in table:
+            is_void &= table["id"] == VOID_ID  # under another id, a void may be what was annotated, as in a weld
+        # Ids that share a name are one concept.
+        table["concept"], distinct = pd.factorize(table["name"].mask(is_void))
+        self.names = list(distinct)
+        first_rows = table[~is_void].drop_duplicates("name")
+        kinds = first_rows.get("category", [None] * len(first_rows))
+        self.categories = [kind if isinstance(kind, str) else "concept" for kind in kinds]
+        concepts = np.where(is_void, VOID, table["concept"]).tolist()
+        self._by_id = {VOID_ID: VOID} | dict(zip(table["id"], concepts, strict=True)) if "id" in table else {}
+        self._by_colour = dict(zip(table["rgb"], concepts, strict=True)) if "rgb" in table else {}
+
+        wanted = pd.Index([name.rpartition(".")[0] + ".png" for name in ids], dtype=object)
+        if wanted.has_duplicates:
+            raise InputError(f"Two images in {root} would share the mask {wanted[wanted.duplicated()][0]}.")
+        self._files = locate(masks, wanted, root)
+
+    def check(self, index: int, original: tuple[int, int]) -> None:
+        check_mask(self._files[index], original)
+
+    def read(self, index: int, frame: Frame, size: tuple[int, int]) -> SampleMasks:
+        file = self._files[index]
+        image = read_mask(file, frame.original)
+        if self._by_id and not image.mode.startswith("RGB"):
+            ids = np.atleast_3d(frame.mask(image, size))[..., 0]  # without any alpha
+            return SampleMasks.of_ids(ids, self._by_id, file)
+        pixels = frame.mask(image.convert("RGB"), size).astype(np.int32)
+        colours = _packed(pixels)
+        unnamed = [colour for colour in np.unique(colours).tolist() if colour and colour not in self._by_colour]
+        if self._by_colour and not unnamed:
+            return SampleMasks.of_ids(colours, self._by_colour, file)
+        if self._by_id and (pixels == pixels[..., :1]).all():  # ids that were saved as grey in RGB
+            return SampleMasks.of_ids(pixels[..., 0], self._by_id, file)
+        if not self._by_colour:
+            raise InputError(
+                f"the mask {file} holds colours; expected ids, in a greyscale or palette PNG, "
+                f"or else the columns r, g and b in {self._table}"
+            )
+        raise InputError(
+            f"the mask {file} holds colours that {self._table} does not name: "
+            f"{listing(f'#{colour:06x}' for colour in unnamed)}. Smoothed edges and JPEG compression make such colours"
+        )
+
+
+def _read_names(path: Path) -> pd.DataFrame:
+    """The rows of `name`, with `id`, the packed colour as `rgb`, or both."""
+    table = read_table(path, required=["name"], text=["category", *_COLOUR_COLUMNS], verbatim=["name"])
+    check_filled(table, ["name"], path)
+    id_column = find_name("id", table.columns)
+    try:
+        colours = _colours(table, path)
+        if colours is not None:
+            check_unique(pd.DataFrame({"colour": [f"#{rgb:06x}" for rgb in colours]}, table.index), ["colour"], path)
+    except InputError:
+        if id_column is None:
+            raise
+        colours = None  # beside ids, colours may be only for display
+    if colours is not None:
+        table["rgb"] = colours
+    if id_column is not None:
+        check_unique(table, [id_column], path)
+        return table.assign(id=ids_in(table, id_column, path)).sort_values("id")
+    if colours is None:
+        raise InputError(f"{path} has no column 'id', nor the columns r, g and b. It has: {listing(table.columns)}.")
+    return table
+
+
+def _colours(table: pd.DataFrame, path: Path) -> Array | None:
+    """Each row's packed colour, from three columns of numbers or from one such as `#4682b4`."""
+    for names in _CHANNEL_COLUMNS:
+        columns = [column for name in names if (column := find_name(name, table.columns))]
+        if len(columns) == 3:
+            channels = np.stack([ids_in(table, column, path) for column in columns], axis=1)
+            if len(lines := table.index[channels.max(axis=1) > 255]):
+                raise InputError(f"{path}, line {lines[0]}: red, green and blue run from 0 to 255.")
+            return _packed(channels)
+    column = next((name for name in _COLOUR_COLUMNS if name in table), None)
+    if column is None:
+        return None
+    colours = []
+    for line, cell in table[column].items():
+        try:
+            colours.append(ImageColor.getrgb(str(cell))[:3])
+        except ValueError:
+            raise InputError(f"{path}, line {line}: expected a colour such as #4682b4, got {cell!r}.") from None
+    return _packed(np.reshape(colours, (-1, 3)))
+
+
+def _packed(channels: Array) -> Array:
+    """One number for each red, green and blue along the last axis."""
+    return np.asarray(channels[..., 0] << 16 | channels[..., 1] << 8 | channels[..., 2])
