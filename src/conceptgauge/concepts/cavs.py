@@ -1,5 +1,6 @@
 """Concept activation vectors from examples."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -164,8 +165,8 @@ def _sources_by_concept(examples: Any) -> dict[str, Any]:
     if not isinstance(examples, Path) or not examples.is_dir():
         raise InputError("`examples` must be a folder, or a dict from each concept's name to its samples.")
     entries = sorted(entry for entry in examples.iterdir() if not entry.name.startswith((".", "__MACOSX")))
-    folders = {entry.name: entry for entry in entries if entry.is_dir()}
-    text_files = {entry.stem: entry for entry in entries if entry.suffix.lower() == ".txt"}
+    folders = {_as_text(entry.name): entry for entry in entries if entry.is_dir()}
+    text_files = {_as_text(entry.stem): entry for entry in entries if entry.suffix.lower() == ".txt"}
     if not folders and not text_files:
         raise InputError(
             f"{examples} has no concepts. Put each concept's images in a subfolder, or its texts in NAME.txt."
@@ -214,3 +215,8 @@ def _without_copies(groups: _Groups, digests: Mapping[int, bytes]) -> tuple[_Gro
         distinct.positives.append(np.sort(list(examples.values())))
         distinct.negatives.append(np.sort(list(pool.values())))
     return distinct, list(dict.fromkeys(warnings))
+
+
+def _as_text(file_name: str) -> str:
+    """With a `\\xNN` for each byte that is not UTF-8, which could not be drawn or saved."""
+    return os.fsencode(file_name).decode(errors="backslashreplace")

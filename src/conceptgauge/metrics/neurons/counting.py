@@ -91,7 +91,7 @@ def count_overlaps(
                 sums[f"labelled {number}"].add(block, masks.concepts, labelled)
                 if len(units):
                     sums[f"shared {number}"].add(block, units[:, None], masks.concepts, shared[number])
-                    columns, counted = rule.counted_areas(areas, masks.concepts, shared[number])
+                    columns, counted = rule.counted_areas(areas[number], masks.concepts, shared[number])
                     sums[f"active {number}"].add(block, units[:, None], columns, counted)
         return {name: sparse.contribution() for name, sparse in sums.items()}
 
@@ -106,4 +106,4 @@ def _visible(masks: SampleMasks) -> SampleMasks:
     is_present = masks.planes.any((1, 2))
     if is_present.all():
         return masks
-    return SampleMasks(masks.concepts[is_present], masks.planes[is_present])
+    return SampleMasks(masks.concepts[is_present], masks.planes[is_present], masks.void)

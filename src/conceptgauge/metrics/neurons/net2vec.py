@@ -40,7 +40,7 @@ from conceptgauge.core import (
 )
 from conceptgauge.metrics.neurons.counting import Pairing, count_overlaps
 from conceptgauge.metrics.neurons.formulas import UnionRule, iou_from_counts
-from conceptgauge.metrics.neurons.regions import MaskMetric, above, blocks_of, partners_of
+from conceptgauge.metrics.neurons.regions import MaskMetric, above, blocks_of, counted_pixels, partners_of
 
 _MOST_FIT_CELLS = 20_000
 _MEANINGS = {
@@ -102,6 +102,7 @@ class Net2Vec(MaskMetric):
         fit_masks = context.require.fit_data(self.name).mask_source
         if masks is None or fit_masks is None or list(masks.names) != list(fit_masks.names):
             raise InputError(f"{self.name} needs masks in fit_data, with the same concept names as the data's.")
+        context.require.fit_data(self.name).check_masks()
         for target in self.targets or ():
             if target not in masks.names:
                 raise InputError(f"{self.name}: there is no mask concept {target!r}. {suggestion(target, masks.names)}")
@@ -198,7 +199,11 @@ class Net2Vec(MaskMetric):
             is_firing = torch.as_tensor(as_array(encoder.maps(batch)) > thresholds[:, None, None])
             is_present = np.zeros((len(batch.samples), len(names)), bool)
             cover = torch.zeros(len(batch.samples), len(names), cells)
+            counted = torch.ones(len(batch.samples), cells, 1)
             for row, masks in enumerate(batch.extra):
+                if masks.void is not None:
+                    is_counted = torch.from_numpy(~masks.void)[None]
+                    counted[row, :, 0] = adaptive_avg_pool2d(is_counted.float(), grid).flatten()
                 if len(masks.concepts):
                     is_present[row, masks.concepts] = masks.planes.any((1, 2))
                     cover[row, masks.concepts] = adaptive_avg_pool2d(
@@ -207,6 +212,7 @@ class Net2Vec(MaskMetric):
             return {
                 "firing": Spooled(Features(is_firing.flatten(2).transpose(1, 2))),
                 "cover": Spooled(Features(cover, torch.from_numpy(is_present))),  # only of the present concepts
+                "counted": Spooled(Features(counted)),
                 "present": Rows(is_present),
             }
 
@@ -224,7 +230,8 @@ class Net2Vec(MaskMetric):
             samples = context.random("net2vec", concept).permutation(containing)[:most_images].tolist()
             firing = [state["firing"].get(sample) for sample in samples]
             cover = [state["cover"].get(sample)[is_present[sample, :concept].sum()] for sample in samples]
-            weights[row] = fit_weights(np.concatenate(firing), np.concatenate(cover), self.regularization)
+            counted = np.concatenate([state["counted"].get(sample)[:, 0] for sample in samples])
+            weights[row] = fit_weights(np.concatenate(firing), np.concatenate(cover), self.regularization, counted)
         return concepts, weights
 
     def _count(
@@ -252,6 +259,7 @@ class Net2Vec(MaskMetric):
                             continue
                         row = row_of[concept]
                         regions = above(torch.from_numpy(segmenters.excess(row, maps, is_firing)), size).numpy() > 0
+                        regions &= counted_pixels(masks, size).ravel()
                         shared = (regions & plane.ravel()).sum(1)
                         totals[:, blocks[sample], is_shuffled, :, row] += [shared, regions.sum(1), [plane.sum()] * 2]
                         images[row] += not is_shuffled
@@ -266,12 +274,15 @@ class Net2Vec(MaskMetric):
         return state["totals"], state["images"]
 
 
-def fit_weights(firing: Array, cover: Array, regularization: float) -> Array:
-    """Logistic regression from cells x units of 0 and 1 to the share of each cell that the concept covers."""
+def fit_weights(firing: Array, cover: Array, regularization: float, counted: Array | float = 1.0) -> Array:
+    """Logistic regression from cells x units of 0 and 1 to the share of each cell that the concept covers.
+
+    `counted` is the share of each cell that is not void.
+    """
     design = sparse.csr_array(np.column_stack([firing, np.ones(len(firing), bool)])).astype(np.float64)
-    background = 1 - cover.mean(dtype=np.float64)
+    background = 1 - cover.mean(dtype=np.float64) / np.mean(counted, dtype=np.float64)
     inside = cover * background if background > 0 else cover
-    outside = (1 - cover) * (1 - background)
+    outside = (counted - cover) * (1 - background)
     penalty = np.append(np.full(firing.shape[1], regularization), 1e-3)
 
     def loss_and_gradient(weights: Array) -> tuple[float, Array]:

@@ -95,11 +95,17 @@ def above(excess: Tensor, size: tuple[int, int]) -> Tensor:
     return enlarge(excess.to(exact), size, "bilinear").flatten(1).gt_(0)
 
 
-def overlaps(excess: Tensor, masks: list[SampleMasks], size: tuple[int, int]) -> tuple[Array, list[Array]]:
-    """Each region's area, and for each sample's masks regions x concepts of shared pixels, by matrix products."""
+def counted_pixels(masks: SampleMasks, size: tuple[int, int]) -> Array:
+    """height x width: the pixels that count, which are all but the void ones."""
+    return np.ones(size, bool) if masks.void is None else ~masks.void
+
+
+def overlaps(excess: Tensor, masks: list[SampleMasks], size: tuple[int, int]) -> tuple[list[Array], list[Array]]:
+    """For each sample's masks: each region's area outside their void, and regions x concepts of shared pixels."""
     pixels = math.prod(size)
+    counted = [counted_pixels(of_sample, size).reshape(1, pixels) for of_sample in masks]
     planes = torch.from_numpy(
-        np.concatenate([np.ones((1, pixels), bool), *(m.planes.reshape(-1, pixels) for m in masks)])
+        np.concatenate([*counted, *(of_sample.planes.reshape(-1, pixels) for of_sample in masks)])
     )
     maps_at_once = max(_PIXELS_AT_ONCE // pixels, 1) if excess.device.type == "cpu" else len(excess)
     parts = []
@@ -108,6 +114,6 @@ def overlaps(excess: Tensor, masks: list[SampleMasks], size: tuple[int, int]) ->
         planes = planes.to(regions)
         parts.append(regions @ planes.T)
     counts = torch.cat(parts).long().cpu().numpy()
-    return counts[:, 0], np.split(
-        counts[:, 1:], np.cumsum([len(of_sample.concepts) for of_sample in masks])[:-1], axis=1
-    )
+    areas, shared = counts[:, : len(masks)], counts[:, len(masks) :]
+    ends = np.cumsum([len(of_sample.concepts) for of_sample in masks])
+    return list(areas.T), np.split(shared, ends[:-1], axis=1)
