@@ -177,7 +177,7 @@ def test_a_model_without_normalisation_warns_once():
     pixels = (inputs_of(squares(4)) * 255).byte()
     options = {"concepts": cg.Units("late"), "metrics": cg.Robustness()}
     assert "no normalisation" in cg.evaluate(net(), pixels, **options).warnings[0]
-    assert not cg.evaluate(cg.Model(net(), normalize="none"), pixels, **options).warnings
+    assert not cg.evaluate(cg.Model(net(), normalize="none"), pixels, **options).provenance.warnings
 
 
 def test_probabilities_and_a_single_logit_stand_for_logits():

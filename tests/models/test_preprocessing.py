@@ -5,8 +5,11 @@ import pytest
 import timm
 import torch
 import transformers
-from PIL import Image
+from models.checks import given_to, grey_levels_between, photos
+from PIL import ImageOps
 from torch import nn
+from torchvision import transforms
+from toys import context_of, randn
 
 import conceptgauge as cg
 from conceptgauge.data.framing import Framing
@@ -48,18 +51,23 @@ def test_a_timm_vit_is_checked_at_the_size_it_was_built_for():
     assert notes_for(timm.create_model("test_vit", img_size=(32, 48))) == []
 
 
-@pytest.mark.parametrize("crop_mode", ["squash", "border"])
-def test_a_timm_transform_that_frames_otherwise_is_a_warning_of_the_run(crop_mode):
+class Wrapper(nn.Module):
+    def __init__(self, backbone):
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, images):
+        return self.backbone(images)
+
+
+@pytest.mark.parametrize("crop_mode", ["center", "squash", "border"])
+@pytest.mark.parametrize("wrap", [lambda module: module, nn.DataParallel, Wrapper])
+def test_timms_crop_modes_give_its_pixels_also_in_a_wrapper(crop_mode, wrap):
     module = from_timm("resnet18.a1_in1k")
-    module.pretrained_cfg["crop_mode"] = crop_mode
-    images = [Image.fromarray(pixels) for pixels in np.random.default_rng(0).integers(0, 256, (4, 8, 8, 3), np.uint8)]
-
-    def is_warned(**options):
-        data = cg.Data(images, **options)
-        report = cg.evaluate(module, data, concepts=cg.Units("0"), metrics=cg.Robustness(perturbation="blur"))
-        return any("crops, pads or stretches" in warning for warning in report.warnings)
-
-    assert is_warned() and not is_warned(resize="stretch")
+    module.pretrained_cfg |= {"crop_mode": crop_mode, "input_size": (3, 32, 32), "crop_pct": 0.8}
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(module))
+    expected = torch.stack([transform(photo) for photo in photos()])
+    torch.testing.assert_close(given_to(wrap(module), photos()), expected, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(
@@ -79,26 +87,73 @@ def test_a_processor_that_we_match_needs_no_note(tmp_path, family, options):
 
 
 @pytest.mark.parametrize(
-    ("family", "options", "message"),
+    ("family", "options"),
     [
-        ("DeiT", {}, "crops, pads or stretches"),
-        ("Detr", {}, "makes it 1066 x 800, but here it is 800 x 800"),
-        ("Detr", {"size": {"max_height": 200, "max_width": 200}}, "makes it 200 x 150, but here it is 400 x 300"),
-        ("ViT", {"do_resize": False}, "makes it 400 x 300, but here it is 224 x 224"),
-        ("ViT", {"rescale_factor": 1 / 127.5}, "uses mean = [0.25, 0.25, 0.25] and std = [0.25, 0.25, 0.25]"),
-        ("MobileViT", {"size": {"shortest_edge": 288}}, "reorders or mixes the colour channels"),
-        ("LlavaNext", {}, "into tiles"),
+        ("DeiT", {}),
+        ("ViT", {"rescale_factor": 1 / 127.5}),
+        ("EfficientNet", {"size": 64}),
+        ("PoolFormer", {}),
+        ("MobileViT", {"size": {"shortest_edge": 40}, "crop_size": 32}),
     ],
 )
-def test_a_difference_is_named(tmp_path, family, options, message):
-    (note,) = notes_for(saved_processor(tmp_path, family, **options))
-    assert message in note
+def test_a_processors_crop_scaling_and_channel_order_are_followed(tmp_path, family, options):
+    module = saved_processor(tmp_path, family, **options)
+    expected = transformers.AutoImageProcessor.from_pretrained(tmp_path)(photos(), return_tensors="pt")
+    assert grey_levels_between(given_to(module, photos()), expected["pixel_values"]) < 0.5
 
 
-def test_what_the_user_chose_is_not_checked(tmp_path):
-    module = saved_processor(tmp_path, "Detr", rescale_factor=1)
-    assert len(notes_for(module)) == 2
+@pytest.mark.parametrize(
+    ("family", "options", "message"),
+    [("Detr", {"size": {"max_height": 200, "max_width": 200}}, "a size of its own"), ("LlavaNext", {}, "into tiles")],
+)
+def test_a_processor_that_cannot_be_followed_is_refused_until_the_user_chooses(tmp_path, family, options, message):
+    module = saved_processor(tmp_path, family, **options)
+    with pytest.raises(cg.InputError, match=message):
+        notes_for(module)
     assert notes_for(module, Framing((64, 64), "stretch"), normalize="imagenet") == []
+
+
+def test_a_users_transform_gives_its_pixels_and_moves_the_landmarks():
+    steps = [transforms.Resize(40), transforms.CenterCrop(32), transforms.ToTensor(), transforms.Normalize(0.4, 0.2)]
+    transform = transforms.Compose(steps)
+    model, images = cg.Model(nn.Identity(), transform=transform), photos([(120, 80), (75, 110)])
+    expected = torch.stack([transform(image) for image in images])
+    torch.testing.assert_close(given_to(model, images), expected, atol=1e-5, rtol=0)
+    with context_of(model, cg.Data(images, landmarks=[[[40, 20]]] * 2)) as context:
+        moved = context.data.frame(0).points(context.data.landmarks_at(0))
+    assert moved.tolist() == [[40 / 2 - 14, 20 / 2 - 4]]
+
+
+def test_any_other_transform_runs_as_it_is_but_cannot_move_masks():
+    def transform(image):
+        return transforms.functional.to_tensor(ImageOps.equalize(image.resize((8, 8)).convert("L"))).flip(2)
+
+    model, expected = cg.Model(nn.Identity(), transform=transform), torch.stack(list(map(transform, photos())))
+    assert torch.equal(given_to(model, photos()), expected)
+    data = cg.Data(photos([(8, 8)] * 2), masks=np.ones((2, 1, 8, 8)))
+    with pytest.raises(cg.InputError, match="must move with their image"):
+        cg.evaluate(model, data, concepts=cg.Units(""), metrics=cg.UnitIoU())
+
+
+@pytest.mark.parametrize(
+    ("transform", "data", "message"),
+    [
+        (lambda image: image, cg.Data(photos()), "must give the float tensor"),
+        (transforms.ToTensor(), cg.Data(photos(), size=8), "leave the data's `size`"),
+        (transforms.ToTensor(), torch.zeros(2, 3, 8, 8), "is for image files"),
+    ],
+)
+def test_a_transform_that_cannot_apply_is_refused(transform, data, message):
+    with pytest.raises(cg.InputError, match=message):
+        given_to(cg.Model(nn.Identity(), transform=transform), data)
+
+
+def test_normalised_tensors_are_neither_normalised_again_nor_noised_unawares():
+    images = torch.utils.data.TensorDataset(randn(4, 3, 8, 8))
+    options = {"concepts": cg.Units(""), "metrics": cg.Robustness(perturbation="gaussian_noise")}
+    assert any("already normalised" in warning for warning in cg.evaluate(nn.Identity(), images, **options).warnings)
+    with pytest.raises(cg.InputError, match="normalised already"):
+        cg.evaluate(cg.Model(nn.Identity(), normalize="imagenet"), images, **options)
 
 
 def test_a_missing_or_unknown_processor_does_not_stop_the_run(tmp_path):

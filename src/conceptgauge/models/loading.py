@@ -63,6 +63,10 @@ def _hf_model(name: str, arguments: Mapping[str, Any]) -> Any:
     architectures = config.architectures or ["AutoModel"]
     if config.model_type == "timm_wrapper" and not config.architectures and config.num_labels:
         architectures = ["AutoModelForImageClassification"]  # timm's own configs name no class
+    if config.model_type == "timm_wrapper" and config.model_args:
+        # timm stores the number of classes here too, and the wrapper would pass it twice.
+        timm_arguments = {key: value for key, value in config.model_args.items() if key != "num_classes"}
+        arguments = {"model_args": timm_arguments, **arguments}
     return getattr(transformers, architectures[0], transformers.AutoModel).from_pretrained(name, **arguments)
 
 
