@@ -42,7 +42,8 @@ class Prototypes(Concepts):
     similarity: Similarity = "cosine"
     """For vectors: `cosine`, `dot`, `l2` (minus the squared distance d) or `protopnet`, log((d + 1) / (d + 1e-4))."""
     classes: Any = None
-    """Each prototype's class from 0; or a prototypes x classes table, or its transpose; or the attribute with one."""
+    """Each prototype's class from 0; or a prototypes x classes table, or its transpose; or the attribute with one;
+    or the name of the last layer, so that a prototype belongs to the class that weights it most."""
 
     def prepare_concepts(self, context: Context, layer: Layer) -> Encoder:
         has_vectors = self.vectors is not None or self.path is not None
@@ -76,8 +77,8 @@ class Prototypes(Concepts):
             return None
         if isinstance(given, str):
             given = model_attribute(context, given)
-        if isinstance(given, torch.nn.Linear):
-            given = given.weight.T
+        if isinstance(given, torch.nn.Module):
+            given = _weights_of(given).T
         table: Array = to_tensor(given, "classes").double().numpy()
         if table.ndim == 2 and len(table) != count:
             table = table.T
@@ -88,3 +89,11 @@ class Prototypes(Concepts):
         raise InputError(
             f"expected a whole class index, or a row of weights, for each of {count} prototypes; got {table.shape}."
         )
+
+
+def _weights_of(layer: torch.nn.Module) -> torch.Tensor:
+    """classes x prototypes. The layer need not be a `Linear`: PIP-Net's is not."""
+    weight = getattr(layer, "weight", None)
+    if not isinstance(weight, torch.Tensor) or weight.ndim != 2:
+        raise InputError(f"`classes` names a {type(layer).__name__}, which has no `weight` of classes x prototypes.")
+    return weight

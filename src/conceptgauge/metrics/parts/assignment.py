@@ -1,6 +1,6 @@
 """Giving each concept its nearest landmark: as observed, on resampled images, and after shuffling."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -18,6 +18,7 @@ from conceptgauge.core import (
     defined_mean,
     together,
 )
+from conceptgauge.metrics.linear_predictor import Usage
 from conceptgauge.metrics.parts.formulas import (
     assign_landmarks,
     cell_points,
@@ -56,6 +57,7 @@ class Assignment:
     """`resampled` has a draw for each bootstrap row, and `shuffled` one for each shuffle of the points."""
 
     groups: list[Group]
+    usage: Usage
     resampled: Nearest
     shuffled: Nearest
     images: Array
@@ -66,19 +68,29 @@ class Assignment:
     warnings: list[str]
 
     @property
-    def is_used(self) -> Array:
-        """Which samples any concept is scored on."""
-        return np.isin(np.arange(len(self.points)), np.concatenate([group.samples for group in self.groups]))
+    def counted_groups(self) -> list[Group]:
+        """The groups with their used concepts only."""
+        is_used = self.usage.is_used
+        return [replace(group, concepts=group.concepts[is_used[group.concepts]]) for group in self.groups]
+
+    @property
+    def is_scored(self) -> Array:
+        """Which samples any used concept is scored on."""
+        is_scored = np.zeros(len(self.points), bool)
+        for group in self.counted_groups:
+            is_scored[group.samples] |= len(group.concepts) > 0
+        return is_scored
 
     def estimate(self, context: Context) -> tuple[Estimate, Chance]:
         """The mean distance and its baseline."""
         draws = self._mean_distance(self.resampled)
-        estimate = context.bootstrap.estimate(draws, bounds=(0, np.inf), among=self.is_used)
+        estimate = context.bootstrap.estimate(draws, bounds=(0, np.inf), among=self.is_scored)
         return estimate, Chance.from_draws(self._mean_distance(self.shuffled), bounds=(0, np.inf))
 
     def _mean_distance(self, draws: Nearest) -> Array:
         """Over the concepts of a class, then over classes."""
-        return defined_mean([defined_mean(draws.distance[:, group.concepts], axis=1) for group in self.groups], axis=0)
+        by_class = [defined_mean(draws.distance[:, group.concepts], axis=1) for group in self.counted_groups]
+        return defined_mean(by_class, axis=0)
 
 
 class AssigningMetric(PartMetric):
@@ -144,12 +156,13 @@ class AssigningMetric(PartMetric):
         resampled = Nearest.unknown(len(context.bootstrap.weights), encoder.count)
         shuffled = Nearest.unknown(SHUFFLES, encoder.count)
         images = np.zeros(encoder.count, np.int64)
+        usage = Usage.of(context, encoder)
         flat_maps = 0
         for group in groups:
             rows = group.samples
             if not len(rows):
                 continue
-            flat_maps += int((cells[np.ix_(rows, group.concepts)] < 0).sum())
+            flat_maps += int((cells[np.ix_(rows, group.concepts)] < 0).sum(0) @ usage.is_used[group.concepts])
             weights = context.bootstrap.weights[:, rows]
             truth = landmarks.points[rows] / scale[rows]
             concepts_at_once = max(_VALUES_AT_ONCE // (max(weights.shape) * truth.shape[1]), 1)
@@ -165,14 +178,14 @@ class AssigningMetric(PartMetric):
                     assigned = assign_landmarks(distances, min_images=self.min_images)
                     shuffled.landmark[draw, concepts], shuffled.distance[draw, concepts] = assigned
 
-        warnings = landmarks.warnings
+        warnings = [*landmarks.warnings, *usage.warnings]
         if geometry == "cells" and self.geometry != "cells":
             warnings.append(
                 f"Jump and centre could not be derived for {encoder.layer}, so the centres of an even grid are used."
             )
         if flat_maps:
             warnings.append(f"Left out {count_of(flat_maps, 'flat map')}: a flat map has no location.")
-        if unassigned := int((resampled.landmark[0] < 0).sum()):
+        if unassigned := int((resampled.landmark[0, usage.is_used] < 0).sum()):
             warnings.append(
                 f"Left out {count_of(unassigned, 'concept')} "
                 f"with no landmark visible in {self.min_images} of their images."
@@ -186,4 +199,4 @@ class AssigningMetric(PartMetric):
             "min_images": self.min_images,
             "baseline": "points shuffled among images",
         }
-        return Assignment(groups, resampled, shuffled, images, points, landmarks, conventions, warnings)
+        return Assignment(groups, usage, resampled, shuffled, images, points, landmarks, conventions, warnings)

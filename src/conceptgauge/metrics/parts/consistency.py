@@ -7,6 +7,7 @@ import pandas as pd
 from pydantic import Field, PositiveInt
 
 from conceptgauge.core import Array, Chance, Context, Dots, Encoder, Outcome, Result, Steps, defined_mean, together
+from conceptgauge.metrics.linear_predictor import Usage
 from conceptgauge.metrics.listing import chance_columns
 from conceptgauge.metrics.parts.formulas import best_rates, images_behind
 from conceptgauge.metrics.parts.hits import (
@@ -60,33 +61,40 @@ class PartConsistency(HitMetric):
                 hits = self._hits(peaks[np.ix_(donors, concepts)], samples, landmarks)
                 shuffled_rates[draw, concepts] = best_rates(hits, weights[:1, samples], self.min_images)[1][0]
 
+        usage = Usage.of(context, encoder)
+        used = usage.is_used
         consistent = self._consistent(rates)
+        shuffled = self._consistent(shuffled_rates[:, used])
+        is_scored = (peaks[:, used] >= 0).any(1)
         result = Result.of(
             "consistency",
-            context.bootstrap.estimate(defined_mean(consistent, axis=1), bounds=(0, 1), among=(peaks >= 0).any(1)),
-            baseline=Chance.from_draws(defined_mean(self._consistent(shuffled_rates), axis=1), bounds=(0, 1)),
+            context.bootstrap.estimate(defined_mean(consistent[:, used], axis=1), bounds=(0, 1), among=is_scored),
+            baseline=Chance.from_draws(defined_mean(shuffled, axis=1), bounds=(0, 1)),
             better="higher",
             meaning=f"The share of concepts that stay near one landmark "
             f"in at least {self.threshold:.0%} of their images.",
             undefined="No concept has a peak in an image with a visible landmark.",
         )
-        table = {
+        columns = {
             "concept": encoder.names,
             "landmark": named(best_landmark, context.data.landmark_names),
             "rate": rates[0],
             "consistent": consistent[0],
             **chance_columns(shuffled_rates, (0, 1)),
             "n": images,
+            **usage.column,
         }
+        table = pd.DataFrame(columns)
         return Outcome(
             title="Part consistency",
             results=[result],
-            table=pd.DataFrame(table),
-            charts=[_CHART],
+            table=table,
+            charts=[usage.chart(_CHART, table)],
             warnings=[
                 *landmarks.warnings,
-                *thin_evidence_warnings(images[consistent[0] == 1]),
-                *left_out_warnings(rates[0]),
+                *usage.warnings,
+                *thin_evidence_warnings(images[used & (consistent[0] == 1)]),
+                *left_out_warnings(rates[0, used]),
             ],
             conventions=self._conventions(landmarks) | {"threshold": self.threshold, "min_images": self.min_images},
         )

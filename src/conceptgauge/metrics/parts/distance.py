@@ -50,7 +50,7 @@ class PartDistance(AssigningMetric):
         for group in assignment.groups:
             class_names[group.concepts] = group.name
         low, high = interval(assignment.resampled.distance, assignment.images, bounds=(0, np.inf))
-        table = {
+        columns = {
             "concept": encoder.names,
             "class": class_names.tolist(),
             "landmark": named(assignment.resampled.landmark[0], context.data.landmark_names),
@@ -59,12 +59,14 @@ class PartDistance(AssigningMetric):
             "high": high,
             **chance_columns(assignment.shuffled.distance, (0, np.inf)),
             "n": assignment.images,
+            **assignment.usage.column,
         }
+        table = pd.DataFrame(columns)
         return Outcome(
             title="Part distance",
             results=[result],
-            table=pd.DataFrame(table),
-            charts=[_CHART],
+            table=table,
+            charts=[assignment.usage.chart(_CHART, table)],
             warnings=assignment.warnings,
             conventions=assignment.conventions,
             exhibits=_exhibits(assignment, encoder, context.data.landmark_names),
@@ -81,7 +83,8 @@ def _exhibits(assignment: Assignment, encoder: Encoder, landmark_names: list[str
     """Concepts from the nearest to the farthest, each on its first few images: a fair sample, not the best."""
     landmarks = assignment.resampled.landmark[0]
     distances = assignment.resampled.distance[0]
-    ranked = np.argsort(distances)[: (landmarks >= 0).sum()]
+    shown = np.flatnonzero((landmarks >= 0) & assignment.usage.is_used)
+    ranked = shown[np.argsort(distances[shown])]
     if not len(ranked):
         return {}
     rows = {}

@@ -21,6 +21,7 @@ from conceptgauge.core import (
     as_array,
     count_of,
 )
+from conceptgauge.metrics.linear_predictor import Usage
 from conceptgauge.metrics.parts.formulas import peak_cells
 
 SHUFFLES = 20
@@ -72,6 +73,8 @@ class PartMetric(Metric):
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         concept_set.require_maps(self.name)
         encoder = concept_set.known
+        if encoder is not None and not Usage.of(context, encoder).is_used.any():
+            raise InputError(f"{self.name} counts the concepts in use, and the predictor of {concept_set} uses none.")
         if encoder is None or encoder.classes is None:
             return
         data = context.data

@@ -7,6 +7,7 @@ import pandas as pd
 from pydantic import PositiveFloat, PositiveInt
 
 from conceptgauge.core import Array, Chance, Context, Dots, Encoder, Outcome, Result, Steps, defined_mean, together
+from conceptgauge.metrics.linear_predictor import Usage
 from conceptgauge.metrics.listing import chance_columns
 from conceptgauge.metrics.parts.formulas import best_rates, box_hits, cell_points, images_behind
 from conceptgauge.metrics.parts.hits import left_out_warnings, thin_evidence_warnings
@@ -60,14 +61,16 @@ class PartPurity(PartMetric):
         shuffled = np.full((SHUFFLES, encoder.count), np.nan)
         best_part = np.full(encoder.count, -1)
         images = np.zeros(encoder.count, np.int64)
-        is_used = np.zeros(len(cells), bool)
+        usage = Usage.of(context, encoder)
+        used = usage.is_used
+        is_scored = np.zeros(len(cells), bool)
         for concept in range(encoder.count):
             located = np.flatnonzero(cells[:, concept] >= 0)
             if not len(located):
                 continue
             # Some more than `top`, since a resample that drops a strong image takes the next one.
             ranked = located[np.argsort(-heights[located, concept], kind="stable")][: 3 * self.top + 10]
-            is_used[ranked] = True
+            is_scored[ranked] |= used[concept]
             times_taken = np.diff(np.minimum(weights[:, ranked].cumsum(1), self.top), axis=1, prepend=0)
             hits = hits_of(cells[ranked, concept], ranked)
             is_seen_enough = (~np.isnan(hits[: self.top])).sum(0) >= self.min_images
@@ -83,29 +86,32 @@ class PartPurity(PartMetric):
 
         result = Result.of(
             "purity",
-            context.bootstrap.estimate(defined_mean(purity, axis=1), bounds=(0, 1), among=is_used),
-            baseline=Chance.from_draws(defined_mean(shuffled, axis=1), bounds=(0, 1)),
+            context.bootstrap.estimate(defined_mean(purity[:, used], axis=1), bounds=(0, 1), among=is_scored),
+            baseline=Chance.from_draws(defined_mean(shuffled[:, used], axis=1), bounds=(0, 1)),
             better="higher",
             meaning=f"How often the patch at a concept's peak holds one and the same part, "
             f"in its top {self.top} images.",
             undefined="No concept has a peak in an image with a visible landmark.",
         )
-        table = {
+        columns = {
             "concept": encoder.names,
             "landmark": named(best_part, part_names),
             "purity": purity[0],
             **chance_columns(shuffled, (0, 1)),
             "n": images,
+            **usage.column,
         }
+        table = pd.DataFrame(columns)
         return Outcome(
             title="Part purity",
             results=[result],
-            table=pd.DataFrame(table),
-            charts=[_CHART],
+            table=table,
+            charts=[usage.chart(_CHART, table)],
             warnings=[
                 *landmarks.warnings,
-                *thin_evidence_warnings(images[purity[0] > 0.5]),
-                *left_out_warnings(purity[0]),
+                *usage.warnings,
+                *thin_evidence_warnings(images[used & (purity[0] > 0.5)]),
+                *left_out_warnings(purity[0, used]),
             ],
             conventions={
                 "top": self.top,

@@ -56,7 +56,7 @@ class Redundancy(AssigningMetric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         assignment = yield from self._assignment(context, encoder)
-        groups = assignment.groups
+        groups = [group for group in assignment.counted_groups if len(group.concepts)] or assignment.counted_groups
         part_of, part_names = parts_of(context.data.landmark_names, merge_sides=self.merge_sides)
         part_of = np.append(part_of, -1)  # so that index -1, no landmark, stays -1
         parts = part_of[assignment.resampled.landmark]
@@ -79,7 +79,7 @@ class Redundancy(AssigningMetric):
         }
         result = Result.of(
             "redundancy",
-            context.bootstrap.estimate(defined_mean(draws, axis=1), bounds=bounds, among=assignment.is_used),
+            context.bootstrap.estimate(defined_mean(draws, axis=1), bounds=bounds, among=assignment.is_scored),
             baseline=Chance.from_draws(defined_mean(shuffled, axis=1), bounds=bounds),
             better="lower",
             meaning="The share of a class's concepts that repeat another one's landmark. "

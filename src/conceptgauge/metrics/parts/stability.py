@@ -25,6 +25,7 @@ from conceptgauge.core import (
     ratio,
     together,
 )
+from conceptgauge.metrics.linear_predictor import Usage
 from conceptgauge.metrics.listing import chance_columns
 from conceptgauge.metrics.parts.formulas import same_hits
 from conceptgauge.metrics.parts.hits import (
@@ -80,38 +81,42 @@ class PartStability(HitMetric):
             shuffled[:, concepts] = ratio(np.sum(is_same[1:], axis=1), counts.sum(0))
             no_landmark[concepts] = ratio((counts & ~(before == 1).any(2)).sum(0), counts.sum(0))
 
+        usage = Usage.of(context, encoder)
+        used = usage.is_used
         estimate = context.bootstrap.estimate(
-            defined_mean(stability, axis=1),
+            defined_mean(stability[:, used], axis=1),
             bounds=(0, 1),
-            among=has_peak.any(1),
-            widening=Widening(step=1 / max(has_peak.sum(), 1)),
+            among=has_peak[:, used].any(1),
+            widening=Widening(step=1 / max(has_peak[:, used].sum(), 1)),
         )
         result = Result.of(
             "stability",
             estimate,
-            baseline=Chance.from_draws(defined_mean(shuffled, axis=1), bounds=(0, 1)),
+            baseline=Chance.from_draws(defined_mean(shuffled[:, used], axis=1), bounds=(0, 1)),
             better="higher",
             meaning="How often a concept's peak stays near the same landmarks when noise is added to the image.",
             undefined="No concept has a peak in an image of its class.",
         )
-        warnings = [*landmarks.warnings, *left_out_warnings(stability[0])]
-        background = float(defined_mean(no_landmark))
+        warnings = [*landmarks.warnings, *usage.warnings, *left_out_warnings(stability[0, used])]
+        background = float(defined_mean(no_landmark[used]))
         if background > 0.25:
             warnings.append(
                 f"{background:.0%} of the peaks hit no landmark, and staying away from all of them counts as stable."
             )
-        table = {
+        columns = {
             "concept": encoder.names,
             "stability": stability[0],
             **chance_columns(shuffled, (0, 1)),
             "no_landmark": no_landmark,
             "n": has_peak.sum(0),
+            **usage.column,
         }
+        table = pd.DataFrame(columns)
         return Outcome(
             title="Part stability",
             results=[result],
-            table=pd.DataFrame(table),
-            charts=[_CHART],
+            table=table,
+            charts=[usage.chart(_CHART, table)],
             warnings=warnings,
             conventions=self._conventions(landmarks) | {"noise": self.noise, "clip": self.clip},
         )
