@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from conceptgauge.evaluation import evaluate as evaluate
     from conceptgauge.metrics.accuracy.concept_accuracy import ConceptAccuracy as ConceptAccuracy
     from conceptgauge.metrics.accuracy.intervention import Intervention as Intervention
+    from conceptgauge.metrics.accuracy.leakage import Leakage as Leakage
     from conceptgauge.metrics.accuracy.task_accuracy import TaskAccuracy as TaskAccuracy
     from conceptgauge.metrics.influence.cace.metric import CaCE as CaCE
     from conceptgauge.metrics.influence.cace.vae import ConditionalVAE as ConditionalVAE
@@ -38,12 +39,15 @@ if TYPE_CHECKING:
     from conceptgauge.metrics.influence.concept_shap import ConceptSHAP as ConceptSHAP
     from conceptgauge.metrics.influence.deletion import Deletion as Deletion, Insertion as Insertion
     from conceptgauge.metrics.influence.fidelity import Fidelity as Fidelity
+    from conceptgauge.metrics.influence.group_accuracy import GroupAccuracy as GroupAccuracy
     from conceptgauge.metrics.influence.sobol import Sobol as Sobol
     from conceptgauge.metrics.influence.tcav import TCAV as TCAV
     from conceptgauge.metrics.neurons.net2vec import Net2Vec as Net2Vec
     from conceptgauge.metrics.neurons.unit_iou import UnitIoU as UnitIoU
     from conceptgauge.metrics.parts.consistency import PartConsistency as PartConsistency
     from conceptgauge.metrics.parts.distance import PartDistance as PartDistance
+    from conceptgauge.metrics.parts.explanation_size import ExplanationSize as ExplanationSize
+    from conceptgauge.metrics.parts.locality import Locality as Locality
     from conceptgauge.metrics.parts.purity import PartPurity as PartPurity
     from conceptgauge.metrics.parts.redundancy import Redundancy as Redundancy
     from conceptgauge.metrics.parts.stability import PartStability as PartStability
