@@ -11,6 +11,9 @@ from conceptgauge.core import Concepts, Context, Encoder, Layer
 class Units(Concepts):
     """Each channel is a concept: a neuron, or a unit of a model's own concept bottleneck.
 
+    A bottleneck need not be one layer: `heads.*` joins a head for each concept, and `sigmoid[*]` every call of one
+    module.
+
     Example:
         >>> concepts = cg.Units("bottleneck", names=["striped", "dotted"])
     """

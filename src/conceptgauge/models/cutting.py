@@ -11,6 +11,7 @@ from torch.utils._pytree import tree_map_only
 from conceptgauge.models.borrowing import kept_attributes
 from conceptgauge.models.network import Network
 from conceptgauge.models.sites import Site
+from conceptgauge.models.spread import is_spread
 
 
 def copied(value: Any) -> Any:
@@ -37,6 +38,8 @@ def replaying(module: nn.Module, recorded: dict[nn.Module, Any]) -> Iterator[Non
 
 def modules_before(network: Network, site: Site) -> list[nn.Module]:
     """The outermost modules that run once, and are done by the time the site's output exists."""
+    if is_spread(site):
+        site = network.spread_at(site).earliest
     calls = network.trial.calls
     times = Counter(call.module for call in calls)
     done = {

@@ -15,7 +15,6 @@ from conceptgauge.models.cutting import copied, cut_graph, modules_before, repla
 from conceptgauge.models.feeding import Prepared
 from conceptgauge.models.layout import Features, Layer
 from conceptgauge.models.network import TRIAL_SAMPLES, Network, doubled
-from conceptgauge.models.sites import hooked
 from conceptgauge.models.trace import Needs
 
 Rest: TypeAlias = Callable[[Tensor], Tensor]
@@ -143,7 +142,7 @@ class Head:
             with ExitStack() as stack:
                 for module in self._replayed:
                     stack.enter_context(replaying(module, recorded))
-                stack.enter_context(hooked(network.module_at(site), site, lambda _: replacement))
+                stack.enter_context(network.replacing(site, replacement))
                 return network.logits(lambda: network.call(copied(prepared)))
 
         return run

@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Literal, TypeAlias
@@ -26,6 +26,7 @@ from conceptgauge.models.model import Model
 from conceptgauge.models.output_choice import doubt_of_first, rival_items
 from conceptgauge.models.plain_running import gradients_throughout, unwrapped
 from conceptgauge.models.sites import Site, describe, hooked, lengths_of
+from conceptgauge.models.spread import Spread, is_spread
 from conceptgauge.models.task_finding import Maker, OutputSigns, find_task
 from conceptgauge.models.tasks import Task
 from conceptgauge.models.trace import MASK, OUTPUTS, Gradient, Needs, Trace
@@ -60,6 +61,7 @@ class Network:
         self._data = data
         self._layers: dict[Site, Layer] = {}
         self._modules: dict[Site, nn.Module] = {}
+        self._spreads: dict[Site, Spread] = {}
         # This argument lets Hugging Face's ViTs take any size.
         flexible = "interpolate_pos_encoding" in _parameters_of(unwrapped(module))
         self._arguments = {"interpolate_pos_encoding": True} if flexible else {}
@@ -115,6 +117,8 @@ class Network:
 
     def gives_cosines(self, site: Site) -> bool:
         """Whether the layer's values are cosine similarities."""
+        if is_spread(site):
+            site = self.spread_at(site).earliest
         tensors: list[Tensor] = []
         with hooked(self.module_at(site), site, lambda output: tensors.append(site.tensor_in(output))):
             _, lineage = self._with_lineage()
@@ -125,7 +129,20 @@ class Network:
             self._modules[site] = site.module_in(self.module)
         return self._modules[site]
 
+    def spread_at(self, site: Site) -> Spread:
+        if site not in self._spreads:
+            self._spreads[site] = Spread.find(site, self.module, self.trial)
+        return self._spreads[site]
+
+    def replacing(self, site: Site, values: Tensor) -> AbstractContextManager[None]:
+        """For one forward pass, the site gives these values."""
+        if is_spread(site):
+            return self.spread_at(site).writing(values)
+        return hooked(self.module_at(site), site, lambda _: values)
+
     def layer(self, site: Site) -> Layer:
+        if is_spread(site):
+            return Layer(site, self.spread_at(site).layout, self.device)
         if site not in self._layers:
             layout = self.trial.layout(self.module_at(site), site, lambda: self._larger_trial)
             self._layers[site] = Layer(site, layout, self.device)
@@ -165,7 +182,7 @@ class Network:
         with torch.set_grad_enabled(graph or bool(needs.gradients)):
             with ExitStack() as stack, suppress(_Finished):
                 for key, site in sites.items():
-                    stack.enter_context(hooked(self.module_at(site), site, partial(capture, key)))
+                    stack.enter_context(self._visiting(site, partial(capture, key), key in differentiated))
                 if graph:
                     stack.enter_context(gradients_throughout(self.module))
                 if whole:
@@ -186,6 +203,13 @@ class Network:
             dense = tensor.to_dense()
             digest.update(tensor_bytes(dense.movedim(1, -1) if dense.ndim == 4 else dense))  # no copy if channels-last
         return digest.hexdigest()
+
+    def _visiting(self, site: Site, visit: Callable[[Any], Any], for_gradient: bool) -> AbstractContextManager[None]:
+        if not is_spread(site):
+            return hooked(self.module_at(site), site, visit)
+        if for_gradient:
+            raise InputError(f"There are no gradients at {site}, which joins several layers. Choose one layer.")
+        return self.spread_at(site).reading(visit)
 
     def _check_shapes(self, sites: Mapping[str, Site], tensors: Mapping[str, Tensor]) -> None:
         for key, site in sites.items():

@@ -80,7 +80,8 @@ class Trial:
         if (site.call is None and len(found) > 1) or (site.call or 0) >= len(found):
             raise InputError(
                 f"{site} is called {count_of(len(found), 'time')} in one pass. "
-                f"Choose a call with call=0{f' to call={len(found) - 1}' if len(found) > 1 else ''}."
+                f"Choose a call with call=0{f' to call={len(found) - 1}' if len(found) > 1 else ''}, "
+                f"or join all calls as {site.layer + '[*]'!r}."
             )
         return found[site.call or 0]
 
