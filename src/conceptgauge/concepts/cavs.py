@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
+import pandas as pd
 import torch
 from pydantic import AfterValidator
 from torch import Tensor
@@ -49,12 +50,13 @@ def _resolved(source: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class _Groups:
-    """For each concept, which samples of `data` are its examples, and which its pool."""
+    """For each concept, which samples of `data` are its examples, and which its pool; and each one's class."""
 
     data: Data
     names: list[str]
     positives: list[Array]
     negatives: list[Array]
+    classes: Array | None
 
 
 class CAVs(Concepts):
@@ -124,6 +126,7 @@ class CAVs(Concepts):
                 positives=groups.positives,
                 negatives=groups.negatives,
                 flattened=flattened,
+                classes=groups.classes,
             ),
             warnings=warnings,
         )
@@ -142,12 +145,26 @@ class CAVs(Concepts):
         names = list(sources)
         if not self.relative:
             data, (*positives, pool) = read_examples([*sources.items(), ("random", self.random)], like=context.data)
-            return _Groups(data, names, positives, [pool] * len(names))
+            return _Groups(data, names, positives, [pool] * len(names), _classes_of([*sources.values(), self.random]))
         if len(names) < 2:
             raise InputError("relative vectors need at least two concepts.")
         data, positives = read_examples(list(sources.items()), like=context.data)
         others = [np.setdiff1d(np.arange(len(data)), rows) for rows in positives]
-        return _Groups(data, names, positives, others)
+        return _Groups(data, names, positives, others, _classes_of(list(sources.values())))
+
+
+def _classes_of(sources: list[Any]) -> Array | None:
+    """Each sample's class, end to end, if all sources are `Data` with one class for each sample."""
+    names = []
+    for source in sources:
+        if not isinstance(source, Data) or not source.has("labels"):
+            return None
+        labels = source.labels
+        if labels.ndim != 1 or labels.dtype.kind != "i":
+            return None
+        # By name, since each data set numbers its own classes.
+        names += [source.class_name(label) if label >= 0 else None for label in labels.tolist()]
+    return np.asarray(pd.factorize(np.array(names, object))[0])
 
 
 def _identity(source: Any) -> Any:
@@ -178,7 +195,7 @@ def _groups_by_label(context: Context) -> _Groups:
     if not data.has("concepts"):
         raise InputError("give `examples`, or fit_data with concept labels.")
     labels = data.concepts
-    groups = _Groups(data, [], [], [])
+    groups = _Groups(data, [], [], [], _classes_of([data]))
     for name, kind, column in zip(labels.score_names, labels.score_types, labels.targets().T, strict=True):
         positives = np.flatnonzero(column == 1)
         negatives = np.flatnonzero(column == 0)
@@ -201,7 +218,7 @@ def _without_copies(groups: _Groups, digests: Mapping[int, bytes]) -> tuple[_Gro
             warnings.append(f"{title} has {count_of(copies, 'identical duplicate')}; each example counts once.")
         return firsts
 
-    distinct = _Groups(groups.data, groups.names, [], [])
+    distinct = _Groups(groups.data, groups.names, [], [], groups.classes)
     for name, positives, negatives in zip(groups.names, groups.positives, groups.negatives, strict=True):
         examples = first_of_each(repr(name), positives)
         pool = first_of_each("The pool", negatives)

@@ -26,6 +26,7 @@ class Examples:
         positives: For each concept, the keys of its examples.
         negatives: For each concept, the keys of its pool.
         flattened: Whether the spool holds whole layer outputs, and not their means over positions.
+        classes: Each example's class, negative where unknown. With them, TCAV also tests within classes.
 
     Example:
         >>> with cg.testing.toy_case(concepts=cg.CAVs("early")).opened() as (context, encoder):
@@ -38,6 +39,7 @@ class Examples:
     positives: Sequence[Array]
     negatives: Sequence[Array]
     flattened: bool
+    classes: Array | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
