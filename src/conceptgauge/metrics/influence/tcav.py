@@ -30,6 +30,7 @@ from conceptgauge.core import (
     Steps,
 )
 from conceptgauge.metrics.influence.classifiers import fit_dual, mean_difference
+from conceptgauge.metrics.influence.tcav_classes import NOT_CHECKED, class_checks
 from conceptgauge.metrics.influence.tcav_directions import DirectionScores
 from conceptgauge.metrics.influence.tcav_inputs import TargetInputs
 from conceptgauge.metrics.influence.tcav_outcome import tcav_outcome, with_verdicts
@@ -175,17 +176,21 @@ class TCAV(Metric):
             repeated = [self._repeated_vectors(context, space.gram(), *groups, self._runs) for groups in sides]
         if self.test != "welch":
             warnings.append(_DEPENDENT_RUNS)
+        checks = class_checks(examples)
         for target, samples in samples_of.items():
             if gradient_is_constant(gradients[target], samples):
                 warnings.append(_CONSTANT)
             products = space.products(gradients[target], samples)
             weights = context.bootstrap.weights[:, samples]
+            projections = products.mean(0, dtype=np.float64)
             for concept, (positives, pool) in enumerate(sides):
                 if repeated:
                     finding = self._repeated_finding(products, positives, pool, weights, seed, *repeated[concept])
                 else:
                     finding = mean_vector_finding(products, positives, pool, weights, seed)
-                yield target, concept, finding
+                yield target, concept, replace(finding, within_class=checks[concept].test(projections))
+        if any(check.is_confounded is None for check in checks):
+            warnings.append(NOT_CHECKED)
 
     def _repeated_vectors(
         self, context: Context, gram: Array, concept: Array, pool: Array, runs: int

@@ -6,13 +6,27 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from conceptgauge.core import Array, Context, Dots, Encoder, Outcome, Result, Widening, defined_mean, holm, interval
+from conceptgauge.core import (
+    Array,
+    Context,
+    Dots,
+    Encoder,
+    Outcome,
+    Result,
+    Widening,
+    defined_mean,
+    holm,
+    interval,
+    listing,
+)
 from conceptgauge.metrics.influence.tcav_scores import Finding
 from conceptgauge.metrics.listing import MOST_NAMED_RESULTS
 
 _WIDENING = Widening(share=True, saturates=True)
 _CALIBRATED = ["calibrated_statistic", "calibrated_p"]
 """Columns that the table holds only until the verdicts are made."""
+_CLASS_CHECK = ["confounded", "p_within_class", "statistic_within_class"]
+_NO_SHARED_CLASS = "No class has two examples and two of the pool, so the concept cannot be told from the class."
 
 
 def tcav_outcome(
@@ -62,31 +76,49 @@ def tcav_outcome(
 def with_verdicts(outcomes: Mapping[str, Outcome], alpha: float) -> dict[str, Outcome]:
     """Holm's correction is over all concepts, targets and concept sets."""
     ends = np.cumsum([len(outcome.table) for outcome in outcomes.values()])[:-1]
-    chosen, calibrated = (
+    chosen, calibrated, within_class = (
         np.split(holm(np.concatenate([outcome.table[column] for outcome in outcomes.values()])), ends)
-        for column in ("p_value", "calibrated_p")
+        for column in ("p_value", "calibrated_p", "p_within_class")
     )
     return {
-        name: _with_verdicts(outcome, chosen[place], calibrated[place], alpha)
+        name: _with_verdicts(outcome, chosen[place], calibrated[place], within_class[place], alpha)
         for place, (name, outcome) in enumerate(outcomes.items())
     }
 
 
-def _with_verdicts(outcome: Outcome, p_holm: Array, calibrated_p: Array, alpha: float) -> Outcome:
+def _with_verdicts(
+    outcome: Outcome, p_holm: Array, calibrated_p: Array, within_class_p: Array, alpha: float
+) -> Outcome:
     table = outcome.table
     gap = (table["score"] - table["baseline"]).to_numpy()
-    is_beyond = (calibrated_p < alpha) & (gap * table["calibrated_statistic"].to_numpy() > 0)
+    is_confounded = table["confounded"].fillna(False).to_numpy(bool)
+    is_significant = (p_holm < alpha) & (~is_confounded | (within_class_p < alpha))
+    # A confounded concept must also show its effect within classes, and in the same direction.
+    within_class_p = np.where(gap * table["statistic_within_class"].to_numpy() < 0, 1, within_class_p)
+    verdict_p = np.where(is_confounded, np.maximum(calibrated_p, within_class_p), calibrated_p)
+    is_beyond = (verdict_p < alpha) & (gap * table["calibrated_statistic"].to_numpy() > 0)
     results = []
     for result, row in zip(outcome.results, _listed_rows(table), strict=True):
-        if result.p_value is not None:
-            result = replace(result, p_value=max(result.p_value, float(calibrated_p[row])), finding="within")
+        if result.p_value is not None and is_confounded[row] and np.isnan(within_class_p[row]):
+            result = replace(result, p_value=None, finding="undecidable", warnings=(_NO_SHARED_CLASS,))
+        elif result.p_value is not None:
+            result = replace(result, p_value=max(result.p_value, float(verdict_p[row])), finding="within")
             if is_beyond[row]:
                 result = replace(result, finding="above" if gap[row] > 0 else "below")
         results.append(result)
 
+    warnings = list(outcome.warnings)
+    if is_confounded.any():
+        warnings.append(
+            f"The examples of {listing(table['concept'][is_confounded].unique())} differ from the pool in class, so "
+            "the vector also carries the class. The verdict needs the effect within classes too. "
+            "To see what the concept alone does, use cace."
+        )
+    if table["confounded"].isna().all():
+        table = table.drop(columns=_CLASS_CHECK)
     table = table.drop(columns=_CALIBRATED).assign(
         p_holm=p_holm,
-        significant=pd.Series(p_holm < alpha, dtype="boolean").mask(np.isnan(p_holm)),
+        significant=pd.Series(is_significant, dtype="boolean").mask(np.isnan(p_holm)),
         beyond_chance=pd.Series(is_beyond, dtype="boolean").mask(np.isnan(calibrated_p)),
     )
     is_tested = not np.isnan(calibrated_p).all()
@@ -103,7 +135,7 @@ def _with_verdicts(outcome: Outcome, p_holm: Array, calibrated_p: Array, alpha: 
         significant="beyond_chance" if is_tested else "",
         caption=caption,
     )
-    return replace(outcome, results=results, table=table, charts=[chart])
+    return replace(outcome, results=results, table=table, charts=[chart], warnings=warnings)
 
 
 def _table(
@@ -129,6 +161,10 @@ def _table(
     table["baseline_low"] = np.clip([finding.chance.low for finding in by_row], 0, 1)
     table["baseline_high"] = np.clip([finding.chance.high for finding in by_row], 0, 1)
     table[_CALIBRATED] = [finding.chance.test or (np.nan, np.nan) for finding in by_row]
+    checks = [finding.within_class for finding in by_row]
+    table["confounded"] = pd.array([check.is_confounded for check in checks], dtype="boolean")
+    table["p_within_class"] = [check.p_value for check in checks]
+    table["statistic_within_class"] = [check.statistic for check in checks]
     return table
 
 

@@ -12,6 +12,7 @@ from scipy import special
 
 from conceptgauge.core import Array, Bootstrap, Chance, ratio
 from conceptgauge.metrics.influence.formulas import positive_share
+from conceptgauge.metrics.influence.tcav_classes import UNCHECKED, WithinClass
 
 _PERMUTATIONS = 300
 
@@ -25,6 +26,7 @@ class Finding:
 
     `draws` has the score under each row of the bootstrap's weights, and `rises` each input's part in it. `chance`
     holds the calibrated test; `statistic` and `p_value` are those of the test that the user chose.
+    `within_class` is the same test among examples of one class.
     """
 
     draws: Array
@@ -34,6 +36,7 @@ class Finding:
     p_value: float = np.nan
     effect_size: float = np.nan
     accuracy: float = np.nan
+    within_class: WithinClass = UNCHECKED
 
 
 def direction_findings(

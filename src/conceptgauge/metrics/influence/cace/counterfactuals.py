@@ -19,9 +19,9 @@ Maker: TypeAlias = Callable[[Batch, str, int], Inputs]
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
-    """Changes in the scaled outputs (pairs x targets) as a concept goes from `before` to `after`.
+    """Changes in the scaled outputs (blocks x targets) as a concept goes from `before` to `after`.
 
-    `samples` has one sample of each pair, whose group the pair is resampled with.
+    Each is the mean over a block's `pairs`. `samples` has one sample of each block, whose group it is resampled with.
     """
 
     concept: str
@@ -29,6 +29,7 @@ class Contrast:
     after: str
     samples: Array
     changes: Array
+    pairs: Array
 
 
 def observed_outputs(context: Context) -> Steps[Array]:
@@ -41,37 +42,59 @@ def observed_outputs(context: Context) -> Steps[Array]:
     return as_floats(state["scaled"])
 
 
-def pairs_of(data: Data) -> pd.DataFrame:
-    """The reader's pairs; or else all pairs within a group that differ in exactly one concept."""
-    if data.pairs is not None:
-        return data.pairs
+def matched_samples(data: Data) -> pd.DataFrame:
+    """A row for each `sample` that has a counterfactual for a `concept`, with its `value` and its `block`.
+
+    Any two samples of a block with different values are a pair. Listing the pairs themselves would take the square
+    of a block's size.
+    """
+    if data.pairs is None:
+        return _matched_within_groups(data)
+    sides = []
+    for value, sample in (("from", "before"), ("to", "after")):
+        side = data.pairs[["concept", value, sample]].set_axis(["concept", "value", "sample"], axis=1)
+        sides.append(side.assign(block=np.arange(len(side))))
+    return pd.concat(sides, ignore_index=True).astype({"value": str, "sample": int})
+
+
+def _matched_within_groups(data: Data) -> pd.DataFrame:
+    """A block is the samples of one group that agree in all other concepts."""
     labels = data.concepts
-    rows = []
-    for members in pd.Series(np.arange(len(data))).groupby(data.groups).groups.values():
-        for first, second in combinations(members, 2):
-            before = labels.values[first]
-            after = labels.values[second]
-            differing = np.flatnonzero((before != after) & ~(np.isnan(before) & np.isnan(after)))
-            if len(differing) != 1:
-                continue
-            concept = labels.concepts[differing[0]]
-            codes = [before[differing[0]], after[differing[0]]]
-            if concept.values and not np.isnan(codes).any():
-                rows.append((concept.name, *(concept.values[int(code)] for code in codes), first, second))
-    return pd.DataFrame(rows, columns=["concept", "from", "to", "before", "after"])
+    codes = [pd.factorize(column)[0] for column in (data.groups, *labels.values.T)]
+    keys = np.column_stack(codes).astype(np.int32)
+    tables = [pd.DataFrame(columns=["concept", "value", "sample", "block"])]
+    for place, concept in enumerate(labels.concepts):
+        if not concept.values:
+            continue
+        samples = np.flatnonzero(~np.isnan(labels.values[:, place]))
+        others = np.delete(keys[samples], 1 + place, axis=1)
+        table = pd.DataFrame(
+            {
+                "concept": concept.name,
+                "value": np.array(concept.values, object)[labels.values[samples, place].astype(int)],
+                "sample": samples,
+                "block": pd.factorize(np.array([row.tobytes() for row in others], object))[0],
+            }
+        )
+        tables.append(table[table.groupby("block")["value"].transform("nunique") > 1])
+    return pd.concat(tables, ignore_index=True).astype({"sample": int, "block": int})
 
 
-def paired_contrasts(pairs: pd.DataFrame, outputs: Array) -> Iterator[Contrast]:
-    for concept, of_concept in pairs.groupby("concept", sort=True):
-        starts = of_concept["from"].astype(str)
-        ends = of_concept["to"].astype(str)
-        for first, second in combinations(sorted({*starts, *ends}), 2):
-            forward = of_concept[(starts == first) & (ends == second)]
-            backward = of_concept[(starts == second) & (ends == first)]
-            before = np.concatenate([forward["before"], backward["after"]]).astype(int)
-            after = np.concatenate([forward["after"], backward["before"]]).astype(int)
-            if len(before):
-                yield Contrast(str(concept), first, second, before, outputs[after] - outputs[before])
+def paired_contrasts(matched: pd.DataFrame, outputs: Array) -> Iterator[Contrast]:
+    """The mean change over a block's pairs is the difference of its two sides' means."""
+    for concept, of_concept in matched.groupby("concept", sort=True):
+        means = {}
+        members = {}
+        for value, side in of_concept.groupby("value", sort=True):
+            means[value] = pd.DataFrame(outputs[side["sample"]]).groupby(side["block"].to_numpy()).mean()
+            members[value] = side.groupby("block")["sample"].agg(["first", "size"])
+        for first, second in combinations(means, 2):
+            blocks = means[first].index.intersection(means[second].index)
+            if len(blocks):
+                before, after = members[first].loc[blocks], members[second].loc[blocks]
+                changes = means[second].loc[blocks] - means[first].loc[blocks]
+                pairs = (before["size"] * after["size"]).to_numpy()
+                yield Contrast(str(concept), first, second, before["first"].to_numpy(), changes.to_numpy(), pairs)
 
 
 def intervened_contrasts(
@@ -99,11 +122,13 @@ def intervened_contrasts(
 
     state = yield Pass(context.data, update, _OUTPUTS, inputs=True)
     everyone = np.arange(len(context.data))
+    one_pair_each = np.ones_like(everyone)
     contrasts = []
     for concept, values in choices.items():
         outputs = as_floats(state[concept])
         for a, b in combinations(range(len(values)), 2):
-            contrasts.append(Contrast(concept, str(values[a]), str(values[b]), everyone, outputs[:, b] - outputs[:, a]))
+            changes = outputs[:, b] - outputs[:, a]
+            contrasts.append(Contrast(concept, str(values[a]), str(values[b]), everyone, changes, one_pair_each))
     return contrasts
 
 

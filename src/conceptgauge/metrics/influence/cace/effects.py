@@ -55,10 +55,10 @@ def summarise(
         mean_before = defined_mean(outputs[values == contrast.before], axis=0)
         mean_after = defined_mean(outputs[values == contrast.after], axis=0)
         effects.setdefault(contrast.concept, {})[contrast.before, contrast.after] = _Effect(
-            draws=mean_change(contrast.changes, context.bootstrap.weights[:, contrast.samples]),
-            flipped=signs[:, contrast.samples] @ contrast.changes / len(contrast.samples),
+            draws=mean_change(contrast.changes, bootstrap.weights[:, contrast.samples] * contrast.pairs),
+            flipped=(signs[:, contrast.samples] * contrast.pairs) @ contrast.changes / contrast.pairs.sum(),
             observational=mean_after - mean_before,
-            pairs=len(contrast.samples),
+            pairs=int(contrast.pairs.sum()),
             among=np.isin(np.arange(count), contrast.samples),
         )
 
@@ -93,12 +93,12 @@ def _all_ways(effects: dict[tuple[str, str], _Effect]) -> dict[tuple[str, str], 
     return ways
 
 
-def _largest_change(context: Context) -> float:
+def largest_change(context: Context) -> float:
     return 1.0 if context.task.has_probabilities else np.inf
 
 
 def _rows(context: Context, concept: str, before: str, after: str, effect: _Effect) -> pd.DataFrame:
-    limit = _largest_change(context)
+    limit = largest_change(context)
     low, high = interval(effect.draws, context.bootstrap.units_in(effect.among), bounds=(-limit, limit))
     return pd.DataFrame(
         {
@@ -118,8 +118,8 @@ def _rows(context: Context, concept: str, before: str, after: str, effect: _Effe
 
 def _result(context: Context, concept: str, effects: list[_Effect]) -> Result:
     size = _Effect.mean_of([effect.size() for effect in effects])
-    estimate = context.bootstrap.estimate(size.draws.mean(1), bounds=(0, _largest_change(context)), among=size.among)
-    chance = Chance.from_draws(size.flipped.mean(1), bounds=(0, _largest_change(context)))
+    estimate = context.bootstrap.estimate(size.draws.mean(1), bounds=(0, largest_change(context)), among=size.among)
+    chance = Chance.from_draws(size.flipped.mean(1), bounds=(0, largest_change(context)))
     moved = "a class's probability: the mean size over classes"
     if not context.task.has_probabilities:
         moved = "the output, in its own unit: the mean size over outputs"

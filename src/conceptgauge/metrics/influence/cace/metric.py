@@ -14,7 +14,6 @@ from conceptgauge.core import (
     ConceptSet,
     Context,
     Data,
-    Function,
     InputError,
     Metric,
     Outcome,
@@ -26,12 +25,24 @@ from conceptgauge.core import (
     together,
 )
 from conceptgauge.metrics.influence.cace import counterfactuals
+from conceptgauge.metrics.influence.cace.artefacts import artefact_outcome
 from conceptgauge.metrics.influence.cace.chart import effect_chart
 from conceptgauge.metrics.influence.cace.counterfactuals import Contrast
 from conceptgauge.metrics.influence.cace.effects import is_diagnostic, summarise
 from conceptgauge.metrics.influence.cace.generating import DUMMY, LABEL, float_values, generating, train_vae, with_dummy
+from conceptgauge.metrics.influence.cace.image_edits import ImageEdit, built_in_edit
 from conceptgauge.metrics.influence.cace.vae import MOST_INPUT_VALUES, ConditionalVAE, Generator
 from conceptgauge.metrics.listing import MOST_NAMED_RESULTS
+
+
+def _as_edit(given: Any) -> Any:
+    if isinstance(given, Mapping):
+        return built_in_edit(given)
+    if isinstance(given, str):
+        given = load_object(given)
+    if given is not None and not callable(given) and not isinstance(given, ImageEdit):
+        raise ValueError("expected a function, or a table whose `kind` is 'paste' or 'fill'.")
+    return given
 
 
 def _as_generator(given: Any) -> Any:
@@ -67,8 +78,10 @@ class CaCE(Metric):
     name: ClassVar[str] = "cace"
     dimension: ClassVar[int] = 4
 
-    edit: Function | None = None
-    """A function (input, concept, value) that gives the input with that concept set to that value."""
+    edit: Annotated[Any, BeforeValidator(_as_edit)] = None
+    """A function (input, concept, value) that gives the input with that concept set to that value. Or a built-in edit
+    of images, beside a placebo: `{kind = "paste", patch = "logo.png", at = [x, y]}` or
+    `{kind = "fill", mask = "ruler"}`."""
     generator: Annotated[Any, BeforeValidator(_as_generator)] = None
     """`vae`, a `ConditionalVAE` (in a config, a table of its options), or your own generator."""
     method: Literal["dec", "encdec"] = "dec"
@@ -85,6 +98,8 @@ class CaCE(Metric):
     def _one_source(self) -> Any:
         if self.edit and self.generator is not None:
             raise ValueError("give `edit` or `generator`, not both.")
+        if isinstance(self.edit, ImageEdit) and (self.values or self.only):
+            raise ValueError("a built-in `edit` changes one thing, so it takes no `values` or `only`.")
         if self.values and not self.edit:
             raise ValueError("`values` goes with `edit`.")
         if self.generator is None and (self.diagnostics or self.method != "dec"):
@@ -106,21 +121,25 @@ class CaCE(Metric):
             context.require.model(f"{self.name} with `edit` or `generator`")
         context.task.require(self.name, "prediction")
         if self._uses_pairs:
-            self._pairs(context)
+            self._matched(context)
+        elif isinstance(self.edit, ImageEdit):
+            self.edit.check(context)
         else:
             self._choices(context)
         if self.generator is not None:
             self._check_generator(context)
 
     def measure_run(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
+        if isinstance(self.edit, ImageEdit):
+            return {"": (yield from artefact_outcome(context, self.edit))}
         warnings = []
         labelled_values = _value_names(context.data)
         if self._uses_pairs:
             source = "paired data"
-            pairs = self._pairs(context)
+            matched = self._matched(context)
             outputs = yield from counterfactuals.observed_outputs(context)
-            contrasts = list(counterfactuals.paired_contrasts(pairs, outputs))
-            if unpaired := [name for name in self.only or labelled_values if name not in set(pairs["concept"])]:
+            contrasts = list(counterfactuals.paired_contrasts(matched, outputs))
+            if unpaired := [name for name in self.only or labelled_values if name not in set(matched["concept"])]:
                 warnings.append(f"There is no counterfactual pair for {listing(unpaired)}, so no effect is given.")
         else:
             choices = self._choices(context)
@@ -175,15 +194,15 @@ class CaCE(Metric):
         if not fit_data.has("concepts") or fit_data.concepts.concepts != context.data.concepts.concepts:
             raise InputError("The VAE learns from fit_data, which needs the same concepts and values as the data.")
 
-    def _pairs(self, context: Context) -> pd.DataFrame:
+    def _matched(self, context: Context) -> pd.DataFrame:
         data = context.data
         if data.pairs is None and not (data.has("groups") and data.has("concepts")):
             raise InputError(
                 f"{self.name} needs counterfactuals: data with pairs (the formats pairs and cebab, or `groups` and "
                 "`concepts`), an `edit` function, or a `generator`."
             )
-        pairs = context.work.remembered("counterfactual pairs", lambda: counterfactuals.pairs_of(data))
-        paired = sorted(set(pairs["concept"]))
+        matched = context.work.remembered("matched samples", lambda: counterfactuals.matched_samples(data))
+        paired = sorted(set(matched["concept"]))
         for name in self.only or ():
             if name not in paired:
                 raise InputError(
@@ -194,7 +213,7 @@ class CaCE(Metric):
                 f"{self.name}: there is no counterfactual pair. "
                 "Two samples of a group must differ in exactly one concept."
             )
-        return pairs[pairs["concept"].isin(self.only or paired)]
+        return matched[matched["concept"].isin(self.only or paired)]
 
     def _choices(self, context: Context) -> dict[str, Sequence[Any]]:
         """The values to give each concept."""
