@@ -51,7 +51,7 @@ def test_the_curve_is_the_mean_over_orders_and_skips_missing_labels():
     )
     assert by_concept.table["accuracy"].tolist() == pytest.approx([0, 1 / 3, 2 / 3, 1], abs=0.03)
     assert by_group.table["accuracy"].tolist() == pytest.approx([0, 1 / 2, 1], abs=0.03)
-    assert (by_concept["gain"].value, by_concept["gain"].baseline) == (1, pytest.approx(0.5, abs=0.1))
+    assert (by_concept["gain"].value, by_concept.table["baseline"][3]) == (1, pytest.approx(0.5, abs=0.1))
     truth[:50, 0] = np.nan
     assert (
         measure(model, cg.Data(wrong, labels=labels, concepts=truth), cg.Units("0"), cg.Intervention())["gain"].value
@@ -83,7 +83,7 @@ def test_a_rare_concept_warns():
     assert found["gain"].value == 0 and "does little" in found["gain"].warnings[0]
 
 
-def test_the_baseline_is_as_precise_as_ten_shuffles():
+def test_the_shuffled_curve_is_as_precise_as_ten_shuffles():
     labels = np.arange(40) % 2
     model, data = (
         exposed(linear([[0], [1]], [0.5, 0])),
@@ -91,7 +91,7 @@ def test_the_baseline_is_as_precise_as_ten_shuffles():
     )
     baselines = np.array(
         [
-            measure(model, data, cg.Units("0"), cg.Intervention(orders=1), seed=seed)["corrected_accuracy"].baseline
+            measure(model, data, cg.Units("0"), cg.Intervention(orders=1), seed=seed).table["baseline"][1]
             for seed in range(50)
         ]
     )

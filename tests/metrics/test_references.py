@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 from metrics import references
+from metrics.test_audit_references import SETTINGS as AUDIT_SETTINGS
 from toys import randn
 
 import conceptgauge as cg
@@ -56,7 +57,7 @@ def is_refused(metric, concepts, task):
 
 
 def test_every_metric_has_a_reference():
-    assert {metric.name for metric, _ in SETTINGS} == set(METRICS)
+    assert {metric.name for metric, *_ in SETTINGS + AUDIT_SETTINGS} == set(METRICS)
 
 
 @each_setting
