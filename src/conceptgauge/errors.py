@@ -17,7 +17,12 @@ class InputError(ValueError):
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or say how to install it."""
+    """Import an optional `module`, or say that the `purpose` needs it and which `extra` of conceptgauge installs it.
+
+    Example:
+        >>> cg.core.import_extra("json", "all", "Reading JSON").dumps(None)
+        'null'
+    """
     try:
         return importlib.import_module(module)
     except ImportError as error:

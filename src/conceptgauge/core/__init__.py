@@ -41,9 +41,11 @@ if TYPE_CHECKING:
     from conceptgauge.errors import (
         InputError as InputError,
         count_of as count_of,
+        import_extra as import_extra,
         listing as listing,
         suggestion as suggestion,
     )
+    from conceptgauge.files.text import read_text as read_text
     from conceptgauge.labels import ConceptLabels as ConceptLabels
     from conceptgauge.models.feeding import Prepared as Prepared
     from conceptgauge.models.heads import Head as Head

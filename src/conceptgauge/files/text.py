@@ -43,7 +43,11 @@ def check_file(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
-    """The file's text, with `\\n` for every line end."""
+    """The text of the file at `path`, in whichever encoding it has, with `\\n` for every line end.
+
+    Example:
+        >>> words = cg.core.read_text(cg.core.existing_path("words.txt")).split()  # doctest: +SKIP
+    """
     try:
         check_file(path)
         content = path.read_bytes()
