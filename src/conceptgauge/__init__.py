@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from conceptgauge.concepts.discovered import Discovered as Discovered
     from conceptgauge.concepts.probe import Probe as Probe
     from conceptgauge.concepts.prototypes import Prototypes as Prototypes
+    from conceptgauge.concepts.sae.kind import SAE as SAE
     from conceptgauge.concepts.saved import Saved as Saved
     from conceptgauge.concepts.units import Units as Units
     from conceptgauge.data.dataset import Data as Data
@@ -32,6 +33,13 @@ if TYPE_CHECKING:
     from conceptgauge.metrics.accuracy.concept_accuracy import ConceptAccuracy as ConceptAccuracy
     from conceptgauge.metrics.accuracy.intervention import Intervention as Intervention
     from conceptgauge.metrics.accuracy.task_accuracy import TaskAccuracy as TaskAccuracy
+    from conceptgauge.metrics.dictionaries.duplicates import Duplicates as Duplicates
+    from conceptgauge.metrics.dictionaries.loss_recovered import LossRecovered as LossRecovered
+    from conceptgauge.metrics.dictionaries.naming import Naming as Naming
+    from conceptgauge.metrics.dictionaries.reconstruction import Reconstruction as Reconstruction
+    from conceptgauge.metrics.dictionaries.sparse_probing import SparseProbing as SparseProbing
+    from conceptgauge.metrics.dictionaries.stability import DictionaryStability as DictionaryStability
+    from conceptgauge.metrics.dictionaries.unit_agreement import UnitAgreement as UnitAgreement
     from conceptgauge.metrics.influence.cace.metric import CaCE as CaCE
     from conceptgauge.metrics.influence.cace.vae import ConditionalVAE as ConditionalVAE
     from conceptgauge.metrics.influence.completeness import Completeness as Completeness

@@ -12,6 +12,7 @@ from pydantic import ValidationError, validate_call
 from conceptgauge import data as readers
 from conceptgauge.catalogue import KINDS, METRICS
 from conceptgauge.data.dataset import Data
+from conceptgauge.data.readers.arguments import limited
 from conceptgauge.engine.opening import Settings
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.evaluation import Job
@@ -118,26 +119,31 @@ def _data_with_activations(table: Mapping[str, Any], own_keys: Mapping[str, Any]
     options = dict(table)
     activations = options.pop("activations", None)
     if activations is None:
-        return _data(options)
+        return limited(*_data(options))
     if model.source != SAVED:
         raise InputError("`activations` stand in for the model, so leave out either them or the model's `source`.")
     if "activations" not in own_keys:  # those of [data] would be matched with other samples
         raise InputError("these samples need `activations` of their own.")
-    return _data(options).with_activations(activations)
+    data, limit = _data(options)
+    return limited(data.with_activations(activations), limit)
 
 
-def _data(table: Mapping[str, Any]) -> Data:
+def _data(table: Mapping[str, Any]) -> tuple[Data, Any]:
+    """All the samples, and the `limit` that is still to be applied."""
     options = dict(table)
     name = options.pop("format", None)
+    limit = options.pop("limit", None)
     if isinstance(name, str) and ".py:" in name:
         function = load_object(name)
+        if limit is not None and _takes_limit(function):
+            options["limit"], limit = limit, None
         options |= {"path": existing_path(options["path"])} if "path" in options else {}
         try:
             inspect.signature(function).bind(**options)
         except TypeError as error:
             raise InputError(f"{name} does not take these keys: {error}.") from error
         made = function(**options)
-        return made if isinstance(made, Data) else Data(made)
+        return (made if isinstance(made, Data) else Data(made)), limit
     if name not in readers.__all__:
         problem = "`format` is required." if name is None else f"unknown format {name!r}."
         raise InputError(f"{problem} {suggestion(str(name or ''), readers.__all__)}")
@@ -145,5 +151,13 @@ def _data(table: Mapping[str, Any]) -> Data:
     try:
         read: Data = validate_call(reader)(**options)
     except ValidationError as error:
-        raise InputError(explain(error, inspect.signature(reader).parameters)) from None
-    return read
+        raise InputError(explain(error, [*inspect.signature(reader).parameters, "limit"])) from None
+    return read, limit
+
+
+def _takes_limit(function: Any) -> bool:
+    try:
+        inspect.signature(function).bind_partial(limit=1)
+    except TypeError:
+        return False
+    return True

@@ -118,7 +118,7 @@ class Job:
     @contextmanager
     def open(self) -> Iterator[tuple[Setup, Context, dict[str, ConceptSet]]]:
         """The run, and its checked concept sets."""
-        with open_run(self.model, self.data, self.fit_data, self.settings) as setup:
+        with open_run(self._model_for_concepts(), self.data, self.fit_data, self.settings) as setup:
             context = Context(setup, {metric.result_id: metric for metric in self.metrics})
             yield setup, context, {name: ConceptSet(name, kind, context) for name, kind in self.concepts.items()}
 
@@ -137,6 +137,18 @@ class Job:
             parts: list[Steps[Any]] = [together(measurements), together(fits)]
             outcomes, fitted_sets = context.work.finish(together(parts))
             return self._report(context, outcomes, fitted_sets, self._provenance(setup, context, encoding_notes))
+
+    def _model_for_concepts(self) -> Model:
+        """The model, starting its texts as the concepts need unless the user says otherwise."""
+        stated = {kind.prepend_bos for kind in self.concepts.values()} - {None}
+        if self.model.prepend_bos is not None or not stated:
+            return self.model
+        if len(stated) > 1:
+            raise InputError(
+                "Some concept sets were made on texts with a BOS token and some without. "
+                "Evaluate them in separate runs, or choose with the model's `prepend_bos`."
+            )
+        return self.model.model_copy(update={"prepend_bos": stated.pop()})
 
     def _sets_of(self, metric: Metric) -> list[str]:
         if not metric.needs_concepts:
@@ -217,7 +229,7 @@ class Job:
             "device": str(source.device),
             "batch_size": setup.batch_size,
             "precision": precision,
-            "model": plain(self.model) | {"normalize": plain(normalization)},
+            "model": plain(self._model_for_concepts()) | {"normalize": plain(normalization)},
         }
         fingerprints = {"model": source.fingerprint}
         notes = []

@@ -1,10 +1,12 @@
 """Any object that encodes activations."""
 
+from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field
 from torch import nn
 
+from conceptgauge.concepts.sae.live import coder_of, settings_of
 from conceptgauge.core import Concepts, Context, Encoder, InputError, Layer, load_object
 
 
@@ -16,6 +18,8 @@ def _loaded(given: Any) -> Any:
 
 class Autoencoder(Concepts):
     """The codes of an object with `encode` and `decode`, such as a sparse autoencoder.
+
+    The live objects of SAELens, sparsify and overcomplete work as they are.
 
     Example:
         >>> class Sparse(torch.nn.Linear):
@@ -30,13 +34,27 @@ class Autoencoder(Concepts):
     """Has `encode` from rows x channels to rows x concepts, and perhaps `decode`. Or `file.py:function`, which makes
     one."""
 
+    @property
+    def prepend_bos(self) -> bool | None:
+        settings = settings_of(self._source)
+        return None if settings is None else settings.prepend_bos
+
     def prepare_concepts(self, context: Context, layer: Layer) -> Encoder:
+        source = self._source
+        if not hasattr(source, "encode"):
+            raise InputError(f"coder needs an encode method, and {type(source).__name__} has none.")
+        if isinstance(source, nn.Module):
+            context.work.borrow(source)
+        coder = coder_of(source, layer)
+        if coder is None:
+            return Encoder.wrapping(source, context, layer)
+        assert coder.directions is not None
+        return Encoder(layer=layer, coder=coder, count=len(coder.directions))
+
+    @cached_property
+    def _source(self) -> Any:
         coder = self.coder
         is_function = callable(coder) and not isinstance(coder, nn.Module) and not hasattr(coder, "encode")
         if is_function or isinstance(coder, type):
-            coder = coder()
-        if not hasattr(coder, "encode"):
-            raise InputError(f"coder needs an encode method, and {type(coder).__name__} has none.")
-        if isinstance(coder, nn.Module):
-            context.work.borrow(coder)
-        return Encoder.wrapping(coder, context, layer)
+            return coder()
+        return coder

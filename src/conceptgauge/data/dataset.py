@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
@@ -20,11 +20,12 @@ from conceptgauge.data.framing import Frame, Framing, Resize
 from conceptgauge.data.images import Orientation, image_size, read_image
 from conceptgauge.data.inputs import Item, as_item
 from conceptgauge.data.masks import ArrayMasks, MaskSource, SampleMasks
+from conceptgauge.data.words import Word, checked_words
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.labels import ConceptLabels, Types
 from conceptgauge.options import Size, height_width
 
-Annotation: TypeAlias = Literal["labels", "concepts", "landmarks", "masks", "boxes", "groups"]
+Annotation: TypeAlias = Literal["labels", "concepts", "landmarks", "masks", "boxes", "groups", "words"]
 Unreadable: TypeAlias = Literal["error", "skip"]
 _LABELS_LOOKED_AT = 64
 
@@ -48,6 +49,7 @@ class Data:
             `mask_names` (negative is unlabelled), at the original image's size.
         boxes: samples x 4: the object's (x, y, width, height) in original pixels.
         groups: Samples with one value are counterfactuals of each other, and are resampled together.
+        words: For each text, its labelled words as (start, end, label), where `text[start:end]` is the word.
         ids: A name for each sample, for messages and pictures.
         size: The network's input size, a number or (height, width). Default: the model's own. Where the
             inputs are saved maps by layer name, it is the size of the images that landmarks and masks refer to.
@@ -77,6 +79,7 @@ class Data:
         mask_names: Sequence[str] | None = None,
         boxes: Any = None,
         groups: Any = None,
+        words: Sequence[Sequence[tuple[int, int, str]]] | None = None,
         ids: Sequence[str] | None = None,
         size: Size | None = None,
         resize: Resize | None = None,
@@ -103,6 +106,7 @@ class Data:
         self.landmark_names = self._name_landmarks(landmark_names)
         self._boxes = None if boxes is None else as_floats(boxes)
         self._groups = None if groups is None else _group_column(groups)
+        self._words = words
         self._ids = None if ids is None else [str(name) for name in ids]
         masks = found.get("masks") if masks is None else masks
         self._check_lengths(masks=None if isinstance(masks, MaskSource) else masks)
@@ -123,11 +127,11 @@ class Data:
         return len(self._rows)
 
     def __repr__(self) -> str:
-        known = [name for name in ("labels", "concepts", "landmarks", "masks", "boxes", "groups") if self.has(name)]
+        known = [name for name in get_args(Annotation) if self.has(name)]
         return f"Data({count_of(len(self), 'sample')}" + (f"; {', '.join(known)})" if known else ")")
 
     def has(self, annotation: str) -> bool:
-        """Whether it has `labels`, `concepts`, `landmarks`, `masks`, `boxes` or `groups`."""
+        """Whether it has `labels`, `concepts`, `landmarks`, `masks`, `boxes`, `groups` or `words`."""
         return (self.mask_source if annotation == "masks" else getattr(self, f"_{annotation}")) is not None
 
     def select(self, samples: Any) -> Self:
@@ -255,6 +259,21 @@ class Data:
                 self._seen_sizes[int(self._rows[sample])] = image.size
             return self._frame(sample, image.size).image(image)
 
+    def original(self, sample: int) -> Item:
+        """One input; an image comes whole and at its own size."""
+        source = self._inputs[int(self._rows[sample])]
+        with self._naming(sample):
+            if isinstance(source, Path | Image.Image):
+                return read_image(source, self._orientation)
+            return as_item(source)
+
+    def words_at(self, sample: int) -> list[Word]:
+        """A text's labelled words, each with a `start`, an `end` and a `label`."""
+        assert self._words is not None
+        row = int(self._rows[sample])
+        with self._naming(sample):
+            return checked_words(self._words[row], self._inputs[row])
+
     def frame(self, sample: int) -> Frame:
         if self._seen_sizes and (size := self._seen_sizes.get(int(self._rows[sample]))):
             with self._naming(sample):
@@ -325,7 +344,8 @@ class Data:
 
     def _check_lengths(self, masks: Any) -> None:
         columns = {
-            name: getattr(self, f"_{name}") for name in ("labels", "concepts", "landmarks", "boxes", "groups", "ids")
+            name: getattr(self, f"_{name}")
+            for name in ("labels", "concepts", "landmarks", "boxes", "groups", "words", "ids")
         }
         for name, column in (columns | {"masks": masks}).items():
             if column is not None and len(column) != len(self):

@@ -54,8 +54,8 @@ class CachedNetwork:
             tensors |= network.trace(network.feeder.prepare(inputs), needs.without(tensors), given).tensors
             for key in missing:
                 folder.write(entry(key), _packed(tensors[key]))
-        if isinstance(inputs, dict) and "attention_mask" in inputs:
-            tensors[MASK] = inputs["attention_mask"].bool().to(network.device)
+        if isinstance(inputs, dict) and (mask := network.feeder.mask(inputs)) is not None:
+            tensors[MASK] = mask.to(network.device)
         return Trace(tensors)
 
     def _batch_key(self, inputs: Inputs, contents: Sequence[bytes]) -> str:

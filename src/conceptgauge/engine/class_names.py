@@ -31,7 +31,7 @@ def as_the_task_reads(data: Data, task: Task, output_names: list[str] | None) ->
     """The data with its labels in the task's form, and numbered as the model's outputs if their names say how."""
     if task.label_form is not None:
         data = data.with_label_form(task.label_form)
-    if not data.class_names or data.class_names == output_names:
+    if not data.class_names or data.class_names == output_names or task.name == "next_token":
         return data
     places = _places(data.class_names, output_names or [])
     if output_names and None not in places:

@@ -16,6 +16,8 @@ from conceptgauge.models.heads import Head
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.network import Precision
 from conceptgauge.models.receptive_field import receptive_field
+from conceptgauge.models.token_head import TokenHead
+from conceptgauge.models.tokens import Tokens
 from conceptgauge.models.trace import Needs, Trace
 
 
@@ -38,6 +40,7 @@ class LiveModel:
         self._source = source
         self._network = source.network
         self._heads: dict[Layer, Head] = {}
+        self._token_heads: dict[Layer, TokenHead] = {}
         self.module: nn.Module = source.network.module
         self.image_size = source.network.trial.image_size
         self.max_length = source.network.model.max_length
@@ -65,6 +68,25 @@ class LiveModel:
         if layer not in self._heads:
             self._heads[layer] = Head(self._network, layer)
         return self._heads[layer]
+
+    def token_head(self, layer: Layer) -> TokenHead:
+        """Under `next_token`: the rest of the model after a layer, up to the logits at every position."""
+        if layer not in self._token_heads:
+            self._token_heads[layer] = TokenHead(self._network, layer)
+        return self._token_heads[layer]
+
+    def tokens(self, inputs: Inputs) -> Tokens | None:
+        """The `ids` of texts, and masks such as `is_counted`. None if the model takes no token ids."""
+        return self._network.feeder.tokens(self.prepare(inputs))
+
+    def token_spans(self, texts: list[str]) -> Array:
+        """samples x tokens x 2: where each token starts and ends in its text."""
+        feeder = self._network.feeder
+        if not getattr(feeder.known_tokenizer, "is_fast", False):
+            raise InputError("Labels of words need a fast Hugging Face tokenizer, which says where each token is.")
+        tokens = feeder.tokenize(texts, spans=True)
+        assert isinstance(tokens, dict)
+        return tokens["offset_mapping"].numpy()
 
     def gives_cosines(self, layer: Layer) -> bool:
         """Whether the operations that make a layer show its values to be cosine similarities."""

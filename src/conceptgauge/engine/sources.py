@@ -141,6 +141,8 @@ class SavedSource(Source):
             tensors[OUTPUTS] = self.task.read(as_outputs(self._checked(loaded, _SAVED_OUTPUTS)))
         if _SAVED_MASK in loaded:
             tensors[MASK] = loaded[_SAVED_MASK].bool().to(self.device)
+            if self.task.name == "next_token":  # the first position does not count
+                tensors[MASK] = tensors[MASK] & (tensors[MASK].cumsum(1) > 1)
         return Trace(tensors)
 
     def _checked(self, loaded: dict[str, Tensor], name: str, is_padded: bool = False) -> Tensor:

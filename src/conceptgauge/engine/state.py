@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 from conceptgauge.arrays import Array, as_array
@@ -50,12 +51,14 @@ class Sum:
 class Rows:
     """`values` with one row for each sample of the batch. The merged state is an array in the order of the data.
 
+    The rows of a SciPy sparse array stay sparse.
+
     Example:
         >>> def update(self, batch):
         ...     return {"strongest": cg.Rows(batch.scores.argmax(1))}
     """
 
-    values: Tensor | Array
+    values: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,19 +135,26 @@ class _SumCollector(Collector):
 
 class _RowsCollector(Collector):
     def __init__(self) -> None:
-        self.parts: list[tuple[Array, Array]] = []
+        self.parts: list[tuple[Array, Any]] = []
 
     def add(self, contribution: Rows, samples: Array) -> None:
-        rows = as_array(contribution.values)
+        rows = contribution.values
+        if not sparse.issparse(rows):
+            rows = as_array(rows)
         if rows.shape[:1] != samples.shape:
             raise InputError(
                 f"Rows needs one row for each of the batch's {len(samples)} samples; got shape {rows.shape}."
             )
         self.parts.append((samples, rows.copy()))  # a view would keep its whole batch alive
 
-    def merged(self) -> Array:
+    def merged(self) -> Any:
         parts = sorted((part for parts in processes.gather(self.parts) for part in parts), key=lambda part: part[0][0])
-        return np.concatenate([rows for _, rows in parts])
+        samples = np.concatenate([samples for samples, _ in parts])
+        blocks = [rows for _, rows in parts]
+        joined = sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+        if (np.diff(samples) < 0).any():  # texts were batched by length
+            return joined[np.argsort(samples)]
+        return joined
 
 
 class _LargestCollector(Collector):

@@ -115,7 +115,10 @@ class Sweeper:
         for request in passes:
             is_wanted[slice(None) if request.only is None else request.only] = True
         samples = np.flatnonzero(is_wanted)
-        batches = [samples[start : start + self._batch_size] for start in range(0, len(samples), self._batch_size)]
+        if isinstance(self._source, LiveSource) and self._source.task.name == "next_token":
+            samples = _by_length(passes[0].data, samples)
+        starts = range(0, len(samples), self._batch_size)
+        batches = [np.sort(samples[start : start + self._batch_size]) for start in starts]
         return batches[processes.rank() :: processes.world_size()]
 
     def _reading_threads(self, data: Data) -> int:
@@ -155,6 +158,14 @@ class Sweeper:
 
     def _new_spool(self) -> Spool:
         return self._resources.enter_context(closing(Spool()))
+
+
+def _by_length(data: Data, samples: Array) -> Array:
+    """Texts from the longest down, so that a batch has little padding and a lack of memory shows at once."""
+    if data.is_dataset or not isinstance(data.item(0), str):
+        return samples
+    lengths = np.array([len(str(data.item(sample))) for sample in samples.tolist()])
+    return samples[np.argsort(-lengths, kind="stable")]
 
 
 def _read_ahead(load: Callable[[Array], T], batches: Sequence[Array], threads: int) -> Iterator[T]:

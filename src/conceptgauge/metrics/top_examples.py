@@ -10,6 +10,8 @@ from conceptgauge.core import Array, Batch, Best, Context, Encoder, Exhibit, Pas
 
 SAMPLES_SHOWN = 5
 CONCEPTS_SHOWN = 12
+_MOST_SPARSE_MAPS = 4096
+"""A larger dictionary's examples are shown without maps, which would be dense."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,10 @@ class TopExamples:
 
 
 def best_of(batch: Batch, encoder: Encoder, pooling: Literal["mean", "max"]) -> Best:
+    has_maps = encoder.layer.grid is not None and encoder.count <= _MOST_SPARSE_MAPS
+    if encoder.coder.is_sparse and not has_maps and pooling == encoder.pooling:
+        scores = encoder.scores(batch)
+        return Best(scores, scores.new_empty(*scores.shape, 0), SAMPLES_SHOWN)
     responses = encoder.responses(batch)
     maps = responses.maps()
     if responses.grid is None:

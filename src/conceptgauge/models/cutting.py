@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from conceptgauge.models.borrowing import kept_attributes
 from conceptgauge.models.network import Network
-from conceptgauge.models.sites import Site
+from conceptgauge.models.sites import INPUT, Site
 
 
 def copied(value: Any) -> Any:
@@ -39,11 +39,11 @@ def modules_before(network: Network, site: Site) -> list[nn.Module]:
     """The outermost modules that run once, and are done by the time the site's output exists."""
     calls = network.trial.calls
     times = Counter(call.module for call in calls)
-    done = {
-        c.name: c.module
-        for c in calls[: network.trial.position(network.module_at(site), site) + 1]
-        if times[c.module] == 1
-    }
+    earlier = calls[: network.trial.position(network.module_at(site), site) + 1]
+    if site.output == INPUT:
+        within = set(network.module_at(site).modules())
+        earlier = [call for call in earlier if call.module not in within]
+    done = {call.name: call.module for call in earlier if times[call.module] == 1}
     return [module for name, module in done.items() if not any(name.startswith(f"{other}.") for other in done)]
 
 

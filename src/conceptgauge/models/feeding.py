@@ -1,6 +1,7 @@
 """From a batch of images, texts or tensors to what the model is called with."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -15,6 +16,14 @@ from conceptgauge.models.loading import able_to_pad, load_tokenizer
 from conceptgauge.models.model import Model, Normalization
 from conceptgauge.models.plain_running import unwrapped
 from conceptgauge.models.preprocessing import Colours, OwnPreprocessing
+from conceptgauge.models.tokens import (
+    Tokens,
+    first_token_of,
+    predicts_next_token,
+    special_ids_of,
+    tokenize_for_prediction,
+    tokens_in,
+)
 
 Prepared: TypeAlias = Tensor | dict[str, Tensor]
 
@@ -27,6 +36,7 @@ class Feeder:
         self.dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), None)
         self.memory_format = torch.contiguous_format
         self.notes: dict[str, None] = {}
+        self.predicts_tokens = predicts_next_token(model, module)
 
     def default_framing(self, given: Framing) -> Framing:
         """The model's own framing, for what the data's `given` one leaves open."""
@@ -43,7 +53,7 @@ class Feeder:
     @cached_property
     def tokenizer(self) -> Any:
         tokenizer = load_tokenizer(self._model, self._module)
-        if hasattr(tokenizer, "pad_token"):
+        if hasattr(tokenizer, "pad_token") and not self.predicts_tokens:
             return able_to_pad(tokenizer, self._module)
         return tokenizer
 
@@ -95,19 +105,49 @@ class Feeder:
             inputs = Pixels(inputs)
         return self._normalized(inputs) if isinstance(inputs, Pixels) else self._moved(inputs)
 
-    def tokenize(self, texts: list[str]) -> Prepared:
+    def tokenize(self, texts: list[str], *, spans: bool = False) -> Prepared:
+        """With `spans`, a Hugging Face tokenizer also gives each token's characters, as `offset_mapping`."""
         if not hasattr(self.tokenizer, "pad_token"):
             tokens = self.tokenizer(texts)
             return dict(tokens) if isinstance(tokens, Mapping) else torch.as_tensor(tokens)
         limit = min(self._model.max_length, self.tokenizer.model_max_length)
-        tokens = dict(
-            self.tokenizer(
-                texts, padding=True, padding_side="right", truncation=True, max_length=limit, return_tensors="pt"
+        if self.predicts_tokens:
+            first_token = None if self._model.prepend_bos is False else first_token_of(self.tokenizer, self._module)
+            tokens = tokenize_for_prediction(self.tokenizer, texts, first_token, limit, spans=spans)
+        else:
+            tokens = self.tokenizer(
+                texts,
+                padding=True,
+                padding_side="right",
+                truncation=True,
+                max_length=limit,
+                return_tensors="pt",
+                return_offsets_mapping=spans,
             )
-        )
         if tokens["input_ids"].shape[1] == limit:
             self.notes[f"Some texts reach the limit of {limit} tokens; anything beyond it is cut off."] = None
         return dict(tokens)
+
+    @cached_property
+    def known_tokenizer(self) -> Any:
+        """The Hugging Face tokenizer, if there is one. Inputs that are token ids need none."""
+        with suppress(InputError):
+            if hasattr(self.tokenizer, "pad_token"):
+                return self.tokenizer
+        return None
+
+    def tokens(self, prepared: Prepared) -> Tokens | None:
+        return tokens_in(prepared, self._special_ids)
+
+    def mask(self, prepared: Prepared) -> Tensor | None:
+        """False at padding. For a language model, also at the other positions that do not count."""
+        if self.predicts_tokens and (tokens := self.tokens(prepared)) is not None:
+            return tokens.is_counted
+        return padding_mask(prepared)
+
+    @cached_property
+    def _special_ids(self) -> list[int]:
+        return special_ids_of(self.known_tokenizer, self._module)
 
     def _moved(self, tensor: Tensor) -> Tensor:
         dtype = self.dtype if tensor.is_floating_point() else None

@@ -144,7 +144,7 @@ class Head:
                 for module in self._replayed:
                     stack.enter_context(replaying(module, recorded))
                 stack.enter_context(hooked(network.module_at(site), site, lambda _: replacement))
-                return network.logits(lambda: network.call(copied(prepared)))
+                return network.outputs(copied(prepared))
 
         return run
 
@@ -206,7 +206,7 @@ class Head:
     def _use_cheapest(self) -> None:
         with suppress(Exception):  # tracing fails in many ways, and the hook always works
             self._function = cut_graph(self._network, self._layer.site)
-            if self._reproduces_model():
+            if self._network.unembedding is None and self._reproduces_model():
                 self.method = "graph"
                 return
         self._function = None

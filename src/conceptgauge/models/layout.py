@@ -19,7 +19,8 @@ class Features:
 
     Args:
         values: samples x positions x channels. A plain vector has one position.
-        mask: For texts: samples x positions, False at padding.
+        mask: For texts: samples x positions, False at padding. Under `next_token`, also at the first position and at
+            special tokens.
         grid: The rows and columns of the map, if the positions form one. They are in row-major order.
         prefix: How many class or register tokens come before the grid.
 
@@ -33,6 +34,13 @@ class Features:
     mask: Tensor | None = None
     grid: tuple[int, int] | None = None
     prefix: int = 0
+
+    @property
+    def is_valid(self) -> Tensor:
+        """samples x positions: the mask, or True throughout if there is none."""
+        if self.mask is None:
+            return torch.ones(self.values.shape[:2], dtype=torch.bool, device=self.values.device)
+        return self.mask
 
     def with_values(self, values: Tensor) -> Self:
         """Other values at the same positions."""

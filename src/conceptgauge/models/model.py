@@ -27,9 +27,9 @@ class Model(Options):
     source: nn.Module | str = Field(kw_only=False)
     """A module, `timm:NAME`, `hf:NAME` (a hub name or a folder), or `file.py:function`, which runs that file.
     `saved` stands for no model: the data then brings its saved activations."""
-    task: Literal["auto"] | TaskName = "auto"
-    """`classification`, `binary`, `multilabel` or `regression`. `auto` goes by the model's own config and by the
-    labels, and is classification if they show nothing else."""
+    task: Literal["auto", "next_token"] | TaskName = "auto"
+    """`classification`, `binary`, `multilabel`, `regression`, or `next_token` for a causal language model. `auto` goes
+    by the model's own config and by the labels, and is classification if they show nothing else."""
     arguments: Mapping[str, Any] = Field(default_factory=dict)
     """Keyword arguments for `timm.create_model`, `from_pretrained` or the function."""
     weights: ExistingPath | None = None
@@ -40,6 +40,8 @@ class Model(Options):
     """For texts: a Hugging Face tokenizer, `hf:NAME`, or a function from texts to inputs. Default: the model's own."""
     max_length: PositiveInt = 512
     """Texts are cut to this many tokens, or to the tokenizer's limit if that is lower."""
+    prepend_bos: bool | None = None
+    """For `next_token`: whether each text runs after a BOS token. Default: yes, unless a dictionary's files say no."""
     output: int | str | None = None
     """Which item of a tuple or dict holds the class outputs. Default: the first, or `logits`."""
     output_scale: Literal["auto", "logits", "probabilities", "binary_logit"] = "auto"
@@ -56,4 +58,10 @@ class Model(Options):
             raise ValueError(f"output_scale='binary_logit' is for the task 'binary', not {self.task!r}.")
         if self.output_scale == "probabilities" and self.task == "regression":
             raise ValueError("the task 'regression' uses outputs as they are, so leave output_scale out.")
+        if self.task == "next_token" and (
+            self.output_scale not in ("auto", "logits") or self.class_names or self.heads
+        ):
+            raise ValueError(
+                "the task 'next_token' reads logits of tokens; leave output_scale, class_names and heads out."
+            )
         return self

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, nullcontext, suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain
 from typing import Any, Literal, TypeAlias
@@ -18,7 +19,8 @@ from conceptgauge.data.dataset import Data
 from conceptgauge.data.inputs import Inputs, batch_size_of, tensor_bytes
 from conceptgauge.errors import InputError
 from conceptgauge.models.borrowing import swap_tensors
-from conceptgauge.models.feeding import Feeder, Prepared, padding_mask
+from conceptgauge.models.feeding import Feeder, Prepared
+from conceptgauge.models.language import NextToken, Unembedding, Vocabulary
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.lineage import Lineage
 from conceptgauge.models.log_probabilities import LogitCatcher
@@ -63,11 +65,16 @@ class Network:
         # This argument lets Hugging Face's ViTs take any size.
         flexible = "interpolate_pos_encoding" in _parameters_of(unwrapped(module))
         self._arguments = {"interpolate_pos_encoding": True} if flexible else {}
+        if feeder.predicts_tokens and "use_cache" in _parameters_of(unwrapped(module)):
+            self._arguments["use_cache"] = False
         for layer in model.heads:
             Site(layer).module_in(module)
         if model.normalize is not None:
             feeder.check_not_normalized(self.sample(TRIAL_SAMPLES))
         self.trial = self._first_trial()
+        self.unembedding = Unembedding(self.trial, model.output) if feeder.predicts_tokens else None
+        if self.unembedding is not None:
+            like = NextToken(names=Vocabulary(self.unembedding.vocabulary, feeder.known_tokenizer))
         if like is None:
             like, notes = find_task(model, self._output_signs(), data)
             feeder.notes.update(dict.fromkeys(notes))
@@ -99,6 +106,14 @@ class Network:
     def autocast(self) -> torch.autocast:
         dtype = None if self.precision == "full" else getattr(torch, self.precision)
         return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
+
+    def outputs(self, prepared: Prepared) -> Tensor:
+        """samples x targets, from running the model."""
+        if self.unembedding is None:
+            return self.logits(lambda: self.call(prepared))
+        tokens = self.feeder.tokens(prepared)
+        assert tokens is not None
+        return self.unembedding.at_positions(lambda: self.call(prepared), tokens.last)
 
     def logits(self, run: Callable[[], Any]) -> Tensor:
         """samples x targets from whatever `run` returns, which runs the model or its last part."""
@@ -144,7 +159,7 @@ class Network:
         whole = needs.outputs or bool(needs.gradients)
         tensors: dict[str, Tensor] = {}
 
-        mask = padding_mask(prepared)
+        mask = self.feeder.mask(prepared)
 
         def capture(key: str, output: Any) -> Tensor | None:
             nonlocal mask
@@ -169,7 +184,7 @@ class Network:
                 if graph:
                     stack.enter_context(gradients_throughout(self.module))
                 if whole:
-                    tensors[OUTPUTS] = self.logits(lambda: self.call(prepared))
+                    tensors[OUTPUTS] = self.outputs(prepared)
                 else:
                     self.call(prepared)
             self._check_shapes(sites, tensors)
@@ -312,6 +327,9 @@ class Network:
         returned = trial.calls[-1].output
         if trial.image_size and isinstance(returned, Tensor) and returned.shape[:-1] == (3 * samples,):
             raise InputError(f"For {samples} images the model returns {describe(returned)}: it takes one channel.")
+        if self.feeder.predicts_tokens:
+            tokens = self.feeder.tokens(prepared)
+            return replace(trial, tokens=None if tokens is None else tokens.ids.shape[1])
         return trial
 
 

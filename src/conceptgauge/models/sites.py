@@ -14,6 +14,8 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 from conceptgauge.errors import InputError, listing, suggestion
 
 AxisOrder: TypeAlias = Literal["channels_first", "channels_last", "sequence_first"]
+INPUT = "input"
+"""As a site's `output`, it stands for what the layer is called with."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Site:
     grid: tuple[int, int] | None = None
 
     def __str__(self) -> str:
+        if self.output == INPUT:
+            return f"the input of layer {self.layer!r}"
         return f"layer {self.layer!r}" if self.layer else "the model's output"
 
     @property
@@ -122,5 +126,9 @@ def hooked(module: nn.Module, site: Site, visit: Callable[[Any], Tensor | None])
         replacement = visit(output)
         return None if replacement is None else site.with_tensor(output, replacement)
 
-    with module.register_forward_hook(hook):
+    def before(module: nn.Module, inputs: tuple[Any, ...]) -> Any:
+        changed = hook(module, (), {INPUT: inputs[0]})
+        return None if changed is None else (changed[INPUT], *inputs[1:])
+
+    with module.register_forward_pre_hook(before) if site.output == INPUT else module.register_forward_hook(hook):
         yield

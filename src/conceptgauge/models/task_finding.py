@@ -11,6 +11,7 @@ from conceptgauge.arrays import Array
 from conceptgauge.data import targets
 from conceptgauge.data.dataset import Data
 from conceptgauge.errors import InputError, count_of
+from conceptgauge.models.language import NextToken
 from conceptgauge.models.log_probabilities import are_log_probabilities
 from conceptgauge.models.model import Model
 from conceptgauge.models.tasks import TASKS, NoOutputs, Task
@@ -53,6 +54,8 @@ class OutputSigns:
 
 def find_task(model: Model, signs: OutputSigns, data: Data) -> tuple[Task, list[str]]:
     """The task, with its targets named by their indices, and a note on each thing that was assumed."""
+    if model.task == "next_token":  # saved activations: a live language model has no need of signs
+        return NextToken(names=(), obstacle="saved activations have no logits of tokens."), []
     if signs.trial is None:
         return TASKS.get(model.task, NoOutputs)(names=(), obstacle=signs.absence), []
     outputs = signs.trial.shape[1]

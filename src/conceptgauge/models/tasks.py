@@ -25,9 +25,10 @@ class Task(ABC):
 
     A target is a class, a label or a regression output. `batch.outputs` is samples x targets: logits, or for
     regression the outputs as they are. A binary model's one logit z appears as the two class logits -z/2 and z/2.
+    A language model's targets are tokens, and a sample's outputs are the logits of the token after its last.
 
     Attributes:
-        name: `classification`, `binary`, `multilabel` or `regression`; `none` for a model without outputs.
+        name: `classification`, `binary`, `multilabel`, `regression` or `next_token`; `none` without outputs.
         names: The name of each target.
         has_one_class: Whether each sample has exactly one class.
         has_probabilities: Whether the outputs stand for probabilities.

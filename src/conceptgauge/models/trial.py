@@ -13,7 +13,7 @@ from torch.utils._pytree import tree_leaves
 
 from conceptgauge.errors import InputError, count_of
 from conceptgauge.models.layout import Layout, channels_last
-from conceptgauge.models.sites import AxisOrder, Site
+from conceptgauge.models.sites import INPUT, AxisOrder, Site
 
 _CHANNELS_FIRST = (
     conv._ConvNd,
@@ -32,6 +32,13 @@ class Call:
     name: str
     module: nn.Module
     output: Any
+    inputs: tuple[Any, ...] = ()
+
+    def seen_at(self, site: Site) -> Any:
+        """What a hook at the site would get."""
+        if site.output == INPUT:
+            return dict(zip([INPUT], self.inputs, strict=False))
+        return self.output
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +56,8 @@ class Trial:
         with ExitStack() as stack:
             for name, module in model.named_modules():
 
-                def note(module: nn.Module, _inputs: Any, output: Any, name: str = name) -> None:
-                    calls.append(Call(name, module, output))
+                def note(module: nn.Module, inputs: Any, output: Any, name: str = name) -> None:
+                    calls.append(Call(name, module, output, inputs))
 
                 if not isinstance(module, torch.jit.ScriptModule):  # these take no hooks
                     stack.enter_context(module.register_forward_hook(note))
@@ -87,13 +94,13 @@ class Trial:
     def layout(self, module: nn.Module, site: Site, larger: Callable[[], "Trial"]) -> Layout:
         """`larger` gives a trial with one more sample, for when the batch axis is in doubt."""
         place = self.position(module, site)
-        raw = site.tensor_in(self.calls[place].output)
+        raw = site.tensor_in(self.calls[place].seen_at(site))
         if site.packed_in(self.calls[place].output) is not None and raw.ndim == 3:
             return Layout("channels_last", raw.shape[2], (raw.shape[1],), raw.dtype, padded=True)
         batch_axes = [axis for axis in range(min(raw.ndim, 2)) if raw.shape[axis] == self.samples]
         if len(batch_axes) == 2 or (batch_axes and raw.ndim == 3 and raw.shape[0] != self.samples):
             other = larger()
-            shape = site.tensor_in(other.calls[other.position(module, site)].output).shape
+            shape = site.tensor_in(other.calls[other.position(module, site)].seen_at(site)).shape
             batch_axes = [axis for axis in batch_axes if shape[axis] == other.samples]
         if batch_axes != [0] and (batch_axes != [1] or raw.ndim != 3):
             raise InputError(

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 
 from conceptgauge.errors import InputError
 
+_CODES_AT_ONCE = 2**24
+
 
 @dataclass(frozen=True, eq=False)
 class LinearDecoder:
@@ -66,6 +68,32 @@ class Coder(ABC):
         return None
 
     @property
+    def is_sparse(self) -> bool:
+        """Whether few concepts are active at a position. Their codes are then kept sparse."""
+        return False
+
+    @property
+    def reconstructs(self) -> bool:
+        """Whether `decode_rows` works."""
+        return self.decoder is not None
+
+    def encode_rows(self, activations: Tensor, count: int) -> Tensor:
+        """rows x `count` concepts, from rows x channels. If it `is_sparse`, they are a sparse tensor."""
+        if not self.is_sparse:
+            return self.encode(activations)
+        blocks = [self.encode(rows).to_sparse() for rows in activations.split(_rows_at_once(count))]
+        return torch.cat(blocks).coalesce()
+
+    def decode_rows(self, codes: Tensor, activations: Tensor) -> Tensor:
+        """rows x channels, from codes that may be sparse or changed. One that normalises needs their activations."""
+        decoder = self.decoder
+        assert decoder is not None
+        if not codes.is_sparse or isinstance(decoder, LinearDecoder):
+            return decoder(codes)
+        blocks = torch.arange(len(codes), device=codes.device).split(_rows_at_once(codes.shape[1]))
+        return torch.cat([decoder(codes.index_select(0, rows).to_dense()) for rows in blocks])
+
+    @property
     def directions(self) -> Tensor | None:
         """concepts x channels: the way in which each concept grows. Default: the field `vectors`, if there is one."""
         return getattr(self, "vectors", None)
@@ -82,6 +110,10 @@ class Coder(ABC):
         if not moved:
             return self
         return replace(self, **moved)
+
+
+def _rows_at_once(concepts: int) -> int:
+    return max(_CODES_AT_ONCE // concepts, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +148,11 @@ class UsersCoder(Coder):
     source: Any
     item: int = 0
     """Which item holds the codes, if `encode` gives a tuple."""
+    has_sparse_codes: bool = False
+
+    @property
+    def is_sparse(self) -> bool:
+        return self.has_sparse_codes
 
     def encode(self, activations: Tensor) -> Tensor:
         return self._apply("encode", activations)

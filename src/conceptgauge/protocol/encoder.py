@@ -1,10 +1,11 @@
 """`Encoder`: a concept set that is ready to score activations."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
+import torch
 from torch import Tensor
 
 from conceptgauge.arrays import Array
@@ -14,6 +15,9 @@ from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Features, Layer, Pooling
 from conceptgauge.models.trace import Needs, Trace
 from conceptgauge.protocol.coders import Coder, UsersCoder
+
+_TRIAL_ROWS = 256
+_MOST_DENSE_CONCEPTS = 512
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -79,7 +83,7 @@ class Encoder:
     @classmethod
     def wrapping(cls, source: Any, context: Context, layer: Layer) -> Self:
         """From an object with `encode` from rows x channels to rows x concepts, and perhaps `decode`."""
-        activations = context.trial(Needs([layer])).features(layer).valid()
+        activations = _some_rows(context.trial(Needs([layer])).features(layer))
         channels = layer.channels
         try:
             coder, warnings = UsersCoder(source).with_codes_found(activations)
@@ -92,6 +96,8 @@ class Encoder:
             raise InputError(f"Coding the {layer.channels} channels of {layer} failed: {error}") from error
         if channels != layer.channels:
             raise InputError(f"decode gives {channels} channels, but {layer} has {layer.channels}.")
+        is_mostly_zero = codes.count_nonzero() <= codes.numel() / 4
+        coder = replace(coder, has_sparse_codes=bool(is_mostly_zero and codes.shape[-1] > _MOST_DENSE_CONCEPTS))
         return cls(layer=layer, coder=coder, count=codes.shape[-1], warnings=warnings)
 
     @cached_property
@@ -108,6 +114,11 @@ class Encoder:
         """samples x positions x concepts, with 0 at padding: what a decoder takes."""
         return trace.remembered((self, "codes"), lambda: trace.features(self.layer).mapped(self.coder.encode))
 
+    def sparse_codes(self, trace: Trace) -> Tensor:
+        """If the coder `is_sparse`: a sparse tensor of rows x concepts, for the rows of `features.valid()`."""
+        activations = trace.features(self.layer)
+        return trace.remembered((self, "sparse"), lambda: self.coder.encode_rows(activations.valid(), self.count))
+
     def responses(self, trace: Trace) -> Features:
         """samples x positions x concepts, with 0 at padding: what maps and scores are made of."""
         if type(self.coder).response is Coder.response:
@@ -116,8 +127,28 @@ class Encoder:
 
     def scores(self, trace: Trace) -> Tensor:
         """samples x concepts."""
+        if self.coder.is_sparse and self.pooling == "mean" and not torch.is_grad_enabled():
+            return trace.remembered((self, "scores"), lambda: self._sparse_means(trace))
         return trace.remembered((self, "scores"), lambda: self.responses(trace).pooled(self.pooling))
 
     def maps(self, trace: Trace) -> Tensor:
         """samples x concepts x rows x columns, with 0 at padding. A text's tokens form one row."""
         return self.responses(trace).maps()
+
+    def _sparse_means(self, trace: Trace) -> Tensor:
+        features = trace.features(self.layer)
+        samples, positions = features.is_valid.nonzero().T
+        is_pooled = positions >= features.prefix
+        sizes = features.is_valid[:, features.prefix :].sum(1, keepdim=True).clamp(min=1)
+        codes = self.sparse_codes(trace)
+        rows, concepts = codes.indices()
+        totals = codes.values().new_zeros(len(sizes), self.count)
+        return totals.index_put_((samples[rows], concepts), codes.values() * is_pooled[rows], accumulate=True) / sizes
+
+
+def _some_rows(features: Features) -> Tensor:
+    """A few positions to try a coder on. A language model's first texts may have none that count."""
+    rows = features.valid()
+    if len(rows) == 0:
+        rows = features.values.flatten(0, 1)
+    return rows[:: max(len(rows) // _TRIAL_ROWS, 1)]

@@ -59,7 +59,7 @@ class Concepts(Options):
     call: NonNegativeInt | None = None
     """For a layer that is called several times in one pass: which call, from 0."""
     output: int | str | None = None
-    """For a layer that returns a tuple or dict: which item. Default: the first."""
+    """For a layer that returns a tuple or dict: which item. Default: the first. `input` is the layer's input."""
     layout: AxisOrder | None = None
     """Where the channels are. Default: found from a trial batch, and an error if that is ambiguous."""
     grid: tuple[PositiveInt, PositiveInt] | None = None
@@ -68,6 +68,11 @@ class Concepts(Options):
     """A name for each concept. Default: their own names, or numbers from 0."""
     predictor: Any = None
     """The explanation's own way from pooled scores to logits: a layer's name, a function, or classes x concepts."""
+
+    @property
+    def prepend_bos(self) -> bool | None:
+        """Whether the concepts were made on texts that start with a BOS token, if that is known."""
+        return None
 
     def find_layer(self, context: Context) -> Layer:
         """The layer that the concepts are at."""

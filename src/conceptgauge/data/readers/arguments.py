@@ -3,8 +3,9 @@
 import functools
 import inspect
 from collections.abc import Callable
+from numbers import Integral
 from pathlib import Path
-from typing import Annotated, Any, ParamSpec, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from pydantic import ValidationError, validate_call
 
@@ -15,18 +16,22 @@ from conceptgauge.options import ONE_OR_MORE, explain, relative_to
 
 Names: TypeAlias = Annotated[tuple[str, ...] | list[str] | str, ONE_OR_MORE]
 
-_Parameters = ParamSpec("_Parameters")
+_LIMIT = inspect.Parameter("limit", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=int | None)
+_LIMIT_HELP = "        limit: Keep only the first this many samples.\n"
 
 
-def reader(function: Callable[_Parameters, Data]) -> Callable[_Parameters, Data]:
+def reader(function: Callable[..., Data]) -> Callable[..., Data]:
     """Give calls from Python the checks and the messages that a config's [data] table gets.
 
-    The encodings that were assumed while reading go into the data's notes.
+    Every reader gets the option `limit` here. The encodings that were assumed while reading go into the data's notes.
     """
     validated = functools.cache(lambda: validate_call(function))  # built on first use, to keep imports quick
 
+    own = inspect.signature(function)
+    signature = own.replace(parameters=[*own.parameters.values(), _LIMIT])
+
     @functools.wraps(function)
-    def checked(*values: Any, **named: Any) -> Data:
+    def checked(*values: Any, limit: int | None = None, **named: Any) -> Data:
         name = function.__name__
         if len(values) + ("path" in named) > 1:
             raise InputError(f"{name} takes one path, and its options by keyword: {name}(path, option=value).")
@@ -36,7 +41,19 @@ def reader(function: Callable[_Parameters, Data]) -> Callable[_Parameters, Data]
                 call: Callable[..., Data] = validated()
                 data = call(**dict(zip(["path"], values, strict=False)), **named)
         except ValidationError as error:
-            raise InputError(f"{name}: {explain(error, inspect.signature(function).parameters)}") from None
-        return data.noting(encoding_notes)
+            raise InputError(f"{name}: {explain(error, signature.parameters)}") from None
+        return limited(data.noting(encoding_notes), limit)
 
+    vars(checked)["__signature__"] = signature
+    arguments, heading, example = (function.__doc__ or "").partition("\n    Example:")
+    checked.__doc__ = arguments + _LIMIT_HELP + heading + example
     return checked
+
+
+def limited(data: Data, limit: Any) -> Data:
+    """The first `limit` samples, or all if that is None."""
+    if limit is None:
+        return data
+    if not isinstance(limit, Integral) or isinstance(limit, bool) or int(limit) < 1:
+        raise InputError(f"limit should be a whole number of at least 1, got {limit!r}.")
+    return data.select(slice(limit))

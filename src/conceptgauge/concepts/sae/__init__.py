@@ -1,0 +1,1 @@
+"""Sparse autoencoders: their arithmetic, their files, and their places in a model."""

@@ -1,0 +1,107 @@
+"""The rest of a language model: from a layer's features to the logits at every position."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+
+from conceptgauge.data.inputs import Inputs
+from conceptgauge.errors import InputError
+from conceptgauge.models.cutting import copied, modules_before, replaying
+from conceptgauge.models.feeding import Prepared
+from conceptgauge.models.layout import Layer
+from conceptgauge.models.network import TRIAL_SAMPLES, Network
+from conceptgauge.models.sites import hooked
+from conceptgauge.models.trace import Needs
+
+
+class TokenHead:
+    """Runs a language model with a layer replaced. A metric gets it from `model.token_head(layer)`.
+
+    The blocks before the layer are skipped if nothing leads around it, as on the residual stream. Otherwise they run
+    once for each batch, and are replayed. Either short cut must first reproduce the model on the trial batch.
+    """
+
+    def __init__(self, network: Network, layer: Layer) -> None:
+        assert network.unembedding is not None
+        self._network = network
+        self._layer = layer
+        self._unembedding = network.unembedding
+        self._skipped: list[nn.Module] = []
+        self._replayed: list[nn.Module] = []
+        self.vocabulary = network.unembedding.vocabulary
+        inputs = network.sample(TRIAL_SAMPLES)
+        prepared = network.feeder.prepare(inputs)
+        self._one_token: Prepared = tree_map_only(Tensor, lambda tensor: tensor[:, :1], prepared)
+        self._check_causal(prepared)
+        changed = network.trace(prepared, Needs([layer])).features(layer).values.flip(2)
+        self._choose_short_cut(inputs, changed)
+
+    def bind(self, inputs: Inputs) -> Callable[[Tensor], Tensor]:
+        """For one batch: a function from the layer's values to the model's final states, which `logits` takes."""
+        network = self._network
+        site = self._layer.site
+        prepared = network.feeder.prepare(inputs)
+        recorded: dict[nn.Module, Any] = {}
+
+        def states(values: Tensor) -> Tensor:
+            replacement = self._layer.layout.raw(values).clone()
+            with ExitStack() as stack:
+                for module in self._skipped:
+                    stack.enter_context(self._skipping(module))
+                for module in self._replayed:
+                    stack.enter_context(replaying(module, recorded))
+                stack.enter_context(hooked(network.module_at(site), site, lambda _: replacement))
+                return self._unembedding.states(lambda: network.call(copied(prepared)))
+
+        return states
+
+    def logits(self, states: Tensor) -> Tensor:
+        """rows x vocabulary, from rows of final states."""
+        with self._network.autocast():
+            return self._unembedding.logits(states, lambda: self._network.call(copied(self._one_token)))
+
+    @contextmanager
+    def _skipping(self, block: nn.Module) -> Iterator[None]:
+        """The block gives its input back."""
+        gives_tuple = any(isinstance(call.output, tuple) for call in self._network.trial.calls if call.module is block)
+
+        def unchanged(hidden: Tensor, *_: Any, **__: Any) -> Any:
+            return (hidden, None) if gives_tuple else hidden
+
+        own = vars(block).get("forward")
+        vars(block)["forward"] = unchanged
+        try:
+            yield
+        finally:
+            del vars(block)["forward"]
+            if own is not None:
+                vars(block)["forward"] = own
+
+    def _choose_short_cut(self, inputs: Inputs, values: Tensor) -> None:
+        expected = self.bind(inputs)(values)
+        earlier = modules_before(self._network, self._layer.site)
+        stacks = [part for part in self._network.module.modules() if isinstance(part, nn.ModuleList | nn.Sequential)]
+        blocks = [module for module in earlier if any(module in list(stack) for stack in stacks)]
+        for self._skipped, self._replayed in ((blocks, []), ([], earlier)):
+            with suppress(Exception):  # a block of unknown form fails in many ways, and the whole model always works
+                if (self._skipped or self._replayed) and torch.equal(self.bind(inputs)(values), expected):
+                    return
+        self._skipped, self._replayed = [], []
+
+    def _check_causal(self, prepared: Prepared) -> None:
+        """A model that sees the token that it predicts would have a loss that means nothing."""
+        network = self._network
+        other = copied(prepared)
+        ids = other["input_ids"] if isinstance(other, dict) else other
+        ids[:, -1] = (ids[:, -1] + 1) % self.vocabulary
+        before = self._unembedding.states(lambda: network.call(copied(prepared)))[:, :-1]
+        after = self._unembedding.states(lambda: network.call(other))[:, :-1]
+        tolerance = 1e-4 if network.precision == "full" and not network.half_weights else 3e-2
+        if before.numel() and (before - after).abs().max() > tolerance * before.abs().max():
+            raise InputError(
+                "The task 'next_token' needs a causal model, but this one's predictions change with later tokens."
+            )
