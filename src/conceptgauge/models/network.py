@@ -75,6 +75,7 @@ class Network:
         self.unembedding = Unembedding(self.trial, model.output) if feeder.predicts_tokens else None
         if self.unembedding is not None:
             like = NextToken(names=Vocabulary(self.unembedding.vocabulary, feeder.known_tokenizer))
+        self._takes_one_sample = self._try_one_sample()  # now, while no metric has hooked or altered the model
         if like is None:
             like, notes = find_task(model, self._output_signs(), data)
             feeder.notes.update(dict.fromkeys(notes))
@@ -304,8 +305,7 @@ class Network:
         self.feeder.memory_format = memory_format
         swap_tensors(self.module, lambda weight: weight.to(memory_format=memory_format) if weight.ndim == 4 else weight)
 
-    @cached_property
-    def _takes_one_sample(self) -> bool:
+    def _try_one_sample(self) -> bool:
         try:
             return self._record(1).ranks == self.trial.ranks
         except InputError:
