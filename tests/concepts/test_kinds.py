@@ -127,11 +127,11 @@ def test_nmf_scores_are_non_negative_least_squares():
     )
 
 
-def test_nmf_refuses_negative_activations_even_late():
+def test_nmf_notices_negative_activations_even_late():
     rows = randn(40, 4).abs()
     rows[30, 0] = -2
-    with pytest.raises(cg.InputError, match="NMF needs activations of at least 0, but layer '0' reaches -2"):
-        fitted(cg.Discovered("0", count=2), exposed(), rows, rows)
+    report = cg.evaluate(exposed(), rows, fit_data=rows, concepts=cg.Discovered("0", count=2), metrics=cg.Duplicates())
+    assert "semi-NMF" in report.results[0].warnings[0]
 
 
 def test_the_originals_gate_and_scaling():

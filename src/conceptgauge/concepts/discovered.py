@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from conceptgauge.concepts.coders import Gated, Nearest, NonNegative, Principal
+from conceptgauge.concepts.semi_nmf import semi_nmf
 from conceptgauge.core import (
     Array,
     Batch,
@@ -44,8 +45,8 @@ class Discovered(Concepts):
     kind: ClassVar[str] = "discovered"
 
     method: Literal["nmf", "pca", "kmeans", "completeness", "random"] = "nmf"
-    """`completeness` trains concepts and a decoder for accuracy, as Yeh et al. do. `random` directions are a
-    control."""
+    """`nmf` is semi-NMF on a layer with negative activations, as a transformer's are. `completeness` trains concepts
+    and a decoder for accuracy, as Yeh et al. do. `random` directions are a control."""
     count: PositiveInt = 10
     """How many concepts."""
     positions: PositiveInt = 20_000
@@ -65,8 +66,6 @@ class Discovered(Concepts):
                 f"{self.method} finds at most {layer.channels} concepts, the channels of {layer}; "
                 f"count is {self.count}."
             )
-        if self.method == "nmf":
-            _check_non_negative(context.trial(Needs([layer])).features(layer), layer)
         if self.method == "completeness":
             context.require.model(user)
             context.require.labels(user, data)
@@ -97,8 +96,6 @@ class Discovered(Concepts):
 
         def update(batch: Batch) -> dict[str, Spooled]:
             features = batch.features(layer)
-            if self.method == "nmf":
-                _check_non_negative(features, layer)
             is_drawn = torch.zeros(features.values.shape[:2], dtype=torch.bool)
             is_real = ~is_drawn if features.mask is None else features.mask.cpu()
             for row, sample in enumerate(batch.samples.tolist()):
@@ -117,6 +114,8 @@ class Discovered(Concepts):
     def _factorise(self, activations: Array, seed: int) -> tuple[Coder, list[str]]:
         from sklearn import cluster, decomposition, exceptions  # slow to import
 
+        if self.method == "nmf" and activations.min() < 0:
+            return self._factorise_signed(activations, seed)
         model: Any = {
             "nmf": decomposition.NMF(self.count, init="nndsvda", max_iter=400, tol=1e-3, random_state=seed),
             "pca": decomposition.PCA(self.count, random_state=seed),
@@ -127,7 +126,7 @@ class Discovered(Concepts):
             model.fit(activations)
         notes = []
         if any(warning.category is exceptions.ConvergenceWarning for warning in caught):
-            notes.append(f"{self.method} did not settle; the layer may hold fewer than {self.count} concepts.")
+            notes.append(self._unsettled)
         if self.method == "kmeans":
             spread = max(float(model.inertia_) / len(activations), 1e-12)
             return Nearest(torch.tensor(model.cluster_centers_), spread), notes
@@ -135,6 +134,19 @@ class Discovered(Concepts):
         if self.method == "nmf":
             return NonNegative(vectors), notes
         return Principal(vectors, torch.tensor(model.mean_)), notes
+
+    def _factorise_signed(self, activations: Array, seed: int) -> tuple[Coder, list[str]]:
+        vectors, is_settled = semi_nmf(activations, self.count, seed)
+        notes = [
+            "The layer has negative activations, so this is semi-NMF: the codes are at least 0, the vectors are not."
+        ]
+        if not is_settled:
+            notes.append(self._unsettled)
+        return NonNegative(normalize(torch.tensor(vectors.astype(activations.dtype)))), notes
+
+    @property
+    def _unsettled(self) -> str:
+        return f"{self.method} did not settle; the layer may hold fewer than {self.count} concepts."
 
     def _most_complete(self, context: Context, layer: Layer, training: DecoderTraining) -> Coder:
         # Concepts start at activations of the data: a random direction's gate might never open.
@@ -155,12 +167,3 @@ class Discovered(Concepts):
 
         decoder = training.train(encode, count=self.count, steps=self.steps, also=[vectors])
         return Gated(normalize(vectors.detach()), self.threshold, decoder.hidden, decoder.output)
-
-
-def _check_non_negative(features: Features, layer: Layer) -> None:
-    lowest = float(features.valid().min())
-    if lowest < 0:
-        raise InputError(
-            f"NMF needs activations of at least 0, but {layer} reaches {lowest:.3g}. "
-            "Choose a layer after a ReLU, or method='pca' or 'kmeans'."
-        )

@@ -5,7 +5,9 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from conceptgauge.core import Encoder, Gradient, InputError, LinearCoder, LinearDecoder, Needs, Task, Trace
+from conceptgauge.core import Encoder, Features, Gradient, InputError, LinearCoder, LinearDecoder, Needs, Task, Trace
+
+_CODES_AT_ONCE = 4096
 
 
 def importance_needs(encoder: Encoder, target: Literal["given", "predicted"] = "predicted") -> Needs:
@@ -38,13 +40,25 @@ def importance(encoder: Encoder, trace: Trace, task: Task, targets: Tensor | Non
         slopes: Tensor = pull_back(torch.nn.functional.one_hot(targets, logits.shape[1]).to(logits))[0]
         return scores * slopes
     gradient = trace.gradient(Gradient(encoder.layer, "predicted" if targets is None else "given"))
-    codes = encoder.codes(trace)
     decoder = encoder.coder.decoder
+    if encoder.coder.is_sparse and isinstance(decoder, LinearDecoder) and not torch.is_grad_enabled():
+        return _sparse_importance(encoder.sparse_codes(trace), gradient, decoder.basis)
+    codes = encoder.codes(trace)
     if decoder is None:  # plain directions: the dual basis changes one score and no other
         assert encoder.coder.directions is not None
         decoder = LinearDecoder(torch.linalg.pinv(encoder.coder.directions).T)
     pull_back = torch.func.vjp(decoder, codes.values)[1]
     return codes.with_values(codes.values * pull_back(gradient.values)[0]).total()
+
+
+def _sparse_importance(codes: Tensor, gradient: Features, basis: Tensor) -> Tensor:
+    samples = gradient.is_valid.nonzero()[:, 0]
+    slopes = gradient.valid()
+    totals = slopes.new_zeros(len(gradient.values), len(basis))
+    blocks = zip(codes.indices().split(_CODES_AT_ONCE, dim=1), codes.values().split(_CODES_AT_ONCE), strict=True)
+    for (rows, concepts), values in blocks:
+        totals.index_put_((samples[rows], concepts), values * (slopes[rows] * basis[concepts]).sum(1), accumulate=True)
+    return totals
 
 
 def directional_derivatives(encoder: Encoder, trace: Trace, gradient: Gradient) -> Tensor:

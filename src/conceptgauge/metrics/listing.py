@@ -17,11 +17,13 @@ def highest_first(values: Array) -> list[int]:
 
 
 def class_table(task: Task, encoder: Encoder, importance: Mapping[int | None, Array]) -> pd.DataFrame:
-    """A row for each class and concept."""
+    """A row for each class and concept. Of a sparse dictionary, only the latents with a value other than 0."""
     rows = []
     for target, values in importance.items():
         if target is not None:
-            rows += [(task.names[target], name, value) for name, value in zip(encoder.names, values, strict=True)]
+            concepts = np.flatnonzero(np.nan_to_num(values)) if encoder.coder.is_sparse else range(encoder.count)
+            target_name = task.names[target]
+            rows += [(target_name, encoder.names[concept], values[concept]) for concept in concepts]
     return pd.DataFrame(rows, columns=["class", "concept", "value"])
 
 

@@ -29,6 +29,8 @@ class ConceptSet:
         given_names: Their names, if they have any.
         known: Its `Encoder` if it needs no fitting, else None.
         has_decoder: Whether it has its own way back to the layer.
+        reconstructs: Whether its coder's `decode_rows` works, as it also does for a dictionary that normalises.
+        is_sparse: Whether it is a dictionary whose codes are kept sparse.
         has_examples: Whether its vectors come from examples.
         has_fixed_order: Whether a concept means the same in another fit, or in another model.
 
@@ -62,6 +64,8 @@ class ConceptSet:
         self.given_names = concepts.names or prepared.names
         self.has_fixed_order = prepared.names is not None
         self.has_decoder = prepared.has_decoder
+        self.reconstructs = self.has_decoder or (self.known is not None and self.known.coder.reconstructs)
+        self.is_sparse = self.known is not None and self.known.coder.is_sparse
         self.has_examples = prepared.has_examples
 
     def __str__(self) -> str:

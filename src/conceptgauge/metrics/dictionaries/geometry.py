@@ -16,12 +16,18 @@ def check_directions(user: str, concept_set: ConceptSet) -> None:
         _linear_decoder_rows(user, concept_set.known, 2)
 
 
-def unit_directions(user: str, encoder: Encoder) -> tuple[Tensor, Array]:
-    """The concepts' directions that are not zero, at length 1, and the indices of those concepts."""
+def direction_rows(user: str, encoder: Encoder) -> Tensor:
+    """concepts x channels: the rows of the decoder, or else the concepts' vectors."""
     decoder = encoder.coder.decoder
     rows = decoder.basis if isinstance(decoder, LinearDecoder) else encoder.coder.directions
     if rows is None:
-        rows = _linear_decoder_rows(user, encoder, encoder.count)
+        return _linear_decoder_rows(user, encoder, encoder.count)
+    return rows
+
+
+def unit_directions(user: str, encoder: Encoder) -> tuple[Tensor, Array]:
+    """The concepts' directions that are not zero, at length 1, and the indices of those concepts."""
+    rows = direction_rows(user, encoder)
     lengths = rows.norm(dim=1, keepdim=True)
     is_kept = lengths[:, 0] > 0
     return rows[is_kept].div_(lengths[is_kept]), is_kept.nonzero()[:, 0].cpu().numpy()

@@ -42,8 +42,8 @@ class LossRecovered(CountingMetric):
 
     recovered_mean = (loss_mean - loss_spliced) / (loss_mean - loss_clean), where the counted positions are replaced by
     the mean activation or by their reconstruction. It is not clipped, and chance is 0. `recovered_zero` replaces them
-    by 0 instead of the mean, and `kl` is KL(clean || spliced). The loss is the cross-entropy in nats: of the next token,
-    or of a classifier's labels.
+    by 0 instead of the mean, and `kl` is KL(clean || spliced). The loss is the cross-entropy in nats: of the next
+    token, or of a classifier's labels.
 
     Example:
         >>> report = cg.testing.toy_case().evaluate(cg.LossRecovered())

@@ -44,7 +44,7 @@ class CountingMetric(Metric):
         return context.work.remembered(key, lambda: Positions(context, layer, self.class_token))
 
     def _require_decoder(self, concept_set: ConceptSet) -> None:
-        if not (concept_set.has_decoder or (concept_set.known and concept_set.known.coder.reconstructs)):
+        if not concept_set.reconstructs:
             raise InputError(
                 f"{self.name} needs concepts that decode back to their layer, and {concept_set} does not. "
                 "List the sets that do in its `concepts`."

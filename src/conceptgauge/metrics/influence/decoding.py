@@ -32,7 +32,7 @@ from conceptgauge.core import (
     together,
 )
 from conceptgauge.metrics.influence.formulas import output_errors
-from conceptgauge.metrics.influence.least_squares import LeastSquares
+from conceptgauge.metrics.influence.least_squares import LeastSquares, check_least_squares
 from conceptgauge.metrics.influence.random_sets import class_token_obstacle, random_set
 
 Surrogate: TypeAlias = Callable[[Batch], Tensor]
@@ -87,6 +87,8 @@ class DecodingMetric(Metric):
         if needs_head:
             context.require.model(self.name)
         context.task.require(self.name, "prediction")
+        if can_fit_decoders(context):
+            check_least_squares(self.name, concept_set, "Use loss_recovered.")
         if self.decoder == "own" and not (concept_set.has_decoder or has_predictor):
             raise InputError(
                 f"{self.name}: {concept_set} has no decoder or `predictor` of its own. Use decoder='linear'."

@@ -34,6 +34,7 @@ from conceptgauge.core import (
     together,
 )
 from conceptgauge.metrics.curves import curve_area, curve_points
+from conceptgauge.metrics.influence.active import ActiveLatents
 from conceptgauge.metrics.influence.concept_shap import ConceptSHAP
 from conceptgauge.metrics.influence.masking import Masked, MaskingMetric
 from conceptgauge.metrics.influence.sobol import Sobol
@@ -91,7 +92,9 @@ class RankingTest(MaskingMetric):
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         ranker = self._ranker(context)
         rankings = yield from self._rankings(context, encoder, ranker)
-        counts = curve_points(encoder.count, self.steps)
+        is_sparse = encoder.coder.is_sparse
+        # Samples differ in how many latents are active, so there a step is a share of them.
+        counts = np.linspace(0, 1, self.steps + 1) if is_sparse else curve_points(encoder.count, self.steps)
         curves = yield from self._curves(context, encoder, rankings, counts)
 
         bootstrap = context.bootstrap
@@ -122,9 +125,10 @@ class RankingTest(MaskingMetric):
         )
         draws = context.bootstrap.means(curves["ranked"])
         low, high = interval(draws, context.bootstrap.units)
-        table = {"concepts": counts, "output": draws[0], "low": low, "high": high, "baseline": curves["random"].mean(0)}
+        x, counted = ("share", "share of the active latents") if is_sparse else ("concepts", "concepts")
+        table = {x: counts, "output": draws[0], "low": low, "high": high, "baseline": curves["random"].mean(0)}
         chart = Curves(
-            x="concepts", y="output", x_axis=f"concepts {verb}", y_axis=f"the {followed}", baseline_name="random order"
+            x=x, y="output", x_axis=f"{counted} {verb}", y_axis=f"the {followed}", baseline_name="random order"
         )
         conventions = {
             "ranking": ranker.result_id if ranker else "given",
@@ -132,6 +136,8 @@ class RankingTest(MaskingMetric):
             "baseline": "random orders",
             "held_out": f"{len(rankings.by_fold)} folds" if len(rankings.by_fold) > 1 else "no",
         }
+        if is_sparse:
+            conventions["steps"] = "shares of each sample's active latents"
         return Outcome(
             title=self.name.capitalize(),
             results=[gain, mean_area],
@@ -217,17 +223,23 @@ class RankingTest(MaskingMetric):
         """samples x `counts` of outputs, under `ranked` and, for the mean of some random orders, under `random`."""
 
         def update(batch: Batch, targets: Tensor, masked: Masked) -> dict[str, Contribution]:
-            def curve(order: Array) -> Array:
-                is_reached = order.argsort(1) < counts[:, None, None]
-                return as_floats(masked(torch.as_tensor(is_reached != self.deletes))).T
-
-            shape = (1 + _RANDOM_ORDERS // 2, encoder.count)
-            noise = np.stack([context.random("order", sample).random(shape) for sample in batch.samples], axis=1)
             values = list(map(rankings.of, batch.samples.tolist(), targets.tolist()))
-            # Ties, which TCAV has many of, fall at random. Random orders come with their reverses.
-            ranked = np.lexsort((noise[0], -np.nan_to_num(values, nan=-np.inf)))
-            random_orders = [*noise[1:].argsort(2), *(-noise[1:]).argsort(2)]
-            return {"ranked": Rows(curve(ranked)), "random": Rows(np.mean(list(map(curve, random_orders)), axis=0))}
+            reached = counts[:, None]
+            if encoder.coder.is_sparse:
+                active = ActiveLatents.of(batch, encoder)
+                lists = zip(values, active.latents, active.counts, strict=True)
+                values = [of_all[latents[:count]] for of_all, latents, count in lists]
+                reached = np.rint(reached * active.counts)
+
+            # orders x samples x concepts. Beyond a sample's active latents there is nothing to remove.
+            places = np.zeros((1 + _RANDOM_ORDERS, len(values), max(*map(len, values), 1)), np.int64)
+            for row, (sample, importance) in enumerate(zip(batch.samples, values, strict=True)):
+                places[:, row, : len(importance)] = _places_in_orders(importance, context.random("order", sample))
+            curves = []
+            for in_order in places:
+                is_reached = in_order < reached[:, :, None]
+                curves.append(as_floats(masked(torch.as_tensor(is_reached != self.deletes))).T)
+            return {"ranked": Rows(curves[0]), "random": Rows(np.mean(curves[1:], axis=0))}
 
         return self._masked_pass(context, encoder, update)
 
@@ -235,7 +247,8 @@ class RankingTest(MaskingMetric):
 class Deletion(RankingTest):
     """A class's output as concepts are set to zero, the highest ranked first. A good ranking makes it fall fast.
 
-    `area` is the curve's mean height, and `gain` is how much lower that is than with a random order.
+    `area` is the curve's mean height, and `gain` is how much lower that is than with a random order. Of a sparse
+    dictionary, each sample's active latents are removed.
 
     Example:
         >>> report = cg.testing.toy_case().evaluate(cg.Deletion(ranking=cg.TCAV()))
@@ -260,6 +273,14 @@ class Insertion(RankingTest):
 
     name: ClassVar[str] = "insertion"
     deletes: ClassVar[bool] = False
+
+
+def _places_in_orders(importance: Array, random: np.random.Generator) -> Array:
+    """Each concept's place in the ranking, and then in each of the random orders."""
+    noise = random.random((1 + _RANDOM_ORDERS // 2, len(importance)))
+    # Ties, which TCAV has many of, fall at random. Random orders come with their reverses.
+    ranked = np.lexsort((noise[0], -np.nan_to_num(importance, nan=-np.inf)))
+    return np.array([ranked, *noise[1:].argsort(1), *(-noise[1:]).argsort(1)]).argsort(1)
 
 
 def _area_chance(chance: Chance, gain: Result, level: float, sign: int) -> Chance:

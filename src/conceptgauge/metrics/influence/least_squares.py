@@ -5,7 +5,31 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from conceptgauge.core import Array, Batch, Context, Encoder, Layer, LinearDecoder, Pass, Steps, Sum, ratio
+from conceptgauge.core import (
+    Array,
+    Batch,
+    ConceptSet,
+    Context,
+    Encoder,
+    InputError,
+    Layer,
+    LinearDecoder,
+    Pass,
+    Steps,
+    Sum,
+    ratio,
+)
+
+_MOST_LATENTS = 8192
+
+
+def check_least_squares(user: str, concept_set: ConceptSet, remedy: str) -> None:
+    """Refuse a dictionary whose latents x latents would not fit in memory."""
+    if concept_set.is_sparse and concept_set.count > _MOST_LATENTS:
+        raise InputError(
+            f"{user} fits linear decoders, for at most {_MOST_LATENTS:,} latents; {concept_set} has "
+            f"{concept_set.count:,}. {remedy}"
+        )
 
 
 @dataclass(frozen=True, eq=False)

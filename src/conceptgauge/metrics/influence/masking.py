@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from conceptgauge.core import (
     Batch,
@@ -21,11 +22,15 @@ from conceptgauge.core import (
     State,
     Steps,
 )
+from conceptgauge.metrics.influence.active import ActiveLatents
 from conceptgauge.metrics.influence.decoding import bound_head
-from conceptgauge.metrics.influence.least_squares import LeastSquares
+from conceptgauge.metrics.influence.least_squares import LeastSquares, check_least_squares
 
 Masked: TypeAlias = Callable[[Tensor], Tensor]
-"""From masks (versions x samples x concepts) to the explained target's output (versions x samples)."""
+"""From masks (versions x samples x concepts) to the explained target's output (versions x samples).
+
+For sparse codes the last axis has each sample's own `ActiveLatents`. Those beyond its length stay as they are.
+"""
 
 _VALUES_AT_ONCE = 2**22
 
@@ -41,7 +46,7 @@ class MaskingMetric(Metric):
     fit_data."""
     target: int | str | None = None
     """The class whose output is followed. Default: each sample's highest output. A regression with several
-    outputs needs one."""
+    outputs needs one. Under `next_token` it is a token, whose output after the text's last is followed."""
     output: Literal["logit", "probability"] = "logit"
     """What is followed. For a regression, `logit` is the output itself."""
 
@@ -51,21 +56,24 @@ class MaskingMetric(Metric):
             context.task.require_explained(self.name, "Choose one with `target`.")
         else:
             context.task.index(self.target)
-        if self.decoder == "own" and not concept_set.has_decoder:
+        if self.decoder == "own" and not concept_set.reconstructs:
             raise InputError(f"{self.name}: {concept_set} has no decoder of its own. Use decoder='linear'.")
-        if self.decoder == "linear" or not concept_set.has_decoder:
+        if self.decoder == "linear" or not concept_set.reconstructs:
+            check_least_squares(self.name, concept_set, "Give it a decoder of its own, and use that.")
             context.require.fit_data(f"The decoder that {self.name} needs for {concept_set}")
         context.model.head(concept_set.layer)
 
     def _followed(self, context: Context) -> str:
         """What a sentence calls the quantity."""
+        if context.task.name == "next_token":
+            return f"next token's {self.output}"
         if context.task.has_probabilities:
             return f"class's {self.output}"
         return "output"
 
     def _conventions(self, encoder: Encoder) -> dict[str, Any]:
         return {
-            "decoder": "own" if self.decoder != "linear" and encoder.coder.decoder else "linear",
+            "decoder": "own" if self.decoder != "linear" and encoder.coder.reconstructs else "linear",
             "output": self.output,
             "target": "predicted class" if self.target is None else self.target,
         }
@@ -77,16 +85,42 @@ class MaskingMetric(Metric):
         task = context.task
         head = context.model.head(encoder.layer)
         decoder = encoder.coder.decoder
-        if decoder is None or self.decoder == "linear":
+        is_fitted = self.decoder == "linear" or not encoder.coder.reconstructs
+        if is_fitted:
             decoder = (yield from LeastSquares.fit(context, encoder)).decoder()
         folded = _folded(decoder, head)
+
+        def with_sparse_masks(batch: Batch) -> dict[str, Contribution]:
+            targets = self._targets(context, batch)
+            features = batch.features(encoder.layer)
+            activations = features.valid()
+            active = ActiveLatents.of(batch, encoder)
+            means = torch.as_tensor(active.totals).to(activations) / features.is_valid.sum(1, keepdim=True).clamp(min=1)
+
+            def outputs_under(mask: Tensor) -> Tensor:
+                if folded:
+                    return torch.einsum("sl,slt->st", mask * means, folded.basis[active.latents]) + folded.offset
+                codes = active.scaled(mask)
+                rows = decoder(codes) if decoder and is_fitted else encoder.coder.decode_rows(codes, activations)
+                return bound_head(head, encoder, batch)(features.values.index_put((features.is_valid,), rows))
+
+            def masked(masks: Tensor) -> Tensor:
+                masks = pad(masks.to(means.dtype).to(means.device), (0, means.shape[1] - masks.shape[2]), value=1)
+                if folded and self.output == "logit":  # the other targets are not needed
+                    effects = means * folded.basis[torch.as_tensor(active.latents), targets[:, None]]
+                    return (masks * effects).sum(2) + torch.as_tensor(folded.offset)[targets]
+                followed = [
+                    task.followed(outputs_under(mask), self.output).gather(1, targets[:, None]) for mask in masks
+                ]
+                return torch.stack(followed)[..., 0]
+
+            return update(batch, targets, masked)
 
         def with_masks(batch: Batch) -> dict[str, Contribution]:
             codes = encoder.codes(batch)
             means = codes.mean()
-            targets = task.explained(batch.outputs)
-            if self.target is not None:
-                targets = torch.full_like(targets, task.index(self.target))
+            targets = self._targets(context, batch)
+            assert decoder is not None
             versions_at_once = max(_VALUES_AT_ONCE // batch.features(encoder.layer).values.numel(), 1)
 
             def masked(masks: Tensor) -> Tensor:
@@ -104,11 +138,18 @@ class MaskingMetric(Metric):
             return update(batch, targets, masked)
 
         needs = encoder.needs | Needs(outputs=True)
-        state: State = yield Pass(context.data, with_masks, needs, inputs=head.needs_inputs)
+        of_batch = with_sparse_masks if encoder.coder.is_sparse else with_masks
+        state: State = yield Pass(context.data, of_batch, needs, inputs=head.needs_inputs)
         return state
 
+    def _targets(self, context: Context, batch: Batch) -> Tensor:
+        targets = context.task.explained(batch.outputs)
+        if self.target is None:
+            return targets
+        return torch.full_like(targets, context.task.index(self.target))
 
-def _folded(decoder: Callable[[Tensor], Tensor], head: Head) -> LinearDecoder | None:
+
+def _folded(decoder: Callable[[Tensor], Tensor] | None, head: Head) -> LinearDecoder | None:
     """From mean codes straight to the outputs, if both the decoder and the head are linear."""
     if not isinstance(decoder, LinearDecoder) or head.affine is None:
         return None

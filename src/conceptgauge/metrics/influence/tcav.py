@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from conceptgauge.core import (
     ONE_OR_MORE,
@@ -19,6 +19,7 @@ from conceptgauge.core import (
     Features,
     Gradient,
     InputError,
+    LinearCoder,
     Metric,
     Needs,
     Outcome,
@@ -29,6 +30,8 @@ from conceptgauge.core import (
     State,
     Steps,
 )
+from conceptgauge.metrics.dictionaries.geometry import direction_rows
+from conceptgauge.metrics.influence.active import among_all, strongest_latents
 from conceptgauge.metrics.influence.classifiers import fit_dual, mean_difference
 from conceptgauge.metrics.influence.tcav_directions import DirectionScores
 from conceptgauge.metrics.influence.tcav_inputs import TargetInputs
@@ -58,7 +61,7 @@ class TCAV(Metric):
     """The share of a class's inputs whose logit rises along a concept's vector, with a calibrated test.
 
     Under `multilabel` a target's inputs are those that have its label. Under `regression` they are all the inputs,
-    and the output itself is differentiated.
+    and the output itself is differentiated. Under `next_token` a target is a token, whose logit after each text is.
 
     Example:
         >>> report = cg.testing.toy_case(concepts=cg.CAVs("early")).evaluate(cg.TCAV(target=1))
@@ -85,6 +88,8 @@ class TCAV(Metric):
     """`welch` is calibrated. `one_sample` (the paper's) and `two_sample` (its code's) are not, and warn."""
     alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """The significance level, after Holm's correction over all concepts, layers and targets."""
+    latents: PositiveInt = 2048
+    """For a sparse dictionary: at most this many of the latents that are active in the inputs, the strongest."""
 
     @property
     def _runs(self) -> int | None:
@@ -114,6 +119,18 @@ class TCAV(Metric):
         return with_verdicts(outcomes, self.alpha)
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        if not encoder.coder.is_sparse:
+            return (yield from self._measure_all(context, encoder))
+        samples = np.concatenate(list(self._inputs(context).by_target().values()))
+        latents, active = yield from strongest_latents(context, encoder, samples, self.latents)
+        rows = direction_rows(self.name, encoder)
+        names = [encoder.names[latent] for latent in latents]
+        chosen = Encoder(layer=encoder.layer, coder=LinearCoder(rows[latents]), count=len(latents), given_names=names)
+        outcome = yield from self._measure_all(context, chosen)
+        note = f"Of {encoder.count:,} latents, {active:,} are active in the inputs, and {len(latents):,} were scored."
+        return replace(among_all(outcome, latents, encoder.count), warnings=[*outcome.warnings, note])
+
+    def _measure_all(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         self._require_directions(encoder, f"the concept set at {encoder.layer}")
         inputs = self._inputs(context)
         examples = encoder.examples

@@ -18,7 +18,7 @@ class TargetInputs:
 
     @property
     def goes_by_labels(self) -> bool:
-        return self.context.data.has("labels") and self.context.task.name != "regression"
+        return self.context.data.has("labels") and self.context.task.name not in ("regression", "next_token")
 
     @property
     def gradient_targets(self) -> list[int | Literal["given"]]:

@@ -13,6 +13,7 @@ from conceptgauge.core import Batch, InputError, Inputs
 from conceptgauge.metrics.robustness import input_changes, model_changes
 from conceptgauge.metrics.robustness.explanations import Explainer, Explanation
 from conceptgauge.metrics.robustness.perturbation import Perturbation
+from conceptgauge.metrics.robustness.typos import with_typos
 
 Change: TypeAlias = Callable[[Batch, list[Explanation]], list[Explanation]]
 """From a batch and its clean explanations, one for each concept set, to the changed ones."""
@@ -44,6 +45,8 @@ class SimpleChange:
         if kind == "dropout":
             with model_changes.dropout_on(context.model, self.strength):
                 return self._one_at_a_time(batch, clean, targets)
+        if kind == "typos":
+            return explainer.of_inputs(batch.edited(self._mistype), targets, cached=True)
         if kind == "edit":
             return explainer.of_inputs(batch.edited(self._edit), targets, cached=True)
 
@@ -59,6 +62,9 @@ class SimpleChange:
             ]
         changed = input_changes.change(values, kind, self.strength or 0, generators)
         return explainer.of_inputs(as_inputs(changed), targets, cached=True)
+
+    def _mistype(self, text: str, sample: int) -> str:
+        return with_typos(text, self.strength or 0, self.explainer.context.random("typos", self.draw, sample))
 
     def _edit(self, item: Any, sample: int) -> Any:
         assert self.perturbation.function is not None

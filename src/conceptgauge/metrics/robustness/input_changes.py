@@ -23,7 +23,8 @@ def changeable(inputs: Inputs, kind: str) -> tuple[Tensor, Callable[[Tensor], In
     values = inputs.get("pixel_values") if isinstance(inputs, dict) else inputs
     if not isinstance(values, Tensor) or not values.is_floating_point():
         raise InputError(
-            f"The perturbation {kind!r} needs images or float tensors. For texts, use the kind 'edit' with a function."
+            f"The perturbation {kind!r} needs images or float tensors. For texts, use the kind 'edit' with a function, "
+            "or 'typos'."
         )
     if kind == "jpeg" or (values.ndim != 4 and kind not in _FOR_ANY_TENSOR):
         wanted = "images as files or uint8" if kind == "jpeg" else "images"

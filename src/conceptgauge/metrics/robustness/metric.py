@@ -31,6 +31,7 @@ from conceptgauge.core import (
     suggestion,
     together,
 )
+from conceptgauge.metrics.dictionaries.geometry import MOST_MATCHED
 from conceptgauge.metrics.importance import require_importance
 from conceptgauge.metrics.robustness import input_changes
 from conceptgauge.metrics.robustness.chance import chance_of, keep_for_chance
@@ -106,7 +107,9 @@ class Robustness(Metric):
             user = f"{self.name} of the explanation {self.explanation!r}"
             context.task.require(user, "prediction")
             context.task.require_explained(user, "Choose another explanation, or give a model with one output.")
-        if self._change._cause == "input" and kind != "edit":
+        if kind == "typos" and not isinstance(context.data.item(0), str):
+            raise InputError(f"{self.name}: the perturbation 'typos' needs inputs that are texts.")
+        if self._change._cause == "input" and kind not in ("edit", "typos"):
             input_changes.changeable(context.model.sample(2), kind)
         if kind == "refit" and (not sets or any(concept_set.known for concept_set in sets)):
             raise InputError(
@@ -125,6 +128,11 @@ class Robustness(Metric):
                 self._refuse_edits()
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
+        if concept_set.count > MOST_MATCHED and self._needs_matching(concept_set):
+            raise InputError(
+                f"{self.name} matches at most {MOST_MATCHED:,} concepts, and {concept_set} has {concept_set.count:,}. "
+                "Set match=False, or use dictionary_stability."
+            )
         if self.explanation != "maps":
             unit_vectors(np.ones((1, concept_set.count)), self.measure, self.k)
         elif concept_set.layer.is_padded:
@@ -168,7 +176,7 @@ class Robustness(Metric):
         return input_changes.unit_warnings(context.model.sample(2), self._change.kind)
 
     def _refuse_edits(self) -> None:
-        if self._change.kind == "edit":
+        if self._change.kind in ("edit", "typos"):
             raise InputError(
                 f"{self.name}: after an edit the tokens no longer correspond. "
                 "Use the explanation 'scores' or 'importance'."

@@ -10,14 +10,14 @@ from conceptgauge.core import ONE_OR_MORE, ExistingPath, Function, Options
 
 Kind: TypeAlias = Literal[
     "gaussian_noise", "uniform_noise", "blur", "brightness", "contrast", "jpeg", "flip", "shift", "rotation",
-    "worst_case", "edit", "checkpoints", "refit", "weight_noise", "dropout", "precision",
+    "worst_case", "typos", "edit", "checkpoints", "refit", "weight_noise", "dropout", "precision",
 ]  # fmt: skip
 
 _DEFAULT_STRENGTHS = {
     "gaussian_noise": 0.05, "uniform_noise": 0.1, "blur": 1.0, "brightness": 0.2, "contrast": 0.3, "jpeg": 50.0,
-    "shift": 0.05, "rotation": 10.0, "worst_case": 2 / 255, "weight_noise": 0.05,
+    "shift": 0.05, "rotation": 10.0, "worst_case": 2 / 255, "weight_noise": 0.05, "typos": 0.1,
 }  # fmt: skip
-_STRENGTH_LIMITS = {"contrast": 1, "jpeg": 99, "shift": 0.9, "dropout": 0.99}
+_STRENGTH_LIMITS = {"contrast": 1, "jpeg": 99, "shift": 0.9, "dropout": 0.99, "typos": 1}
 _CAUSES = {
     "checkpoints": "model",
     "refit": "model",
