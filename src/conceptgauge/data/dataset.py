@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Sequence
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
@@ -15,11 +15,12 @@ from conceptgauge.data.hub_tables import from_hub_table, is_hub_table
 from conceptgauge.data.images import Orientation
 from conceptgauge.data.masks import ArrayMasks, MaskSource, SampleMasks
 from conceptgauge.data.samples import Samples, Unreadable as Unreadable
+from conceptgauge.data.words import Word, checked_words
 from conceptgauge.errors import InputError, count_of, listing, printable
 from conceptgauge.labels import ConceptLabels, Types
 from conceptgauge.options import Size
 
-Annotation: TypeAlias = Literal["labels", "concepts", "landmarks", "masks", "boxes", "groups"]
+Annotation: TypeAlias = Literal["labels", "concepts", "landmarks", "masks", "boxes", "groups", "words"]
 _VOID_NOTE = "Mask pixels with the id 255, or of the colour named void, are void: they count neither way in an IoU."
 _LABELS_LOOKED_AT = 64
 
@@ -44,6 +45,7 @@ class Data(Samples):
             `mask_names` (negative is unlabelled, 255 without a name is void), at the original image's size.
         boxes: samples x 4: the object's (x, y, width, height) in original pixels.
         groups: Samples with one value are counterfactuals of each other, and are resampled together.
+        words: For each text, its labelled words as (start, end, label), where `text[start:end]` is the word.
         ids: A name for each sample, for messages and pictures.
         size: The network's input size, a number or (height, width). Default: the model's own. Where the
             inputs are saved maps by layer name, it is the size of the images that landmarks and masks refer to.
@@ -74,6 +76,7 @@ class Data(Samples):
         mask_names: Sequence[str] | None = None,
         boxes: Any = None,
         groups: Any = None,
+        words: Sequence[Sequence[tuple[int, int, str]]] | None = None,
         ids: Sequence[str] | None = None,
         size: Size | None = None,
         resize: Resize | None = None,
@@ -112,6 +115,7 @@ class Data(Samples):
         self._landmarks = found.get("landmarks") if landmarks is None else as_floats(landmarks)
         self.landmark_names = self._name_landmarks(landmark_names)
         self._groups = None if groups is None else _group_column(groups)
+        self._words = words
         self._check_lengths(masks=None if isinstance(masks, MaskSource) else masks)
         self.mask_source = masks if masks is None or isinstance(masks, MaskSource) else ArrayMasks(masks, mask_names)
         self.pairs: pd.DataFrame | None = None
@@ -121,11 +125,11 @@ class Data(Samples):
             self._skip_unreadable()
 
     def __repr__(self) -> str:
-        known = [name for name in ("labels", "concepts", "landmarks", "masks", "boxes", "groups") if self.has(name)]
+        known = [name for name in get_args(Annotation) if self.has(name)]
         return f"Data({count_of(len(self), 'sample')}" + (f"; {', '.join(known)})" if known else ")")
 
     def has(self, annotation: str) -> bool:
-        """Whether it has `labels`, `concepts`, `landmarks`, `masks`, `boxes` or `groups`."""
+        """Whether it has `labels`, `concepts`, `landmarks`, `masks`, `boxes`, `groups` or `words`."""
         return (self.mask_source if annotation == "masks" else getattr(self, f"_{annotation}")) is not None
 
     def select(self, samples: Any) -> Self:
@@ -200,6 +204,13 @@ class Data(Samples):
         reread.label_form = form
         return reread
 
+    def words_at(self, sample: int) -> list[Word]:
+        """A text's labelled words, each with a `start`, an `end` and a `label`."""
+        assert self._words is not None
+        row = int(self._rows[sample])
+        with self._naming(sample):
+            return checked_words(self._words[row], self._inputs[row])
+
     def landmarks_at(self, sample: int) -> Array:
         """landmarks x 2 in original pixels; NaN where not visible."""
         return as_floats(gather(self._landmarks, self._rows[[sample]])[0])
@@ -242,7 +253,8 @@ class Data(Samples):
 
     def _check_lengths(self, masks: Any) -> None:
         columns = {
-            name: getattr(self, f"_{name}") for name in ("labels", "concepts", "landmarks", "boxes", "groups", "ids")
+            name: getattr(self, f"_{name}")
+            for name in ("labels", "concepts", "landmarks", "boxes", "groups", "words", "ids")
         }
         for name, column in (columns | {"masks": masks}).items():
             if column is not None and len(column) != len(self):

@@ -112,6 +112,14 @@ class Samples:
             image = self._frame(sample, image.size).image(image)
             return image if self.framing.transform is None else as_item(self.framing.transform(image))
 
+    def original(self, sample: int) -> Item:
+        """One input; an image comes whole and at its own size."""
+        source = self._inputs[int(self._rows[sample])]
+        with self._naming(sample):
+            if isinstance(source, Path | Image.Image):
+                return read_image(source, self._orientation, bits=self.framing.bits, note=self._note)
+            return as_item(source)
+
     def frame(self, sample: int) -> Frame:
         """How the sample's landmarks and masks move with its image."""
         if self.framing.transform is not None:

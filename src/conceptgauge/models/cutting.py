@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from conceptgauge.models.borrowing import kept_attributes
 from conceptgauge.models.network import Network
-from conceptgauge.models.sites import Site
+from conceptgauge.models.sites import INPUT, Site
 from conceptgauge.models.spread import is_spread
 
 
@@ -42,11 +42,11 @@ def modules_before(network: Network, site: Site) -> list[nn.Module]:
         site = network.spread_at(site).earliest
     calls = network.trial.calls
     times = Counter(call.module for call in calls)
-    done = {
-        c.name: c.module
-        for c in calls[: network.trial.position(network.module_at(site), site) + 1]
-        if times[c.module] == 1
-    }
+    earlier = calls[: network.trial.position(network.module_at(site), site) + 1]
+    if site.output == INPUT:
+        within = set(network.module_at(site).modules())
+        earlier = [call for call in earlier if call.module not in within]
+    done = {call.name: call.module for call in earlier if times[call.module] == 1}
     return [module for name, module in done.items() if not any(name.startswith(f"{other}.") for other in done)]
 
 
