@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+TASK_METRIC = "task_accuracy"
+"""The metric that scores the model itself, against which a comparison can draw any other."""
+
 
 @dataclass(frozen=True)
 class Dimension:

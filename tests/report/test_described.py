@@ -68,7 +68,7 @@ def test_a_users_metric_gets_a_full_section_in_which_names_stay_text(name, tmp_p
         (tmp_path / f"{place}.svg").write_text(figure, encoding="utf-8")
     files = [*tmp_path.glob("*.svg"), *tmp_path.glob("figures/*.svg")]
     assert (len(files), len(list(tmp_path.glob("figures/*.pdf")))) == (6, 3)
-    assert all(any(name in text for text in texts_in(file)) for file in files)
+    assert all(name.replace(" ", "") in "".join(texts_in(file)).replace(" ", "") for file in files)  # it may be wrapped
 
 
 def test_the_charts_hold_the_tables_numbers():

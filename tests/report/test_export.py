@@ -7,7 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 from report.made import AWKWARD, CHINESE, concept_table, metric, named_everywhere, outcome, report, texts_in
 
-from conceptgauge.report.fonts import fonts_for
+from conceptgauge.report.figures.fonts import fonts_for
 from conceptgauge.report.markup import latex, markdown
 from conceptgauge.report.tables import table_of
 

@@ -21,7 +21,7 @@ from report.made import (
 )
 
 from conceptgauge.charts import Curves, Dots, Grid
-from conceptgauge.report.figures import ticks_of
+from conceptgauge.report.figures.parts import ticks_of
 from conceptgauge.report.metric_plots import plots_of
 from conceptgauge.report.plots import Scale
 
@@ -90,7 +90,7 @@ def test_any_table_gets_a_page(charts, table):
 def test_a_curve_is_broken_where_it_is_undefined():
     table = pd.DataFrame({"concept": range(5), "iou": [1, 0.8, np.nan, 0.2, 0]})
     page = page_of(report(metric({"s": outcome(table=table, charts=[CURVE])})))
-    line = re.search(r'<path d="([^"]*)"[^>]*stroke: #0072b2; stroke-width: 1.5', page)[1]
+    line = re.search(r'<path d="([^"]*)"[^>]*stroke="#0072B2" stroke-width="1.5"', page)[1]
     assert re.sub("[^ML]", "", line) == "MLML"
 
 

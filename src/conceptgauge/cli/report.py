@@ -20,6 +20,10 @@ def report(
         typer.Argument(metavar="RUN...", help="Run folders, each alone or as NAME=RUN. The first is the reference."),
     ],
     out: Out,
+    accuracy_against: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ID[:SCORE]", help="In a comparison, draw task accuracy against this score. Repeatable."),
+    ] = None,
 ) -> None:
     """Render a run again, or compare runs, with figures and tables for a paper.
 
@@ -35,9 +39,9 @@ def report(
 
     reports = {name: [Report.load(run) for run in side] for name, side in _sides(runs).items()}
     first, *others = (run for side in reports.values() for run in side)
-    parts: dict[str, Report | Comparison] = {"": compare(reports) if others else first}
-    if not others and any(match.comparable for match in matches(reports)):
-        parts["comparison"] = compare(reports)
+    parts: dict[str, Report | Comparison] = {} if others else {"": first}
+    if others or accuracy_against or any(match.comparable for match in matches(reports)):
+        parts["" if others else "comparison"] = compare(reports, accuracy_against=accuracy_against or ())
     with warnings.catch_warnings(record=True) as caught, new_folder(out) as scratch:
         warnings.simplefilter("always", UserWarning)
         for subfolder, part in parts.items():

@@ -19,11 +19,14 @@ from conceptgauge.report.page import notebook_frame, render_page, write_page
 from conceptgauge.report.pairs import Contrast, concept_scores, contrasts
 from conceptgauge.report.record import Report
 from conceptgauge.report.summary import differences_text, frame_text
+from conceptgauge.report.tradeoffs import Tradeoff, tradeoff_of
 
 _NUMBERS = ("value", "versus_value", "difference", "low", "high")
 
 
-def compare(reports: Mapping[str, Report | Sequence[Report]]) -> "Comparison":
+def compare(
+    reports: Mapping[str, Report | Sequence[Report]], *, accuracy_against: str | Sequence[str] = ()
+) -> "Comparison":
     """Set runs side by side, with 95% intervals on their differences. The first is the reference.
 
     With a single side, its concept sets are compared. Intervals are paired where two results were resampled alike:
@@ -32,13 +35,15 @@ def compare(reports: Mapping[str, Report | Sequence[Report]]) -> "Comparison":
     Args:
         reports: The sides, by the names to show. Each is a run, or a list of runs that differ in their training
             seeds, whose variation then is in the intervals. Results are matched by metric, id and score.
+        accuracy_against: Scores to draw the models' accuracy against, with a point for each side and each of its
+            runs. Each is a metric's id, for its headline, or `id:score`. Every run must have measured that accuracy.
 
     Returns:
         A comparison with a `.table` of differences, a table of its `.sides`, and its `.warnings`. It has `save` and
         `export`, as a report has.
 
     Raises:
-        InputError: If no score occurs twice, or the runs of a side measured different things.
+        InputError: If no score occurs twice, or the runs of a side measured different things, or a chart has no point.
 
     Example:
         >>> truth = pd.DataFrame({"id": range(100), "striped": [0, 1] * 50})
@@ -55,7 +60,10 @@ def compare(reports: Mapping[str, Report | Sequence[Report]]) -> "Comparison":
             f"There is nothing to compare in {listing(reports) or 'no reports'}: it takes two runs, or two concept "
             "sets of one run, that have the same score of a metric with the same id."
         )
-    return Comparison(sides, found)
+    choices = [accuracy_against] if isinstance(accuracy_against, str) else accuracy_against
+    if not isinstance(choices, Sequence) or not all(isinstance(choice, str) for choice in choices):
+        raise InputError(f"accuracy_against takes a metric's id, 'id:score', or a list of those; got {choices!r}.")
+    return Comparison(sides, found, [tradeoff_of(sides, choice) for choice in dict.fromkeys(choices)])
 
 
 def _as_sides(reports: Any) -> dict[str, list[Report]]:
@@ -79,13 +87,17 @@ class Comparison:
     `sides` says what is compared: each side's concept sets, with their number of runs, layer, kind and size.
     """
 
-    def __init__(self, reports: Mapping[str, Sequence[Report]], found: Sequence[Match]) -> None:
+    def __init__(
+        self, reports: Mapping[str, Sequence[Report]], found: Sequence[Match], tradeoffs: Sequence[Tradeoff]
+    ) -> None:
+        self._tradeoffs = tradeoffs
         self._runs = {name: [report.provenance for report in runs] for name, runs in reports.items()}
         self._tables = {match: pd.DataFrame(_rows(match)) for match in found if match.comparable}
         self._tables = {match: rows.astype(dict.fromkeys(_NUMBERS, float)) for match, rows in self._tables.items()}
         self.table: pd.DataFrame = pd.concat(self._tables.values(), ignore_index=True)
         self.sides: pd.DataFrame = sides_frame(list(self._tables))
         self.warnings: list[str] = list(dict.fromkeys([*cautions(self._runs, found), *self._gaps(found)]))
+        self.warnings += [f"{tradeoff.title}: {text}" for tradeoff in tradeoffs for text in tradeoff.left_out]
 
     def __repr__(self) -> str:
         return f"{frame_text(self._stated_sides)}\n\n{differences_text(self.table)}"
@@ -111,9 +123,14 @@ class Comparison:
     def _write(self, document: Document, folder: Path) -> None:
         write_page(document, folder)
         (folder / "differences.csv").write_bytes(csv_bytes(self.table))
+        if self._tradeoffs:
+            points = pd.concat(tradeoff.frame() for tradeoff in self._tradeoffs)
+            (folder / "accuracy_against.csv").write_bytes(csv_bytes(points))
 
     def _document(self) -> Document:
-        return comparison_document(self._runs, self._tables, self.table, self._stated_sides, self.warnings)
+        return comparison_document(
+            self._runs, self._tables, self.table, self._stated_sides, self.warnings, self._tradeoffs
+        )
 
     def _gaps(self, found: Sequence[Match]) -> Iterator[str]:
         # A table's concepts are never paired, and a score without an interval has nothing to pair.

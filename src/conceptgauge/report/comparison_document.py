@@ -27,6 +27,7 @@ from conceptgauge.report.plots import CurvePlot, Dot, DotPlot, Plot
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import number
 from conceptgauge.report.tables import UNDEFINED, Table, interval_text, table_of
+from conceptgauge.report.tradeoffs import Tradeoff
 from conceptgauge.results import Result, chart_fault
 
 _MORE_CONCEPTS = 2
@@ -38,6 +39,7 @@ def comparison_document(
     whole: pd.DataFrame,
     sides: pd.DataFrame,
     warnings: Sequence[str],
+    tradeoffs: Sequence[Tradeoff],
 ) -> Document:
     """A section for each match. `tables` has each one's differences, and `whole` has them all."""
     names = runs if len(runs) > 1 else dict.fromkeys(side.name for match in tables for side in match.sides)
@@ -56,6 +58,7 @@ def comparison_document(
         sections=sections,
         summary=[_side_by_side(sections, list(names)), _differences("differences", whole)],
         runs=each_run,
+        tradeoffs=[tradeoff.plot(series) for tradeoff in tradeoffs],
         sides=table_of("sides", sides),
     )
 

@@ -87,12 +87,14 @@ class Document:
     runs: Mapping[str, Provenance]
     sides: Table | None = None
     """In a comparison: what each side is."""
+    tradeoffs: Sequence[Plot] = ()
+    """In a comparison: the models' performance against chosen scores."""
     examples: Sequence[Gallery] = ()
 
     @property
     def plots(self) -> list[Plot]:
-        """Those of all sections."""
-        return [plot for section in self.sections for plot in section.plots]
+        """All that the page draws."""
+        return [*self.tradeoffs, *(plot for section in self.sections for plot in section.plots)]
 
 
 def verdict_of(result: Result) -> Verdict | None:

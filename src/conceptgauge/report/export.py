@@ -3,14 +3,13 @@
 from pathlib import Path
 
 from conceptgauge.report.document import Document
+from conceptgauge.report.figures.drawing import write_figures
 from conceptgauge.report.markup import latex, markdown
 from conceptgauge.report.storage import FileNames
 
 
 def write_exports(document: Document, folder: Path) -> None:
     """Write `figures/` and `tables/` into the folder."""
-    from conceptgauge.report.figures import write_figures  # matplotlib is slow to import
-
     names = FileNames()
     for subfolder in ("figures", "tables"):
         (folder / subfolder).mkdir()

@@ -11,6 +11,11 @@ class Picture:
     jpeg: str | None = None
     text: str | None = None
 
+    @property
+    def pieces(self) -> list[tuple[str, int]]:
+        """The text in stretches, each with how strongly it is marked, from 0 to 2."""
+        return [(self.text or "", 0)]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Gallery:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from conceptgauge.report.lettering import one_line
 from conceptgauge.report.tables import Table
 
 _LATEX = str.maketrans(
@@ -23,11 +24,6 @@ _LATEX = str.maketrans(
 )
 _MINUS = re.compile(r"(?<![^\s(])-(?=\d)")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
-
-
-def one_line(text: str) -> str:
-    """Without line breaks and control characters, which end a table's row and are not allowed in XML."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]+", " ", text)
 
 
 def latex(table: Table) -> str:

@@ -243,7 +243,8 @@ def _grid_plot(chart: Grid, table: pd.DataFrame, stem: str, title: str) -> GridP
         cells["members"] = table[chart.members].astype(object).fillna("").map(str).to_numpy()
     all_rows = cells["row"].unique()
     rows = all_rows[:_MOST_GRID_ROWS]
-    cells = cells[cells["row"].isin(rows)].drop_duplicates(["row", "column"])
+    cells = cells[cells["row"].isin(rows)]
+    cells = cells[~cells.duplicated(["row", "column"])]
     all_columns = cells.groupby("column")["count"].sum().sort_values(ascending=False, kind="stable").index
     columns = all_columns[:_MOST_GRID_COLUMNS]
     notes = []

@@ -13,6 +13,7 @@ from conceptgauge.dimensions import DIMENSIONS
 from conceptgauge.options import plain
 from conceptgauge.report.described import is_simulated
 from conceptgauge.report.document import Document
+from conceptgauge.report.figures.drawing import inline_figure
 from conceptgauge.report.plots import colour
 from conceptgauge.report.summary import chance_text, number, p_text
 from conceptgauge.report.tables import interval_text
@@ -20,9 +21,7 @@ from conceptgauge.report.tables import interval_text
 
 def render_page(document: Document) -> str:
     """The page's HTML, with its figures and pictures inside."""
-    from conceptgauge.report.figures import inline_figures  # matplotlib is slow to import
-
-    figures = inline_figures(document.plots)
+    figures = {plot: inline_figure(plot) for plot in document.plots}
     return page_templates().get_template("page.html").render(document=document, dimensions=DIMENSIONS, figures=figures)
 
 

@@ -1,21 +1,32 @@
 """Charts with their numbers filled in, ready for `figures` to draw. NaN is undefined throughout."""
 
+import colorsys
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Self, TypeAlias
 
 import pandas as pd
 
+from conceptgauge.report.gallery import Picture
 from conceptgauge.results import Result
 
-# Okabe and Ito's colour-blind-safe set, without its yellow, which is too pale on white.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
+# Okabe and Ito's colour-blind-safe set, without its yellow, which is too pale on white; then five of Paul Tol's.
+COLOURS = (
+    *("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333"),
+    *("#882255", "#999933", "#332288", "#117733", "#AA4499"),
+)
+_GOLDEN_TURN = 0.381966
 
 
 def colour(series: int) -> str:
-    """The colour of the concept set, run or line with this number."""
-    return COLOURS[series % len(COLOURS)]
+    """The colour of the concept set, run or line with this number. None repeats. A negative number is no one's."""
+    if series < 0:
+        return "#5a6573"
+    if series < len(COLOURS):
+        return COLOURS[series]
+    channels = colorsys.hls_to_rgb(series * _GOLDEN_TURN % 1, 0.35 + 0.1 * (series % 3), 0.6)
+    return "#" + bytes(round(255 * channel) for channel in channels).hex()
 
 
 @dataclass(frozen=True)
@@ -143,4 +154,45 @@ class GridPlot(_Plot):
     members: pd.DataFrame
 
 
-Plot: TypeAlias = DotPlot | CurvePlot | GridPlot
+@dataclass(frozen=True, kw_only=True)
+class Point:
+    """Two values with their intervals, and the pairs of values in the runs whose mean they are."""
+
+    label: str
+    x: Dot
+    y: Dot
+    runs: Sequence[tuple[float, float]]
+    series: int
+
+    @property
+    def xs(self) -> list[float]:
+        """All that the horizontal axis must hold."""
+        return [self.x.value, self.x.low, self.x.high, *(x for x, _ in self.runs)]
+
+    @property
+    def ys(self) -> list[float]:
+        """All that the vertical axis must hold."""
+        return [self.y.value, self.y.low, self.y.high, *(y for _, y in self.runs)]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PointPlot(_Plot):
+    """One score against another."""
+
+    kind: ClassVar[str] = "points"
+
+    x_axis: str
+    y_axis: str
+    points: Sequence[Point]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class StripPlot(_Plot):
+    """Rows of examples, by title. It is only exported: the page sets its galleries itself."""
+
+    kind: ClassVar[str] = "strips"
+
+    rows: Mapping[str, Sequence[Picture]]
+
+
+Plot: TypeAlias = DotPlot | CurvePlot | GridPlot | PointPlot | StripPlot

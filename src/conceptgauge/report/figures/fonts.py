@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from matplotlib import font_manager
 from matplotlib.ft2font import FT2Font
 
-_DEFAULT = "DejaVu Sans"  # comes with matplotlib
+from conceptgauge.report.lettering import FONT
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ def fonts_for(text: str) -> Fonts:
     upright = [entry for entry in font_manager.fontManager.ttflist if entry.style == "normal" and entry.weight == 400]
     installed = {entry.name for entry in upright if "Last Resort" not in entry.name}
     order = sorted(
-        installed, key=lambda name: (name != _DEFAULT, "Sans" not in name, "Mono" in name, "SC" not in name, name)
+        installed, key=lambda name: (name != FONT, "Sans" not in name, "Mono" in name, "SC" not in name, name)
     )
     families: list[str] = []
     truetype = True
@@ -37,7 +37,7 @@ def fonts_for(text: str) -> Fonts:
         except (OSError, RuntimeError, ValueError):
             continue
         covered = missing & set(map(chr, font.get_charmap()))
-        if covered or name == _DEFAULT:
+        if covered or name == FONT:
             families.append(name)
             missing -= covered
             truetype = truetype and _is_truetype(font)

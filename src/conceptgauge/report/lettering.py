@@ -1,0 +1,74 @@
+"""Measuring and wrapping text, in ems."""
+
+import re
+import unicodedata
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+from PIL import ImageFont
+
+FONT = "DejaVu Sans"
+"""It comes with matplotlib, and is wider than most, so text that fits in it fits in a reader's font too."""
+_LONGEST_TEXT = 600
+_MEASURING_SIZE = 2048
+# A line may end after a space or a separator, or after any Chinese, Japanese or Korean character.
+_WORD = re.compile(r"[^\s/_\u2e80-\ud7ff]*(?:[/_\u2e80-\ud7ff]|\s|$)\s*")
+
+
+def one_line(text: str) -> str:
+    """Without line breaks and control characters, which end a table's row and are not allowed in XML."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]+", " ", text)
+
+
+def printable(text: str) -> str:
+    """On one line, and without the lone surrogates of an undecodable file name, which no font can set."""
+    return one_line(text).encode(errors="backslashreplace").decode()
+
+
+def shortened(text: str, characters: int) -> str:
+    """A longer text ends in an ellipsis."""
+    if len(text) <= characters:
+        return text
+    return text[:characters] + "\u2026"
+
+
+def width_of(text: str) -> float:
+    """The width of a text on one line."""
+    return sum(map(_advance, printable(text)))
+
+
+def wrapped(text: str, room: float) -> list[str]:
+    """The lines of a text, each with the spaces that end it. A word is broken only if it is wider than the room."""
+    lines = [""]
+    filled = 0.0
+    room += 1e-6  # a text must fit the width that was measured for it
+    for word in _WORD.findall(shortened(printable(text), _LONGEST_TEXT)):
+        pieces = [word] if width_of(word.rstrip()) <= room else list(word)
+        for piece in pieces:
+            if lines[-1] and piece.strip() and filled + width_of(piece.rstrip()) > room:
+                lines.append("")
+                filled = 0.0
+            lines[-1] += piece
+            filled += width_of(piece)
+    return lines
+
+
+def font_file() -> Path:
+    """The file of `FONT`, found without importing matplotlib, which takes longer than drawing a page."""
+    package = find_spec("matplotlib")
+    assert package is not None and package.origin is not None
+    return Path(package.origin).parent / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf"
+
+
+@cache
+def _font() -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(font_file(), _MEASURING_SIZE, layout_engine=ImageFont.Layout.BASIC)
+
+
+@cache
+def _advance(character: str) -> float:
+    width = _font().getlength(character) / _MEASURING_SIZE
+    if unicodedata.east_asian_width(character) in "WF":  # set in another font, as a square
+        return max(width, 1.0)
+    return width
