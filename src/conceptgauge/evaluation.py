@@ -1,6 +1,6 @@
 """`evaluate`: a model, data, concept sets and metrics in; a report out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,20 +16,22 @@ from conceptgauge.engine.fingerprints import data_fingerprint
 from conceptgauge.engine.opening import Settings, as_model, open_run
 from conceptgauge.engine.passes import Steps, as_steps
 from conceptgauge.engine.scheduler import together
-from conceptgauge.engine.sources import LiveSource
+from conceptgauge.engine.sources import LiveSource, Source
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.cache import DEFAULT_GIGABYTES
 from conceptgauge.files.text import noting_encodings
-from conceptgauge.metrics.top_examples import TopExamples, top_examples
+from conceptgauge.metrics.strongest import Strongest, strongest
 from conceptgauge.models.model import Model
 from conceptgauge.models.network import Precision
+from conceptgauge.models.pieces import pieces_of
 from conceptgauge.options import plain
 from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.protocol.kinds import Concepts
 from conceptgauge.protocol.metric import Metric
+from conceptgauge.report.examples import Examples, Sample, SetExamples
 from conceptgauge.report.gallery import Gallery
-from conceptgauge.report.pictures import draw_gallery
+from conceptgauge.report.pictures import Thumbnails, draw_gallery
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
 from conceptgauge.results import Exhibit, MetricResults, Outcome
@@ -100,7 +102,7 @@ class _Fitted:
 
     concept_set: ConceptSet
     encoder: Encoder
-    top: TopExamples | None
+    top: Strongest | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,7 +138,7 @@ class Job:
             fits = [_fit(sets[name], context) for name in used_names]
             parts: list[Steps[Any]] = [together(measurements), together(fits)]
             outcomes, fitted_sets = context.work.finish(together(parts))
-            return self._report(context, outcomes, fitted_sets, self._provenance(setup, context, encoding_notes))
+            return self._report(setup, outcomes, fitted_sets, self._provenance(setup, context, encoding_notes))
 
     def _sets_of(self, metric: Metric) -> list[str]:
         if not metric.needs_concepts:
@@ -174,7 +176,7 @@ class Job:
 
     def _report(
         self,
-        context: Context,
+        setup: Setup,
         outcomes: Sequence[dict[str, Outcome]],
         fitted_sets: Sequence[_Fitted],
         provenance: Provenance,
@@ -183,8 +185,6 @@ class Job:
         concept_files = {}
         for fitted in fitted_sets:
             name = fitted.concept_set.name
-            if fitted.top is not None:
-                exhibits["", name] = fitted.top.rows(fitted.encoder, _first_ranking(outcomes, name))
             if fitted.concept_set.known is None and (content := concept_file(fitted.encoder)):
                 concept_files[name] = content
         results = {}
@@ -194,15 +194,16 @@ class Job:
             )
             for name, outcome in by_set.items():
                 exhibits[metric.result_id, name] = outcome.exhibits
-        data = context.data
+        thumbnails = Thumbnails(setup.data)
 
         def draw_galleries() -> list[Gallery]:
-            galleries = [draw_gallery(*place, rows, data) for place, rows in exhibits.items()]
+            galleries = [draw_gallery(*place, rows, thumbnails) for place, rows in exhibits.items()]
             return [gallery for gallery in galleries if gallery.rows]
 
         counts = {fitted.concept_set.name: fitted.encoder.count for fitted in fitted_sets}
         provenance = replace(provenance, concept_counts=counts)
-        return Report(results, provenance, galleries=draw_galleries, concept_files=concept_files)
+        examples = _examples(fitted_sets, setup.source, thumbnails)
+        return Report(results, provenance, galleries=draw_galleries, examples=examples, concept_files=concept_files)
 
     def _provenance(self, setup: Setup, context: Context, encoding_notes: list[str]) -> Provenance:
         source = setup.source
@@ -252,16 +253,24 @@ def _measure(metric: Metric, context: Context, sets: Sequence[ConceptSet]) -> St
 
 def _fit(concept_set: ConceptSet, context: Context) -> Steps[_Fitted]:
     encoder = yield from concept_set.fitted()
-    top = yield from top_examples(context, encoder)
+    top = yield from strongest(context, encoder)
     return _Fitted(concept_set, encoder, top)
 
 
-def _first_ranking(outcomes: Sequence[dict[str, Outcome]], set_name: str) -> list[int] | None:
-    """The set's concepts from the most important down, by the first metric that ranks them."""
-    for by_set in outcomes:
-        if set_name in by_set and None in by_set[set_name].importance:
-            return list(np.argsort(-by_set[set_name].importance[None], kind="stable").tolist())
-    return None
+def _examples(fitted_sets: Sequence[_Fitted], source: Source, thumbnails: Thumbnails) -> Callable[[], Examples]:
+    """Texts are cut into tokens at once, so that a report need not keep the model. Pictures are drawn when needed."""
+    sets = {}
+    for fitted in fitted_sets:
+        if fitted.top is not None and fitted.top.samples.size:
+            sets[fitted.concept_set.name] = SetExamples(names=fitted.encoder.names, **vars(fitted.top))
+    shown = sorted({sample for own in sets.values() for sample in np.unique(own.samples).tolist()} - {-1})
+    data = thumbnails.data
+    if not shown or not isinstance(data.item(shown[0]), str):
+        return lambda: Examples(sets, thumbnails.samples(shown))
+    feeder = source.network.feeder if isinstance(source, LiveSource) else None
+    pieces = pieces_of([str(data.item(sample)) for sample in shown], feeder)
+    texts = {sample: Sample.of_text(data.id(sample), *own) for sample, own in zip(shown, pieces, strict=True)}
+    return lambda: Examples(sets, texts)
 
 
 def _describe(data: Data) -> dict[str, Any]:

@@ -24,12 +24,19 @@ def report(
         list[str] | None,
         typer.Option(metavar="ID[:SCORE]", help="In a comparison, draw task accuracy against this score. Repeatable."),
     ] = None,
+    concept: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="A concept, or a range such as 100-199, for one run's browser and galleries. Repeatable.",
+        ),
+    ] = None,
 ) -> None:
     """Render a run again, or compare runs, with figures and tables for a paper.
 
-    Figures are written as SVG and PDF, and tables as LaTeX and Markdown. The concept sets of a single run are
-    compared in DIR/comparison. Runs with the same NAME are training seeds of one side, and RUN may then be a
-    pattern, as in 'old=runs/old_*' 'new=runs/new_*'.
+    Figures and galleries are written as SVG and PDF, and tables and a methods paragraph as LaTeX and Markdown. The
+    concept sets of a single run are compared in DIR/comparison. Runs with the same NAME are training seeds of one
+    side, and RUN may then be a pattern, as in 'old=runs/old_*' 'new=runs/new_*'.
     """
     check_new_folder(out)
     from conceptgauge.report.comparison import Comparison, compare
@@ -39,13 +46,18 @@ def report(
 
     reports = {name: [Report.load(run) for run in side] for name, side in _sides(runs).items()}
     first, *others = (run for side in reports.values() for run in side)
+    if others and concept:
+        raise InputError("--concept is for a single run, since a comparison has no concept browser.")
     parts: dict[str, Report | Comparison] = {} if others else {"": first}
     if others or accuracy_against or any(match.comparable for match in matches(reports)):
         parts["" if others else "comparison"] = compare(reports, accuracy_against=accuracy_against or ())
     with warnings.catch_warnings(record=True) as caught, new_folder(out) as scratch:
         warnings.simplefilter("always", UserWarning)
         for subfolder, part in parts.items():
-            part.export(scratch / subfolder)
+            if isinstance(part, Report):
+                part.export(scratch / subfolder, concepts=concept or ())
+            else:
+                part.export(scratch / subfolder)
     notes = [*(text for part in parts.values() for text in part.warnings), *(str(each.message) for each in caught)]
     for text in dict.fromkeys(notes):
         print(f"warning: {text}", file=sys.stderr)

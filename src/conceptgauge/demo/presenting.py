@@ -3,7 +3,7 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
-from importlib.resources import files
+from dataclasses import replace
 
 from PIL import Image
 from rich import box
@@ -14,11 +14,21 @@ from conceptgauge.data.dataset import Data
 from conceptgauge.demo.dataset import CONCEPTS, creatures
 from conceptgauge.demo.findings import Finding, findings
 from conceptgauge.demo.models import FAULTY, SOUND
-from conceptgauge.report.page import page_templates
-from conceptgauge.report.plots import Dot, Scale
+from conceptgauge.report.overview import Column, Overview, Reading, Score
 from conceptgauge.report.record import Report
 from conceptgauge.report.summary import number, summary_text
-from conceptgauge.results import Result
+from conceptgauge.report.tables import interval_text
+
+_LEAD = (
+    "Horns, stripes and tail decide a creature's species; its coat and the background do not. Four small models were "
+    "trained on such drawings, three of them with a planted fault, and all were measured on the same pictures."
+)
+_NOTE = (
+    "A framed cell is the metric meant to catch that fault. A cell is marked where it is worse than the sound model's "
+    "and the 95% interval of that difference excludes 0. That interval covers the choice of pictures and training "
+    "noise: the sound model was trained {trainings} times, and its column is their mean. The rest of this page is the "
+    "sound model's report."
+)
 
 
 def summary(reports: Mapping[str, Sequence[Report]]) -> str:
@@ -47,32 +57,44 @@ def _cell(finding: Finding) -> str:
     return f"{number(finding.result.value)} {verdict}\n({interval})"
 
 
-def with_findings(page: str, reports: Mapping[str, Sequence[Report]]) -> str:
-    """A run's page, with the findings ahead of its first section."""
-    start = page.index("<section")
-    return page[:start] + _section(reports) + page[start:]
-
-
-def _section(reports: Mapping[str, Sequence[Report]]) -> str:
-    template = page_templates().from_string((files(__package__) / "faults.html").read_text(encoding="utf-8"))
+def overview(reports: Mapping[str, Sequence[Report]]) -> Overview:
+    """The findings, as the table with which the sound model's page opens."""
+    columns = []
+    for recipe in (SOUND, *FAULTY):
+        accuracy = reports[recipe.name][0]["intervention"].table["accuracy"].iloc[0]
+        link = "#scorecard" if recipe is SOUND else f"{recipe.name}/report.html"
+        columns.append(
+            Column(title=recipe.name.capitalize(), note=f"{recipe.story} Accuracy: {accuracy:.0%}.", link=link)
+        )
+    scores = []
+    for check, row in findings(reports).items():
+        note = "a fault raises it" if check.fault_raises_it else "a fault lowers it"
+        scores.append(Score(title=check.title, note=note, readings=[_reading(finding) for finding in row.values()]))
     data = creatures(1, counterfactuals=True)
     captions = ["a creature", *(f"{name} flipped" for name in CONCEPTS)]
-    return template.render(
-        recipes=(SOUND, *FAULTY),
-        accuracies={name: runs[0]["intervention"].table["accuracy"].iloc[0] for name, runs in reports.items()},
-        rows=[(check, row, _scale(row)) for check, row in findings(reports).items()],
-        trainings=len(reports[SOUND.name]),
-        dot=_dot,
+    return Overview(
+        title="Which metric catches which fault",
+        lead=_LEAD,
+        columns=columns,
+        scores=scores,
+        note=_NOTE.format(trainings=len(reports[SOUND.name])),
         pictures={caption: _png(data, sample) for sample, caption in enumerate(captions)},
+        links={"All scores side by side": "comparison/report.html"},
     )
 
 
-def _dot(result: Result) -> Dot:
-    return Dot.of(result, "")
-
-
-def _scale(row: Mapping[str, Finding]) -> Scale:
-    return Scale.around([0, *(value for finding in row.values() for value in _dot(finding.result).numbers)])
+def _reading(finding: Finding) -> Reading:
+    gap = finding.gap
+    difference = ""
+    if gap is not None and gap.value is not None and gap.interval is not None:
+        sign = "+" if gap.value > 0 else ""
+        difference = f"{sign}{number(gap.value)} ({interval_text(gap.interval)})"
+    return Reading(
+        result=replace(finding.result, replicates=(), conventions={}),
+        verdict=finding.verdict,
+        difference=difference,
+        is_framed=finding.verdict in ("caught", "missed"),
+    )
 
 
 def _png(data: Data, sample: int) -> str:

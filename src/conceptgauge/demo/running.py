@@ -8,9 +8,10 @@ from tempfile import TemporaryDirectory
 import conceptgauge as cg
 from conceptgauge.demo.dataset import SPECIES
 from conceptgauge.demo.models import FAULTY, RETRAININGS, SOUND, Laboratory, prototypes
-from conceptgauge.demo.presenting import summary, with_findings
+from conceptgauge.demo.presenting import overview, summary
 from conceptgauge.files.writing import new_folder
 from conceptgauge.report.comparison import compare
+from conceptgauge.report.overview import Overview
 
 
 def run_demo(out: Path, *, seed: int, say: Callable[[str], None]) -> str:
@@ -27,19 +28,14 @@ def run_demo(out: Path, *, seed: int, say: Callable[[str], None]) -> str:
         say("Piloting a study of the sound model with simulated participants")
         pilot = _pilot(laboratory, models[SOUND], Path(study))
         say("Writing the reports")
+        faulty = {recipe.name: [reports[recipe.name]] for recipe in FAULTY}
+        sides = {SOUND.name: [report for name, report in reports.items() if name not in faulty], **faulty}
+        opening = _titled(reports.pop(SOUND.name), SOUND.name, pilot, overview(sides))
+        opening.save(folder)
         for name, report in reports.items():
-            titled = _titled(
-                report, f"Creatures: the {name.replace('_', ' ')} model", pilot if name == SOUND.name else None
-            )
-            titled.save(folder if name == SOUND.name else folder / name)
-            if name == SOUND.name:
-                piloted = titled
-        faulty = {recipe.name: [reports.pop(recipe.name)] for recipe in FAULTY}
-        sides = {SOUND.name: list(reports.values()), **faulty}
+            _titled(report, name).save(folder / name)
         compare(sides).save(folder / "comparison")
-        sides[SOUND.name][0] = piloted
-        page = folder / "report.html"
-        page.write_text(with_findings(page.read_text(encoding="utf-8"), sides), encoding="utf-8")
+        sides[SOUND.name][0] = opening
     return summary(sides)
 
 
@@ -59,10 +55,12 @@ def _pilot(laboratory: Laboratory, model: cg.Model, folder: Path) -> cg.Report:
     return cg.study.simulate(folder, seed=laboratory.seed)
 
 
-def _titled(report: cg.Report, title: str, more: cg.Report | None) -> cg.Report:
+def _titled(report: cg.Report, name: str, more: cg.Report | None = None, opening: Overview | None = None) -> cg.Report:
     return cg.Report(
         {id: each[id] for each in (report, more) if each is not None for id in each},
-        replace(report.provenance, title=title),
+        replace(report.provenance, title=f"Creatures: the {name.replace('_', ' ')} model"),
         galleries=lambda: report._galleries,
         concept_files=report._concept_files,
+        examples=lambda: report._examples,
+        overview=opening,
     )

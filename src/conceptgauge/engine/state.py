@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from conceptgauge.arrays import Array, as_array
 from conceptgauge.engine import processes
+from conceptgauge.engine.leaders import NOBODY, Leaders
 from conceptgauge.engine.spool import Spool
 from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Features
@@ -75,8 +76,11 @@ class Largest:
 class Best:
     """For each column of `scores` (samples x columns), the `count` top samples, with their `payload` rows.
 
-    `payload` is samples x columns x anything. The merged state is (samples, scores, payloads), each starting
-    count x columns. Ties go to the earlier sample.
+    `payload` is samples x columns x anything; or a function from the rows and the columns of the winners to theirs,
+    which saves making the others. With `groups`, one for each sample, only a group's top sample takes a place.
+
+    The merged state is (samples, scores, payloads), each starting count x columns. Ties go to the earlier sample.
+    A score of minus infinity takes no place, and a place that stays empty has the sample -1.
 
     Example:
         >>> def update(batch):
@@ -84,8 +88,9 @@ class Best:
     """
 
     scores: Tensor
-    payload: Tensor
+    payload: Tensor | Callable[[Tensor, Tensor], Tensor]
     count: int
+    groups: Array | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,29 +171,28 @@ class _LargestCollector(Collector):
 
 
 class _BestCollector(Collector):
-    def __init__(self) -> None:
-        self.parts: list[tuple[Tensor, ...]] = []
-        self.count = 0
+    leaders: Leaders | None = None
 
     def add(self, contribution: Best, samples: Array) -> None:
-        self.count = contribution.count
-        scores = contribution.scores
-        index = torch.as_tensor(samples, device=scores.device)[:, None].expand_as(scores)
-        best = _top([(index, scores, contribution.payload)], self.count)
-        self.parts = [_top([*self.parts, tuple(part.cpu() for part in best)], self.count)]
+        payload = contribution.payload
+
+        def payloads_of(rows: Array, columns: Array) -> Array:
+            places = [torch.as_tensor(index, device=contribution.scores.device) for index in (rows, columns)]
+            return as_array(payload(*places) if callable(payload) else payload[*places])
+
+        scores = as_array(contribution.scores)
+        if self.leaders is None:
+            first = np.zeros(1, np.int64)
+            self.leaders = Leaders.empty(contribution.count, scores, payloads_of(first, first))
+        groups = samples if contribution.groups is None else contribution.groups
+        self.leaders.admit(samples[:, None], groups[:, None], scores, payloads_of)
 
     def merged(self) -> tuple[Array, ...]:
-        ranks = processes.gather((self.parts, self.count))
-        best = _top([part for parts, _ in ranks for part in parts], max(count for _, count in ranks))
-        return tuple(part.numpy() for part in best)
-
-
-def _top(parts: list[tuple[Tensor, ...]], count: int) -> tuple[Tensor, ...]:
-    index, scores, payload = parts[0] if len(parts) == 1 else (torch.cat(group) for group in zip(*parts, strict=True))
-    by_sample = index.argsort(dim=0)
-    rows = by_sample.gather(0, scores.gather(0, by_sample).argsort(dim=0, descending=True, stable=True)[:count])
-    columns = torch.arange(scores.shape[1], device=scores.device)
-    return index[rows, columns], scores[rows, columns], payload[rows, columns]
+        leaders, *others = (part for part in processes.gather(self.leaders) if part is not None)
+        for other in others:
+            leaders.join(other)
+        places = int((leaders.samples != NOBODY).any(axis=1).sum())
+        return leaders.samples[:places], leaders.scores[:places], leaders.payloads[:places]
 
 
 class _SpoolCollector(Collector):

@@ -1,12 +1,9 @@
-"""The samples on which each concept is strongest, for the report."""
+"""The samples on which each concept is strongest, with their full maps, for a metric's exhibits."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
-from conceptgauge.core import Array, Batch, Best, Context, Encoder, Exhibit, Pass, Steps
+from conceptgauge.core import Array, Batch, Best, Encoder, Exhibit
 
 SAMPLES_SHOWN = 5
 CONCEPTS_SHOWN = 12
@@ -28,12 +25,6 @@ class TopExamples:
             exhibits.append(Exhibit(sample=sample, caption=caption, heat=heat, threshold=threshold, mask=mask))
         return exhibits
 
-    def rows(self, encoder: Encoder, preferred: Iterable[int] | None) -> dict[str, list[Exhibit]]:
-        """The first few of the `preferred` concepts, or an even spread over all."""
-        if preferred is None:
-            preferred = np.unique(np.linspace(0, encoder.count - 1, CONCEPTS_SHOWN).round().astype(int))
-        return {encoder.names[concept]: self.exhibits(concept) for concept in list(preferred)[:CONCEPTS_SHOWN]}
-
 
 def best_of(batch: Batch, encoder: Encoder, pooling: Literal["mean", "max"]) -> Best:
     responses = encoder.responses(batch)
@@ -42,15 +33,3 @@ def best_of(batch: Batch, encoder: Encoder, pooling: Literal["mean", "max"]) -> 
         maps = maps[..., :0]
     scores = encoder.scores(batch) if pooling == encoder.pooling else responses.pooled(pooling)
     return Best(scores, maps, SAMPLES_SHOWN)
-
-
-def top_examples(context: Context, encoder: Encoder) -> Steps[TopExamples | None]:
-    """Rides along with the metrics' pass over the data, and asks for no sample of its own."""
-
-    def update(batch: Batch) -> dict[str, Best]:
-        return {"best": best_of(batch, encoder, encoder.pooling)}
-
-    state = yield Pass(context.data, update, encoder.needs, only=np.empty(0, np.int64))
-    if not state:
-        return None
-    return TopExamples(*state["best"])

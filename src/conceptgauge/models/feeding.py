@@ -95,14 +95,21 @@ class Feeder:
             inputs = Pixels(inputs)
         return self._normalized(inputs) if isinstance(inputs, Pixels) else self._moved(inputs)
 
-    def tokenize(self, texts: list[str]) -> Prepared:
+    def tokenize(self, texts: list[str], *, spans: bool = False) -> Prepared:
+        """With `spans`, a Hugging Face tokenizer also gives each token's characters, as `offset_mapping`."""
         if not hasattr(self.tokenizer, "pad_token"):
             tokens = self.tokenizer(texts)
             return dict(tokens) if isinstance(tokens, Mapping) else torch.as_tensor(tokens)
         limit = min(self._model.max_length, self.tokenizer.model_max_length)
         tokens = dict(
             self.tokenizer(
-                texts, padding=True, padding_side="right", truncation=True, max_length=limit, return_tensors="pt"
+                texts,
+                padding=True,
+                padding_side="right",
+                truncation=True,
+                max_length=limit,
+                return_tensors="pt",
+                return_offsets_mapping=spans,
             )
         )
         if tokens["input_ids"].shape[1] == limit:

@@ -115,7 +115,7 @@ class Comparison:
             self._write(self._document(), scratch)
 
     def export(self, folder: str | Path) -> None:
-        """As `save`, with figures as SVG and PDF, and tables as LaTeX and Markdown."""
+        """As `save`, with figures as SVG and PDF, tables as LaTeX and Markdown, and a methods paragraph."""
         with new_folder(Path(folder)) as scratch:
             self._write(document := self._document(), scratch)
             write_exports(document, scratch)
@@ -128,9 +128,7 @@ class Comparison:
             (folder / "accuracy_against.csv").write_bytes(csv_bytes(points))
 
     def _document(self) -> Document:
-        return comparison_document(
-            self._runs, self._tables, self.table, self._stated_sides, self.warnings, self._tradeoffs
-        )
+        return comparison_document(self._runs, self._tables, self._stated_sides, self.warnings, self._tradeoffs)
 
     def _gaps(self, found: Sequence[Match]) -> Iterator[str]:
         # A table's concepts are never paired, and a score without an interval has nothing to pair.

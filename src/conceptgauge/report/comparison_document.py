@@ -21,12 +21,12 @@ from conceptgauge.report.document import (
     gather_warnings,
     verdict_of,
 )
+from conceptgauge.report.fairness import facts_of_side
 from conceptgauge.report.matching import Match
 from conceptgauge.report.metric_plots import curve_plot, file_stem, subtitled
 from conceptgauge.report.plots import CurvePlot, Dot, DotPlot, Plot
 from conceptgauge.report.provenance import Provenance
-from conceptgauge.report.summary import number
-from conceptgauge.report.tables import UNDEFINED, Table, interval_text, table_of
+from conceptgauge.report.tables import Table, table_of
 from conceptgauge.report.tradeoffs import Tradeoff
 from conceptgauge.results import Result, chart_fault
 
@@ -36,12 +36,11 @@ _MORE_CONCEPTS = 2
 def comparison_document(
     runs: Mapping[str, Sequence[Provenance]],
     tables: Mapping[Match, pd.DataFrame],
-    whole: pd.DataFrame,
     sides: pd.DataFrame,
     warnings: Sequence[str],
     tradeoffs: Sequence[Tradeoff],
 ) -> Document:
-    """A section for each match. `tables` has each one's differences, and `whole` has them all."""
+    """A section for each match. `tables` has each one's differences."""
     names = runs if len(runs) > 1 else dict.fromkeys(side.name for match in tables for side in match.sides)
     series = {name: place for place, name in enumerate(names)}
     sections = [_section(match, table, series) for match, table in tables.items()]
@@ -56,7 +55,6 @@ def comparison_document(
         series=series,
         warnings=[*warnings, *own],
         sections=sections,
-        summary=[_side_by_side(sections, list(names)), _differences("differences", whole)],
         runs=each_run,
         tradeoffs=[tradeoff.plot(series) for tradeoff in tradeoffs],
         sides=table_of("sides", sides),
@@ -75,7 +73,9 @@ def _section(match: Match, table: pd.DataFrame, series: Mapping[str, int]) -> Se
         plots.append(DotPlot(name=name, title=title, axis=score, dots=[entry.dot for entry in row.entries]))
         plots.append(_difference_plot(f"{name}_differences", title, table[table["score"] == score], series))
     return Section(
+        name=stem,
         lead=lead,
+        differences=table,
         title=title,
         rows=rows,
         warnings=gather_warnings({side.name: side.results.values() for side in match.sides}),
@@ -138,7 +138,8 @@ def _row(match: Match, title: str, table: pd.DataFrame, series: Mapping[str, int
     entries = []
     for side in sides:
         verdict = _verdict_of_runs(side.scores[score])
-        entries.append(Entry(side.name, side.results[score], verdict, series[side.name], gaps.get(side.name)))
+        concepts = facts_of_side(side).concepts
+        entries.append(Entry(side.name, side.results[score], verdict, series[side.name], gaps.get(side.name), concepts))
     return Row(title, entries)
 
 
@@ -180,18 +181,3 @@ def _difference_plot(name: str, title: str, table: pd.DataFrame, series: Mapping
 def _differences(name: str, table: pd.DataFrame) -> Table:
     unused = ["dimension", "better", "concept", *([] if table["reason"].any() else ["reason"])]
     return table_of(name, table.drop(columns=unused))
-
-
-def _side_by_side(sections: Sequence[Section], names: Sequence[str]) -> Table:
-    """A line for each row of the scorecard, and a column for each side."""
-    lines = []
-    for row in (row for section in sections for row in section.rows):
-        results, lead = {entry.label: entry.result for entry in row.entries}, row.entries[0].result
-        texts = {
-            name: number(result.value) + (f" ({interval_text(result.interval)})" if result.interval else "")
-            for name, result in results.items()
-        }
-        lines.append([row.title, lead.score, lead.better, *(texts.get(name, UNDEFINED) for name in names)])
-    # A side may have any name, even that of another column, so the headings are set afterwards.
-    table = table_of("scorecard", pd.DataFrame(lines), limit=len(lines))
-    return Table(table.name, ["metric", "score", "better", *names], table.numeric, table.rows)

@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import pandas as pd
+
+from conceptgauge.report.browser import Browser
 from conceptgauge.report.described import family_of
 from conceptgauge.report.differences import Difference
 from conceptgauge.report.gallery import Gallery
+from conceptgauge.report.overview import Overview
 from conceptgauge.report.plots import Dot, Plot, Scale
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import verdict_text
@@ -31,6 +35,8 @@ class Entry:
     verdict: Verdict | None
     series: int
     difference: Difference | None = None
+    concepts: str = ""
+    """How many concepts its set has, if the run says."""
 
     @property
     def dot(self) -> Dot:
@@ -58,6 +64,8 @@ class Row:
 class Section:
     """All about one metric. `warnings` maps each text to the sets or runs it is about; to none if it is about all."""
 
+    name: str
+    """The stem of its exported files."""
     lead: Result
     title: str
     rows: Sequence[Row]
@@ -70,26 +78,33 @@ class Section:
     legend: Mapping[Mark, str] = field(default_factory=dict)
     fold_galleries: bool = True
     tables: Sequence[Table] = ()
+    results: Sequence[Result] = ()
+    """In a run: all its results."""
+    differences: pd.DataFrame | None = None
+    """In a comparison: all its differences."""
     moved: Sequence[str] = ()
     """In a comparison: a sentence for each pair of sides between which concepts moved."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Document:
-    """`summary` holds the tables that cover all metrics; they are exported, and the scorecard shows their gist."""
+    """`examples` are the galleries that stood for the `browser` in version 1."""
 
     title: str
     compares: bool
     series: Mapping[str, int]
     warnings: Sequence[str]
     sections: Sequence[Section]
-    summary: Sequence[Table]
     runs: Mapping[str, Provenance]
     sides: Table | None = None
     """In a comparison: what each side is."""
     tradeoffs: Sequence[Plot] = ()
     """In a comparison: the models' performance against chosen scores."""
     examples: Sequence[Gallery] = ()
+    browser: Browser | None = None
+    overview: Overview | None = None
+    is_excerpt: bool = False
+    """Whether it holds only some of a run's metrics, so that a missing dimension says nothing."""
 
     @property
     def plots(self) -> list[Plot]:

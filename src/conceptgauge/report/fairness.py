@@ -2,33 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 
 from conceptgauge.errors import listing
 from conceptgauge.report.matching import Match, Run, Side
-from conceptgauge.report.provenance import Provenance
-
-
-class SetFacts(NamedTuple):
-    """What a concept set is, in words. Each is empty where the run does not say."""
-
-    layer: str
-    kind: str
-    concepts: str
-
-
-def facts_of(provenance: Provenance, concept_set: str) -> SetFacts:
-    """The set's layer, its kind, and its number of concepts."""
-    options = provenance.config.get("concepts", {})
-    options = options.get(concept_set, {}) if isinstance(options, Mapping) else {}
-    kind = str(options.get("kind", ""))
-    if options.get("method"):
-        kind += f" ({options['method']})"
-    # Version 1 stored no counts, but some kinds have theirs among their options.
-    count = provenance.concept_counts.get(concept_set) or options.get("count") or len(options.get("names") or ())
-    return SetFacts(str(options.get("layer") or ""), kind, str(count or ""))
+from conceptgauge.report.provenance import Provenance, SetFacts, facts_of
 
 
 def sides_frame(found: Sequence[Match]) -> pd.DataFrame:
@@ -38,11 +18,12 @@ def sides_frame(found: Sequence[Match]) -> pd.DataFrame:
     rows = []
     for (name, concept_set), side in sides.items():
         if concept_set or name not in with_sets:
-            rows.append((name, concept_set, len(side.runs), *_facts_of_side(side)))
+            rows.append((name, concept_set, len(side.runs), *facts_of_side(side)))
     return pd.DataFrame(rows, columns=["name", "set", "runs", *SetFacts._fields])
 
 
-def _facts_of_side(side: Side) -> SetFacts:
+def facts_of_side(side: Side) -> SetFacts:
+    """Where the side's runs differ, each value is named."""
     each_run = [facts_of(run.provenance, run.set) for run in side.runs]
     return SetFacts(*(" or ".join(dict.fromkeys(values)) for values in zip(*each_run, strict=True)))
 
@@ -91,7 +72,7 @@ def _changes(run: Run, reference: Run) -> list[str]:
 
 
 def _unlike_sets(side: Side, versus: Side, shared_name: str) -> Iterator[str]:
-    own, other = _facts_of_side(side), _facts_of_side(versus)
+    own, other = facts_of_side(side), facts_of_side(versus)
     where = f"In {shared_name}, " if shared_name else ""
     if own.concepts and other.concepts and own.concepts != other.concepts:
         yield (

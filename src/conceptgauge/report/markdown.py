@@ -1,59 +1,37 @@
-"""Tables as LaTeX and Markdown, in which every name stays text."""
+"""Tables and the methods paragraph as Markdown, in which every name stays text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from conceptgauge.report.lettering import one_line
-from conceptgauge.report.tables import Table
+from conceptgauge.report.lettering import printable
+from conceptgauge.report.methods import Sentence
+from conceptgauge.report.paper_tables import PaperTable
 
-_LATEX = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    # After the \\ that ends a row, [ and * would be read as its options.
-    | {character: f"{{{character}}}" for character in "[]*"}
-    | {
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-        "`": r"\textasciigrave{}",
-        "\u2026": r"\dots{}",
-        "\u00b7": r"$\cdot$",
-    }
-)
-_MINUS = re.compile(r"(?<![^\s(])-(?=\d)")
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])")
 
 
-def latex(table: Table) -> str:
-    def line(texts: Iterable[str]) -> str:
-        cells = (one_line(text).translate(_LATEX) for text in texts)
-        cells = (re.sub("-(?=-)", "-{}", _MINUS.sub("$-$", cell)).replace("\u2013", "--") for cell in cells)
-        return " & ".join(cells) + r" \\"
+def _escaped(text: str) -> str:
+    return _SPECIAL.sub(r"\\\g<0>", printable(text))
 
-    lines = [
-        r"% Needs \usepackage{booktabs}. A dash is an undefined value.",
-        *([f"% {one_line(table.note)}"] if table.note else []),
-        r"\begin{tabular}{" + "".join("r" if numeric else "l" for numeric in table.numeric) + "}",
-        r"\toprule",
-        line(table.columns),
-        r"\midrule",
-        *(line(cell.text for cell in row) for row in table.rows),
-        r"\bottomrule",
-        r"\end{tabular}",
-    ]
+
+def markdown_table(table: PaperTable) -> str:
+    """A group's heading is a row of its own, in bold."""
+    rows = [list(map(_escaped, table.columns)), ["---:" if numeric else "---" for numeric in table.numeric]]
+    for group in table.groups:
+        if group.heading:
+            rows.append([f"**{_escaped(group.heading).strip()}**"] + [""] * (len(table.columns) - 1))
+        rows += [list(map(_escaped, row)) for row in group.rows]
+    lines = [f"| {' | '.join(row)} |" for row in rows]
+    if table.note:
+        lines += ["", _escaped(table.note)]
     return "\n".join(lines) + "\n"
 
 
-def markdown(table: Table) -> str:
-    def escaped(text: str) -> str:
-        return _MARKDOWN.sub(r"\\\g<0>", one_line(text))
-
-    rows = [
-        map(escaped, table.columns),
-        ("---:" if numeric else "---" for numeric in table.numeric),
-        *((escaped(cell.text) for cell in row) for row in table.rows),
-    ]
-    lines = [f"| {' | '.join(row)} |" for row in rows]
-    return "\n".join([*lines, *(["", escaped(table.note)] if table.note else [])]) + "\n"
+def markdown_paragraph(sentences: Sequence[Sentence]) -> str:
+    """With citations as Pandoc reads them."""
+    parts = []
+    for text, papers in sentences:
+        keys = "; ".join(f"@{paper.key}" for paper in papers)
+        citation = f" [{keys}]" if papers else ""
+        parts.append(f"{_escaped(text)}{citation}.")
+    return " ".join(parts) + "\n"

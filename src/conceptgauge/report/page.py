@@ -22,7 +22,7 @@ from conceptgauge.report.tables import interval_text
 def render_page(document: Document) -> str:
     """The page's HTML, with its figures and pictures inside."""
     figures = {plot: inline_figure(plot) for plot in document.plots}
-    return page_templates().get_template("page.html").render(document=document, dimensions=DIMENSIONS, figures=figures)
+    return _templates().get_template("page.html").render(document=document, dimensions=DIMENSIONS, figures=figures)
 
 
 def write_page(document: Document, folder: Path) -> None:
@@ -38,7 +38,7 @@ def notebook_frame(page: str) -> str:
 
 
 @cache
-def page_templates() -> jinja2.Environment:
+def _templates() -> jinja2.Environment:
     """The page's templates and filters."""
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("conceptgauge.report"),

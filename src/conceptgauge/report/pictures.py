@@ -3,19 +3,26 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from conceptgauge.arrays import Array, as_array
+from conceptgauge.report.examples import Sample
 from conceptgauge.report.gallery import Gallery, Picture
+from conceptgauge.report.lettering import printable, shortened
 from conceptgauge.results import Exhibit
 
 if TYPE_CHECKING:
     from conceptgauge.data.dataset import Data
 
 THUMBNAIL = 144
+_LARGE_EXAMPLE, _SMALL_EXAMPLE = 176, 112
+_MOST_LARGE_EXAMPLES = 500
+_LONGEST_TEXT = 300
 YELLOW, SKY_BLUE = (240, 228, 66), (86, 180, 233)
 
 
@@ -53,34 +60,83 @@ def outline(image: Image.Image, region: Array, colour: tuple[int, int, int]) -> 
     return Image.fromarray(np.where(edge[..., None], np.array(colour, np.uint8), np.asarray(image)))
 
 
-def draw_gallery(id: str, set: str, rows: Mapping[str, Sequence[Exhibit]], data: "Data") -> Gallery:
-    drawn = {title: [picture for exhibit in row if (picture := _draw(exhibit, data))] for title, row in rows.items()}
-    return Gallery(id=id, set=set, rows={title: row for title, row in drawn.items() if row})
+def hatched(image: Image.Image, region: Array) -> Image.Image:
+    """Tint the region blue, with light and dark stripes and a white edge, so that it shows on any colour."""
+    pixels = np.asarray(image) * 0.55 + np.array(SKY_BLUE) * 0.45
+    diagonal = np.add.outer(np.arange(image.height), np.arange(image.width)) % 8
+    pixels[diagonal == 0] = 255
+    pixels[diagonal == 1] = (0, 40, 80)
+    marked = Image.fromarray(np.where(region[..., None], pixels, np.asarray(image)).astype(np.uint8))
+    return outline(marked, region, (255, 255, 255))
 
 
-def _draw(exhibit: Exhibit, data: "Data") -> Picture | None:
-    item = data.item(exhibit.sample)
+def as_jpeg(image: Image.Image, quality: int = 82) -> str:
+    """In base64."""
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=quality)
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+def _scaled(image: Image.Image, side: int) -> Image.Image:
+    scale = side / max(image.size)
+    return image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
+
+
+class Thumbnails:
+    """The data's inputs, for showing. The last few are remembered, since galleries and examples share many."""
+
+    def __init__(self, data: "Data") -> None:
+        self.data = data
+        self.item = lru_cache(128)(data.item)
+
+    def samples(self, indices: Sequence[int]) -> dict[int, Sample]:
+        """Each as a picture, which is smaller if there are many; or by its name, if the inputs are no pictures."""
+        side = _LARGE_EXAMPLE if len(indices) <= _MOST_LARGE_EXAMPLES else _SMALL_EXAMPLE
+        are_pictures = bool(indices) and as_picture(self.item(indices[0])) is not None
+        samples = {}
+        for index in indices:
+            jpeg = None
+            if are_pictures and (picture := as_picture(self.item(index))):
+                jpeg = as_jpeg(_scaled(picture, min(side, 2 * max(picture.size))), quality=75)
+            # The folders above a file say nothing of it, and a page is made to be shared.
+            samples[index] = Sample(name=printable(PurePath(self.data.id(index)).name), jpeg=jpeg)
+        return samples
+
+
+def with_map(jpeg: str, strengths: Array) -> str:
+    """A stored picture under a concept's map."""
+    image = Image.open(io.BytesIO(base64.b64decode(jpeg))).convert("RGB")
+    return as_jpeg(spotlight(image, strengths), quality=90)
+
+
+def draw_gallery(id: str, set: str, rows: Mapping[str, Sequence[Exhibit]], thumbnails: Thumbnails) -> Gallery:
+    """A metric's exhibits. Those of inputs that are neither pictures nor texts are left out."""
+    drawn = {}
+    for title, row in rows.items():
+        if pictures := [picture for exhibit in row if (picture := _draw(exhibit, thumbnails))]:
+            drawn[title] = pictures
+    return Gallery(id=id, set=set, rows=drawn)
+
+
+def _draw(exhibit: Exhibit, thumbnails: Thumbnails) -> Picture | None:
+    item = thumbnails.item(exhibit.sample)
     if isinstance(item, str):
-        return Picture(caption=exhibit.caption, text=item[:300])
+        return Picture(caption=exhibit.caption, text=shortened(item, _LONGEST_TEXT))
     original = as_picture(item)
     if original is None:
         return None
     scale = THUMBNAIL / max(original.size)
-    image = original.resize((max(round(original.width * scale), 1), max(round(original.height * scale), 1)))
+    image = _scaled(original, THUMBNAIL)
     if exhibit.mask is not None:
-        masks = data.masks_at(exhibit.sample, (image.height, image.width))
-        region = masks.planes[masks.concepts == exhibit.mask].any(axis=0)
-        tinted = np.where(region[..., None], np.asarray(image) * 0.45 + np.array(SKY_BLUE) * 0.55, np.asarray(image))
-        image = Image.fromarray(tinted.astype(np.uint8))
+        masks = thumbnails.data.masks_at(exhibit.sample, (image.height, image.width))
+        image = hatched(image, masks.planes[masks.concepts == exhibit.mask].any(axis=0))
     if exhibit.heat is not None and exhibit.threshold is not None:
         image = outline(image, enlarged(exhibit.heat, image.size) > exhibit.threshold, YELLOW)
     elif exhibit.heat is not None:
         image = spotlight(image, exhibit.heat)
     if exhibit.point and exhibit.landmark:
         _mark(image, np.multiply(exhibit.point, scale), np.multiply(exhibit.landmark, scale))
-    buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=82)
-    return Picture(caption=exhibit.caption, jpeg=base64.b64encode(buffer.getvalue()).decode())
+    return Picture(caption=exhibit.caption, jpeg=as_jpeg(image))
 
 
 def _mark(image: Image.Image, point: Array, landmark: Array) -> None:

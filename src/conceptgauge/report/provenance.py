@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from conceptgauge.version import package_versions
 
@@ -19,3 +19,23 @@ class Provenance:
     warnings: tuple[str, ...] = ()
     concept_counts: Mapping[str, int] = field(default_factory=dict)
     """How many concepts each set has."""
+
+
+class SetFacts(NamedTuple):
+    """What a concept set is, in words. Each is empty where the run does not say."""
+
+    layer: str
+    kind: str
+    concepts: str
+
+
+def facts_of(provenance: Provenance, concept_set: str) -> SetFacts:
+    """The set's layer, its kind, and its number of concepts."""
+    options = provenance.config.get("concepts", {})
+    options = options.get(concept_set, {}) if isinstance(options, Mapping) else {}
+    kind = str(options.get("kind", ""))
+    if options.get("method"):
+        kind += f" ({options['method']})"
+    # Version 1 stored no counts, but some kinds have theirs among their options.
+    count = provenance.concept_counts.get(concept_set) or options.get("count") or len(options.get("names") or ())
+    return SetFacts(str(options.get("layer") or ""), kind, str(count or ""))

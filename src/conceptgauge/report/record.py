@@ -1,6 +1,7 @@
 """`Report`: all results of a run, and what produced them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -10,15 +11,31 @@ import pandas as pd
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.writing import csv_bytes, new_folder
 from conceptgauge.report import storage
+from conceptgauge.report.browser import Browser, browser_of
 from conceptgauge.report.document import Document
+from conceptgauge.report.examples import Examples
 from conceptgauge.report.export import write_exports
 from conceptgauge.report.gallery import Gallery
+from conceptgauge.report.overview import Overview
 from conceptgauge.report.page import notebook_frame, render_page, write_page
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.run_document import run_document
 from conceptgauge.report.summary import summary_text
 from conceptgauge.report.tables import results_frame
 from conceptgauge.results import MetricResults, Result
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ShownResults(MetricResults):
+    """A report's results of one metric, which show their own page in a notebook."""
+
+    page: Callable[[], str] = str
+
+    def __repr__(self) -> str:
+        return summary_text(self.results)
+
+    def _repr_html_(self) -> str:
+        return notebook_frame(self.page())
 
 
 class Report:
@@ -32,6 +49,8 @@ class Report:
         provenance: The settings, seed, versions and fingerprints that produced them.
         galleries: Draws the page's pictures. It is called once, when they are first needed.
         concept_files: The fitted concept sets as safetensors files, by name.
+        examples: Gives each concept's top examples, for the page's concept browser. It too is called once.
+        overview: A table of several runs' scores, with which the page opens.
 
     Example:
         >>> truth = pd.DataFrame({"id": range(6), "striped": [0, 0, 0, 1, 1, 1]})
@@ -48,16 +67,20 @@ class Report:
         *,
         galleries: Callable[[], Sequence[Gallery]] = tuple,
         concept_files: Mapping[str, bytes] | None = None,
+        examples: Callable[[], Examples] = Examples,
+        overview: Overview | None = None,
     ) -> None:
         self._metrics = dict(metrics)
         self.provenance = provenance
         self._draw_galleries = galleries
         self._concept_files = dict(concept_files or {})
+        self._draw_examples = examples
+        self._overview = overview
 
     def __getitem__(self, id: str) -> MetricResults:
         if id not in self._metrics:
             raise InputError(f"The report has no metric {id!r}. {suggestion(id, self._metrics)}")
-        return self._metrics[id]
+        return ShownResults(**vars(self._metrics[id]) | {"page": lambda: self._section_page(id)})
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._metrics)
@@ -83,6 +106,10 @@ class Report:
     def _galleries(self) -> Sequence[Gallery]:
         return self._draw_galleries()
 
+    @cached_property
+    def _examples(self) -> Examples:
+        return self._draw_examples()
+
     def to_frame(self) -> pd.DataFrame:
         """A row for each result. NaN is undefined, and the verdict is empty for a score that is not tested.
 
@@ -107,24 +134,31 @@ class Report:
         Example:
             >>> report.save("runs/first")  # doctest: +SKIP
         """
-        contents = storage.Contents(self._metrics, self.provenance, self._galleries, self._concept_files)
+        contents = storage.Contents(
+            self._metrics, self.provenance, self._galleries, self._concept_files, self._examples, self._overview
+        )
         with new_folder(Path(folder)) as scratch:
             storage.write(contents, scratch)
             write_page(self._document(), scratch)
 
-    def export(self, folder: str | Path) -> None:
-        """Write the page, its figures as SVG and PDF, and its tables as LaTeX and Markdown.
+    def export(self, folder: str | Path, *, concepts: str | int | Iterable[str | int] = ()) -> None:
+        """Write the page, and for a paper its figures, galleries, tables, a methods paragraph and BibTeX.
 
         Args:
             folder: It must be new or empty. `load` cannot read it; use `save` for that.
+            concepts: Concepts that the page's browser and the galleries must show, by name, by number, or in ranges
+                such as `"100-199"`. Default: the browser has up to 2,048 of each set, and the galleries its first six.
 
         Example:
-            >>> cg.Report.load("runs/first").export("paper")  # doctest: +SKIP
+            >>> cg.Report.load("runs/first").export("paper", concepts=[300, 301])  # doctest: +SKIP
         """
+        if isinstance(concepts, str) or not isinstance(concepts, Iterable):
+            concepts = [concepts]
         with new_folder(Path(folder)) as scratch:
-            write_page(document := self._document(), scratch)
+            write_page(document := self._document([str(concept) for concept in concepts]), scratch)
             write_exports(document, scratch)
             (scratch / "results.csv").write_bytes(csv_bytes(self.to_frame()))
+            storage.write_tables(self._metrics, scratch, storage.FileNames())
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -141,8 +175,21 @@ class Report:
         """
         stored = storage.read(Path(folder))
         return cls(
-            stored.metrics, stored.provenance, galleries=lambda: stored.galleries, concept_files=stored.concept_files
+            stored.metrics,
+            stored.provenance,
+            galleries=lambda: stored.galleries,
+            concept_files=stored.concept_files,
+            examples=lambda: stored.examples,
+            overview=stored.overview,
         )
 
-    def _document(self) -> Document:
-        return run_document(self._metrics, self.provenance, self._galleries)
+    def _document(self, concepts: Sequence[str] = ()) -> Document:
+        browser = browser_of(self._metrics, self._examples, concepts)
+        return run_document(self._metrics, self.provenance, self._galleries, browser, self._overview)
+
+    def _section_page(self, id: str) -> str:
+        """The page of one metric, without examples."""
+        metrics = {id: self._metrics[id]}
+        galleries = [gallery for gallery in self._galleries if gallery.id == id]
+        document = run_document(metrics, self.provenance, galleries, Browser([], Examples()))
+        return render_page(replace(document, is_excerpt=True))

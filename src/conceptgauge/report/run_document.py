@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from conceptgauge.report.browser import Browser
 from conceptgauge.report.described import description_of, title_of
 from conceptgauge.report.document import (
     Document,
@@ -15,14 +16,19 @@ from conceptgauge.report.document import (
 )
 from conceptgauge.report.gallery import Gallery
 from conceptgauge.report.metric_plots import plots_of
+from conceptgauge.report.overview import Overview
 from conceptgauge.report.plots import DotPlot
-from conceptgauge.report.provenance import Provenance
+from conceptgauge.report.provenance import Provenance, facts_of
 from conceptgauge.report.tables import results_table, tables_of
 from conceptgauge.results import MetricResults, Result
 
 
 def run_document(
-    metrics: Mapping[str, MetricResults], provenance: Provenance, galleries: Sequence[Gallery]
+    metrics: Mapping[str, MetricResults],
+    provenance: Provenance,
+    galleries: Sequence[Gallery],
+    browser: Browser,
+    overview: Overview | None = None,
 ) -> Document:
     """A section for each metric, in the order of the dimensions."""
     results = [result for metric in metrics.values() for result in metric]
@@ -35,27 +41,37 @@ def run_document(
     sections = []
     for id in dict.fromkeys(result.id for result in results):
         exhibits = [gallery for gallery in galleries if gallery.id == id]
-        sections.append(_section(id, metrics[id], colours, exhibits))
-    headlines = [entry.result for section in sections for entry in section.rows[0].entries]
+        sections.append(_section(id, metrics[id], provenance, colours, exhibits, browser))
     return Document(
         title=provenance.title,
         compares=False,
         series=series,
         warnings=provenance.warnings,
         sections=sections,
-        summary=[results_table("scorecard", headlines), results_table("results", results)],
+        browser=browser if browser.shelves else None,
+        overview=overview,
         runs={"": provenance},
         examples=[gallery for gallery in galleries if not gallery.id],
     )
 
 
-def _section(id: str, metric: MetricResults, series: Mapping[str, int], galleries: Sequence[Gallery]) -> Section:
+def _section(
+    id: str,
+    metric: MetricResults,
+    provenance: Provenance,
+    series: Mapping[str, int],
+    galleries: Sequence[Gallery],
+    browser: Browser,
+) -> Section:
     results_of_set: dict[str, list[Result]] = {}
     for result in metric:
         results_of_set.setdefault(result.set, []).append(result)
     concept_sets = sorted(results_of_set, key=lambda name: series.get(name, 0))
     headlines = {name: results_of_set[name][0] for name in concept_sets}
-    entries = [Entry(name, result, verdict_of(result), series.get(name, 0)) for name, result in headlines.items()]
+    entries = []
+    for name, result in headlines.items():
+        concepts = facts_of(provenance, name).concepts
+        entries.append(Entry(name, result, verdict_of(result), series.get(name, 0), concepts=concepts))
     lead = metric.results[0]
     row = Row(title_of(metric, lead), entries)
     plots = plots_of(metric, series)
@@ -64,16 +80,18 @@ def _section(id: str, metric: MetricResults, series: Mapping[str, int], gallerie
     descriptions = [description_of(metric, gallery.set) for gallery in galleries]
     legend = {mark: text for description in reversed(descriptions) for mark, text in description.legend.items()}
     return Section(
+        name=id,
         lead=lead,
+        results=metric.results,
         title=row.title,
         rows=[row],
         warnings=gather_warnings(results_of_set),
-        scores=results_table(f"{id}_scores", metric.results),
+        scores=results_table(f"{id}_scores", metric.results, browser),
         plots=plots,
         meanings=gather_meanings(metric),
         conventions=gather_conventions(headlines),
         galleries=galleries,
         legend=legend,
         fold_galleries=all(description.fold_exhibits for description in descriptions),
-        tables=list(tables_of(id, metric)),
+        tables=list(tables_of(id, metric, browser)),
     )

@@ -18,8 +18,10 @@ from conceptgauge.errors import InputError, listing
 from conceptgauge.files.text import read_json
 from conceptgauge.files.writing import csv_bytes, restore
 from conceptgauge.options import plain
+from conceptgauge.report.examples import Examples, read_examples, write_examples
 from conceptgauge.report.gallery import Gallery
 from conceptgauge.report.migrations import OLDER_VERDICTS, from_version_1
+from conceptgauge.report.overview import Overview
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import verdict_text
 from conceptgauge.results import Description, MetricResults, Result
@@ -36,6 +38,8 @@ class Contents:
     provenance: Provenance
     galleries: Sequence[Gallery]
     concept_files: Mapping[str, bytes]
+    examples: Examples
+    overview: Overview | None
 
 
 class FileNames:
@@ -62,11 +66,6 @@ def write(contents: Contents, folder: Path) -> None:
         (folder / file).write_bytes(content)
         return file
 
-    # Main tables come first, so that each keeps its metric's id as its file name.
-    tables = [(id, "", metric.table) for id, metric in contents.metrics.items()]
-    tables += [
-        (id, name, table) for id, metric in contents.metrics.items() for name, table in metric.extra_tables.items()
-    ]
     record = {
         "schema_version": SCHEMA_VERSION,
         **asdict(contents.provenance),
@@ -76,24 +75,34 @@ def write(contents: Contents, folder: Path) -> None:
             for id, metric in contents.metrics.items()
             for concept_set, description in metric.descriptions.items()
         ],
-        "tables": [
-            {
-                "id": id,
-                "name": name,
-                "file": store("tables", f"{id}_{name}" if name else id, ".csv", csv_bytes(table)),
-                "columns": {str(key): _COLUMN_TYPES.get(column.dtype.kind, "text") for key, column in table.items()},
-            }
-            for id, name, table in tables
-        ],
+        "tables": write_tables(contents.metrics, folder, names),
         "concepts": {
             name: store("concepts", name, ".safetensors", file) for name, file in contents.concept_files.items()
         },
     }
     (folder / "report.json").write_text(_json(record), encoding="utf-8")
+    write_examples(contents.examples, folder, lambda name, content: store("examples", name, ".safetensors", content))
+    if contents.overview:
+        (folder / "overview.json").write_text(_json(asdict(contents.overview.without_links())), encoding="utf-8")
     if contents.galleries:
         (folder / "pictures.json").write_text(
             _json([asdict(gallery) for gallery in contents.galleries]), encoding="utf-8"
         )
+
+
+def write_tables(metrics: Mapping[str, MetricResults], folder: Path, names: FileNames) -> list[dict[str, Any]]:
+    """Write every table as CSV into `tables/`, and give their entries for report.json."""
+    # Main tables come first, so that each keeps its metric's id as its file name.
+    tables = [(id, "", metric.table) for id, metric in metrics.items()]
+    tables += [(id, name, table) for id, metric in metrics.items() for name, table in metric.extra_tables.items()]
+    (folder / "tables").mkdir(exist_ok=True)
+    entries = []
+    for id, name, table in tables:
+        file = names.new("tables", f"{id}_{name}" if name else id) + ".csv"
+        (folder / file).write_bytes(csv_bytes(table))
+        columns = {str(key): _COLUMN_TYPES.get(column.dtype.kind, "text") for key, column in table.items()}
+        entries.append({"id": id, "name": name, "file": file, "columns": columns})
+    return entries
 
 
 def read(folder: Path) -> Contents:
@@ -144,12 +153,14 @@ def _contents(folder: Path, record: dict[str, Any]) -> Contents:
     provenance = TypeAdapter(Provenance).validate_python(record)
     if record["schema_version"] == 1:
         provenance = replace(provenance, warnings=(*provenance.warnings, OLDER_VERDICTS))
-    pictures = folder / "pictures.json"
+    pictures, overview = folder / "pictures.json", folder / "overview.json"
     return Contents(
         metrics,
         provenance,
         TypeAdapter(list[Gallery]).validate_python(read_json(pictures)) if pictures.exists() else (),
         {name: _read_inside(folder, file) for name, file in record["concepts"].items()},
+        read_examples(folder, lambda file: _read_inside(folder, file)),
+        TypeAdapter(Overview).validate_python(read_json(overview)).without_links() if overview.exists() else None,
     )
 
 

@@ -41,6 +41,13 @@ def verdict_text(result: Result) -> str:
     return f"{result.verdict} (version 1)" if result.older_verdict else result.verdict
 
 
+def score_text(result: Result) -> str:
+    """The score's name, and which way is better, if one is."""
+    if result.better == "neither":
+        return result.score
+    return f"{result.score} ({result.better} is better)"
+
+
 def chance_text(result: Result) -> str:
     """The chance level, with its band if it has one."""
     if result.baseline is None:

@@ -2,14 +2,17 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from conceptgauge.report.described import by_set, is_simulated, ranking_column
+from conceptgauge.report.browser import Browser
+from conceptgauge.report.concept_tables import concept_column, name_in
+from conceptgauge.report.described import by_set, ranking_column, with_text_headings
+from conceptgauge.report.lettering import shortened
 from conceptgauge.report.summary import number, verdict_text
 from conceptgauge.results import MetricResults, Result
 
@@ -19,10 +22,11 @@ _MOST_COLUMNS, _LONGEST_CELL = 40, 300
 
 
 class Cell(NamedTuple):
-    """`key` is what a column of numbers is sorted by."""
+    """`key` is what a column of numbers is sorted by. `concept` is the set and name that it opens in the browser."""
 
     text: str
     key: float | None = None
+    concept: tuple[str, str] | None = None
 
 
 @dataclass(frozen=True)
@@ -36,18 +40,29 @@ class Table:
     note: str = ""
 
 
-def table_of(name: str, frame: pd.DataFrame, *, limit: int = MAIN_ROWS, rank_by: str | None = None) -> Table:
+def table_of(
+    name: str,
+    frame: pd.DataFrame,
+    *,
+    limit: int = MAIN_ROWS,
+    rank_by: str | None = None,
+    browser: Browser | None = None,
+) -> Table:
     """A long table keeps an equal number of rows from each concept set: the highest in `rank_by`, or the first."""
     notes = []
     if len(frame) > limit:
         frame, note = _cut(frame, limit, rank_by)
         notes.append(note)
-    if "set" in frame and (frame["set"] == "").all():
+    links = _links(frame, browser) if browser else {}
+    if "set" in frame and frame["set"].nunique() == 1:
         frame = frame.drop(columns="set")
     if frame.shape[1] > _MOST_COLUMNS:
         notes.append(f"Shows the first {_MOST_COLUMNS} of {frame.shape[1]:,} columns.")
     columns = [(str(heading), values) for heading, values in frame.iloc[:, :_MOST_COLUMNS].items()]
     cells = [[_cell(value, heading) for value in values.tolist()] for heading, values in columns]
+    for (heading, _), column in zip(columns, cells, strict=True):
+        for row, concept in enumerate(links.get(heading, ())):
+            column[row] = column[row]._replace(concept=concept)
     return Table(
         name,
         [heading for heading, _ in columns],
@@ -55,6 +70,16 @@ def table_of(name: str, frame: pd.DataFrame, *, limit: int = MAIN_ROWS, rank_by:
         list(zip(*cells, strict=True)),
         " ".join([*notes, "The CSV file has them all."]) if notes else "",
     )
+
+
+def _links(frame: pd.DataFrame, browser: Browser) -> dict[str, list[tuple[str, str] | None]]:
+    """The column that names concepts, with the concept that each of its cells opens."""
+    table = with_text_headings(frame)
+    column = concept_column(table, None)
+    if column is None or "set" not in table:
+        return {}
+    cells = zip(table["set"], table[column].astype(object), strict=True)
+    return {column: [browser.link(concept_set, name_in(cell)) for concept_set, cell in cells]}
 
 
 def _cut(frame: pd.DataFrame, limit: int, rank_by: str | None) -> tuple[pd.DataFrame, str]:
@@ -69,11 +94,12 @@ def _cut(frame: pd.DataFrame, limit: int, rank_by: str | None) -> tuple[pd.DataF
     return kept, f"Shows {len(kept):,} of {len(frame):,} rows: {which}."
 
 
-def tables_of(id: str, metric: MetricResults) -> Iterator[Table]:
+def tables_of(id: str, metric: MetricResults, browser: Browser) -> Iterator[Table]:
     """The main table, then the extra ones."""
-    yield table_of(id, metric.table, rank_by=ranking_column(metric, "", metric.table))
+    yield table_of(id, metric.table, rank_by=ranking_column(metric, "", metric.table), browser=browser)
     for name, frame in metric.extra_tables.items():
-        yield table_of(f"{id}_{name}", frame, limit=EXTRA_ROWS, rank_by=ranking_column(metric, name, frame))
+        rank_by = ranking_column(metric, name, frame)
+        yield table_of(f"{id}_{name}", frame, limit=EXTRA_ROWS, rank_by=rank_by, browser=browser)
 
 
 def results_frame(results: Sequence[Result]) -> pd.DataFrame:
@@ -89,22 +115,22 @@ def results_frame(results: Sequence[Result]) -> pd.DataFrame:
     return pd.DataFrame(rows).astype(dict.fromkeys(numbers, float))
 
 
-def results_table(name: str, results: Sequence[Result]) -> Table:
-    """A row for each result, with a column of notes if any has a reason."""
+def results_table(name: str, results: Sequence[Result], browser: Browser) -> Table:
+    """A row for each result of one metric, with a column of notes if any has a reason."""
     frame = pd.DataFrame([_result_row(result) for result in results])
-    if results:
-        frame = frame.astype({"value": float, "chance": float, "p_value": float})
-        if not frame["note"].any():
-            frame = frame.drop(columns="note")
-    return table_of(name, frame, limit=len(frame))
+    frame = frame.astype({"value": float, "chance": float, "p_value": float})
+    if not frame["note"].any():
+        frame = frame.drop(columns="note")
+    table = table_of(name, frame, limit=len(frame))
+    column = table.columns.index("score")
+    rows = [list(row) for row in table.rows]
+    for row, result in zip(rows, results, strict=True):
+        row[column] = row[column]._replace(concept=browser.link(result.set, result.concept))
+    return replace(table, rows=rows)
 
 
 def _result_row(result: Result) -> dict[str, Any]:
-    metric = result.id
-    if is_simulated(result) and "simulated" not in metric:
-        metric += " (simulated)"
     return {
-        "metric": metric,
         "set": result.set,
         "score": result.score,
         "value": result.value,
@@ -133,5 +159,4 @@ def _cell(value: Any, heading: str) -> Cell:
     if isinstance(value, Real):
         tiny_p = heading.startswith("p_") and 0 < float(value) < 0.001
         return Cell(f"{value:.1e}" if tiny_p else number(float(value)), float(value))
-    text = str(value)
-    return Cell(text if len(text) <= _LONGEST_CELL else text[:_LONGEST_CELL] + "\u2026")
+    return Cell(shortened(str(value), _LONGEST_CELL))

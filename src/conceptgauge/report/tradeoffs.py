@@ -13,9 +13,8 @@ from conceptgauge.report.differences import mean_result
 from conceptgauge.report.metric_plots import file_stem
 from conceptgauge.report.plots import Dot, Point, PointPlot
 from conceptgauge.report.record import Report
+from conceptgauge.report.summary import score_text
 from conceptgauge.results import Result
-
-_WAYS = {"higher": " (higher is better)", "lower": " (lower is better)", "neither": ""}
 
 
 @dataclass(frozen=True)
@@ -62,8 +61,8 @@ class Tradeoff:
             name=file_stem(performance.score, "against", score.id, score.score),
             title=self.title,
             caption=" ".join([caption, *self.left_out]).strip(),
-            x_axis=score.score + _WAYS[score.better],
-            y_axis=performance.score + _WAYS[performance.better],
+            x_axis=score_text(score),
+            y_axis=score_text(performance),
             points=points,
         )
 

@@ -191,8 +191,11 @@ class UnitIoU(MaskMetric):
 
 
 def _strongest_images(context: Context, encoder: Encoder) -> Steps[TopExamples]:
+    groups = context.data.groups
+
     def update(batch: Batch) -> dict[str, Best]:
-        return {"best": best_of(batch, encoder, "max")}
+        best = best_of(batch, encoder, "max")
+        return {"best": best if groups is None else replace(best, groups=groups[batch.samples])}
 
     state = yield Pass(context.data, update, encoder.needs)
     return TopExamples(*state["best"])

@@ -31,6 +31,12 @@ document.addEventListener("click", (event) => {
   }
 });
 
+// Where a table is too wide for a phone or for paper, each row wraps, and each value carries its heading.
+for (const table of document.querySelectorAll(".stacks")) {
+  const names = Array.from(table.tHead.rows[0].cells, (heading) => heading.textContent);
+  for (const row of table.tBodies[0].rows) names.forEach((name, place) => (row.cells[place].dataset.name = name));
+}
+
 window.addEventListener("beforeprint", () => {
   document.querySelectorAll("details.conventions").forEach((details) => (details.open = true));
 });

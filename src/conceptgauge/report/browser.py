@@ -1,0 +1,203 @@
+"""The page's concept browser: which concepts it holds, and the data that its script reads."""
+
+import base64
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from conceptgauge.errors import InputError, listing, suggestion
+from conceptgauge.report.concept_tables import ConceptTable, concept_tables
+from conceptgauge.report.examples import Examples, SetExamples
+from conceptgauge.report.lettering import shortened
+from conceptgauge.results import MetricResults
+
+MOST_CONCEPTS = 2048
+MOST_PICTURES = 2048
+_MOST_ROWS = 150_000
+_LONGEST_CELL = 300
+_NO_SCORE = re.compile(r"(^|_)(low|high|baseline|n)$")
+"""The columns that describe a score, and are not offered to sort by."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shelf:
+    """One concept set. `kept` names the concepts on the page, of `total`, with the `chosen` first."""
+
+    name: str
+    total: int
+    kept: Sequence[str]
+    chosen: Sequence[str]
+    tables: Sequence[ConceptTable]
+    examples: SetExamples | None
+
+    @cached_property
+    def indices(self) -> list[int]:
+        """Where the kept concepts stand in `examples`."""
+        if self.examples is None:
+            return []
+        places = {name: place for place, name in enumerate(self.examples.names)}
+        return [places[name] for name in self.kept]
+
+
+@dataclass(frozen=True, eq=False)
+class Browser:
+    """The concept sets that have a table of concepts or examples."""
+
+    shelves: Sequence[Shelf]
+    examples: Examples
+
+    @cached_property
+    def _kept(self) -> set[tuple[str, str]]:
+        return {(shelf.name, concept) for shelf in self.shelves for concept in shelf.kept}
+
+    def link(self, concept_set: str, concept: str | None) -> tuple[str, str] | None:
+        """The set and the concept, if the page holds it."""
+        if concept is None or (concept_set, concept) not in self._kept:
+            return None
+        return concept_set, concept
+
+    def as_json(self) -> str:
+        """In ASCII and without `<`, so that no name can end the script element that holds it."""
+        shown = self._samples_shown()
+        samples = {}
+        for index in shown:
+            sample = self.examples.samples[index]
+            samples[index] = {"name": sample.name, "jpeg": sample.jpeg}
+        sets = [self._set_record(shelf, shown) for shelf in self.shelves]
+        text = json.dumps({"sets": sets, "samples": samples}, separators=(",", ":"), allow_nan=False)
+        return text.replace("<", "\\u003c")
+
+    def _samples_shown(self) -> dict[int, None]:
+        """If there are too many pictures: the chosen concepts', then every concept's first, then its second."""
+        wanted = []
+        for shelf in self.shelves:
+            if shelf.examples is not None:
+                for (rank, place), sample in np.ndenumerate(shelf.examples.samples[shelf.indices]):
+                    wanted.append((rank >= len(shelf.chosen), place, rank, int(sample)))
+        shown = dict.fromkeys(sample for *_, sample in sorted(wanted) if sample >= 0)
+        pictures = [sample for sample in shown if self.examples.samples[sample].jpeg]
+        for sample in pictures[MOST_PICTURES:]:
+            del shown[sample]
+        return shown
+
+    def _set_record(self, shelf: Shelf, shown: Mapping[int, None]) -> dict[str, Any]:
+        record: dict[str, Any] = {"name": shelf.name, "total": shelf.total, "concepts": list(shelf.kept)}
+        record |= {"chosen": len(shelf.chosen), "tables": [_table_record(table, shelf.kept) for table in shelf.tables]}
+        record |= {"examples": None, "grid": None, "missing": 0}
+        own = shelf.examples
+        if own is None:
+            return record
+        record["examples"] = []
+        record["grid"] = None if own.maps is None else own.maps.shape[2:]
+        for concept in shelf.indices:
+            places = own.places(concept)
+            kept = [place for place in places if int(own.samples[concept, place]) in shown]
+            record["missing"] += len(places) - len(kept)
+            examples = [self._example_record(own, concept, place) for place in kept]
+            record["examples"].append(examples if places else None)
+        return record
+
+    def _example_record(self, own: SetExamples, concept: int, place: int) -> list[Any]:
+        """The sample, its score, and its map in base64 or the pieces of its text."""
+        index = int(own.samples[concept, place])
+        sample = self.examples.samples[index]
+        record: list[Any] = [index, _rounded(float(own.scores[concept, place]))]
+        if sample.rest is not None:
+            record.append(sample.excerpt(own.marks(concept, place)))
+        elif sample.jpeg and own.maps is not None:
+            record.append(base64.b64encode(own.maps[concept, place].tobytes()).decode())
+        return record
+
+
+def browser_of(metrics: Mapping[str, MetricResults], examples: Examples, choice: Sequence[str] = ()) -> Browser:
+    """`choice` names concepts that the page must hold, each by its name or in a range of numbers such as `100-199`."""
+    tables = concept_tables(metrics, {name: set(own.names) for name, own in examples.sets.items()})
+    concept_sets = list(dict.fromkeys([*examples.sets, *tables]))
+    names = {}
+    for concept_set in concept_sets:
+        if concept_set in examples.sets:
+            names[concept_set] = list(dict.fromkeys(examples.sets[concept_set].names))
+        else:
+            names[concept_set] = list(dict.fromkeys(name for table in tables[concept_set] for name in table.rows.index))
+    chosen = _chosen_names(choice, {name for own in names.values() for name in own})
+    shelves = []
+    for concept_set in sorted(concept_sets, key=lambda name: name == ""):  # the data's own concepts go last
+        own_tables, own_examples = tables.get(concept_set, []), examples.sets.get(concept_set)
+        own_names = set(names[concept_set])
+        own_chosen = [name for name in chosen if name in own_names]
+        ranked = _by_interest(names[concept_set], own_tables, own_examples)
+        kept = list(dict.fromkeys([*own_chosen, *ranked]))[: max(MOST_CONCEPTS, len(own_chosen))]
+        shelves.append(Shelf(concept_set, len(own_names), kept, own_chosen, own_tables, own_examples))
+    return Browser(shelves, examples)
+
+
+def _chosen_names(choice: Sequence[str], known: set[str]) -> list[str]:
+    chosen = []
+    for entry in choice:
+        numbers = re.fullmatch(r"([0-9]{1,9})-([0-9]{1,9})", entry)
+        if entry in known:
+            chosen.append(entry)
+        elif numbers and {numbers[1], numbers[2]} <= known and int(numbers[1]) <= int(numbers[2]):
+            chosen += map(str, range(int(numbers[1]), int(numbers[2]) + 1))
+        elif known and all(name.isdecimal() for name in known):
+            ends = listing([min(known, key=int), max(known, key=int)])
+            raise InputError(f"The run has no concept {entry!r}. Its lowest and highest numbers are {ends}.")
+        else:
+            raise InputError(f"The run has no concept {entry!r}. {suggestion(entry, sorted(known))}")
+    return list(dict.fromkeys(chosen))
+
+
+def _by_interest(names: Sequence[str], tables: Sequence[ConceptTable], examples: SetExamples | None) -> list[str]:
+    """By their best place in any table's leading score; then those with the highest examples."""
+    order = pd.DataFrame({"place": np.inf, "peak": np.inf}, index=pd.Index(names, dtype=object))
+    for table in tables:
+        if table.rank_by:
+            scores = table.rows[table.rank_by].astype(float).groupby(level=0).max()
+            order["place"] = np.fmin(order["place"], scores.rank(ascending=False, method="max").reindex(order.index))
+    if examples is not None and examples.scores.size:
+        order["peak"] = -pd.Series(examples.scores[:, 0], index=list(examples.names)).groupby(level=0).max()
+    return list(order.sort_values(["place", "peak"], kind="stable").index)
+
+
+def _table_record(table: ConceptTable, kept: Sequence[str]) -> dict[str, Any]:
+    """By column. `concepts` has each row's place among the kept."""
+    rows = table.rows[table.rows.index.isin(kept)]
+    if table.rank_by:
+        rows = rows.sort_values(table.rank_by, ascending=False, kind="stable")
+    left_out = max(len(rows) - _MOST_ROWS, 0)
+    rows = rows.head(_MOST_ROWS)
+    return {
+        "title": table.title,
+        "rankBy": table.rank_by,
+        "single": table.rows.index.is_unique,
+        "leftOut": left_out,
+        "concepts": pd.Index(kept).get_indexer(rows.index).tolist(),
+        "columns": [_column_record(str(name), cells) for name, cells in rows.items()],
+    }
+
+
+def _column_record(name: str, cells: pd.Series) -> dict[str, Any]:
+    """Numbers as they are; and any other cell as its place in a list of `labels`."""
+    if cells.dtype.kind in "fiu":
+        values = [_rounded(value) for value in cells.astype(float).tolist()]
+        return {"name": name, "values": values, "whole": cells.dtype.kind != "f", "isScore": not _NO_SCORE.search(name)}
+    is_flag = cells.dtype.kind == "b"
+    if is_flag:
+        cells = cells.map({True: "yes", False: "no"})
+    places, labels = pd.factorize(cells.astype(object).map(str, na_action="ignore"))
+    labels = [shortened(label, _LONGEST_CELL) for label in labels]
+    return {"name": name, "values": places.tolist(), "labels": labels, "isFlag": is_flag}
+
+
+def _rounded(value: float) -> float | None:
+    """With digits to spare for the page's own rounding."""
+    if not math.isfinite(value):
+        return None
+    return int(value) if value.is_integer() else float(f"{value:.6g}")

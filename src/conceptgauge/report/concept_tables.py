@@ -1,0 +1,72 @@
+"""Which rows of the metrics' tables are about which concept."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from conceptgauge.report.described import ranking_column, tables_by_set, title_of
+from conceptgauge.report.summary import verdict_text
+from conceptgauge.results import MetricResults
+
+
+@dataclass(frozen=True, eq=False)
+class ConceptTable:
+    """One set's rows of a table, indexed by the names of their concepts. `rank_by` is its leading score, if any."""
+
+    title: str
+    rows: pd.DataFrame
+    rank_by: str | None
+
+
+def name_in(cell: Any) -> str | None:
+    """The name in a cell. An unnamed concept's number may have become a float, beside an empty cell."""
+    if pd.isna(cell) is True:  # of a list, isna gives an array
+        return None
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    return str(cell)
+
+
+def concept_column(table: pd.DataFrame, names: Collection[str] | None) -> str | None:
+    """The column that holds a set's concepts: `unit`, or one that ends in `_unit`, or else `concept`.
+
+    Beside a column of units, `concept` holds labels. If the set's `names` are known, the column must hold only those.
+    """
+    units = [column for column in table.columns if column == "unit" or str(column).endswith("_unit")]
+    for column in [*units, "concept"]:
+        if column in table:
+            found = set(map(name_in, table[column].astype(object))) - {None}
+            if found and (names is None or found.issubset(names)):
+                return str(column)
+    return None
+
+
+def concept_tables(
+    metrics: Mapping[str, MetricResults], names: Mapping[str, Collection[str]]
+) -> dict[str, list[ConceptTable]]:
+    """By concept set. `names` has the concepts of the sets for which they are known."""
+    found: dict[str, list[ConceptTable]] = {}
+    for metric in metrics.values():
+        for concept_set, title, table, rank_by in _tables(metric):
+            if column := concept_column(table, names.get(concept_set)):
+                index = [name_in(cell) for cell in table[column].astype(object)]
+                rows = table.drop(columns=[column, "set"], errors="ignore").set_axis(index)
+                rows = rows[rows.index.notna()].dropna(axis="columns", how="all")
+                own = ConceptTable(title, rows, rank_by if rank_by in rows else None)
+                found.setdefault(concept_set, []).append(own)
+    return found
+
+
+def _tables(metric: MetricResults) -> Iterator[tuple[str, str, pd.DataFrame, str | None]]:
+    """Each table's set, title, rows and leading score. The verdicts on single concepts form a table too."""
+    for concept_set, tables in tables_by_set(metric).items():
+        title = title_of(metric, metric.results[0])
+        for name, table in tables.items():
+            heading = f"{title}: {name}" if name else title
+            yield concept_set, heading, table, ranking_column(metric, name, table)
+        tested = [result for result in metric if result.set == concept_set and result.concept and result.verdict]
+        if tested:
+            rows = [(result.concept, result.score, verdict_text(result)) for result in tested]
+            yield concept_set, f"{title}: verdicts", pd.DataFrame(rows, columns=["concept", "score", "verdict"]), None

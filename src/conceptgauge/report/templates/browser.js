@@ -1,0 +1,223 @@
+// The concept browser: searching, sorting, and one concept in full.
+
+const { sets, samples } = JSON.parse(document.getElementById("concept-data").textContent);
+const part = (name) => document.getElementById(`concept-${name}`);
+const dialog = document.getElementById("concept");
+const CARDS_AT_ONCE = 12;
+const ROWS_OF_A_TABLE = 200;
+let listed = [];
+let opened = null;
+
+for (const set of sets) {
+  for (const table of set.tables) {
+    table.rowsOf = set.concepts.map(() => []);
+    table.concepts.forEach((concept, row) => table.rowsOf[concept].push(row));
+    table.lead = table.columns.find((column) => column.name === table.rankBy);
+    table.labelColumns = table.columns.filter((column) => column.labels && !column.isFlag);
+  }
+  set.scores = set.tables.flatMap((table) => table.columns.filter((column) => column.isScore).map((column) => [table, column]));
+}
+
+const currentSet = () => sets[part("set").selectedIndex];
+const titleOf = (name) => (/^\d+$/.test(name) ? `concept ${name}` : name);
+const countText = (count) => count.toLocaleString("en");
+
+function cellText(column, row) {
+  if (column.labels) return column.labels[column.values[row]] ?? "\u2013";
+  if (column.name.startsWith("p_") && column.values[row] > 0 && column.values[row] < 0.001) return column.values[row].toExponential(1);
+  return numberText(column.values[row], column.whole);
+}
+
+function markedWords(set, concept) {
+  const pieces = (set.examples?.[concept] ?? []).flatMap(([, , shown]) => (Array.isArray(shown) ? shown : []));
+  return pieces.filter(([, level]) => level).map(([text]) => text);
+}
+
+// Each concept for which a name, label or marked word passes the test, with the rows of each table that did.
+function conceptsWhere(set, passes) {
+  const hits = new Map();
+  const hitOf = (concept) => hits.get(concept) ?? hits.set(concept, { concept, rows: new Map(), words: 0 }).get(concept);
+  set.concepts.forEach((name, concept) => {
+    if (passes(name)) hitOf(concept).isNamed = true;
+    const words = markedWords(set, concept).filter(passes).length;
+    if (words) hitOf(concept).words = words;
+  });
+  for (const table of set.tables) {
+    const passing = table.labelColumns.map((column) => [column.values, column.labels.map(passes)]);
+    table.concepts.forEach((concept, row) => {
+      if (!passing.some(([values, passed]) => passed[values[row]])) return;
+      const { rows } = hitOf(concept);
+      (rows.get(table) ?? rows.set(table, []).get(table)).push(row);
+    });
+  }
+  return [...hits.values()];
+}
+
+// Whole names come before parts of names, so that "train" does not also find "strainer".
+function search(set, typed) {
+  const query = typed.trim().toLowerCase().replace(/^(?:concept|unit|latent) +(?=\d+$)/, "");
+  if (!query) return set.concepts.map((_, concept) => ({ concept, rows: new Map(), words: 0 }));
+  const whole = conceptsWhere(set, (text) => text.trim().toLowerCase() === query);
+  if (whole.length || /^\d+$/.test(query)) return whole;
+  return conceptsWhere(set, (text) => text.toLowerCase().includes(query));
+}
+
+// Of a concept's rows in a table, those that the search found stand for it; of several, the highest.
+function leadingRow(hit, table, column) {
+  const rows = hit.rows.get(table) ?? table.rowsOf[hit.concept];
+  const valueOf = (row) => column?.values[row] ?? -Infinity;
+  return rows.reduce((best, row) => (valueOf(row) > valueOf(best) ? row : best), rows[0]);
+}
+
+function ordered(set, hits) {
+  const order = part("order").value;
+  const sign = part("reversed").checked ? -1 : 1;
+  if (order === "name") return hits.sort((a, b) => sign * collator.compare(set.concepts[a.concept], set.concepts[b.concept]));
+  for (const hit of hits) {
+    if (order === "match") {
+      const scores = [...hit.rows.keys()].map((table) => table.lead?.values[leadingRow(hit, table, table.lead)] ?? 0);
+      hit.key = hit.isNamed ? Number.MAX_VALUE : Math.max(...scores, hit.words || -Number.MAX_VALUE);
+    } else if (order === "example") {
+      hit.key = set.examples[hit.concept]?.[0]?.[1] ?? null;
+    } else {
+      const [table, column] = set.scores[order];
+      hit.key = column.values[leadingRow(hit, table, column)] ?? null;
+    }
+  }
+  const byPlace = (a, b) => (order === "match" ? sign : 1) * (a.concept - b.concept);
+  return hits.sort((a, b) => (a.key === null) - (b.key === null) || sign * (b.key - a.key) || byPlace(a, b));
+}
+
+// One line under a card's title: the row that it was found or sorted by.
+function gist(set, hit) {
+  let [table, column] = set.scores[part("order").value] ?? [];
+  table ??= [...hit.rows.keys()][0] ?? set.tables.find((each) => each.lead && each.rowsOf[hit.concept].length);
+  column ??= table?.lead;
+  const row = table && leadingRow(hit, table, column);
+  if (row === undefined) return "";
+  const labels = table.labelColumns.slice(0, 1).map((each) => each.labels[each.values[row]]);
+  return [...labels, column && `${column.name} ${cellText(column, row)}`].filter(Boolean).join(", ");
+}
+
+function card(set, hit) {
+  const title = element("button", { type: "button" }, element("bdi", {}, titleOf(set.concepts[hit.concept])));
+  const made = element("div", { className: "strip card" }, element("h5", {}, title, " ", element("span", {}, gist(set, hit))));
+  if (set.examples) made.append(exampleStrip(set, hit.concept, samples, false));
+  made.addEventListener("click", () => {
+    title.focus();
+    openConcept(set, hit.concept, listed.map((each) => each.concept));
+  });
+  return made;
+}
+
+function showMore() {
+  const shown = part("list").children.length;
+  const cards = listed.slice(shown, shown + CARDS_AT_ONCE).map((hit) => card(currentSet(), hit));
+  part("list").append(...cards);
+  part("more").hidden = part("list").children.length === listed.length;
+  return cards;
+}
+
+function list() {
+  const set = currentSet();
+  listed = ordered(set, search(set, part("query").value));
+  const all = `${countText(set.concepts.length)} concept${set.concepts.length === 1 ? "" : "s"}`;
+  part("count").textContent = part("query").value.trim() ? `${countText(listed.length)} of ${all} found.` : `${all}.`;
+  part("list").replaceChildren();
+  showMore();
+}
+
+function keptText(set) {
+  const sentences = [];
+  if (set.concepts.length < set.total) {
+    const chosen = set.chosen ? `the ${countText(set.chosen)} that were chosen, then ` : "";
+    sentences.push(`This page holds ${countText(set.concepts.length)} of ${countText(set.total)} concepts: ${chosen}those that come first in a metric's table, then the most active.`);
+  }
+  if (set.missing) sentences.push(`To stay small, it leaves out ${countText(set.missing)} pictures, from the weakest up.`);
+  if (sentences.length) sentences.push("To choose concepts, run: conceptgauge report RUN --concept NAME --concept 100-199 --out DIR");
+  return sentences.join(" ");
+}
+
+function legendOf(set) {
+  if (!set.examples) return ["The run stored no examples of this set."];
+  const shown = set.examples.flatMap((examples) => examples ?? [])[0]?.[2];
+  if (typeof shown === "string") {
+    return [element("i", { className: "swatch region" }), "the top third of the concept's range in that picture; low areas are dimmed"];
+  }
+  if (!set.concepts.some((_, concept) => markedWords(set, concept).length)) return ["The samples with the highest scores."];
+  return [
+    "The texts with the highest response at one token. Its range in each text: ",
+    element("mark", { className: "level-2" }, "top third"), " ", element("mark", { className: "level-1" }, "middle third"),
+  ];
+}
+
+function chooseSet() {
+  const set = currentSet();
+  const orders = [["match", "best match"], ["name", "name"], ...(set.examples ? [["example", "strongest example"]] : [])];
+  orders.push(...set.scores.map(([table, column], place) => [place, `${table.title} \u00b7 ${column.name}`]));
+  part("order").replaceChildren(...orders.map(([value, text]) => element("option", { value }, text)));
+  part("kept").textContent = keptText(set);
+  part("kept").hidden = !part("kept").textContent;
+  part("legend").replaceChildren(...legendOf(set));
+  list();
+}
+
+function scoresOf(table, concept) {
+  const rows = table.rowsOf[concept];
+  const heading = element("h4", {}, table.title);
+  if (table.single) {
+    const pairs = table.columns.map((column) => element("div", {}, element("dt", {}, column.name), element("dd", {}, cellText(column, rows[0]))));
+    return [heading, element("dl", { className: "scores" }, ...pairs)];
+  }
+  const classOf = (column) => (column.labels ? "" : "n");
+  const headings = table.columns.map((column) => element("th", { scope: "col", className: classOf(column) }, element("button", { type: "button" }, column.name)));
+  const lines = rows.slice(0, ROWS_OF_A_TABLE).map((row) => element("tr", {}, ...table.columns.map((column) => {
+    const cell = element("td", { className: classOf(column) }, cellText(column, row));
+    cell.dataset.name = column.name;
+    if (!column.labels && column.values[row] !== null) cell.dataset.key = column.values[row];
+    return cell;
+  })));
+  const className = table.columns.length > 3 ? "sortable stacks" : "sortable";
+  const made = element("table", { className }, element("thead", {}, element("tr", {}, ...headings)), element("tbody", {}, ...lines));
+  const isCut = rows.length > ROWS_OF_A_TABLE || table.leftOut;
+  const notes = isCut ? [element("p", { className: "note" }, "Some rows may be left out. The CSV file has them all.")] : [];
+  return [heading, element("div", { className: "scroll", tabIndex: 0 }, made), ...notes];
+}
+
+// `among` are the concepts that Previous and Next step through.
+function openConcept(set, concept, among) {
+  opened = { set, among, place: among.indexOf(concept) };
+  part("title").textContent = [titleOf(set.concepts[concept]), set.name].filter(Boolean).join(" \u00b7 ");
+  part("previous").hidden = part("next").hidden = among.length < 2;
+  const examples = set.examples ? [exampleStrip(set, concept, samples, true), element("p", { className: "note" }, ...legendOf(set))] : [];
+  const tables = set.tables.filter((table) => table.rowsOf[concept].length).flatMap((table) => scoresOf(table, concept));
+  part("body").replaceChildren(...examples, ...tables);
+  if (!dialog.open) dialog.showModal();
+  dialog.scrollTop = 0;
+}
+
+function step(by) {
+  const { set, among, place } = opened;
+  openConcept(set, among.at((place + by) % among.length), among);
+}
+
+part("set").append(...sets.map((set) => element("option", {}, set.name || "labelled concepts")));
+part("set").addEventListener("change", chooseSet);
+for (const name of ["query", "order", "reversed"]) part(name).addEventListener("input", list);
+part("query").form.addEventListener("submit", (event) => {
+  event.preventDefault();
+  part("list").querySelector("button")?.click();
+});
+part("more").addEventListener("click", () => showMore()[0].querySelector("button").focus());
+part("previous").addEventListener("click", () => step(-1));
+part("next").addEventListener("click", () => step(1));
+part("close").addEventListener("click", () => dialog.close());
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("[data-concept]");
+  if (!link) return;
+  const [name, concept] = JSON.parse(link.dataset.concept);
+  const set = sets.find((each) => each.name === name);
+  const place = set.concepts.indexOf(concept);
+  openConcept(set, place, [place]);
+});
+chooseSet();
