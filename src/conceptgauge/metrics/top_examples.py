@@ -7,6 +7,8 @@ from conceptgauge.core import Array, Batch, Best, Encoder, Exhibit
 
 SAMPLES_SHOWN = 5
 CONCEPTS_SHOWN = 12
+_MOST_SPARSE_MAPS = 4096
+"""A larger dictionary's examples are shown without maps, which would be dense."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,10 @@ class TopExamples:
 
 
 def best_of(batch: Batch, encoder: Encoder, pooling: Literal["mean", "max"]) -> Best:
+    has_maps = encoder.layer.grid is not None and encoder.count <= _MOST_SPARSE_MAPS
+    if encoder.coder.is_sparse and not has_maps and pooling == encoder.pooling:
+        scores = encoder.scores(batch)
+        return Best(scores, scores.new_empty(*scores.shape, 0), SAMPLES_SHOWN)
     responses = encoder.responses(batch)
     maps = responses.maps()
     if responses.grid is None:
