@@ -53,7 +53,8 @@ class Leaders:
 
         payloads = self.payloads[np.minimum(rows, places - 1), columns]
         is_new = is_filled & (rows >= places)
-        payloads[is_new] = payloads_of(rows[is_new] - places, columns[is_new.nonzero()[1]])
+        if is_new.any():
+            payloads[is_new] = payloads_of(rows[is_new] - places, columns[is_new.nonzero()[1]])
         payloads[~is_filled] = 0
         self.payloads[:, columns] = payloads
 

@@ -47,7 +47,7 @@ def strongest(context: Context, encoder: Encoder) -> Steps[Strongest | None]:
 
     def update(batch: Batch) -> dict[str, Best]:
         features = batch.features(layer)
-        scores, responses_of = _dense(batch, encoder)
+        scores, responses_of = _sparse(batch, encoder) if encoder.coder.is_sparse else _dense(batch, encoder)
 
         def payloads(rows: Tensor, concepts: Tensor) -> Tensor:
             if has_maps:
@@ -80,6 +80,29 @@ def _dense(batch: Batch, encoder: Encoder) -> tuple[Tensor, Responses]:
         is_silent = (scores == 0) & (values.amin(1) == 0)
         scores = scores.masked_fill(is_silent, -torch.inf)
     return scores, lambda rows, concepts: values[rows, :, concepts]
+
+
+def _sparse(batch: Batch, encoder: Encoder) -> tuple[Tensor, Responses]:
+    """The same from sparse codes, of which only the winners' are ever made dense."""
+    features = batch.features(encoder.layer)
+    size, length = features.values.shape[:2]
+    codes = encoder.sparse_codes(batch)
+    valid_rows, active_concepts = codes.indices()
+    active_rows, positions = features.is_valid.nonzero()[valid_rows].T
+    pairs = active_rows * encoder.count + active_concepts
+    scores = codes.values().new_full((size * encoder.count,), -torch.inf)
+    scores = scores.scatter_reduce_(0, pairs, codes.values(), "amax").view(size, encoder.count)
+    if not encoder.layer.is_padded:
+        scores = encoder.scores(batch).masked_fill(scores.isinf(), -torch.inf)
+
+    def responses_of(rows: Tensor, concepts: Tensor) -> Tensor:
+        wanted, order = (rows * encoder.count + concepts).sort()
+        is_wanted = torch.isin(pairs, wanted)
+        winners = order[torch.searchsorted(wanted, pairs[is_wanted])]
+        responses = codes.values().new_zeros(len(rows), length)
+        return responses.index_put_((winners, positions[is_wanted]), codes.values()[is_wanted])
+
+    return scores, responses_of
 
 
 def _longest_side(concepts: int) -> int:
