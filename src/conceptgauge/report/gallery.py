@@ -1,6 +1,10 @@
 """Drawn examples, as a run folder stores them."""
 
 from dataclasses import dataclass
+from typing import TypeAlias
+
+Piece: TypeAlias = tuple[str, int]
+"""A stretch of text, and how strongly it is marked, from 0 to 2."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,10 +15,25 @@ class Picture:
     jpeg: str | None = None
     text: str | None = None
 
+    @property
+    def pieces(self) -> list[Piece]:
+        return [(self.text or "", 0)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Excerpt(Picture):
+    """A text with marked words, on its way into a figure."""
+
+    marked: tuple[Piece, ...]
+
+    @property
+    def pieces(self) -> list[Piece]:
+        return list(self.marked)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Gallery:
-    """Rows of pictures, by title. `id` is a metric's, or empty for the top examples of a concept set."""
+    """Rows of pictures, by title. `id` is a metric's, or empty for the top examples in a version 1 run."""
 
     id: str
     set: str
