@@ -26,9 +26,8 @@ def dissection(units=40):
     for sample in range(18):
         corner = 4 + 16 * (sample % 2)
         pixels, mask = np.zeros((32, 32, 3), np.uint8), np.zeros((3, 32, 32), bool)
-        pixels[corner : corner + 8, corner : corner + 8] = np.array(list(COLOURS.values())[sample % 3]) - sample // 3 * (
-            np.arange(3) == sample % 3
-        )
+        dimming = sample // 3 * (np.arange(3) == sample % 3)
+        pixels[corner : corner + 8, corner : corner + 8] = np.array(list(COLOURS.values())[sample % 3]) - dimming
         mask[sample % 3, corner : corner + 8, corner : corner + 8] = True
         pictures.append(Image.fromarray(pixels))
         masks.append(mask)

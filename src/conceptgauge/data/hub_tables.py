@@ -99,7 +99,7 @@ def _input_columns(row: Mapping[str, Any], features: Mapping[str, Any], taken: s
     ]
     if any(name in _READY_INPUTS for name in names):
         others = [name for name in names if name in _READY_INPUTS or name not in texts + images]
-        return [name for name in others if isinstance(row[name], list) or getattr(row[name], "ndim", 0)]
+        return [name for name in others if isinstance(row[name], list) or getattr(row[name], "ndim", 0) > 0]
     if not images and "text" in texts:
         return "text"
     candidates = images or texts

@@ -178,7 +178,7 @@ def _colour_bands(image: TiffImagePlugin.TiffImageFile, note: Callable[[str], No
     if has_more_bands or (image.mode == "RGBA" and not is_alpha_declared):
         note("Some TIFFs have bands beyond grey or red, green and blue, such as infrared. Those are left out.")
         return image.convert("RGB") if image.mode == "RGBA" else image
-    if "A" in image.mode and is_alpha_declared and np.min(image.getchannel("A")) < 255:
+    if "A" in image.mode and is_alpha_declared and np.asarray(image.getchannel("A")).min() < 255:
         note(
             "Some TIFFs declare their last band to be transparency, so they are laid on white. "
             "If that band is a measurement, such as infrared, save them without it."
@@ -189,7 +189,7 @@ def _colour_bands(image: TiffImagePlugin.TiffImageFile, note: Callable[[str], No
 def _check_cut_colours(image: Image.Image, bits: int | None, note: Callable[[str], None]) -> None:
     if bits not in (None, 16):
         raise ValueError(f"of its 16-bit colours only the upper 8 bits can be read, so not {bits}. Save it in 8 bits")
-    if bits is None and 0 < np.max(image.convert("RGB")) < 256 * _NEARLY_BLACK:
+    if bits is None and 0 < np.asarray(image.convert("RGB")).max() < 256 * _NEARLY_BLACK:
         note(
             "Some images have 16-bit colours but use under a quarter of that range, so they reach the model nearly "
             "black. If they hold 10-, 12- or 14-bit values, scale them to 8 bits; if not, set the data's `bits` to 16."

@@ -37,7 +37,7 @@ def _probed_weights(context: Context, encoder: Encoder) -> Array | None:
     responses = []
     for concepts in torch.arange(encoder.count).split(_CONCEPTS_AT_ONCE):
         responses.append(predict(one_hot(concepts, encoder.count) * _STEP) - bias)
-    weights = np.concatenate(responses).T / _STEP
+    weights: Array = np.concatenate(responses).T / _STEP
 
     scores = torch.randn(8, encoder.count, generator=torch.Generator().manual_seed(0))
     outputs = predict(scores)
@@ -45,7 +45,7 @@ def _probed_weights(context: Context, encoder: Encoder) -> Array | None:
     if not error <= 0.02 * np.abs(outputs - bias).max() + 1e-5 * np.abs(bias).max():  # room for half precision
         return None
     if context.task.name == "binary":
-        return weights[1:] - weights[:1]
+        return np.diff(weights, axis=0)
     return weights
 
 

@@ -117,7 +117,7 @@ def _small_maps(maps: Tensor, side: int) -> Tensor:
     if size != maps.shape[1:]:
         maps = nn.functional.adaptive_max_pool2d(maps[:, None], size)[:, 0]
     values = maps.flatten(1)
-    return _strengths(values, values.amin(1), values.amax(1)).to(torch.uint8).unflatten(1, size)
+    return _strengths(values, values.amin(1), values.amax(1)).to(torch.uint8).reshape(-1, *size)
 
 
 def _strongest_tokens(responses: Tensor, is_counted: Tensor) -> Tensor:

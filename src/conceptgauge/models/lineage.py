@@ -59,7 +59,8 @@ class Lineage(TorchFunctionMode):
 
     def leads_to(self, source: Tensor, tensor: Tensor, *, through_weights: bool = False) -> bool:
         """Whether `tensor` is computed from `source`; with `through_weights`, by way of a linear layer or the like."""
-        reached, weighted = {id(source)}, set()
+        reached = {id(source)}
+        weighted: set[int] = set()
         for operation in self._operations:
             arguments = set(map(id, operation.arguments))
             if arguments & reached:

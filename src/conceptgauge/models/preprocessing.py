@@ -50,7 +50,8 @@ class OwnPreprocessing:
         if given is not None:
             return Colours(given) if own is None else replace(own, normalization=given)
         if self._plain is None:
-            return self._stated.normalization and Colours(self._stated.normalization)
+            stated = self._stated.normalization
+            return None if stated is None else Colours(stated)
         if own is None:
             raise InputError(
                 f"The model's own image processor {self._colour_fault}, which cannot be done here. "

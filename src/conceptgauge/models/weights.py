@@ -19,7 +19,7 @@ def load_weights(module: nn.Module, path: Path) -> list[str]:
     own_names = {_bare(name): name for name in module.state_dict()}
     content = read_training_checkpoint(path)
     state_dicts = dict(_state_dicts(content, "", _DEEPEST))
-    fitting = {}
+    fitting: dict[str, dict[str, Any]] = {}
     for place, state in state_dicts.items():
         fitting |= _parts_that_fit(state, place, own_names)
     if not fitting:  # torch then says which names are missing

@@ -80,7 +80,8 @@ class Report:
     def __getitem__(self, id: str) -> MetricResults:
         if id not in self._metrics:
             raise InputError(f"The report has no metric {id!r}. {suggestion(id, self._metrics)}")
-        return ShownResults(**vars(self._metrics[id]) | {"page": lambda: self._section_page(id)})
+        fields: dict[str, Any] = vars(self._metrics[id]) | {"page": lambda: self._section_page(id)}
+        return ShownResults(**fields)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._metrics)

@@ -89,7 +89,8 @@ class Draft:
         write_study(folder, manifest, self.album.files)
 
     def _control(self) -> Condition:
-        texts, figures = self.design.texts, {}
+        texts = self.design.texts
+        figures: dict[str, tuple[Figure, ...]] = {}
         for sample in self.selection.training:
             if self.pool.holds_texts:
                 figure = Figure(marks=control_marks(self.pool.text(sample)))

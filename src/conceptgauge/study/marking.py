@@ -40,7 +40,7 @@ def mark_images(context: Context, encoder: Encoder, wanted: Wanted, pool: Pool, 
 
 def mark_texts(context: Context, encoder: Encoder, wanted: Wanted, pool: Pool) -> Shown:
     """Marks the words without which a concept is weakest. That needs neither token offsets nor a layer with tokens."""
-    shown = {}
+    shown: Shown = {}
     for sample, poles in wanted.items():
         text = pool.text(sample)
         places = list(places_of_words(text).values())

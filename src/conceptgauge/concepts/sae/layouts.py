@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, cast
 
 from conceptgauge.concepts.sae.coder import Architecture
 from conceptgauge.core import InputError, listing
@@ -57,7 +57,7 @@ def sae_lens_settings(config: Mapping[str, Any]) -> Settings:
         raise InputError(f"hook_name should be a name, got {hook!r}.")
     is_centered = _flag(_table(config, "model_from_pretrained_kwargs"), "center_writing_weights", False)
     return Settings(
-        architecture=architecture,
+        architecture=cast(Architecture, architecture),
         hook=hook,
         k=_count(config, "k") if architecture == "topk" else 0,
         channels=config.get("d_in"),

@@ -129,7 +129,7 @@ def _chosen_species(species: pd.Series, classes: Sequence[int | str] | None) -> 
     """Their places in classes.txt. A name may be given without its number."""
     if classes is None:
         return list(range(len(species)))
-    places = {}
+    places: dict[str, int] = {}
     for place, name in enumerate(species):
         places |= {str(place + 1): place, name: place, name.partition(".")[2]: place}
     chosen: list[int] = []

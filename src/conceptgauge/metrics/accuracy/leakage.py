@@ -170,7 +170,7 @@ def _task_leakage(context: Context, concepts: list[_Concept], folds: Array) -> R
         context,
         "task_leakage",
         ratio(gains(targets, from_labels, from_both).sum(1), variance),
-        targets.is_known.any(1),
+        targets.is_known.sum(1) > 0,
         meaning="The share of the task's variance that the scores explain and the true concept labels do not.",
         undefined="The task's labels do not vary.",
     )
@@ -213,7 +213,7 @@ def _concept_leakage(context: Context, concepts: list[_Concept], folds: Array) -
         context,
         "concept_leakage",
         ratio(totals, table["leakage"].count()),
-        targets.is_known.any(1),
+        targets.is_known.sum(1) > 0,
         meaning="The share of a concept's variance that another concept's score explains and its true label does not.",
         undefined="It takes two binary or categorical concepts, of which one varies.",
     )

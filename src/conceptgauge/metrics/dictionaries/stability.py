@@ -110,7 +110,8 @@ class DictionaryStability(Metric):
                 f"{self.name}: {concept_set} is not read from a path, so give its `others` as concept sets."
             )
         options = {name: getattr(concepts, name) for name in concepts.model_fields_set - {"vectors", "revision"}}
-        return type(concepts)(**options | {"path": path})
+        options["path"] = path
+        return type(concepts)(**options)
 
     def _outcome(self, context: Context, encoder: Encoder, others: Sequence[Encoder]) -> Outcome:
         rows, concepts = unit_directions(self.name, encoder)

@@ -134,7 +134,7 @@ def _results(context: Context, names: list[str], draws: Array, rotated: Array, i
     bootstrap = context.bootstrap
     mean = Result.of(
         "mean_correlation",
-        bootstrap.estimate(defined_mean(draws, axis=1), bounds=_BOUNDS, among=is_observed.any(1)),
+        bootstrap.estimate(defined_mean(draws, axis=1), bounds=_BOUNDS, among=is_observed.sum(1) > 0),
         baseline=Chance.from_draws(defined_mean(rotated, axis=1), bounds=_BOUNDS),
         better="higher",
         meaning="How well a label's best unit follows it on held-out data, as a correlation, averaged over labels.",

@@ -58,7 +58,7 @@ class Sobol(MaskingMetric):
     points: Annotated[int, Field(ge=8, le=2**16)] = 128
     """Points of the scrambled Sobol design, rounded up to a power of 2. Each costs one head pass for each concept."""
     latents: Annotated[int, Field(ge=1, le=4096)] = 64
-    """For a sparse dictionary: at most this many of a sample's active latents are scaled. The others stay as they are."""
+    """For a sparse dictionary: at most this many of a sample's active latents are scaled, the strongest."""
 
     @property
     def _log_points(self) -> int:
@@ -106,7 +106,7 @@ class Sobol(MaskingMetric):
         warnings = []
         if capped := int(state["is_capped"].sum()):
             warnings.append(
-                f"In {count_of(capped, 'sample')}, only the {self.latents} strongest of the active latents were scaled. "
+                f"In {count_of(capped, 'sample')}, only the {self.latents} strongest active latents were scaled. "
                 "The others count as 0 there; raise `latents` to include them."
             )
         if not is_defined.all():

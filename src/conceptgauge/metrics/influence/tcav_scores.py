@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, TypedDict
 
 import numpy as np
 from scipy import special
@@ -69,7 +69,13 @@ def permuted_chance(products: Array, concept: Array, pool: Array, seed: int) -> 
     return Chance.from_draws((derivatives > 0).mean(1), bounds=(0, 1))
 
 
-def default_test(products: Array, concept: Array, pool: Array) -> dict[str, float]:
+class WelchTest(TypedDict):
+    statistic: float
+    p_value: float
+    effect_size: float
+
+
+def default_test(products: Array, concept: Array, pool: Array) -> WelchTest:
     """Welch's test, and Cohen's d, between the two groups' projections on the inputs' mean gradient."""
     projections = products.mean(0, dtype=np.float64)
     first = projections[concept]

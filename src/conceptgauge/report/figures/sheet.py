@@ -70,7 +70,7 @@ class Shape:
     @property
     def pieces(self) -> list[Array]:
         """The stretches between the gaps."""
-        return [self.points[stretch] for stretch in stretches(np.isfinite(self.points).all(axis=1))]
+        return [self.points[stretch] for stretch in stretches(np.isfinite(self.points.sum(axis=1)))]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,116 @@
+"""What is exported fits a paper: tables within the page, and figures' texts within the canvas and apart."""
+
+import re
+import shutil
+import subprocess
+from itertools import combinations
+
+import pytest
+from report.made import AWKWARD, concept_table, described, gallery, metric, outcome, report
+from report.runs import dissection, reviews
+from toys import every_metric, net, squares
+
+import conceptgauge as cg
+
+pytestmark = pytest.mark.slow
+
+NAMES = {
+    "English": "the colour of the upper part of the bird's left wing is blue",
+    "one word": "has_upper_tail_color_iridescent_and_WWWWWWWW_striped_pattern",
+    "Chinese": "鸟的左翼上部的颜色是带有金属光泽的蓝色和条纹" * 2 + "鸟的左翼上部的颜色是带有金属光泽",
+}
+# A text's box is as tall as its line, so the boxes of two lines may touch.
+BOXES = """() => [...document.querySelectorAll("text")].map((text) => {
+    const box = text.getBoundingClientRect(), canvas = document.documentElement.getBoundingClientRect();
+    const inset = Math.min(box.height, box.width) * 0.15;
+    const isInside = box.left >= canvas.left && box.right <= canvas.right
+        && box.top >= canvas.top && box.bottom <= canvas.bottom;
+    return [text.textContent, isInside, box.left + inset, box.top + inset, box.right - inset, box.bottom - inset];
+})"""
+
+
+def export_named(name, folder):
+    """A run and a comparison of nine, with the name in every place and two names that differ in their middle."""
+    assert len(name) == 60
+    twins = [name[:30] + letter + name[31:] for letter in "XY"]
+    mine = metric({name: described(name), "b": described(AWKWARD)}, id=name)
+    other = metric({name: outcome(table=concept_table(twins))}, name="twins")
+    run = report(mine, other, title=name, galleries=[gallery(name, name, name, rows=2, pictures=5)])
+    run.export(folder / "run")
+    cg.compare({f"{name[:-1]}{side}": run for side in range(9)}).export(folder / "nine")
+    return twins
+
+
+@pytest.fixture(scope="module")
+def built_in(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("exports")
+    concepts, metrics = every_metric()
+    run = cg.evaluate(net(), squares(23), concepts=concepts, metrics=metrics, fit_data=squares(31, 1), progress=False)
+    run.export(folder / "every")
+    cg.compare({"old": run, "new": run}).export(folder / "compared")
+    dissection().export(folder / "dissection")
+    reviews().export(folder / "reviews")
+    return folder
+
+
+def compile_tables(folder, program, preamble=""):
+    """The log of a document with each table on a page of its own, the methods and their references."""
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not on PATH")
+    files = sorted(folder.rglob("*.tex"))
+    assert len(files) > 5
+    body = ""
+    for place, file in enumerate(files):
+        shutil.copy(file, folder / f"piece{place}.inc")
+        body += f"\\input{{piece{place}.inc}}\\clearpage\n"
+    (folder / "paper.ltx").write_text(
+        "\\documentclass{article}\\usepackage[margin=1in]{geometry}\\usepackage{booktabs,tabularx}"
+        f"{preamble}\\begin{{document}}\n{body}\\end{{document}}\n"
+    )
+    done = subprocess.run([program, "-interaction=nonstopmode", "paper.ltx"], cwd=folder, capture_output=True)
+    log = (folder / "paper.log").read_text(errors="replace")
+    assert done.returncode == 0, re.findall(r"^!.*\n.*", log, re.MULTILINE)
+    return log
+
+
+def test_the_built_in_metrics_tables_fit_the_page(built_in):
+    assert re.findall("Overfull.*", compile_tables(built_in, "pdflatex")) == []
+
+
+@pytest.mark.parametrize("script", NAMES)
+def test_tables_with_long_names_fit_the_page(tmp_path, script):
+    export_named(NAMES[script], tmp_path)
+    if script == "Chinese":
+        log = compile_tables(tmp_path, "xelatex", r"\usepackage{xeCJK}\setCJKmainfont{Noto Sans CJK SC}")
+    else:
+        log = compile_tables(tmp_path, "pdflatex")
+    assert re.findall("Overfull.*|Missing character.*", log) == []
+
+
+def faults_of_figures(browser, folder):
+    figures = sorted(folder.rglob("*.svg"))
+    assert len(figures) > 5
+    faults = []
+    with browser.new_page() as page:
+        for figure in figures:
+            page.goto(figure.as_uri())
+            boxes = page.evaluate(BOXES)
+            faults += [(figure.name, "outside", text) for text, is_inside, *_ in boxes if not is_inside]
+            for (first, _, *one), (second, _, *other) in combinations(boxes, 2):
+                if one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]:
+                    faults.append((figure.name, first, second))
+    return faults
+
+
+def test_the_built_in_metrics_figures_keep_their_texts_inside_and_apart(browser, built_in):
+    assert faults_of_figures(browser, built_in) == []
+
+
+@pytest.mark.parametrize("script", NAMES)
+def test_figures_keep_long_names_whole_inside_and_apart(browser, tmp_path, script):
+    twins = export_named(NAMES[script], tmp_path)
+    assert faults_of_figures(browser, tmp_path) == []
+    with browser.new_page() as page:
+        page.goto(next((tmp_path / "run/figures").glob("twins*.svg")).as_uri())
+        written = "".join(text for text, *_ in page.evaluate(BOXES)).replace(" ", "")
+    assert [twin.replace(" ", "") in written for twin in twins] == [True, True]
