@@ -8,16 +8,11 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import nn
-from worlds import Found, Trial, exposed, linear, world
+from worlds import Found, Trial, exposed, faults, linear, world
 
 import conceptgauge as cg
 
 PICTURE = 12
-
-
-def faults(results: list[cg.Result]) -> list[cg.Result]:
-    """An audit looks for a fault, so a verdict on either side of chance counts as a finding."""
-    return [replace(result, better="neither") for result in results]
 
 
 @world

@@ -3,7 +3,7 @@
     python benchmarks/calibration.py [--trials 200 200 50] [--first-seed 1000000] [--worlds parts ...]
 
 `--trials` is for 30, 300 and 5,000 samples. Each runs with one concept and with 20. A score with a verdict for each
-concept has a false finding if any concept has one. The worlds are in worlds.py.
+concept has a false finding if any concept has one. The worlds are in the files *worlds.py.
 """
 
 import argparse
@@ -12,6 +12,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
+import audit_worlds  # noqa: F401 (adds its worlds)
+import dictionary_worlds  # noqa: F401
 import numpy as np
 import torch
 from worlds import WORLDS, Trial

@@ -4,11 +4,13 @@ import copy
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
+from torch.utils.data import Dataset
 
 Photo = tuple[Path, tuple[int, int, int, int] | None]
 _MEAN, _STD = torch.tensor([0.485, 0.456, 0.406])[:, None, None], torch.tensor([0.229, 0.224, 0.225])[:, None, None]
@@ -26,6 +28,28 @@ def normalized(pixels: Sequence[np.ndarray], device: str = "cpu") -> Tensor:
     return batch.div_(255).sub_(_MEAN.to(device)).div_(_STD.to(device))
 
 
+class PhotoDataset(Dataset[Tensor]):
+    """What a user's own Dataset does: decode, resize and normalise."""
+
+    def __init__(self, photos: Sequence[Photo]) -> None:
+        self._photos = photos
+
+    def __len__(self) -> int:
+        return len(self._photos)
+
+    def __getitem__(self, index: int) -> Tensor:
+        return normalized([decode(self._photos[index])])[0]
+
+
+def forward_sorted(model: nn.Module, tokenizer: Any, texts: Sequence[str]) -> None:
+    """A Hugging Face model's pass over texts, in batches of like length."""
+    tokens = sorted(tokenizer(list(texts), truncation=True)["input_ids"], key=len)
+    with torch.inference_mode():
+        for start in range(0, len(tokens), 16):
+            batch = tokenizer.pad({"input_ids": tokens[start : start + 16]}, return_tensors="pt")
+            model(**batch.to(model.device)).logits.sum().item()
+
+
 class Floor:
     """A timm ResNet in channels-last, at the fastest of several batch sizes, without hooks or bookkeeping."""
 
@@ -36,10 +60,11 @@ class Floor:
         torch.empty(31 * 2**20, dtype=torch.uint8)  # as conceptgauge does, so that glibc reuses large blocks
         self.batch_size = self._fastest((4, 8, 16) if device == "cpu" else (32, 64, 128))
 
-    def forward(self, photos: Sequence[Photo], last: str = "fc") -> None:
+    def forward(self, photos: Sequence[Photo], last: str = "fc", passes: int = 1) -> None:
         with torch.inference_mode():
             for batch in self._batches(photos):
-                self._stages[: self._names.index(last) + 1](batch).sum().item()
+                for _ in range(passes):
+                    self._stages[: self._names.index(last) + 1](batch).sum().item()
 
     def gradients(self, photos: Sequence[Photo], layer: str, target: int) -> None:
         cut = self._names.index(layer) + 1

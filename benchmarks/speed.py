@@ -1,8 +1,9 @@
-"""Times the floor, conceptgauge and Captum in turn, with a cold cache and without import or load time.
+"""Times the floor, conceptgauge and Captum in turn, with a cold cache and without import or load time. Linux only.
 
     python benchmarks/speed.py DATA [--jobs tcav dissect ...] [--repeats 3]
 
-DATA holds zebra/{inputs,concepts,random}, cub/CUB_200_2011 and coco_panoptic/annotations/panoptic_val2017.json.
+DATA holds zebra/{inputs,concepts,random}, cub/CUB_200_2011, coco_panoptic/annotations/panoptic_val2017.json and
+cebab/test.json.
 """
 
 import argparse
@@ -21,14 +22,16 @@ from typing import Any
 import numpy as np
 import timm
 import torch
+import transformers
 from captum.concept import TCAV, Concept
-from floor import Floor, Photo, decode, normalized
+from floor import Floor, Photo, PhotoDataset, decode, forward_sorted, normalized
 from torch.utils.data import DataLoader
 
 import conceptgauge as cg
 from conceptgauge import catalogue, evaluation  # noqa: F401 (imported before the clock starts)
 
 FRAMING: dict[str, Any] = {"size": 224, "resize": "stretch"}
+SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 Contenders = dict[str, Callable[[], object]]
 
 
@@ -42,6 +45,7 @@ class Jobs:
     def __init__(self, folder: Path, device: str, pretrained: bool) -> None:
         self._folder, self._device, self._pretrained = folder, device, pretrained
         self._network = cache(self._load)
+        self._cores = os.sched_getaffinity(0)
 
     def _load(self, name: str, classes: int = 1000) -> tuple[torch.nn.Module, Floor]:
         model = timm.create_model(
@@ -49,7 +53,7 @@ class Jobs:
         )
         return model.eval().to(self._device), Floor(model, self._device)
 
-    def _evaluate(self, model: torch.nn.Module, data: cg.Data, **request: Any) -> Callable[[], object]:
+    def _evaluate(self, model: Any, data: cg.Data, **request: Any) -> Callable[[], object]:
         def run() -> object:
             with tempfile.TemporaryDirectory() as cold:
                 return cg.evaluate(model, data, device=self._device, cache=cold, progress=False, **request)
@@ -135,6 +139,65 @@ class Jobs:
             ),
         }
 
+    def robustness(self) -> Contenders:
+        model, floor = self._network("resnet18")
+        data = cg.data.folder(self._folder / "zebra/inputs", **FRAMING)
+        images = photos(data)
+        contenders: Contenders = {"floor": lambda: floor.forward(images, passes=2)}
+        for kind in ("gaussian_noise", "blur", "weight_noise"):
+            metric = cg.Robustness(perturbation=cg.Perturbation(kind, draws=1))
+            contenders[kind] = self._evaluate(model, data, concepts=cg.Units("layer4"), metrics=metric)
+        return contenders
+
+    def texts(self) -> Contenders:
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(SENTIMENT).eval().to(self._device)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(SENTIMENT)
+        reviews = cg.data.cebab(self._folder / "cebab/test.json", limit=600)
+        texts = [str(reviews.item(sample)) for sample in range(len(reviews))]
+
+        def edit(text: str) -> str:
+            return f"Well, {text}"
+
+        def run_floor() -> None:
+            for version in (texts, list(map(edit, texts))):
+                forward_sorted(model, tokenizer, version)
+
+        metric = cg.Robustness(perturbation=cg.Perturbation("edit", function=edit, draws=1))
+        units = cg.Units("distilbert.transformer.layer.5")
+        return {"floor": run_floor, "robustness": self._evaluate(model, cg.Data(texts), concepts=units, metrics=metric)}
+
+    def reading(self) -> Contenders:
+        """A model that costs nearly nothing, so that reading decides. All contenders have the same cores."""
+        model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1, stride=32), torch.nn.Flatten(), torch.nn.Linear(196, 2))
+        paths = sorted((self._folder / "cub/CUB_200_2011/images").rglob("*.jpg")) * 4
+        dataset = PhotoDataset([(path, None) for path in paths])
+        labels = np.arange(len(paths)) % 2
+        workers = min(len(self._cores), 8)
+
+        def run_floor() -> None:
+            with torch.inference_mode():
+                for batch in DataLoader(dataset, 32, num_workers=workers):
+                    model(batch.to(self._device)).sum().item()
+
+        def on_all_cores(run: Callable[[], object]) -> Callable[[], None]:
+            def timed() -> None:
+                chosen = os.sched_getaffinity(0)
+                os.sched_setaffinity(0, self._cores)
+                run()
+                os.sched_setaffinity(0, chosen)
+
+            return timed
+
+        model.to(self._device)
+        request = {"metrics": cg.TaskAccuracy(), "workers": workers, "batch_size": 32}
+        files = cg.Data(paths, labels=labels, **FRAMING)
+        contenders = {
+            "DataLoader": run_floor,
+            "files": self._evaluate(cg.Model(model, normalize="imagenet"), files, **request),
+            "Dataset": self._evaluate(model, cg.Data(dataset, labels=labels), **request),
+        }
+        return {title: on_all_cores(run) for title, run in contenders.items()}
+
     def help(self) -> Contenders:
         def python(*arguments: str) -> Callable[[], object]:
             return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
@@ -143,7 +206,7 @@ class Jobs:
 
 
 def main() -> None:
-    names = ["tcav", "dissect", "dissect50", "birds", "help"]
+    names = ["tcav", "dissect", "dissect50", "birds", "robustness", "texts", "reading", "help"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--jobs", nargs="+", choices=names, default=names)
@@ -154,10 +217,10 @@ def main() -> None:
     parser.add_argument("--untrained", action="store_true", help="random weights, where none can be downloaded")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
-    if arguments.device == "cpu" and hasattr(os, "sched_setaffinity"):  # no spare core, on which only we would decode
+    jobs = Jobs(arguments.data, arguments.device, not arguments.untrained)
+    if arguments.device == "cpu":  # no spare core, on which only we would decode
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.threads])
     torch.backends.cudnn.conv.fp32_precision = "ieee"  # as in conceptgauge, for all contenders
-    jobs = Jobs(arguments.data, arguments.device, not arguments.untrained)
     print("| job | contender | seconds | x the first | range |\n|---|---|---|---|---|")
     for name in arguments.jobs:
         contenders = getattr(jobs, name)()

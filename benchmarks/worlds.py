@@ -5,7 +5,7 @@ A world is a function of a `Trial`. Where one concept of many is planted, it is 
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -64,6 +64,11 @@ def exposed(*layers: nn.Module) -> nn.Module:
 def by_set(results: list[cg.Result]) -> Found:
     for name in dict.fromkeys(result.set for result in results):
         yield name, [result for result in results if result.set == name]
+
+
+def faults(results: list[cg.Result]) -> list[cg.Result]:
+    """An audit looks for a fault, so a verdict on either side of chance counts as a finding."""
+    return [replace(result, better="neither") for result in results]
 
 
 @world

@@ -1,8 +1,13 @@
+import os
 import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+# Torch's and NumPy's threads spin while they wait for each other. With the tests' tiny tensors and one busy core, that
+# is nearly all that they do. It must be set before they are imported.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

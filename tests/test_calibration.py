@@ -1,14 +1,16 @@
 """A quick, seeded part of benchmarks/calibration.py, and the rule that every verdict has its worlds there."""
 
+from contextlib import suppress
 from functools import cache
 
 import pytest
 import torch
 from calibration import findings, rates
-from metrics.test_references import SETTINGS, is_refused
+from metrics.test_pinned_uncertainty import SETTINGS
 from scipy import stats
 from worlds import WORLDS, Trial
 
+import conceptgauge as cg
 from conceptgauge.catalogue import METRICS
 from conceptgauge.testing import toy_case
 
@@ -49,7 +51,7 @@ def test_every_score_with_a_verdict_has_a_world():
     in_worlds = {(metric, score) for world in WORLDS for metric, score, _ in found_when_planted(world)}
     assert set(METRICS) - WITHOUT_VERDICTS <= {metric for metric, _ in in_worlds}
     for task in ("classification", "multilabel", "regression"):
-        for metric, concepts in SETTINGS:
-            if not is_refused(metric, concepts, task):
+        for metric, concepts in SETTINGS.values():
+            with suppress(cg.InputError):  # a metric may refuse a task
                 results = toy_case(task, concepts=concepts).evaluate(metric).results
                 assert {(one.metric, one.score.partition("/")[0]) for one in results if one.verdict} <= in_worlds

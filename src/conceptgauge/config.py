@@ -24,6 +24,7 @@ from conceptgauge.protocol.metric import Metric
 
 Chosen = TypeVar("Chosen", bound=Options)
 _TABLES = ("model", "data", "fit_data", "concepts", "metrics")
+_DEFAULTS = {"cache": True, "processes": "shared"}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -63,7 +64,7 @@ def _job(path: Path, tables: dict[str, Any], folder: Path) -> Job:
             tables["model"] = {"source": SAVED} | _table(tables.get("model", {}))
         if absent := [name for name in ("model", "data") if name not in tables]:
             raise InputError(f"there is no [{absent[0]}] table. `conceptgauge init` writes a starter config.")
-        chosen: dict[str, Any] = {"cache": True} | {key: value for key, value in tables.items() if key not in _TABLES}
+        chosen: dict[str, Any] = _DEFAULTS | {key: value for key, value in tables.items() if key not in _TABLES}
         if isinstance(chosen["cache"], str):
             chosen["cache"] = folder / Path(chosen["cache"]).expanduser()
         settings = Settings(**chosen)

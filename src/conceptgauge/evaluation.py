@@ -13,6 +13,7 @@ from conceptgauge.concepts.saved import concept_file
 from conceptgauge.data.dataset import Data
 from conceptgauge.engine.context import Context, Setup
 from conceptgauge.engine.fingerprints import data_fingerprint
+from conceptgauge.engine.meeting import Sharing
 from conceptgauge.engine.opening import Settings, as_model, open_run
 from conceptgauge.engine.passes import Steps, as_steps
 from conceptgauge.engine.scheduler import together
@@ -51,6 +52,8 @@ def evaluate(
     cache: bool | str | Path = False,
     cache_gb: float = DEFAULT_GIGABYTES,
     progress: bool = True,
+    workers: int = 0,
+    processes: Sharing = "auto",
 ) -> Report:
     """Measure concept-based explanations of a model. Each sample goes through the model once, for all metrics.
 
@@ -67,7 +70,10 @@ def evaluate(
         precision: `bfloat16` or `float16` run the model under autocast.
         cache: Keep the model's work on disk for later runs: True, or a folder.
         cache_gb: The cache's size cap.
-        progress: Show progress bars in a terminal or notebook.
+        progress: Show progress bars in a terminal or notebook, and how long a long run will take.
+        workers: Processes that read the inputs ahead of the model. With 0, a `Dataset` is read in the main thread.
+        processes: Under `torchrun`, or in a process group: `shared` divides the work among the ranks, and `alone`
+            does not. `auto` divides it if all ranks ask for the same job within five seconds.
 
     Raises:
         InputError: For anything that cannot be measured as asked, wherever possible before the long pass.
@@ -90,6 +96,8 @@ def evaluate(
         cache=cache,
         cache_gb=cache_gb,
         progress=progress,
+        workers=workers,
+        processes=processes,
     )
     if isinstance(metrics, Metric | type | str):
         metrics = [metrics]
@@ -120,7 +128,8 @@ class Job:
     @contextmanager
     def open(self) -> Iterator[tuple[Setup, Context, dict[str, ConceptSet]]]:
         """The run, and its checked concept sets."""
-        with open_run(self._model_for_concepts(), self.data, self.fit_data, self.settings) as setup:
+        request = [self.concepts, self.metrics, self.settings.precision]
+        with open_run(self._model_for_concepts(), self.data, self.fit_data, self.settings, request) as setup:
             context = Context(setup, {metric.result_id: metric for metric in self.metrics})
             yield setup, context, {name: ConceptSet(name, kind, context) for name, kind in self.concepts.items()}
 
@@ -246,7 +255,9 @@ class Job:
             config=config,
             seed=setup.seed,
             fingerprints=fingerprints,
-            warnings=tuple(dict.fromkeys([*notes, *context.copy_warnings, *encoding_notes, *source.notes])),
+            warnings=tuple(
+                dict.fromkeys([*notes, *context.copy_warnings, *encoding_notes, *source.notes, *setup.notes])
+            ),
         )
 
 

@@ -179,7 +179,8 @@ def test_a_given_layer_wins_with_a_warning_if_it_holds_other_values(tmp_path):
     folder = tiny.sae_lens_folder(tmp_path, metadata={"hook_name": "blocks.1.hook_resid_pre"})
 
     def warnings_at(layer):
-        return measure(tiny.model(), ["the cat"], cg.SAE(folder, layer=layer), cg.Duplicates()).results[0].warnings
+        results = measure(tiny.model(), ["the cat"], cg.SAE(folder, layer=layer), cg.Duplicates())
+        return results["nearest_cosine"].warnings
 
     assert warnings_at("transformer.h.0") == ()
     assert "for the input of layer 'transformer.h.1', but" in warnings_at("transformer.h.1")[0]

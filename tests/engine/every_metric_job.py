@@ -18,6 +18,7 @@ def evaluate(batch_size):
         fit_data=squares(31, 1),
         batch_size=batch_size,
         device=DEVICE,
+        processes="shared",
     )
 
 

@@ -147,7 +147,7 @@ def test_the_cap_removes_the_oldest_entries_and_nothing_else(tmp_path):
     store = CacheFolder(tmp_path, 3500 / 1e9)
     assert [store.read(key) is not None for key in keys] == [False] * 3 + [True] * 3
     store.write(keys[0], bytes(996))  # all that is left is in use by this run
-    assert store.read(keys[0]) is None and "full" in store.problem
+    assert store.read(keys[0]) is None and "full" in store.problem()
     assert CacheFolder(tmp_path).trim(0) == 0 and [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 

@@ -1,3 +1,4 @@
+import json
 import os
 import signal
 import subprocess
@@ -82,7 +83,7 @@ def test_several_processes_give_one_processs_results(tmp_path, processes, batch_
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_nccl_gives_the_cpus_results(tmp_path):
+def test_gpus_give_the_cpus_results(tmp_path):
     done = launch(
         torch.cuda.device_count(), Path(__file__).with_name("every_metric_job.py"), tmp_path, 4, TEST_DEVICE="cuda"
     )
@@ -100,12 +101,27 @@ def test_a_failing_rank_ends_the_job_with_its_message(tmp_path, run_config):
 
 def test_a_killed_run_resumes_to_the_same_result_even_in_two_processes(tmp_path, run_config):
     assert launch(0, *run_config, tmp_path / "run", KILL="1").returncode == -signal.SIGKILL
-    finished = {entry: entry.stat().st_ino for entry in (tmp_path / "cache").iterdir()}
-    assert len(finished) == 14 and not (tmp_path / "run").exists()  # a layer and the outputs, for 4 + 3 batches
+    finished = {entry: entry.stat().st_ino for entry in (tmp_path / "cache").glob("*.entry")}
+    # A layer and the outputs, for 4 + 3 batches. The last may still have been on its way to the disk.
+    assert 12 <= len(finished) <= 14 and not (tmp_path / "run").exists()
     resumed = launch(2, *run_config, tmp_path / "run")
     assert resumed.returncode == 0 and resumed.stdout.count("Report:") == 1
     assert all(entry.stat().st_ino == inode for entry, inode in finished.items())
-    assert len(list((tmp_path / "cache").iterdir())) == 24
+    assert len(list((tmp_path / "cache").glob("*.entry"))) == 24
     (tmp_path / "config.toml").write_text(CONFIG.replace('"cache"', "false"))
     assert launch(0, *run_config, tmp_path / "fresh").returncode == 0
     assert_same(cg.Report.load(tmp_path / "run"), cg.Report.load(tmp_path / "fresh"))
+
+
+def test_ranks_share_only_the_same_job_and_never_hang(tmp_path):
+    done = launch(2, Path(__file__).with_name("ranks_job.py"), tmp_path)
+    assert done.returncode == 0, done.stderr
+    first, second = (json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2))
+    # Each entry has the error, how many samples the rank ran the model on, and whether it warned of being alone.
+    for group in ("launched", "own group"):
+        assert first[f"same job, {group}"] == second[f"same job, {group}"] == [[0.25, 8, False]] * 3
+    assert (first["own data"], second["own data"]) == ([0, 16, True], [0.5, 16, True])
+    assert (first["own model"], second["own model"]) == ([0.25, 16, True], [0.75, 16, True])
+    assert first["only one rank"] == [0.25, 16, True]
+    assert first["asked to be alone"] == second["asked to be alone"] == [0.25, 16, False]
+    assert "differ" in first["asked to share"] and "differ" in second["asked to share"]

@@ -8,11 +8,20 @@ import json
 from pathlib import Path
 
 import pytest
-from metrics.test_references import SETTINGS, each_setting, name_of
+from metrics import test_references as core
+from toys import randn
 
+import conceptgauge as cg
 from conceptgauge.testing import toy_case
 
 PINNED = Path(__file__).with_name("pinned_uncertainty.json")
+PRINCIPAL = cg.Discovered("early", method="pca", count=3)
+SETTINGS = {core.name_of(*setting): setting for setting in core.SETTINGS}
+SETTINGS |= {f"audit {metric.name}": (metric, concepts) for metric, concepts, *_ in core.AUDIT_SETTINGS}
+SETTINGS |= {metric.name: (metric, PRINCIPAL) for metric in core.DICTIONARY_METRICS}
+SETTINGS["dictionary_stability"] = (cg.DictionaryStability(), PRINCIPAL)
+SETTINGS["duplicates"] = (cg.Duplicates(threshold=0.5), cg.Directions("early", vectors=randn(7, 5)))
+SETTINGS["tcav of directions"] = (cg.TCAV(), core.EARLY_DIRECTIONS)
 
 
 def uncertainty(metric, concepts):
@@ -24,12 +33,12 @@ def uncertainty(metric, concepts):
     return found
 
 
-@each_setting
-def test_no_interval_chance_level_or_sign_has_moved(metric, concepts):
-    pinned = json.loads(PINNED.read_text())[name_of(metric, concepts)]
-    assert uncertainty(metric, concepts) == {score: pytest.approx(row, abs=1e-4) for score, row in pinned.items()}
+@pytest.mark.parametrize("name", SETTINGS)
+def test_no_interval_chance_level_or_sign_has_moved(name):
+    pinned = json.loads(PINNED.read_text())[name]
+    assert uncertainty(*SETTINGS[name]) == {score: pytest.approx(row, abs=1e-4) for score, row in pinned.items()}
 
 
 if __name__ == "__main__":
-    lines = [f"{json.dumps(name_of(*setting))}: {json.dumps(uncertainty(*setting))}" for setting in SETTINGS]
+    lines = [f"{json.dumps(name)}: {json.dumps(uncertainty(*setting))}" for name, setting in SETTINGS.items()]
     PINNED.write_text("{\n" + ",\n".join(lines) + "\n}\n")

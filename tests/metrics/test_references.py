@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from dictionaries.test_dictionary_metrics import METRICS as DICTIONARY_METRICS
 from metrics import references
 from metrics.test_audit_references import SETTINGS as AUDIT_SETTINGS
 from toys import randn
@@ -61,7 +62,8 @@ def is_refused(metric, concepts, task):
 
 
 def test_every_metric_has_a_reference():
-    assert {metric.name for metric, *_ in SETTINGS + AUDIT_SETTINGS} == set(METRICS)
+    tested = [metric for metric, *_ in SETTINGS + AUDIT_SETTINGS] + DICTIONARY_METRICS
+    assert {metric.name for metric in tested} == set(METRICS)
 
 
 @each_setting

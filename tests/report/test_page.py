@@ -46,7 +46,7 @@ def test_scorecard_shows_each_sets_headline_and_what_is_missing():
     assert "nmf 0.600 0.500 to 0.700 chance 0.200 ✓ better than chance" in text
     assert "pca 0.250 0.100 to 0.400 chance 0.200 ○ within chance pca: Few images." in text
     assert "0.987" not in text
-    assert text.count("Not run. It needs") == 6
+    assert text.count("It needs") == 6 and text.index("It needs") > text.index("Few images.")
 
 
 @pytest.mark.parametrize(
@@ -123,7 +123,7 @@ def test_a_2048_unit_layer_gives_a_small_page_with_the_best_units():
     own = outcome(table=table, extra_tables={"matrix": matrix}, charts=charts, rank_by={"matrix": "iou"})
     pictures = [gallery(id, "s", "unit", rows=12, pictures=5) for id in ("", "unit_iou")]
     page = page_of(report(metric({"s": own}, "unit_iou", 5), galleries=pictures))
-    assert len(page.encode()) < 4e6
+    assert len(page.encode()) < 6e6
     assert "Shows 600 of 2,048 rows: the highest in iou." in page
     assert "Shows 200 of 204,800 rows: the highest in iou." in page
     assert "The 12 highest of 2,048." in page

@@ -50,7 +50,7 @@ class DatasetItems:
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
-        self._remembered: dict[int, dict[str, Array]] = {}
+        self.remembered: dict[int, dict[str, Array]] = {}
         self.fields: tuple[str, ...] = ("input",)
         self.notes: list[str] = []
         if len(dataset):
@@ -60,8 +60,8 @@ class DatasetItems:
                 self.notes.append("The Dataset's items were read as (input, label, concept labels).")
 
     def get(self, index: int, field: str) -> Any:
-        if field in self._remembered.get(index, ()):
-            return self._remembered[index][field]
+        if field in self.remembered.get(index, ()):
+            return self.remembered[index][field]
         item = self._remember(index, self.dataset[index])
         if field not in item:
             raise InputError(f"Item {index} of the Dataset has no {field!r}, but item 0 has.")
@@ -69,8 +69,8 @@ class DatasetItems:
 
     def _remember(self, index: int, given: Any) -> dict[str, Any]:
         item = _named_fields(given)
-        self._remembered[index] = {field: as_array(item[field]).copy() for field in _SMALL_FIELDS if field in item}
-        return item | self._remembered[index]
+        self.remembered[index] = {field: as_array(item[field]).copy() for field in _SMALL_FIELDS if field in item}
+        return item | self.remembered[index]
 
 
 def _named_fields(item: Any) -> dict[str, Any]:

@@ -163,6 +163,22 @@ class Samples:
                     with self._naming(sample):
                         self._frame(sample, self._size_of(row))
 
+    def _learnt(self, samples: Array) -> Any:
+        """What reading these samples has shown. A worker process hands it to `_learn`, which saves reading again."""
+        rows = self._rows[samples].tolist()
+        sizes = self._seen_sizes or {}
+        annotations = self._inputs.items.remembered if self.is_dataset else {}
+        return self.notes, *({row: known[row] for row in rows if row in known} for known in (sizes, annotations))
+
+    def _learn(self, learnt: Any) -> None:
+        notes, sizes, annotations = learnt
+        for note in notes:
+            self._note(note)
+        if self._seen_sizes is not None:
+            self._seen_sizes.update(sizes)
+        if self.is_dataset:
+            self._inputs.items.remembered.update(annotations)
+
     def _size_of(self, row: int) -> tuple[int, int]:
         size = image_size(self._inputs[row], self._orientation)
         if self._seen_sizes is not None:

@@ -52,8 +52,7 @@ class CachedNetwork:
                 tensors[key] = _unpacked(content).to(network.device)
         if missing := needs.without(tensors).keys:
             tensors |= network.trace(network.feeder.prepare(inputs), needs.without(tensors), given).tensors
-            for key in missing:
-                folder.write(entry(key), _packed(tensors[key]))
+            folder.write_later({entry(key): _packed(tensors[key]) for key in missing})
         if isinstance(inputs, dict) and (mask := network.feeder.mask(inputs)) is not None:
             tensors[MASK] = mask.to(network.device)
         return Trace(tensors)

@@ -44,8 +44,11 @@ class Setup:
     fit_data: Data | None
     seed: int
     batch_size: int
+    workers: int
     progress: Progress
     resources: ExitStack
+    notes: list[str]
+    """What the report should say about how the run was carried out."""
 
 
 class Context:
@@ -71,7 +74,7 @@ class Context:
         source = setup.source
         self._setup = setup
         self._model = LiveModel(source) if isinstance(source, LiveSource) else None
-        self._sweeper = Sweeper(source, setup.batch_size, setup.progress, setup.resources)
+        self._sweeper = Sweeper(source, setup.batch_size, setup.workers, setup.progress, setup.resources, setup.notes)
         self._sweeps_done: dict[Data, int] = {}
         self.data = setup.data
         self.fit_data = setup.fit_data

@@ -26,6 +26,7 @@ class LiveModel:
 
     Attributes:
         module: The network, frozen and in evaluation mode. Change it only within `altered`.
+        device: Where it takes its inputs, and where its traces are.
         image_size: The (height, width) of its images; None if it takes something else.
         max_length: The most tokens that a text can have.
 
@@ -42,6 +43,7 @@ class LiveModel:
         self._heads: dict[Layer, Head] = {}
         self._token_heads: dict[Layer, TokenHead] = {}
         self.module: nn.Module = source.network.module
+        self.device = source.device
         self.image_size = source.network.trial.image_size
         self.max_length = source.network.model.max_length
 

@@ -1,7 +1,7 @@
 """Setting a run up, and putting everything back afterwards."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,14 +9,16 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn
 
 from conceptgauge.data.batches import load_inputs
 from conceptgauge.data.dataset import Data
 from conceptgauge.data.inputs import digests
-from conceptgauge.engine import class_names, processes
+from conceptgauge.engine import class_names
 from conceptgauge.engine.context import Setup
+from conceptgauge.engine.fingerprints import content_digest
+from conceptgauge.engine.meeting import Sharing, met, own_device
 from conceptgauge.engine.progress import Progress
 from conceptgauge.engine.sources import LiveSource, SavedSource, Source
 from conceptgauge.errors import InputError
@@ -27,7 +29,7 @@ from conceptgauge.models.loading import build_module, own_class_names
 from conceptgauge.models.model import SAVED, Model
 from conceptgauge.models.network import Network, Precision
 from conceptgauge.models.plain_running import plain_torch
-from conceptgauge.options import Options
+from conceptgauge.options import Options, plain
 from conceptgauge.stats import seed_for
 
 _CPU_BATCH = 16
@@ -51,7 +53,13 @@ class Settings(Options):
     cache_gb: PositiveFloat = DEFAULT_GIGABYTES
     """The cache's size cap, in gigabytes."""
     progress: bool = True
-    """Show progress bars in a terminal or notebook."""
+    """Show progress bars in a terminal or notebook, and how long a long run will take."""
+    workers: NonNegativeInt = 0
+    """Processes that read the inputs ahead of the model. With 0, files are read in threads, and a `Dataset` in the
+    main thread."""
+    processes: Sharing = "auto"
+    """Under `torchrun`, or in a process group: `shared` divides the work among the ranks, and `alone` does not. `auto`
+    divides it if all ranks ask for the same job within five seconds. A config's default is `shared`."""
 
 
 def as_model(model: Model | nn.Module | str | None) -> Model:
@@ -63,14 +71,21 @@ def as_model(model: Model | nn.Module | str | None) -> Model:
 
 @contextmanager
 def open_run(
-    model: Model | nn.Module | str | None, data: Any, fit_data: Any = None, settings: Settings | None = None
+    model: Model | nn.Module | str | None,
+    data: Any,
+    fit_data: Any = None,
+    settings: Settings | None = None,
+    request: Any = None,
 ) -> Iterator[Setup]:
-    """Borrow the model and try it on one batch. On leaving, it and the global generators are as they were."""
+    """Borrow the model and try it on one batch. On leaving, it and the global generators are as they were.
+
+    `request` is whatever else processes must agree on to share the run.
+    """
     settings = settings or Settings()
     model = as_model(model)
     is_saved = model.source == SAVED
     with ExitStack() as resources:
-        device_name = resources.enter_context(processes.joined(settings.device))
+        device_name = own_device(settings.device)
         with seeded_globals(seed_for(settings.seed, "model"), torch.device("cpu")), torch.inference_mode(False):
             module, loading_notes = (nn.Identity(), []) if is_saved else build_module(model)
         device = choose_device(device_name, module)
@@ -93,7 +108,7 @@ def open_run(
             source = SavedSource(model, data, device)
         else:
             network, data = _tried(model, module, feeder, data, settings.precision)
-            source = LiveSource(network, _cache(settings))
+            source = LiveSource(network, _cache(settings, resources))
             if fit_data is not None and data.framing.is_grey:
                 fit_data = _in_grey(fit_data)
 
@@ -104,15 +119,24 @@ def open_run(
         elif fit_data is not None:
             fit_data = class_names.as_the_task_reads(fit_data, source.task, output_names)
             fit_data = class_names.renumbered(fit_data, data.class_names)
+        batch_size = settings.batch_size or _default_batch_size(source)
+
+        def job_digest() -> str:
+            weights = source.fingerprint
+            return content_digest([weights, plain(model), data, fit_data, settings.seed, batch_size, request])
+
+        process_notes = resources.enter_context(met(settings.processes, job_digest))
         yield Setup(
             source=source,
             task=class_names.with_target_names(source.task, output_names, data),
             data=data,
             fit_data=fit_data,
             seed=settings.seed,
-            batch_size=settings.batch_size or _default_batch_size(source),
+            batch_size=batch_size,
+            workers=settings.workers,
             progress=Progress(settings.progress),
             resources=resources,
+            notes=process_notes,
         )
 
 
@@ -144,11 +168,11 @@ def _in_grey(data: Data) -> Data:
     return data.framed_by(replace(data.framing, is_grey=True))
 
 
-def _cache(settings: Settings) -> CacheFolder | None:
+def _cache(settings: Settings, resources: ExitStack) -> CacheFolder | None:
     if settings.cache is False:
         return None
     folder = default_folder() if settings.cache is True else Path(settings.cache)
-    return CacheFolder(folder.expanduser(), settings.cache_gb)
+    return resources.enter_context(closing(CacheFolder(folder.expanduser(), settings.cache_gb)))
 
 
 def _default_batch_size(source: Source) -> int:

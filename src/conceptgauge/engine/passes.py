@@ -4,7 +4,9 @@ from collections.abc import Callable, Generator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
-from conceptgauge.arrays import Array
+import torch
+
+from conceptgauge.arrays import Array, as_array
 from conceptgauge.data.batches import load_inputs
 from conceptgauge.data.dataset import Data
 from conceptgauge.data.inputs import Inputs, as_item, own_copy, take
@@ -70,8 +72,10 @@ class Batch(Trace):
             totals[f"the gradient at {gradient.layer}"] = trace.gradient(gradient).total()
         if needs.outputs:
             totals["the model's output"] = trace.outputs
-        for name, values in totals.items():
-            is_broken = ~values.isfinite().all(1).cpu().numpy()
+        if not totals:
+            return
+        are_finite = torch.stack([values.isfinite().all(1) for values in totals.values()])
+        for name, is_broken in zip(totals, ~as_array(are_finite), strict=True):
             if is_broken.any():
                 names = listing(map(self.data.id, self.samples[is_broken].tolist()))
                 raise InputError(

@@ -35,9 +35,11 @@ class Randomness:
         """A NumPy generator."""
         return stats.generator(self.seed, self.draw, *labels)
 
-    def torch(self, *labels: object) -> Generator:
-        """A torch generator on the CPU."""
-        return Generator().manual_seed(stats.seed_for(self.seed, self.draw, *labels))
+    def torch(self, *labels: object, on_device: bool = False) -> Generator:
+        """A torch generator on the CPU; or `on_device`, where it is faster and gives other numbers."""
+        return Generator(self._device if on_device else "cpu").manual_seed(
+            stats.seed_for(self.seed, self.draw, *labels)
+        )
 
     def seed_for(self, *labels: object) -> int:
         """A seed, for a library that takes one."""

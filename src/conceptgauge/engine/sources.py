@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -54,6 +55,10 @@ class Source(ABC):
     def trace(self, loaded: Inputs, needs: Needs, given: Tensor | None, digests: Sequence[bytes] | None) -> Trace:
         """`given` has each sample's target for such gradients, and `digests` those of `loaded`, if they are known."""
 
+    def lengths(self, data: Data) -> Array | None:
+        """Each sample's length, if batching by that saves padding."""
+        return None
+
 
 class LiveSource(Source):
     """A model that runs, behind the cache."""
@@ -64,12 +69,13 @@ class LiveSource(Source):
         self.device = network.device
         self.task = network.task
         self._cached = CachedNetwork(network, cache)
+        self._lengths: dict[Data, Array] = {}
 
     @property
     def notes(self) -> list[str]:
         notes = list(self.network.feeder.notes)
-        if self.cache is not None and self.cache.problem:
-            notes.append(self.cache.problem)
+        if self.cache is not None and (problem := self.cache.problem()):
+            notes.append(problem)
         return notes
 
     @property
@@ -84,6 +90,14 @@ class LiveSource(Source):
 
     def trace(self, loaded: Inputs, needs: Needs, given: Tensor | None, digests: Sequence[bytes] | None) -> Trace:
         return self._cached.trace(loaded, needs, given, digests)
+
+    def lengths(self, data: Data) -> Array | None:
+        if data.is_dataset or not isinstance(data.item(0), str):
+            return None
+        if data not in self._lengths:
+            texts = [str(data.item(sample)) for sample in range(len(data))]
+            self._lengths[data] = np.array(self.network.feeder.lengths(texts))
+        return self._lengths[data]
 
 
 class SavedSource(Source):

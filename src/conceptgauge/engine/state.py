@@ -17,6 +17,8 @@ from conceptgauge.engine.spool import Spool
 from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Features
 
+_VALUES_ON_DEVICE = 2**22
+
 
 class Collector(ABC):
     """Merges the contributions under one name."""
@@ -119,21 +121,23 @@ class _SumCollector(Collector):
     total: Tensor | None = None
 
     def add(self, contribution: Sum, samples: Array) -> None:
-        values = torch.as_tensor(as_array(contribution.values))
-        values = values.double() if values.is_floating_point() else values.long()
+        values = contribution.values
+        if not isinstance(values, Tensor) or values.device.type == "mps":  # which has no float64
+            values = torch.as_tensor(as_array(values))
+        values = values.detach().double() if values.is_floating_point() else values.long()
         if self.total is None:
-            self.total = torch.zeros(contribution.shape or values.shape, dtype=values.dtype)
+            self.total = values.new_zeros(contribution.shape or values.shape)
+        values = values.to(self.total.device)
         if contribution.at is None:
             self.total += values
         else:
-            self.total.index_put_(
-                tuple(torch.as_tensor(index).cpu() for index in contribution.at), values, accumulate=True
-            )
+            places = tuple(torch.as_tensor(index, device=values.device) for index in contribution.at)
+            self.total.index_put_(places, values, accumulate=True)
 
     def merged(self) -> Array:
         forms = processes.gather(None if self.total is None else (self.total.shape, self.total.dtype))
         shape, dtype = next(form for form in forms if form)
-        total = torch.zeros(shape, dtype=dtype) if self.total is None else self.total
+        total = torch.zeros(shape, dtype=dtype) if self.total is None else self.total.cpu()
         processes.add_up(total)
         return total.numpy()
 
@@ -141,18 +145,32 @@ class _SumCollector(Collector):
 class _RowsCollector(Collector):
     def __init__(self) -> None:
         self.parts: list[tuple[Array, Any]] = []
+        self._on_device: list[tuple[Array, Tensor]] = []
 
     def add(self, contribution: Rows, samples: Array) -> None:
         rows = contribution.values
-        if not sparse.issparse(rows):
+        is_on_device = isinstance(rows, Tensor) and rows.device.type != "cpu"
+        if not is_on_device and not sparse.issparse(rows):
             rows = as_array(rows)
         if rows.shape[:1] != samples.shape:
             raise InputError(
-                f"Rows needs one row for each of the batch's {len(samples)} samples; got shape {rows.shape}."
+                f"Rows needs one row for each of the batch's {len(samples)} samples; got shape {tuple(rows.shape)}."
             )
-        self.parts.append((samples, rows.copy()))  # a view would keep its whole batch alive
+        # They are copied, since a view would keep its whole batch alive.
+        if not is_on_device:
+            self.parts.append((samples, rows.copy()))
+            return
+        self._on_device.append((samples, rows.detach().clone()))
+        if len(self._on_device) * rows.numel() > _VALUES_ON_DEVICE:
+            self._fetch()
+
+    def _fetch(self) -> None:
+        """Many batches at once, since each fetch waits for the device."""
+        self.parts += [(samples, as_array(rows)) for samples, rows in self._on_device]
+        self._on_device = []
 
     def merged(self) -> Any:
+        self._fetch()
         parts = sorted((part for parts in processes.gather(self.parts) for part in parts), key=lambda part: part[0][0])
         samples = np.concatenate([samples for samples, _ in parts])
         blocks = [rows for _, rows in parts]
@@ -170,12 +188,12 @@ class _LargestCollector(Collector):
     def add(self, contribution: Largest, samples: Array) -> None:
         self.count = contribution.count
         width = contribution.values.shape[1]
-        self.parts.append(contribution.values.topk(min(self.count, width), sorted=False).values.cpu())
+        self.parts.append(contribution.values.topk(min(self.count, width), sorted=False).values)
         if sum(part.shape[1] for part in self.parts) > 2 * self.count:
             self.parts = [torch.cat(self.parts, dim=1).topk(self.count, sorted=False).values]
 
     def merged(self) -> Array:
-        ranks = processes.gather((self.parts, self.count))
+        ranks = processes.gather(([part.cpu() for part in self.parts], self.count))
         values = torch.cat([part for parts, _ in ranks for part in parts], dim=1)
         return values.topk(min(max(count for _, count in ranks), values.shape[1])).values.numpy()
 

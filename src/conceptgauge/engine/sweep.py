@@ -1,12 +1,10 @@
 """One sweep over a data set, serving every pass that waits for it."""
 
-import os
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,13 +16,18 @@ from conceptgauge.data.inputs import Inputs, digests
 from conceptgauge.engine import processes
 from conceptgauge.engine.passes import Batch, Pass
 from conceptgauge.engine.progress import Progress
+from conceptgauge.engine.reading import free_threads, in_threads, in_workers
 from conceptgauge.engine.sources import LiveSource, Source
 from conceptgauge.engine.spool import Spool
 from conceptgauge.engine.state import Merger, State
 from conceptgauge.errors import InputError
 from conceptgauge.models.trace import MASK, Needs, Trace
 
-T = TypeVar("T")
+_SECONDS_WORTH_SAVING = 1.0
+_SLOW_READING = (
+    "Reading the Dataset took longer than the model. If it can be read in other processes, as by a DataLoader, set "
+    "`workers` to a few."
+)
 _NUMPY_CARRIERS = {torch.bfloat16: torch.int16}  # NumPy has no bfloat16
 
 
@@ -69,7 +72,11 @@ class _KeptTensors:
 class Sweeper:
     """Reads batches, has them traced once, and hands them to each pass."""
 
-    def __init__(self, source: Source, batch_size: int, progress: Progress, resources: ExitStack) -> None:
+    def __init__(
+        self, source: Source, batch_size: int, workers: int, progress: Progress, resources: ExitStack, notes: list[str]
+    ) -> None:
+        self._workers = workers
+        self._notes = notes
         self._source = source
         self._batch_size = batch_size
         self._progress = progress
@@ -83,28 +90,23 @@ class Sweeper:
         data = passes[0].data
         needs = Needs.union(request.needs for request in passes)
         keys_to_keep = Needs.union(request.needs for request in passes if request.keep).keys
-        reads_inputs = any(request.inputs for request in passes)
-        if reads_inputs and not isinstance(self._source, LiveSource):
-            raise InputError("A metric asked for the inputs, and this run has only saved activations. Give the model.")
-
-        def load(samples: Array) -> _Loaded:
-            extras = [request.load(samples) if request.load else None for request in passes]
-            if not reads_inputs and needs.keys <= self._kept.keys_of(data, samples):
-                return _Loaded(samples, None, [], extras)
-            inputs = self._source.load(data, samples)
-            return _Loaded(samples, inputs, digests(inputs), extras)
-
         batches = self._own_batches(passes)
         mergers = [Merger(self._new_spool) for _ in passes]
         new_digests: dict[int, bytes] = {}
+        start = time.perf_counter()
+        working = 0.0
         with self._progress.bar(title, sum(map(len, batches))) as advance:
-            for loaded in _read_ahead(load, batches, self._reading_threads(data)):
+            for loaded in self._loaded(passes, batches, needs):
+                arrival = time.perf_counter()
                 trace = self._trace(data, loaded, needs)
                 self._keep(data, loaded.samples, trace, keys_to_keep)
                 for request, merger, extra in zip(passes, mergers, loaded.extras, strict=True):
                     merger.add(request.update(Batch(trace, data, loaded.samples, loaded.inputs, extra)), loaded.samples)
                 new_digests.update(zip(loaded.samples.tolist(), loaded.digests, strict=False))
                 advance(len(loaded.samples))
+                working += time.perf_counter() - arrival
+        total = time.perf_counter() - start
+        self._suggest_workers(data, total - working, total)
         for of_one_process in processes.gather(new_digests):
             self.digests.setdefault(data, {}).update(of_one_process)
         return [merger.merged() for merger in mergers]
@@ -115,21 +117,43 @@ class Sweeper:
         for request in passes:
             is_wanted[slice(None) if request.only is None else request.only] = True
         samples = np.flatnonzero(is_wanted)
-        if isinstance(self._source, LiveSource) and self._source.task.name == "next_token":
-            samples = _by_length(passes[0].data, samples)
+        lengths = self._source.lengths(passes[0].data)
+        if lengths is not None:  # from the longest down, so that a lack of memory shows at once
+            samples = samples[np.argsort(-lengths[samples], kind="stable")]
         starts = range(0, len(samples), self._batch_size)
         batches = [np.sort(samples[start : start + self._batch_size]) for start in starts]
         return batches[processes.rank() :: processes.world_size()]
 
-    def _reading_threads(self, data: Data) -> int:
-        """Threads that decode ahead of the model. On a CPU they get only the cores that the model leaves free."""
-        if data.is_dataset:
-            return 0
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        cores //= int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        if self._source.device.type == "cpu":
-            return int(np.clip(cores - torch.get_num_threads(), 0, 2))
-        return int(np.clip(cores, 1, 8))
+    def _loaded(self, passes: Sequence[Pass], batches: Sequence[Array], needs: Needs) -> Iterator[_Loaded]:
+        data = passes[0].data
+        reads_inputs = any(request.inputs for request in passes)
+        is_live = isinstance(self._source, LiveSource)
+        if reads_inputs and not is_live:
+            raise InputError("A metric asked for the inputs, and this run has only saved activations. Give the model.")
+
+        def is_kept(samples: Array) -> bool:
+            return not reads_inputs and needs.keys <= self._kept.keys_of(data, samples)
+
+        def extras_of(samples: Array) -> list[Any]:
+            return [request.load(samples) if request.load else None for request in passes]
+
+        def load(samples: Array) -> _Loaded:
+            if is_kept(samples):
+                return _Loaded(samples, None, [], extras_of(samples))
+            inputs = self._source.load(data, samples)
+            return _Loaded(samples, inputs, digests(inputs), extras_of(samples))
+
+        threads = free_threads(data, self._source.device)
+        if not (self._workers and is_live) or all(map(is_kept, batches)):
+            return in_threads(load, batches, threads)
+        read = zip(
+            batches, in_workers(data, batches, self._workers), in_threads(extras_of, batches, threads), strict=True
+        )
+        return (_Loaded(samples, *inputs, extras) for samples, inputs, extras in read)
+
+    def _suggest_workers(self, data: Data, waiting: float, total: float) -> None:
+        if data.is_dataset and not self._workers and waiting > max(total / 2, _SECONDS_WORTH_SAVING):
+            self._notes.append(_SLOW_READING)
 
     def _trace(self, data: Data, loaded: _Loaded, needs: Needs) -> Trace:
         samples = loaded.samples
@@ -158,24 +182,3 @@ class Sweeper:
 
     def _new_spool(self) -> Spool:
         return self._resources.enter_context(closing(Spool()))
-
-
-def _by_length(data: Data, samples: Array) -> Array:
-    """Texts from the longest down, so that a batch has little padding and a lack of memory shows at once."""
-    if data.is_dataset or not isinstance(data.item(0), str):
-        return samples
-    lengths = np.array([len(str(data.item(sample))) for sample in samples.tolist()])
-    return samples[np.argsort(-lengths, kind="stable")]
-
-
-def _read_ahead(load: Callable[[Array], T], batches: Sequence[Array], threads: int) -> Iterator[T]:
-    if threads == 0:
-        yield from map(load, batches)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        waiting = deque(pool.submit(load, batch) for batch in batches[:threads])
-        for batch in batches[threads:]:
-            waiting.append(pool.submit(load, batch))
-            yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()

@@ -8,6 +8,8 @@ import os
 import re
 import sys
 import zlib
+from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,9 +34,37 @@ class CacheFolder:
         self._in_use: set[Path] = set()
         self._room = 0
         self._full = False
-        self.problem: str | None = None
+        self._problem: str | None = None
+        self._writer = ThreadPoolExecutor(1)
+        self._writing: Future[None] | None = None
+        self._unwritten: Mapping[str, bytes] = {}
+
+    def problem(self) -> str | None:
+        """Why some entries were not written, if any were not."""
+        self._finish_writing()
+        return self._problem
+
+    def write_later(self, entries: Mapping[str, bytes]) -> None:
+        """Write in a thread. It first waits for the entries before, so that they cannot pile up in memory."""
+
+        def write_all() -> None:
+            for key, content in entries.items():
+                self.write(key, content)
+
+        self._finish_writing()
+        self._unwritten = entries
+        self._writing = self._writer.submit(write_all)
+
+    def close(self) -> None:
+        self._writer.shutdown()
+
+    def _finish_writing(self) -> None:
+        if self._writing is not None:
+            self._writing.result()
 
     def read(self, key: str) -> bytes | None:
+        if key in self._unwritten:
+            return self._unwritten[key]
         path = self.folder / f"{key}.entry"
         try:
             with path.open("rb", buffering=0) as file:  # a buffer would cost a second copy of the content
@@ -60,11 +90,11 @@ class CacheFolder:
                 self._room = min(self._limit - self.trim(self._limit - step), step)
             if size > self._room:
                 self._full = True
-                self.problem = f"The cache is full at {self._limit / 1e9:g} GB, so part of this run was not cached."
+                self._problem = f"The cache is full at {self._limit / 1e9:g} GB, so part of this run was not cached."
                 return
             write_atomically(path, _checksum(key, content) + content)
         except OSError as error:
-            self._full, self.problem = True, f"Could not write to the cache in {self.folder}: {error.strerror}."
+            self._full, self._problem = True, f"Could not write to the cache in {self.folder}: {error.strerror}."
             return
         self._room -= size
         self._in_use.add(path)
@@ -84,7 +114,7 @@ class CacheFolder:
         """
         entries = self.entries()
         size = sum(entry.st_size for entry in entries.values())
-        for path in sorted(entries.keys() - self._in_use, key=lambda path: entries[path].st_mtime):
+        for path in sorted(entries.keys() - self._in_use.copy(), key=lambda path: entries[path].st_mtime):
             if size <= limit and limit > 0:
                 break
             path.unlink(missing_ok=True)

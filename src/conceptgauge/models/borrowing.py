@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain
 from typing import Any
 
@@ -11,12 +11,17 @@ import torch
 from torch import Tensor, nn
 
 from conceptgauge.errors import InputError
-from conceptgauge.models.plain_running import drop_shortcuts
+from conceptgauge.models.plain_running import differentiable_recurrence, drop_shortcuts
 
 
 def choose_device(name: str, module: nn.Module) -> torch.device:
     """`auto` is the accelerator that the model is on, else CUDA, else MPS, else the CPU."""
     tensors = list(chain(module.parameters(), module.buffers()))
+    if any(tensor.is_meta for tensor in module.parameters()):
+        raise InputError(
+            "Some of the model's weights are on the device 'meta', as they are when offloaded or not loaded yet. "
+            "Load them all, on one device or on several."
+        )
     if name == "auto":
         if tensors and tensors[0].device.type != "cpu":
             return tensors[0].device
@@ -59,15 +64,19 @@ def swap_tensors(module: nn.Module, convert: Callable[[Tensor], Tensor]) -> None
 
 @contextmanager
 def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
-    """The module in evaluation mode on `device`, with frozen parameters and copies of its buffers."""
+    """The module in evaluation mode on `device`, with frozen parameters and copies of its buffers.
+
+    One that is spread over devices, as by `device_map`, stays where it is: it moves its own activations.
+    """
     if any(nn.parameter.is_lazy(tensor) for tensor in module.parameters()):
         raise InputError("The model has lazy layers without weights. Load its weights first.")
-    with kept_attributes(module):
+    target = device if len({weight.device for weight in module.parameters()}) < 2 else None
+    with kept_attributes(module), differentiable_recurrence(module):
         # Tensors made in inference mode cannot take part in a backward pass; their copies can.
-        swap_tensors(module, lambda tensor: tensor.to(device, copy=tensor.is_inference()))
+        swap_tensors(module, lambda tensor: tensor.to(device=target, copy=tensor.is_inference()))
         for part in module.modules():
             for name, buffer in list(part._buffers.items()):
-                part._buffers[name] = None if buffer is None else buffer.detach().to(device, copy=True)
+                part._buffers[name] = None if buffer is None else buffer.detach().to(device=target, copy=True)
         module.eval()
         drop_shortcuts(module)
         yield
@@ -95,13 +104,31 @@ def seeded_globals(seed: int, device: torch.device) -> Iterator[None]:
 @contextmanager
 def exact_arithmetic(device: torch.device) -> Iterator[None]:
     """No gradients unless asked for, no inference mode, no caller's autocast, and no TF32, CUDA's rounded float32."""
-    backends: list[Any] = [torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn]  # type: ignore[attr-defined]
-    before = [(backend, backend.fp32_precision) for backend in backends if device.type == "cuda"]
-    try:
-        for backend, _ in before:
+    with ExitStack() as stack:
+        if device.type == "cuda":
+            stack.enter_context(without_tf32())
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        yield
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """Torch has older and newer switches for TF32, and raises an error wherever the two disagree. Both are set."""
+    cuda: Any = torch.backends.cuda
+    cudnn: Any = torch.backends.cudnn
+    newer = [cuda.matmul, cudnn.conv, cudnn.rnn] if hasattr(cudnn, "conv") else []
+    with ExitStack() as undo:
+        for backend in newer:
+            undo.callback(setattr, backend, "fp32_precision", backend.fp32_precision)
+        # The older ones cannot be read in a program that has used the newer ones.
+        with suppress(RuntimeError):
+            undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        with suppress(RuntimeError):
+            undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        torch.set_float32_matmul_precision("highest")
+        cudnn.allow_tf32 = False
+        for backend in newer:
             backend.fp32_precision = "ieee"
-        with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        for backend, precision in before:
-            backend.fp32_precision = precision
+        yield

@@ -26,6 +26,7 @@ from conceptgauge.models.tokens import (
 )
 
 Prepared: TypeAlias = Tensor | dict[str, Tensor]
+_TEXTS_AT_ONCE = 1024
 
 
 class Feeder:
@@ -113,7 +114,7 @@ class Feeder:
         if not hasattr(self.tokenizer, "pad_token"):
             tokens = self.tokenizer(texts)
             return dict(tokens) if isinstance(tokens, Mapping) else torch.as_tensor(tokens)
-        limit = min(self._model.max_length, self.tokenizer.model_max_length)
+        limit = self._most_tokens
         if self.predicts_tokens:
             first_token = None if self._model.prepend_bos is False else first_token_of(self.tokenizer, self._module)
             tokens = tokenize_for_prediction(self.tokenizer, texts, first_token, limit, spans=spans)
@@ -130,6 +131,22 @@ class Feeder:
         if tokens["input_ids"].shape[1] == limit:
             self.notes[f"Some texts reach the limit of {limit} tokens; anything beyond it is cut off."] = None
         return dict(tokens)
+
+    def lengths(self, texts: list[str]) -> list[int]:
+        """In tokens; or in characters, without a Hugging Face tokenizer."""
+        if self.known_tokenizer is None:
+            return list(map(len, texts))
+        lengths: list[int] = []
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            tokens = self.tokenizer(
+                texts[start : start + _TEXTS_AT_ONCE], truncation=True, max_length=self._most_tokens
+            )
+            lengths += map(len, tokens["input_ids"])
+        return lengths
+
+    @property
+    def _most_tokens(self) -> int:
+        return int(min(self._model.max_length, self.tokenizer.model_max_length))
 
     @cached_property
     def known_tokenizer(self) -> Any:

@@ -102,13 +102,14 @@ class Head:
 
         at_zero = rest(torch.zeros_like(like))
         ignores_inputs = _close(at_zero[:1].expand_as(at_zero), at_zero)
-        sees_only_mean = _close(rest(means[0][:, None].expand_as(like)), outputs[0])
-        if not (ignores_inputs and sees_only_mean and _close(rest(-probes[0]), 2 * at_zero - outputs[0])):
+        sees_only_mean = _close(rest(means[0][:, None].expand_as(like)), outputs[0], self._tolerance)
+        is_odd = _close(rest(-probes[0]), 2 * at_zero - outputs[0], self._tolerance)
+        if not (ignores_inputs and sees_only_mean and is_odd):
             return None
         bias = at_zero[0]
         weight = self._response_to_each_channel(rest, bias)
         for mean, output in zip(means, outputs, strict=True):
-            if not _close(mean @ weight + bias, output):
+            if not _close(mean @ weight + bias, output, self._tolerance):
                 return None
         return Affine(weight, bias)
 

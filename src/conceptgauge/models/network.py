@@ -125,7 +125,7 @@ class Network:
             output = run()
         outputs = self._own_outputs(output)
         logits = catcher.behind(outputs)
-        return self.task.read(outputs if logits is None else logits)
+        return self.task.read(outputs if logits is None else logits).to(self.device)
 
     def needs_company(self, samples: int) -> bool:
         """Whether a batch must be doubled: a model that calls `squeeze()` loses the batch axis of a lone sample."""
@@ -154,7 +154,7 @@ class Network:
         """For one forward pass, the site gives these values."""
         if is_spread(site):
             return self.spread_at(site).writing(values)
-        return hooked(self.module_at(site), site, lambda _: values)
+        return hooked(self.module_at(site), site, lambda output: values.to(site.tensor_in(output).device))
 
     def layer(self, site: Site) -> Layer:
         if is_spread(site):
@@ -208,6 +208,7 @@ class Network:
             self._check_shapes(sites, tensors)
             tensors |= _gradients(self.task, needs.gradients, tensors, given, graph)
         kept = {key: tensors[key] if graph else tensors[key].detach() for key in needs.keys}
+        kept = {key: tensor.to(self.device) for key, tensor in kept.items()}  # a model may span several
         return Trace(kept if mask is None else kept | {MASK: mask})
 
     @cached_property

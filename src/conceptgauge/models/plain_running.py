@@ -59,3 +59,22 @@ def gradients_throughout(module: nn.Module) -> Iterator[None]:
             if not isinstance(part, torch.jit.ScriptModule):
                 stack.enter_context(part.register_forward_pre_hook(enable))
         yield
+
+
+@contextmanager
+def differentiable_recurrence(module: nn.Module) -> Iterator[None]:
+    """cuDNN has no backward pass for recurrent layers in evaluation mode, so they run without it if one may follow."""
+    was_enabled = torch.backends.cudnn.enabled
+
+    def before(_module: nn.Module, _inputs: Any) -> None:
+        torch.backends.cudnn.enabled = was_enabled and not torch.is_grad_enabled()
+
+    def after(_module: nn.Module, _inputs: Any, _output: Any) -> None:
+        torch.backends.cudnn.enabled = was_enabled
+
+    with ExitStack() as stack:
+        for part in module.modules():
+            if isinstance(part, nn.RNNBase):
+                stack.enter_context(part.register_forward_pre_hook(before))
+                stack.enter_context(part.register_forward_hook(after, always_call=True))
+        yield

@@ -149,6 +149,8 @@ class UsersCoder(Coder):
     item: int = 0
     """Which item holds the codes, if `encode` gives a tuple."""
     has_sparse_codes: bool = False
+    is_on_cpu: bool = False
+    """Whether it holds tensors that stay on the CPU, so that its rows must be brought there."""
 
     @property
     def is_sparse(self) -> bool:
@@ -168,7 +170,12 @@ class UsersCoder(Coder):
 
         Codes are sparser than the values before the activation function, whichever of the two comes first.
         """
-        returned = self._call("encode", rows)
+        try:
+            returned = self._call("encode", rows)
+        except (RuntimeError, TypeError):
+            if self.is_on_cpu or rows.device.type == "cpu":
+                raise
+            return replace(self, is_on_cpu=True).with_codes_found(rows)
         if not isinstance(returned, tuple):
             return self, []
         first = torch.as_tensor(returned[0])
@@ -193,9 +200,9 @@ class UsersCoder(Coder):
         return replace(self, item=sparsest), [warning]
 
     def _call(self, method: str, rows: Tensor) -> Any:
-        like = rows
+        like = rows.new_empty(0, device="cpu") if self.is_on_cpu else rows
         if isinstance(self.source, nn.Module):
-            like = next(self.source.parameters(), rows)
+            like = next(self.source.parameters(), like)
         return getattr(self.source, method)(rows.to(like, copy=True))
 
     def _apply(self, method: str, values: Tensor) -> Tensor:

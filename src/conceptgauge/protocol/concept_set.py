@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -137,19 +138,24 @@ def _predictor(given: Any, context: Context, layer: Layer, count: int) -> Callab
     if not callable(given):
         weights = to_tensor(given, "predictor").to(layer.device, layer.dtype)
 
-    def predict(scores: Tensor) -> Tensor:
+    def predict(scores: Tensor, device: torch.device | str = layer.device) -> Tensor:
         if weights is not None:
             outputs = scores @ weights.T
         elif isinstance(given, nn.Module):
             outputs = given(scores.to(next(given.parameters(), scores))).to(scores)
         else:
-            outputs = torch.as_tensor(given(scores)).to(scores)
+            outputs = torch.as_tensor(given(scores.to(device))).to(scores)
         if context.task.name == "binary" and outputs.numel() == len(outputs):
             return replace(context.task, given_as="logits").read(outputs.reshape(-1, 1))
         return outputs
 
+    trial = torch.ones(2, count, device=layer.device, dtype=layer.dtype)
     try:
-        shape = tuple(predict(torch.ones(2, count, device=layer.device, dtype=layer.dtype)).shape)
+        predict(trial)
+    except (RuntimeError, ValueError, TypeError):  # a function may hold tensors that stay on the CPU
+        predict = partial(predict, device="cpu")
+    try:
+        shape = tuple(predict(trial).shape)
     except (RuntimeError, ValueError) as error:
         raise InputError(f"the predictor failed on the scores of {count_of(count, 'concept')}: {error}") from error
     if shape != (2, context.task.count):

@@ -63,8 +63,9 @@ class LabelledMetric(CountingMetric):
     `auto` takes the first of these that both data sets have."""
     min_count: PositiveInt = 10
     """A label with fewer positives or negatives than this, in either data set, gets no score."""
-    rotations: Rotations = 5
-    """How many rotations give the chance level. The concepts are chosen again under each."""
+    rotations: Rotations = None
+    """How many rotations give the chance level, with the concepts chosen again under each. Default: 30 up to 64
+    concepts, else 5."""
 
     def check_run(self, context: Context, sets: Sequence[ConceptSet]) -> None:
         if self._kind(context) == "words":
@@ -107,7 +108,7 @@ class LabelledMetric(CountingMetric):
             return (yield positions.visit(fit_data, lambda _: {}, keep=True))
 
         def measure() -> Steps[FitSums]:
-            rotations, _ = yield from together([positions.rotations(self.rotations), keep_activations()])
+            rotations, _ = yield from together([positions.rotations(self.rotations, encoder), keep_activations()])
             versions = [None, *rotations]
             state = yield positions.visit(fit_data, lambda batch: _sums(batch, encoder, observer, versions))
             return FitSums(observer, versions, state)

@@ -127,6 +127,9 @@ class LossRecovered(CountingMetric):
     def _results(self, context: Context, loss: Array, kl: Array, column: int, among: Array) -> list[Result]:
         """`loss` and `kl` are resamples x versions of the layer."""
         bootstrap = context.bootstrap
+        # The mean activation is an estimate too, so another constant may recover this share by luck.
+        luck = 2 / np.sqrt(len(context.fit_data or context.data))
+        no_recovery = Chance(level=0, low=-luck, high=luck)
 
         def share(score: str, draws: Array, chance: Chance, ablation: str, meaning: str) -> Result:
             estimate = bootstrap.estimate(draws, among=among)
@@ -147,10 +150,11 @@ class LossRecovered(CountingMetric):
                 no_interval=_NO_INTERVAL,
             )
 
-        def paired(level: float, gains: Array, sign: int) -> Chance:
+        def paired(level: float, gains: Array, harm: float, sign: int) -> Chance:
             """The mean activation's score is from the same samples, so the test is of the difference."""
             estimate = bootstrap.estimate(gains, among=among)
-            test = Result.of("gain", estimate, baseline=Chance(level=0), better="higher", meaning="The gain.")
+            no_gain = Chance(level=0, low=-luck * abs(harm), high=luck * abs(harm))
+            test = Result.of("gain", estimate, baseline=no_gain, better="higher", meaning="The gain.")
             return Chance(level=level).tested_by(
                 sign * estimate.value, np.nan if test.p_value is None else test.p_value
             )
@@ -160,21 +164,21 @@ class LossRecovered(CountingMetric):
             share(
                 "recovered_mean",
                 recovered(spliced, mean, clean),
-                Chance(level=0),
+                no_recovery,
                 "the mean",
                 "Of the harm that replacing the layer by its mean does to the loss, the share that the concepts undo.",
             ),
             share(
                 "recovered_zero",
                 recovered(spliced, zero, clean),
-                paired(float(recovered(mean[0], zero[0], clean[0])), mean - spliced, 1),
+                paired(float(recovered(mean[0], zero[0], clean[0])), mean - spliced, mean[0] - clean[0], 1),
                 "0",
                 "The same against replacing the layer by 0, which flatters: chance is what the mere mean scores.",
             ),
             Result.of(
                 "kl",
                 bootstrap.estimate(kl[:, column].clip(min=0), bounds=(0, np.inf), among=among),
-                baseline=paired(float(kl[0, _MEAN]), kl[:, _MEAN] - kl[:, column], -1),
+                baseline=paired(float(kl[0, _MEAN]), kl[:, _MEAN] - kl[:, column], kl[0, _MEAN], -1),
                 better="lower",
                 meaning="How far the predictions move, in nats, when the layer is replaced by its reconstruction.",
                 undefined="There is no prediction to score.",
@@ -182,7 +186,7 @@ class LossRecovered(CountingMetric):
             share(
                 "kl_recovered",
                 recovered(kl[:, column], kl[:, _MEAN], 0),
-                Chance(level=0),
+                no_recovery,
                 "the mean",
                 "1 minus that divergence over the one that the mean activation causes.",
             ),

@@ -29,8 +29,9 @@ from conceptgauge.core import (
     as_floats,
 )
 
-Rotations: TypeAlias = Annotated[int, Field(ge=3)]
+Rotations: TypeAlias = Annotated[int, Field(ge=3)] | None
 ROTATED = "the same concepts on randomly rotated activations"
+_FEW_CONCEPTS = 64
 
 
 class CountingMetric(Metric):
@@ -131,7 +132,10 @@ class Positions:
 
         return context.work.once((self, "mean"), measure)
 
-    def rotations(self, count: int) -> Steps[list[Rotation]]:
+    def rotations(self, count: int | None, encoder: Encoder) -> Steps[list[Rotation]]:
+        """Few concepts have a skewed chance level, which takes more draws to see. They are also cheap to encode."""
+        if count is None:
+            count = 30 if encoder.count <= _FEW_CONCEPTS else 5
         mean = yield from self.mean()
         return [Rotation(mean, random_rotation(self.context, self.layer, draw)) for draw in range(count)]
 

@@ -51,15 +51,16 @@ class Reconstruction(CountingMetric):
     name: ClassVar[str] = "reconstruction"
     dimension: ClassVar[int] = 4
 
-    rotations: Rotations = 5
-    """How many rotations give the chance level. Each costs one more encoding, and no pass of the model."""
+    rotations: Rotations = None
+    """How many rotations give the chance level, each at the cost of an encoding. Default: 30 up to 64 concepts,
+    else 5."""
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         self._require_decoder(concept_set)
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         positions = self._positions(context, encoder.layer)
-        rotations = yield from positions.rotations(self.rotations)
+        rotations = yield from positions.rotations(self.rotations, encoder)
         state = yield positions.visit(context.data, lambda batch: _sums(batch, encoder, positions, rotations))
         results = _results(context, state)
         headline = results[0]

@@ -164,7 +164,7 @@ class TCAV(Metric):
             space = ExampleSpace(examples, encoder.layer.device)
             spools = {target: state.get(str(target), state.get("given")) for target in samples_of}
             findings = self._of_examples(context, examples, space, samples_of, spools, warnings)
-        outcome = tcav_outcome(context, encoder, samples_of, list(findings), context.task.word_for(self.output))
+        outcome = tcav_outcome(context, encoder, samples_of, findings, context.task.word_for(self.output))
         return replace(outcome, warnings=warnings, conventions=self._conventions(encoder))
 
     def _inputs(self, context: Context) -> TargetInputs:

@@ -1,7 +1,9 @@
 """TCAV's findings as results and a table, with verdicts that are corrected over all concept sets."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from itertools import groupby
+from operator import itemgetter
 
 import numpy as np
 import pandas as pd
@@ -33,14 +35,25 @@ def tcav_outcome(
     context: Context,
     encoder: Encoder,
     samples_of: Mapping[int, Array],
-    findings: list[tuple[int, int, Finding]],
+    findings: Iterable[tuple[int, int, Finding]],
     quantity: str,
 ) -> Outcome:
-    """`findings` has each concept in turn, for each target in turn."""
-    table = _table(context, encoder, samples_of, findings)
+    """`findings` has each concept in turn, for each target in turn. Few are kept, since each holds its resamples."""
+    tables = []
+    rises = {}
+    leaders: list[tuple[int, int, Finding]] = []
+    for target, group in groupby(findings, key=itemgetter(0)):
+        of_target = list(group)
+        tables.append(_table(context, encoder, target, samples_of[target], [finding for *_, finding in of_target]))
+        rises[target] = np.stack([finding.rises for *_, finding in of_target], axis=1).astype(np.float32)
+        rises[target][:, tables[-1]["score"].isna()] = np.nan
+        leaders += of_target
+        scores, statistics = np.array([(finding.draws[0], finding.statistic) for *_, finding in leaders]).T
+        leaders = [leaders[place] for place in _highest(scores, statistics)]
+    table = pd.concat(tables, ignore_index=True)
+
     results = []
-    for row in _listed_rows(table):
-        target, concept, finding = findings[row]
+    for target, concept, finding in leaders:
         name = encoder.names[concept]
         target_name = context.task.names[target]
         among = np.isin(np.arange(len(context.data)), samples_of[target])
@@ -57,10 +70,6 @@ def tcav_outcome(
             concept=name,
         )
         results.append(result)
-
-    rises = {target: np.empty((len(samples), encoder.count), np.float32) for target, samples in samples_of.items()}
-    for target, concept, finding in findings:
-        rises[target][:, concept] = np.nan if np.isnan(finding.draws[0]) else finding.rises
 
     def importance_on(is_used: Array) -> dict[int | None, Array]:
         importance: dict[int | None, Array] = {}
@@ -98,7 +107,8 @@ def _with_verdicts(
     verdict_p = np.where(is_confounded, np.maximum(calibrated_p, within_class_p), calibrated_p)
     is_beyond = (verdict_p < alpha) & (gap * table["calibrated_statistic"].to_numpy() > 0)
     results = []
-    for result, row in zip(outcome.results, _listed_rows(table), strict=True):
+    listed_rows = _highest(table["score"].to_numpy(), table["statistic"].to_numpy())
+    for result, row in zip(outcome.results, listed_rows, strict=True):
         if result.p_value is not None and is_confounded[row] and np.isnan(within_class_p[row]):
             result = replace(result, p_value=None, finding="undecidable", warnings=(_NO_SHARED_CLASS,))
         elif result.p_value is not None:
@@ -138,26 +148,16 @@ def _with_verdicts(
     return replace(outcome, results=results, table=table, charts=[chart], warnings=warnings)
 
 
-def _table(
-    context: Context, encoder: Encoder, samples_of: Mapping[int, Array], findings: list[tuple[int, int, Finding]]
-) -> pd.DataFrame:
-    targets, concepts, by_row = zip(*findings, strict=True)
-    units_of = {target: context.bootstrap.units_in(samples) for target, samples in samples_of.items()}
+def _table(context: Context, encoder: Encoder, target: int, samples: Array, by_row: list[Finding]) -> pd.DataFrame:
     draws = np.stack([finding.draws for finding in by_row], axis=1)
-    low, high = interval(draws, [units_of[target] for target in targets], bounds=(0, 1), widening=_WIDENING)
+    low, high = interval(draws, context.bootstrap.units_in(samples), bounds=(0, 1), widening=_WIDENING)
     table = pd.DataFrame(
-        {
-            "concept": [encoder.names[concept] for concept in concepts],
-            "target": [context.task.names[target] for target in targets],
-            "score": draws[0],
-            "low": low,
-            "high": high,
-        }
+        {"concept": encoder.names, "target": context.task.names[target], "score": draws[0], "low": low, "high": high}
     )
     table["baseline"] = [finding.chance.level for finding in by_row]
     for column in ("statistic", "p_value", "effect_size", "accuracy"):
         table[column] = [getattr(finding, column) for finding in by_row]
-    table["n"] = [len(samples_of[target]) for target in targets]
+    table["n"] = len(samples)
     table["baseline_low"] = np.clip([finding.chance.low for finding in by_row], 0, 1)
     table["baseline_high"] = np.clip([finding.chance.high for finding in by_row], 0, 1)
     table[_CALIBRATED] = [finding.chance.test or (np.nan, np.nan) for finding in by_row]
@@ -168,7 +168,6 @@ def _table(
     return table
 
 
-def _listed_rows(table: pd.DataFrame) -> list[int]:
+def _highest(scores: Array, statistics: Array) -> list[int]:
     """The rows that are also results: the highest scores, and among equal ones the highest statistics."""
-    order = np.lexsort((-np.nan_to_num(table["statistic"]), -table["score"].to_numpy()))
-    return list(order[:MOST_NAMED_RESULTS].tolist())
+    return list(np.lexsort((-np.nan_to_num(statistics), -scores))[:MOST_NAMED_RESULTS].tolist())

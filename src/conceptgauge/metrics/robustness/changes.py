@@ -36,8 +36,7 @@ class SimpleChange:
         kind = self.perturbation.kind
         targets = explainer.targets_of(clean[0].outputs)
         if kind == "weight_noise":
-            generator = context.random.torch("weight noise", self.draw)
-            with model_changes.noisy_weights(context.model, self.strength or 0, generator):
+            with model_changes.noisy_weights(context, self.strength or 0, self.draw):
                 return explainer.of_inputs(batch.inputs, targets)
         if kind == "precision":
             with context.model.altered(precision=self.perturbation.dtype):
@@ -50,8 +49,9 @@ class SimpleChange:
         if kind == "edit":
             return explainer.of_inputs(batch.edited(self._edit), targets, cached=True)
 
-        values, as_inputs = input_changes.changeable(batch.inputs, kind)
-        generators = [context.random.torch("input noise", self.draw, sample) for sample in batch.samples.tolist()]
+        values, as_inputs = input_changes.changeable(batch.inputs, kind, context.model.device)
+        samples = batch.samples.tolist()
+        generators = [context.random.torch("input noise", self.draw, sample, on_device=True) for sample in samples]
         if kind == "worst_case":
             start = input_changes.noise(values, generators, uniform=True)
             # Each concept set has its own worst case.
@@ -61,7 +61,8 @@ class SimpleChange:
                 for one_set, explanation in zip(searched, clean, strict=True)
             ]
         changed = input_changes.change(values, kind, self.strength or 0, generators)
-        return explainer.of_inputs(as_inputs(changed), targets, cached=True)
+        # To look changed pixels up in the cache, an accelerator would have to send them back.
+        return explainer.of_inputs(as_inputs(changed), targets, cached=changed.device.type == "cpu")
 
     def _mistype(self, text: str, sample: int) -> str:
         return with_typos(text, self.strength or 0, self.explainer.context.random("typos", self.draw, sample))

@@ -16,10 +16,12 @@ GEOMETRIC = ("flip", "shift", "rotation")
 _FOR_ANY_TENSOR = ("gaussian_noise", "uniform_noise", "worst_case")
 
 
-def changeable(inputs: Inputs, kind: str) -> tuple[Tensor, Callable[[Tensor], Inputs]]:
-    """The float values that a change acts on, and the way from changed values to inputs."""
+def changeable(
+    inputs: Inputs, kind: str, device: torch.device | str = "cpu"
+) -> tuple[Tensor, Callable[[Tensor], Inputs]]:
+    """The float values that a change acts on, on the `device`; and the way from changed values to inputs."""
     if isinstance(inputs, Pixels):
-        return inputs.floats(), lambda values: Pixels(values.clamp(0, 1))
+        return Pixels(inputs.values.to(device)).floats(), lambda values: Pixels(values.clamp(0, 1))
     values = inputs.get("pixel_values") if isinstance(inputs, dict) else inputs
     if not isinstance(values, Tensor) or not values.is_floating_point():
         raise InputError(
@@ -32,8 +34,8 @@ def changeable(inputs: Inputs, kind: str) -> tuple[Tensor, Callable[[Tensor], In
             f"The perturbation {kind!r} needs {wanted}; got float tensors of shape {tuple(values.shape[1:])}."
         )
     if isinstance(inputs, dict):
-        return values, lambda changed: {**inputs, "pixel_values": changed}
-    return values, lambda changed: changed
+        return values.to(device), lambda changed: {**inputs, "pixel_values": changed}
+    return values.to(device), lambda changed: changed
 
 
 def unit_warnings(inputs: Inputs, kind: str) -> list[str]:
@@ -52,9 +54,13 @@ def unit_warnings(inputs: Inputs, kind: str) -> list[str]:
 
 def noise(like: Tensor, generators: Sequence[torch.Generator], *, uniform: bool) -> Tensor:
     """Standard normal, or uniform in [-1, 1], from each sample's own generator."""
-    draw = torch.rand if uniform else torch.randn
-    values = torch.stack([draw(like.shape[1:], generator=generator) for generator in generators]).to(like)
-    return values * 2 - 1 if uniform else values
+    values = torch.empty(like.shape, device=like.device)
+    for row, generator in zip(values, generators, strict=True):
+        if uniform:
+            row.uniform_(-1, 1, generator=generator)
+        else:
+            row.normal_(generator=generator)
+    return values.to(like.dtype)
 
 
 def change(values: Tensor, kind: str, strength: float, generators: Sequence[torch.Generator]) -> Tensor:
@@ -63,7 +69,7 @@ def change(values: Tensor, kind: str, strength: float, generators: Sequence[torc
     if kind in GEOMETRIC:
         return _resample(values, torch.linalg.inv(_motion(kind, strength, values.shape[2:])), "reflection")[0]
     if kind.endswith("noise"):
-        return values + strength * noise(values, generators, uniform=kind == "uniform_noise")
+        return values.add(noise(values, generators, uniform=kind == "uniform_noise"), alpha=strength)
     if kind == "brightness":
         return values * (1 + strength)
     if kind == "contrast":
@@ -114,7 +120,7 @@ def _blurred(values: Tensor, sigma: float) -> Tensor:
 
 def _compressed(values: Tensor, quality: int) -> Tensor:
     images = []
-    for pixels in (values * 255).round().byte().permute(0, 2, 3, 1).numpy():
+    for pixels in (values * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy():
         buffer = io.BytesIO()
         Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(buffer, "JPEG", quality=quality)
         images.append(np.atleast_3d(np.asarray(Image.open(buffer))))

@@ -2,20 +2,40 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from itertools import count
 
 import torch
 from torch import Tensor, nn
 
-from conceptgauge.core import LiveModel
+from conceptgauge.core import Context, LiveModel
+
+_NOISE_BYTES_KEPT = 2**30
 
 
-def noisy_weights(model: LiveModel, strength: float, generator: torch.Generator) -> AbstractContextManager[None]:
-    """Gaussian noise on each parameter, `strength` times that parameter's own standard deviation."""
+def noisy_weights(context: Context, strength: float, draw: int) -> AbstractContextManager[None]:
+    """Gaussian noise on each parameter, `strength` times that parameter's own standard deviation.
+
+    Every batch gets the same noise. On a CPU, drawing it costs as much as a batch does, so it is kept if it is small.
+    """
+    model = context.model
+    generator = context.random.torch("weight noise", draw, on_device=True)
+    size = sum(weight.nbytes for weight in model.module.parameters())
+    kept: dict[int, Tensor] = {}
+    is_kept = model.device.type == "cpu" and (draw + 1) * size <= _NOISE_BYTES_KEPT
+    if is_kept:
+        kept = context.work.remembered(("weight noise", model, draw), dict)
+    places = count()
 
     def add_noise(weight: Tensor) -> Tensor:
         if not weight.is_floating_point() or weight.numel() < 2:
             return weight
-        return weight + torch.randn(weight.shape, generator=generator).to(weight) * (strength * weight.std())
+        place = next(places)
+        noise = kept.get(place)
+        if noise is None:
+            noise = torch.randn(weight.shape, generator=generator, device=model.device).to(weight) * weight.std()
+        if is_kept:
+            kept[place] = noise
+        return weight.add(noise, alpha=strength)
 
     return model.altered(weights=add_noise)
 

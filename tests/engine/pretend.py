@@ -1,0 +1,108 @@
+"""A pretend accelerator, so that mixing devices fails on a machine without one.
+
+Its tensors call themselves `meta` and hold a CPU tensor. As on CUDA, an operation refuses a mix with CPU tensors other
+than scalars and indices, and NumPy cannot read them.
+"""
+
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+DEVICE = torch.device("meta")
+aten = torch.ops.aten
+CROSSING = (aten.copy_, aten._to_copy, aten._has_compatible_shallow_copy_type)
+INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+
+
+class Pretend(torch.Tensor):
+    __torch_function__ = torch._C._disabled_torch_function_impl
+    is_meta = False
+
+    def __new__(cls, held):
+        made = torch.Tensor._make_wrapper_subclass(
+            cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=DEVICE
+        )
+        made.held = held
+        return made
+
+    def __repr__(self):
+        return f"Pretend({self.held})"
+
+    def tolist(self):
+        return self.held.tolist()
+
+    @classmethod
+    def __torch_dispatch__(cls, operation, types, args=(), kwargs=None):
+        return run(operation, args, kwargs or {})
+
+
+def run(operation, args, kwargs):
+    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    is_there = any(isinstance(tensor, Pretend) for tensor in tensors)
+    if operation.overloadpacket in INDEXING and isinstance(args[0], Pretend):
+        tensors = [args[0], *(arg for arg in args[2:] if isinstance(arg, torch.Tensor))]
+    strays = [tensor for tensor in tensors if not isinstance(tensor, Pretend) and tensor.ndim]
+    if is_there and strays and operation.overloadpacket not in CROSSING:
+        raise RuntimeError(f"Expected all tensors to be on the same device, in {operation}")
+    goes_there = is_there if kwargs.get("device") is None else kwargs["device"] == DEVICE
+    if not (is_there or goes_there):
+        return operation(*args, **kwargs)
+    held_args, held_kwargs = tree_map_only(Pretend, lambda tensor: tensor.held, (args, kwargs))
+    if kwargs.get("device") is not None:
+        held_kwargs["device"] = torch.device("cpu")
+    result = operation(*held_args, **held_kwargs)
+    if operation.overloadpacket is aten.copy_:
+        return args[0]
+    if not goes_there:
+        return result
+    return return_and_correct_aliasing(operation, args, kwargs, tree_map_only(torch.Tensor, Pretend, result))
+
+
+class Operations(TorchDispatchMode):
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        return run(operation, args, kwargs or {})
+
+
+class Constructors(TorchFunctionMode):
+    """These drop their values on the way to `meta`, before any operation is dispatched."""
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        kwargs = kwargs or {}
+        if function in (torch.tensor, torch.as_tensor) and kwargs.get("device") == DEVICE:
+            return function(*args, **{**kwargs, "device": None}).to(DEVICE)
+        if function is torch.Tensor.new_tensor and isinstance(args[0], Pretend):
+            return args[0].held.new_tensor(*args[1:], **kwargs).to(DEVICE)
+        if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__) and isinstance(args[0], Pretend):
+            index = args[1] if isinstance(args[1], tuple) else (args[1],)
+            index = tuple(torch.as_tensor(part) if is_listed(part) else part for part in index)
+            values = [
+                torch.tensor(value, dtype=args[0].dtype) if not torch.is_tensor(value) else value for value in args[2:]
+            ]
+            args = (args[0], index, *values)
+        return function(*args, **kwargs)
+
+
+def is_listed(index):
+    return isinstance(index, list) or type(index).__name__ == "ndarray"
+
+
+@contextmanager
+def pretending():
+    """Random numbers are drawn as on the CPU, so the results must be the CPU's."""
+    from conceptgauge.engine import opening, randomness
+
+    cpu, seeded, autocast = torch.device("cpu"), opening.seeded_globals, torch.autocast
+    with ExitStack() as stack:
+        for module in (opening, randomness):
+            stack.enter_context(patch.object(module, "seeded_globals", lambda seed, _: seeded(seed, cpu)))
+        stack.enter_context(patch.object(randomness, "Generator", lambda _: torch.Generator()))
+        stack.enter_context(
+            patch.object(torch, "autocast", lambda _, *args, **kwargs: autocast("cpu", *args, **kwargs))
+        )
+        stack.enter_context(Operations())
+        stack.enter_context(Constructors())
+        yield DEVICE
