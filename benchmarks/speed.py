@@ -145,7 +145,7 @@ class Jobs:
         images = photos(data)
         contenders: Contenders = {"floor": lambda: floor.forward(images, passes=2)}
         for kind in ("gaussian_noise", "blur", "weight_noise"):
-            metric = cg.Robustness(perturbation=cg.Perturbation(kind, draws=1))
+            metric = cg.Robustness(perturbation=cg.Perturbation(kind, repeats=1))
             contenders[kind] = self._evaluate(model, data, concepts=cg.Units("layer4"), metrics=metric)
         return contenders
 
@@ -162,7 +162,7 @@ class Jobs:
             for version in (texts, list(map(edit, texts))):
                 forward_sorted(model, tokenizer, version)
 
-        metric = cg.Robustness(perturbation=cg.Perturbation("edit", function=edit, draws=1))
+        metric = cg.Robustness(perturbation=cg.Perturbation("edit", function=edit))
         units = cg.Units("distilbert.transformer.layer.5")
         return {"floor": run_floor, "robustness": self._evaluate(model, cg.Data(texts), concepts=units, metrics=metric)}
 

@@ -11,12 +11,12 @@ from pydantic import ValidationError, validate_call
 
 from conceptgauge import data as readers
 from conceptgauge.catalogue import KINDS, METRICS
-from conceptgauge.data.dataset import Data
+from conceptgauge.data.dataset import Data, as_data
 from conceptgauge.data.readers.arguments import limited
 from conceptgauge.engine.opening import Settings
 from conceptgauge.errors import InputError, suggestion
-from conceptgauge.evaluation import Job
 from conceptgauge.files.text import noting_encodings, read_text
+from conceptgauge.job import Job
 from conceptgauge.models.model import SAVED, Model
 from conceptgauge.options import Options, existing_path, explain, load_object, relative_to
 from conceptgauge.protocol.kinds import Concepts
@@ -38,23 +38,23 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def load_job(path: Path, tables: Mapping[str, Any] | None = None) -> Iterator[Job]:
-    """The job in a config file, or in `tables` read from it. Within the block, paths are relative to the file."""
-    folder = path.resolve().parent
+def load_job(path: Path | None, tables: Mapping[str, Any] | None = None) -> Iterator[Job]:
+    """The job in a config file, or in `tables`. Within the block, paths are relative to the file, if there is one."""
+    folder = path.resolve().parent if path else Path.cwd()
     with relative_to(folder):
         with noting_encodings() as notes:
-            job = _job(path, dict(read_toml(path) if tables is None else tables), folder)
+            job = _job(path, dict(read_toml(path) if path and tables is None else tables or {}), folder)
         job.data.noting(notes)
         yield job
 
 
-def _job(path: Path, tables: dict[str, Any], folder: Path) -> Job:
+def _job(path: Path | None, tables: dict[str, Any], folder: Path) -> Job:
     @contextmanager
     def within(place: str) -> Iterator[None]:
         try:
             yield
         except InputError as error:
-            raise InputError(f"{path}{place}: {error}") from error
+            raise InputError(f"{path}{place}: {error}" if path else str(error)) from error
 
     with within(""):
         known = [*_TABLES, *Settings.model_fields]
@@ -83,11 +83,13 @@ def _job(path: Path, tables: dict[str, Any], folder: Path) -> Job:
             metrics.append(_chosen(table, "name", METRICS, Metric))
     sources: dict[str, Any] = {}
     data = {}
+    share = tables.pop("fit_data") if isinstance(tables.get("fit_data"), float) else None
     for name in (name for name in ("data", "fit_data") if name in tables):
         with within(f", [{name}]"):
             sources[name] = _inherited(_table(tables["data"]), _table(tables[name]))
             data[name] = _data_with_activations(sources[name], _table(tables[name]), model)
-    return Job(model, data["data"], data.get("fit_data"), concepts, metrics, settings, sources)
+    listed = metrics if "metrics" in tables else None
+    return Job(model, data["data"], data.get("fit_data", share), concepts, listed, settings, sources)
 
 
 def _table(value: Any) -> dict[str, Any]:
@@ -144,7 +146,7 @@ def _data(table: Mapping[str, Any]) -> tuple[Data, Any]:
         except TypeError as error:
             raise InputError(f"{name} does not take these keys: {error}.") from error
         made = function(**options)
-        return (made if isinstance(made, Data) else Data(made)), limit
+        return as_data(made), limit
     if name not in readers.__all__:
         problem = "`format` is required." if name is None else f"unknown format {name!r}."
         raise InputError(f"{problem} {suggestion(str(name or ''), readers.__all__)}")

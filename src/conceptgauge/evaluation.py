@@ -1,48 +1,27 @@
 """`evaluate`: a model, data, concept sets and metrics in; a report out."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
-from conceptgauge.concepts.saved import concept_file
-from conceptgauge.data.dataset import Data
-from conceptgauge.engine.context import Context, Setup
-from conceptgauge.engine.fingerprints import data_fingerprint
 from conceptgauge.engine.meeting import Sharing
-from conceptgauge.engine.opening import Settings, as_model, open_run
-from conceptgauge.engine.passes import Steps, as_steps
-from conceptgauge.engine.scheduler import together
-from conceptgauge.engine.sources import LiveSource, Source
-from conceptgauge.errors import InputError, suggestion
+from conceptgauge.engine.opening import Settings, as_model
 from conceptgauge.files.cache import DEFAULT_GIGABYTES
-from conceptgauge.files.text import noting_encodings
-from conceptgauge.metrics.strongest import Strongest, strongest
+from conceptgauge.job import Job
 from conceptgauge.models.model import Model
 from conceptgauge.models.network import Precision
-from conceptgauge.models.pieces import pieces_of
-from conceptgauge.options import plain
-from conceptgauge.protocol.concept_set import ConceptSet
-from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.protocol.kinds import Concepts
 from conceptgauge.protocol.metric import Metric
-from conceptgauge.report.examples import Examples, Sample, SetExamples
-from conceptgauge.report.gallery import Gallery
-from conceptgauge.report.pictures import Thumbnails, draw_gallery
-from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
-from conceptgauge.results import Exhibit, MetricResults, Outcome
 
 
 def evaluate(
     model: Model | nn.Module | str | None,
     data: Any,
     *,
-    metrics: Sequence[Metric] | Metric,
+    metrics: Sequence[Metric] | Metric | None = None,
     concepts: Mapping[str, Concepts] | Concepts | None = None,
     fit_data: Any = None,
     seed: int = 0,
@@ -61,9 +40,13 @@ def evaluate(
         model: A module, a source such as `"timm:resnet18.a1_in1k"`, or a `Model`. It is left as it was found.
             With None, the data brings saved activations, and the metrics that need no model run on those.
         data: A `Data`, or anything that `Data` takes as inputs.
-        metrics: What to measure. Each runs on every concept set, unless it lists some.
-        concepts: Concept sets by name. A lone one is named after its layer.
-        fit_data: Separate samples, for concepts and decoders that are fitted.
+        metrics: What to measure. Each runs on every concept set, unless it lists some. Default: all that the model
+            and the data allow at a modest cost. The report then says what was chosen.
+        concepts: Concept sets by name. A lone one is named after its layer. Without `metrics`, the default is ten
+            that are discovered at a late layer.
+        fit_data: Separate samples, for concepts and decoders that are fitted; or the share of `data` to set apart for
+            that, which keeps groups whole and classes balanced. Without `metrics`, the default is a share of 0.4, or
+            2,000 samples if that is less.
         seed: All randomness comes from this and from each sample's index.
         device: `cpu`, `cuda`, `cuda:1` or `mps`. `auto` takes an accelerator if there is one.
         batch_size: Results do not depend on it. Default: 64 on an accelerator; on a CPU 16, or 8 for large layers.
@@ -101,212 +84,5 @@ def evaluate(
     )
     if isinstance(metrics, Metric | type | str):
         metrics = [metrics]
-    return Job(as_model(model), data, fit_data, concepts or {}, list(metrics), settings).run()
-
-
-@dataclass(frozen=True, eq=False)
-class _Fitted:
-    """A concept set after the run. It has no `top` samples if no metric read the data."""
-
-    concept_set: ConceptSet
-    encoder: Encoder
-    top: Strongest | None
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """Everything that `evaluate` or a config asks for. `sources` has a config's own tables for its data."""
-
-    model: Model
-    data: Any
-    fit_data: Any
-    concepts: Mapping[str, Concepts]
-    metrics: Sequence[Metric]
-    settings: Settings
-    sources: Mapping[str, Any] | None = None
-
-    @contextmanager
-    def open(self) -> Iterator[tuple[Setup, Context, dict[str, ConceptSet]]]:
-        """The run, and its checked concept sets."""
-        request = [self.concepts, self.metrics, self.settings.precision]
-        with open_run(self._model_for_concepts(), self.data, self.fit_data, self.settings, request) as setup:
-            context = Context(setup, {metric.result_id: metric for metric in self.metrics})
-            yield setup, context, {name: ConceptSet(name, kind, context) for name, kind in self.concepts.items()}
-
-    def run(self) -> Report:
-        self._check_request()
-        with noting_encodings() as encoding_notes, self.open() as (setup, context, sets):
-            measurements = []
-            used_names: dict[str, None] = {}
-            for metric in self.metrics:
-                names = self._sets_of(metric)
-                used_names |= dict.fromkeys(names)
-                own_sets = [sets[name] for name in names]
-                metric.check_needs(context, own_sets)
-                measurements.append(_measure(metric, context, own_sets))
-            fits = [_fit(sets[name], context) for name in used_names]
-            parts: list[Steps[Any]] = [together(measurements), together(fits)]
-            outcomes, fitted_sets = context.work.finish(together(parts))
-            return self._report(setup, outcomes, fitted_sets, self._provenance(setup, context, encoding_notes))
-
-    def _model_for_concepts(self) -> Model:
-        """The model, starting its texts as the concepts need unless the user says otherwise."""
-        stated = {kind.prepend_bos for kind in self.concepts.values()} - {None}
-        if self.model.prepend_bos is not None or not stated:
-            return self.model
-        if len(stated) > 1:
-            raise InputError(
-                "Some concept sets were made on texts with a BOS token and some without. "
-                "Evaluate them in separate runs, or choose with the model's `prepend_bos`."
-            )
-        return self.model.model_copy(update={"prepend_bos": stated.pop()})
-
-    def _sets_of(self, metric: Metric) -> list[str]:
-        if not metric.needs_concepts:
-            return []
-        return list(dict.fromkeys(metric.concepts or self.concepts))
-
-    def _check_request(self) -> None:
-        if not isinstance(self.concepts, Mapping) or not all(
-            isinstance(name, str) and name and isinstance(kind, Concepts) for name, kind in self.concepts.items()
-        ):
-            raise InputError("concepts must map names to concept sets, as in {'units': cg.Units('layer4')}.")
-        if not self.metrics:
-            raise InputError("There is nothing to measure: give at least one metric.")
-        ids: set[str] = set()
-        for metric in self.metrics:
-            self._check_metric(metric)
-            if metric.result_id.casefold() in ids:
-                raise InputError(f"Two metrics are called {metric.result_id!r}. Give each its own `id`.")
-            ids.add(metric.result_id.casefold())
-
-    def _check_metric(self, metric: Metric) -> None:
-        if not isinstance(metric, Metric):
-            raise InputError(f"Expected metrics such as cg.TCAV(), with the parentheses; got {metric!r}.")
-        if not hasattr(metric, "name") or getattr(metric, "dimension", None) not in range(1, 8):
-            raise InputError(f"{type(metric).__name__} needs a `name`, and a `dimension` from 1 to 7.")
-        if metric.needs_concepts and not self.concepts:
-            raise InputError(
-                f"{metric.name} needs a concept set: give `concepts` (a [concepts.NAME] table in a config)."
-            )
-        for name in self._sets_of(metric):
-            if name not in self.concepts:
-                raise InputError(
-                    f"{metric.result_id} lists the unknown concept set {name!r}. {suggestion(name, self.concepts)}"
-                )
-
-    def _report(
-        self,
-        setup: Setup,
-        outcomes: Sequence[dict[str, Outcome]],
-        fitted_sets: Sequence[_Fitted],
-        provenance: Provenance,
-    ) -> Report:
-        exhibits: dict[tuple[str, str], Mapping[str, Sequence[Exhibit]]] = {}
-        concept_files = {}
-        for fitted in fitted_sets:
-            name = fitted.concept_set.name
-            if fitted.concept_set.known is None and (content := concept_file(fitted.encoder)):
-                concept_files[name] = content
-        results = {}
-        for metric, by_set in zip(self.metrics, outcomes, strict=True):
-            results[metric.result_id] = MetricResults.gather(
-                by_set, id=metric.result_id, metric=metric.name, dimension=metric.dimension
-            )
-            for name, outcome in by_set.items():
-                exhibits[metric.result_id, name] = outcome.exhibits
-        thumbnails = Thumbnails(setup.data)
-
-        def draw_galleries() -> list[Gallery]:
-            galleries = [draw_gallery(*place, rows, thumbnails) for place, rows in exhibits.items()]
-            return [gallery for gallery in galleries if gallery.rows]
-
-        counts = {fitted.concept_set.name: fitted.encoder.count for fitted in fitted_sets}
-        provenance = replace(provenance, concept_counts=counts)
-        examples = _examples(fitted_sets, setup.source, thumbnails)
-        return Report(results, provenance, galleries=draw_galleries, examples=examples, concept_files=concept_files)
-
-    def _provenance(self, setup: Setup, context: Context, encoding_notes: list[str]) -> Provenance:
-        source = setup.source
-        normalization = None
-        precision: str = self.settings.precision
-        if isinstance(source, LiveSource):
-            normalization = vars(source.network.feeder).get("normalization")  # only if images needed it
-            if precision == "full":
-                precision = source.network.half_weights or precision
-        config = {
-            **plain(self.settings),
-            "device": str(source.device),
-            "batch_size": setup.batch_size,
-            "precision": precision,
-            "model": plain(self._model_for_concepts()) | {"normalize": plain(normalization)},
-        }
-        fingerprints = {"model": source.fingerprint}
-        notes = []
-        for name, data in (("data", setup.data), ("fit_data", setup.fit_data)):
-            if data is not None:
-                config[name] = plain((self.sources or {}).get(name, {})) | _describe(data)
-                fingerprints[name] = data_fingerprint(data, context.digests(data))
-                notes += data.notes
-        config["concepts"] = {name: {"kind": kind.kind, **plain(kind)} for name, kind in self.concepts.items()}
-        config["metrics"] = [{"name": metric.name, **plain(metric), "id": metric.result_id} for metric in self.metrics]
-        return Provenance(
-            title=plain(self.model.source),
-            config=config,
-            seed=setup.seed,
-            fingerprints=fingerprints,
-            warnings=tuple(
-                dict.fromkeys([*notes, *context.copy_warnings, *encoding_notes, *source.notes, *setup.notes])
-            ),
-        )
-
-
-def _measure(metric: Metric, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
-    """The metric's outcomes, each stating the task."""
-    steps: Any = metric.measure_run(context, sets)
-    outcomes: Any = yield from as_steps(steps)
-    is_mapping = isinstance(outcomes, Mapping) and len(outcomes) > 0
-    if not is_mapping or not all(isinstance(outcome, Outcome) for outcome in outcomes.values()):
-        raise InputError(f"{metric.name}: measure_run must return an Outcome for each concept set, or one under ''.")
-    return {
-        name: replace(outcome, conventions={"task": context.task.name, **outcome.conventions})
-        for name, outcome in outcomes.items()
-    }
-
-
-def _fit(concept_set: ConceptSet, context: Context) -> Steps[_Fitted]:
-    encoder = yield from concept_set.fitted()
-    top = yield from strongest(context, encoder)
-    return _Fitted(concept_set, encoder, top)
-
-
-def _examples(fitted_sets: Sequence[_Fitted], source: Source, thumbnails: Thumbnails) -> Callable[[], Examples]:
-    """Texts are cut into tokens at once, so that a report need not keep the model. Pictures are drawn when needed."""
-    sets = {}
-    for fitted in fitted_sets:
-        if fitted.top is not None and fitted.top.samples.size:
-            sets[fitted.concept_set.name] = SetExamples(names=fitted.encoder.names, **vars(fitted.top))
-    shown = sorted({sample for own in sets.values() for sample in np.unique(own.samples).tolist()} - {-1})
-    data = thumbnails.data
-    if not shown or not isinstance(data.item(shown[0]), str):
-        return lambda: Examples(sets, thumbnails.samples(shown))
-    feeder = source.network.feeder if isinstance(source, LiveSource) else None
-    pieces = pieces_of([str(data.item(sample)) for sample in shown], feeder)
-    texts = {sample: Sample.of_text(data.id(sample), *own) for sample, own in zip(shown, pieces, strict=True)}
-    return lambda: Examples(sets, texts)
-
-
-def _describe(data: Data) -> dict[str, Any]:
-    framing = data.framing
-    if framing.size is None:
-        return {"samples": len(data)}
-    description = {
-        "samples": len(data),
-        "size": list(framing.size),
-        "resize": framing.resize or "stretch",
-        "crop_fraction": framing.crop_fraction,
-        "filter": framing.filter.name.lower(),
-    }
-    if framing.scaling.fit != "cover":
-        description["fit_before_crop"] = framing.scaling.fit
-    return description
+    listed = None if metrics is None else list(metrics)
+    return Job(as_model(model), data, fit_data, concepts or {}, listed, settings).run()

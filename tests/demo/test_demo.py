@@ -112,7 +112,7 @@ def test_the_page_shows_the_findings_and_its_links_lead_somewhere(demo, browser)
     page.goto((folder / "report.html").as_uri())
     rows = findings(saved_reports(folder))
     expected = [f"{row[check.meant_for].result.value:.3f}" for check, row in rows.items() if check.meant_for]
-    assert page.locator("#faults .caught .value").all_inner_texts() == expected
+    assert page.locator("#overview .framed .value").all_inner_texts() == expected
     links = re.findall(r'href="([^#"]+\.html)"', page.content())
     assert len(links) == 4 and all((folder / link).is_file() for link in links)
     assert not trouble

@@ -89,7 +89,7 @@ class LargestTensor(TorchDispatchMode):
 
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         made = function(*args, **kwargs or {})
-        if isinstance(made, torch.Tensor) and not made.is_sparse:
+        if isinstance(made, torch.Tensor) and not made.is_sparse and made.dtype != torch.uint8:
             self.size = max(self.size, made.numel())
         return made
 

@@ -146,7 +146,8 @@ def test_intervals_cover_the_population_value(samples, concepts, share, signal, 
         return np.c_[logits, others + random.normal(size=others.shape)], labels
 
     def measure(count, seed):
-        return accuracy_outcome(*draw(count), Bootstrap(count, seed), scale="logit").results
+        bootstrap, shuffles = Bootstrap(count, seed), np.random.default_rng(seed)
+        return accuracy_outcome(*draw(count), bootstrap, shuffles, scale="logit").results
 
     population = {result.score: result.value for result in measure(40_000, 0)}
     covered = [

@@ -148,7 +148,7 @@ class MiniatureProtoPNet(nn.Module):
 
 def test_protopnet():
     report = recipe("ProtoPNet", ppnet=MiniatureProtoPNet(), data=spotted())
-    assert report["fidelity"]["relative_error"].value < 1e-4
+    assert report["fidelity"]["relative_error"].value < 1e-3  # the logarithm magnifies float32's rounding near 0
     assert report["part_consistency"]["consistency"].value == report["locality"]["locality"].value == 1
     assert report["redundancy"].table["redundancy"].tolist() == [0, 0.5]
     assert report["explanation_size"]["nec"].value == 4

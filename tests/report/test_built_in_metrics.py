@@ -15,7 +15,7 @@ AXES = {
     "part_consistency": ["share of images in which the landmark is hit"],
     "part_purity": ["purity"],
     "part_stability": ["stability"],
-    "redundancy": ["grid"],
+    "redundancy": ["redundancy", "grid"],
     "tcav": ["TCAV score"],
     "cace": ["change in probability"],
     "concept_shap": ["Shapley value"],

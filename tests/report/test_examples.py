@@ -141,7 +141,7 @@ class Spread:
 @pytest.mark.slow
 @pytest.mark.parametrize("batch_size", [1, 16])
 def test_a_large_sparse_dictionary_gets_the_examples_of_dense_codes(batch_size):
-    sets = {"dense": cg.Units("embedding"), "sparse": cg.Autoencoder("embedding", module=Spread())}
+    sets = {"dense": cg.Units("embedding"), "sparse": cg.Autoencoder("embedding", Spread())}
     run = runs.reviews(sets, batch_size=batch_size)
     dense, sparse = run._examples.sets.values()
     for name in ("samples", "scores", "tokens"):

@@ -167,6 +167,7 @@ def test_six_classes_leave_the_examples_in_view_and_pictures_enlarge(new_browser
         page = new_browser(address)
         agree(page)
         go_on(page, ".choices")
+        wait_until_ready(page)
         explanation = ".examples img[alt=Explanation]"
         page.locator(explanation).nth(1).evaluate("picture => picture.scrollIntoView({block: 'center'})")
         assert page.evaluate(OPEN_TO_EXAMPLES) >= 0.5

@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 import pandas as pd
 import pytest
+from study.browsing import wait_until_ready
 from study.support import create, server_process
 
 from conceptgauge import study
@@ -14,6 +15,7 @@ pytestmark = pytest.mark.slow
 
 
 def press(page, key):
+    wait_until_ready(page)
     with page.expect_navigation():
         page.keyboard.press(key)
 

@@ -26,6 +26,7 @@ def _conceptgauge(
 
 
 for command in (
+    evaluating.evaluate,
     demo.demo,
     evaluating.run,
     evaluating.accuracy,

@@ -1,13 +1,67 @@
-"""The commands that measure: run and accuracy."""
+"""The commands that measure: evaluate, run and accuracy."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from conceptgauge.cli.output import Out, save_and_show
-from conceptgauge.files.writing import check_new_folder
+from conceptgauge.errors import printable
+from conceptgauge.files.writing import check_new_folder, write_atomically
+
+_REPEAT = "# This repeats the run beside it. Edit it, then: conceptgauge run config.toml --out NEW_FOLDER\n\n"
+
+
+def _is_leading() -> bool:
+    """Of several processes, one writes the results."""
+    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
+
+
+def evaluate(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="timm:NAME, hf:NAME, or file.py:function.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A folder of images, a table, or a file of texts.")],
+    out: Out,
+    layer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where to look for concepts. Default: a late layer.")
+    ] = None,
+    weights: Annotated[Path | None, typer.Option(metavar="FILE", help="A checkpoint to load into the model.")] = None,
+    normalize: Annotated[
+        str | None, typer.Option(metavar="imagenet|none", help="For images. Default: as the model says.")
+    ] = None,
+    size: Annotated[int | None, typer.Option(metavar="PIXELS", help="For images. Default: as the model says.")] = None,
+    inputs: Annotated[
+        list[str] | None, typer.Option("--input", metavar="COLUMN", help="A table's column of inputs. Repeatable.")
+    ] = None,
+    label: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of labels.")] = None,
+    seed: Annotated[int, typer.Option(help="The seed of all random draws.")] = 0,
+) -> None:
+    """Discover concepts in a model, and run every metric that it and the data allow.
+
+    The results come with a config.toml, which repeats the run and is the place to change it.
+    """
+    if _is_leading():
+        check_new_folder(out)
+    import tomli_w
+
+    from conceptgauge.cli.guessing import data_table, model_table
+    from conceptgauge.config import load_job
+
+    tables: dict[str, Any] = {"seed": seed, "model": model_table(model, weights)}
+    tables["data"] = data_table(data, inputs or (), label)
+    if normalize:
+        tables["model"]["normalize"] = normalize
+    if size:
+        tables["data"]["size"] = size
+    with load_job(None, tables) as job:
+        report = replace(job, layer=layer).run()
+    if _is_leading():
+        assert report.provenance.choices is not None
+        save_and_show(report, out)
+        config = _REPEAT + tomli_w.dumps(tables | dict(report.provenance.choices.config))
+        write_atomically(out / "config.toml", printable(config).encode())
+        print(printable(f"Config: {out / 'config.toml'}"))
 
 
 def run(config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file.")], out: Out) -> None:
@@ -15,14 +69,13 @@ def run(config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML fi
 
     For several processes: torchrun --nproc-per-node N -m conceptgauge run CONFIG --out DIR
     """
-    leading = os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
-    if leading:
+    if _is_leading():
         check_new_folder(out)
     from conceptgauge.config import load_job
 
     with load_job(config) as job:
         report = job.run()
-    if leading:
+    if _is_leading():
         save_and_show(report, out)
 
 

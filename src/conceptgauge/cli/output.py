@@ -23,5 +23,7 @@ def save_and_show(report: "Report", out: Path) -> None:
     finally:
         for warning in report.warnings:
             print(printable(f"warning: {warning}"), file=sys.stderr)
+        if report.provenance.choices:
+            print(printable("\n".join(report.provenance.choices.notes)), end="\n\n")
         print(printable(summary_text(report.results)), flush=True)
     print(printable(f"\nReport: {out / 'report.html'}"))

@@ -263,6 +263,10 @@ class Data(Samples):
             raise InputError(f"Expected boxes as samples x 4 (x, y, width, height); got shape {self._boxes.shape}.")
 
 
+def as_data(given: Any) -> Data:
+    return given if isinstance(given, Data) else Data(given)
+
+
 def _pairs_among(pairs: pd.DataFrame, kept: Array, count: int) -> pd.DataFrame:
     place = np.full(count, -1)
     place[kept] = np.arange(len(kept))

@@ -199,4 +199,5 @@ class Context:
         self._sweeps_done[data] = self._sweeps_done.get(data, 0) + 1
         if self._sweeps_done[data] > 1:
             title += f", pass {self._sweeps_done[data]}"
-        return self._sweeper.sweep(passes, title)
+        unread = {own for own in (self.data, self.fit_data) if own is not None and own not in self._sweeps_done}
+        return self._sweeper.sweep(passes, title, sum(map(len, unread)))

@@ -13,7 +13,7 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 from torch import nn
 
 from conceptgauge.data.batches import load_inputs
-from conceptgauge.data.dataset import Data
+from conceptgauge.data.dataset import Data, as_data
 from conceptgauge.data.inputs import digests
 from conceptgauge.engine import class_names
 from conceptgauge.engine.context import Setup
@@ -190,7 +190,7 @@ def _default_batch_size(source: Source) -> int:
 
 def _framed(given: Any, name: str, feeder: Feeder) -> Data:
     """The data, with its images framed as the model's own settings say."""
-    data = given if isinstance(given, Data) else Data(given)
+    data = as_data(given)
     if not len(data):
         raise InputError(f"The {name} is empty: it has no samples.")
     if isinstance(data.item(0), Image.Image):

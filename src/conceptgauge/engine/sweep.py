@@ -85,8 +85,8 @@ class Sweeper:
         self.digests: dict[Data, dict[int, bytes]] = {}
         """The digest of every input that was read, by data set and sample."""
 
-    def sweep(self, passes: Sequence[Pass], title: str) -> list[State]:
-        """The merged state of each pass. They are all over the same data."""
+    def sweep(self, passes: Sequence[Pass], title: str, later_samples: int) -> list[State]:
+        """The merged state of each pass. They are all over the same data, and `later_samples` are known to follow."""
         data = passes[0].data
         needs = Needs.union(request.needs for request in passes)
         keys_to_keep = Needs.union(request.needs for request in passes if request.keep).keys
@@ -95,7 +95,7 @@ class Sweeper:
         new_digests: dict[int, bytes] = {}
         start = time.perf_counter()
         working = 0.0
-        with self._progress.bar(title, sum(map(len, batches))) as advance:
+        with self._progress.bar(title, sum(map(len, batches)), later_samples // processes.world_size()) as advance:
             for loaded in self._loaded(passes, batches, needs):
                 arrival = time.perf_counter()
                 trace = self._trace(data, loaded, needs)

@@ -7,6 +7,16 @@ from typing import Any, NamedTuple
 from conceptgauge.version import package_versions
 
 
+@dataclass(frozen=True)
+class Choices:
+    """What was chosen for a user who named no metrics: in words, and as the tables of a config."""
+
+    notes: tuple[str, ...]
+    left_out: Mapping[str, str]
+    """By metric, why it was not run."""
+    config: Mapping[str, Any]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Provenance:
     """The resolved config, the seed, package versions, content hashes of `model` and `data`, and run-wide warnings."""
@@ -19,6 +29,7 @@ class Provenance:
     warnings: tuple[str, ...] = ()
     concept_counts: Mapping[str, int] = field(default_factory=dict)
     """How many concepts each set has."""
+    choices: Choices | None = None
 
 
 class SetFacts(NamedTuple):

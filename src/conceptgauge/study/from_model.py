@@ -11,9 +11,9 @@ from torch import nn
 from conceptgauge.core import Batch, Concepts, Context, Data, InputError, Needs, Pass, Rows, Steps, together
 from conceptgauge.engine.fingerprints import data_fingerprint
 from conceptgauge.engine.opening import Settings, as_model
-from conceptgauge.evaluation import Job
 from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.writing import check_new_folder
+from conceptgauge.job import Job
 from conceptgauge.models.model import Model
 from conceptgauge.report.pictures import as_picture
 from conceptgauge.study.assembly import Draft, check_condition_names

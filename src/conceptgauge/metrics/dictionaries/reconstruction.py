@@ -125,11 +125,14 @@ def _results(context: Context, state: State) -> list[Result]:
     has_positions = state["positions"] > 0
     dead_share: Array = (state["is_used"] == 0).mean(0) if positions[0] else l0[0]
     no_positions = "No position counts."
+    rotated = Chance.from_draws(explained[0, 1:], bounds=(-np.inf, 1))
+    # Turning about an estimated mean also shifts the data a little, which costs the rotations this much.
+    rotated = replace(rotated, high=rotated.high + 2 / len(context.fit_data or context.data))
     return [
         Result.of(
             "explained_variance",
             bootstrap.estimate(explained[:, 0], bounds=(-np.inf, 1), among=has_positions),
-            baseline=Chance.from_draws(explained[0, 1:], bounds=(-np.inf, 1)),
+            baseline=rotated,
             better="higher",
             meaning="The share of the layer's variance that is left after encoding and decoding it.",
             undefined="The activations do not vary over the counted positions.",

@@ -1,0 +1,1 @@
+"""Choosing what a user left out: the layer, the concepts and the metrics."""

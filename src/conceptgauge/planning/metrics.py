@@ -1,0 +1,178 @@
+"""Which metrics a run allows at a modest cost.
+
+Each metric's own checks say whether it can run. What is added here is whether it would mean anything, and its cost.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from conceptgauge.catalogue import METRICS
+from conceptgauge.engine.context import Context
+from conceptgauge.engine.sources import Source
+from conceptgauge.errors import InputError
+from conceptgauge.planning.layers import head_cost
+from conceptgauge.protocol.concept_set import ConceptSet
+from conceptgauge.protocol.metric import Metric
+
+Table: TypeAlias = dict[str, Any]
+"""A metric's `name` and options, as in a config."""
+
+_CHEAP_HEAD = 0.01
+_FEW_CONCEPTS = 32
+_EXACT_SHAPLEY = 10
+_FEW_LABELS = 8
+_MOST_DECODED = 512
+
+
+@dataclass(frozen=True)
+class _Run:
+    context: Context
+    source: Source
+
+
+Objection: TypeAlias = Callable[[_Run, ConceptSet | None], str | None]
+"""Why a metric is not run on a concept set, which is None for a metric of the model itself."""
+
+
+def _unmatched_classes(run: _Run, _: ConceptSet | None) -> str | None:
+    names, task = run.context.data.class_names, run.context.task
+    if names and task.has_one_class and not task.obstacle and len(names) != task.count:
+        return f"The data's {len(names)} classes are not named as the model's {task.count:,} outputs are."
+    return None
+
+
+def _unnamed(run: _Run, concepts: ConceptSet | None) -> str | None:
+    assert concepts is not None
+    if concepts.given_names is None and concepts.concepts.kind != "units":
+        return "It needs concepts that are named as the data's concept labels are, such as a bottleneck's or a probe's."
+    return None
+
+
+def _plain_units(run: _Run, concepts: ConceptSet | None) -> str | None:
+    assert concepts is not None
+    if concepts.known is not None and concepts.known.coder.is_identity:
+        return "A layer's own units keep all of it, so there is nothing to measure."
+    return None
+
+
+def _costly_head(run: _Run, concepts: ConceptSet | None) -> str | None:
+    assert concepts is not None
+    cost = head_cost(run.source, concepts.layer)
+    if cost > _CHEAP_HEAD and run.context.model.head(concepts.layer).affine is None:
+        return f"It runs the last {cost:.0%} of the model dozens of times for each sample. List it to run it anyway."
+    return None
+
+
+def _more_than(most: int) -> Objection:
+    def objection(run: _Run, concepts: ConceptSet | None) -> str | None:
+        assert concepts is not None
+        if concepts.count > most:
+            return f"It is slow for more than {most} concepts. List it to run it anyway."
+        return None
+
+    return objection
+
+
+def _constant_gradient(run: _Run, concepts: ConceptSet | None) -> str | None:
+    assert concepts is not None
+    if not concepts.has_examples and run.context.model.head(concepts.layer).affine is not None:
+        return "The model is linear after this layer, so every score would be 0 or 1."
+    return None
+
+
+def _not_prototypes(run: _Run, concepts: ConceptSet | None) -> str | None:
+    assert concepts is not None
+    return None if concepts.concepts.kind == "prototypes" else "It is for the prototypes of a prototype network."
+
+
+def _no_predictor(run: _Run, concepts: ConceptSet | None) -> str | None:
+    assert concepts is not None
+    if concepts.known is None and concepts.concepts.predictor is None:
+        return "It needs the explanation's own linear `predictor`."
+    return None
+
+
+def _many_labels(run: _Run, _: ConceptSet | None) -> str | None:
+    if len(run.context.data.concepts.names) > _FEW_LABELS:
+        return "It is for a few suspected confounders, and the data has many concept labels."
+    return None
+
+
+_ON_THE_HEAD = (_more_than(_FEW_CONCEPTS), _costly_head)
+_CANDIDATES: Mapping[str, tuple[Objection, ...]] = {
+    "task_accuracy": (_unmatched_classes,),
+    "concept_accuracy": (_unnamed,),
+    "intervention": (_unmatched_classes, _unnamed, _costly_head),
+    "leakage": (_unnamed,),
+    "sparse_probing": (),
+    "part_distance": (),
+    "part_consistency": (_not_prototypes,),
+    "part_purity": (_not_prototypes,),
+    "locality": (_not_prototypes,),
+    "redundancy": (),
+    "duplicates": (_plain_units,),
+    "explanation_size": (_no_predictor,),
+    "fidelity": (_plain_units, _more_than(_MOST_DECODED)),
+    "completeness": (_unmatched_classes, _plain_units, _more_than(_MOST_DECODED)),
+    "reconstruction": (_plain_units,),
+    "loss_recovered": (_unmatched_classes, _plain_units),
+    "concept_shap": (_unmatched_classes, _more_than(_EXACT_SHAPLEY), _costly_head),
+    "sobol": _ON_THE_HEAD,
+    "deletion": _ON_THE_HEAD,
+    "insertion": _ON_THE_HEAD,
+    "tcav": (_unmatched_classes, _more_than(_MOST_DECODED), _constant_gradient),
+    "cace": (),
+    "group_accuracy": (_unmatched_classes, _many_labels),
+    "unit_iou": (),
+    "unit_agreement": (),
+    "robustness": (),
+    "dictionary_stability": (),
+}
+
+
+def choose_metrics(
+    context: Context, source: Source, sets: Mapping[str, ConceptSet]
+) -> tuple[list[Table], dict[str, str]]:
+    """The metrics to run; and by name, why each of the others is left out."""
+    run = _Run(context, source)
+    chosen = []
+    left_out = {}
+    for table in _tables(context):
+        needs_concepts = as_metric(table).needs_concepts
+        reasons = {name: _reason_against(table, run, sets[name]) for name in sets if needs_concepts}
+        reasons = reasons or {"": _reason_against(table, run, None)}
+        suited = [name for name, reason in reasons.items() if reason is None]
+        if not suited:
+            left_out[table["name"]] = str(next(iter(reasons.values())))
+        elif len(suited) < len(reasons):
+            chosen.append(table | {"concepts": suited})
+        else:
+            chosen.append(table)
+    if not chosen:
+        raise InputError(f"No metric suits this model and data. {left_out['robustness']}")
+    return chosen, left_out
+
+
+def _tables(context: Context) -> Iterator[Table]:
+    for name in _CANDIDATES:
+        if name == "robustness" and context.has_model and isinstance(context.data.item(0), str):
+            yield {"name": name, "perturbation": "typos"}
+        else:
+            yield {"name": name}
+
+
+def as_metric(table: Table) -> Metric:
+    options = dict(table)
+    return METRICS[options.pop("name")](**options)
+
+
+def _reason_against(table: Table, run: _Run, concepts: ConceptSet | None) -> str | None:
+    try:
+        as_metric(table).check_needs(run.context, [] if concepts is None else [concepts])
+        for objection in _CANDIDATES[table["name"]]:
+            if reason := objection(run, concepts):
+                return reason
+    except InputError as error:
+        return str(error)
+    return None
