@@ -1,4 +1,4 @@
-"""Time and peak memory of each metric with 10 times the images. Linux only.
+"""Time and peak memory with 10 times the images; then with 10 times the concepts, classes or group size. Linux only.
 
     python benchmarks/scaling.py DATA [--images 32] [--metrics tcav ...]
 
@@ -23,6 +23,16 @@ from conceptgauge import evaluation  # noqa: F401
 from conceptgauge.catalogue import METRICS
 
 FRAMING: dict[str, Any] = {"size": 224, "resize": "stretch"}
+ON_IMAGES = [
+    *("concept_accuracy", "intervention", "part_distance", "part_consistency", "part_purity", "redundancy", "tcav"),
+    *("cace", "completeness", "fidelity", "concept_shap", "sobol", "deletion", "insertion", "unit_iou", "net2vec"),
+    *("robustness", "part_stability"),
+]
+ON_FEATURES = [
+    *((name, "concepts") for name in ("tcav", "concept_accuracy", "leakage", "fidelity", "unit_agreement")),
+    *((name, "classes") for name in ("tcav", "cace", "leakage", "completeness", "task_accuracy")),
+    ("cace", "group size"),
+]
 
 
 def request(name: str, folder: Path, count: int) -> dict[str, Any]:
@@ -72,36 +82,59 @@ def request(name: str, folder: Path, count: int) -> dict[str, Any]:
     }
 
 
+def on_features(name: str, grown: str, factor: int) -> tuple[torch.nn.Module, dict[str, Any]]:
+    """2,000 rows of features, with 30 concepts, 30 classes and groups of 100, of which one grows by the factor."""
+    sizes = {"concepts": 30, "classes": 30, "group size": 100}
+    sizes[grown] *= factor
+    concepts, classes = sizes["concepts"], sizes["classes"]
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Tanh(), torch.nn.Linear(concepts, classes))
+
+    def data() -> cg.Data:
+        features = torch.randn(2000, concepts)
+        annotations = {"labels": np.arange(2000) % classes, "concepts": features > 0}
+        if name == "cace":
+            annotations |= {"concepts": features[:, :1] > 0, "groups": np.arange(2000) // sizes["group size"]}
+        return cg.Data(features, **annotations)
+
+    return model, {"data": data(), "fit_data": data(), "concepts": cg.Units("0"), "metrics": METRICS[name]()}
+
+
 def measure(model: torch.nn.Module, job: dict[str, Any], results: Any) -> None:
     start = time.perf_counter()
     cg.evaluate(model, device="cpu", progress=False, **job)
     results.put((time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024))
 
 
+def print_growth(name: str, grown: str, jobs: list[tuple[torch.nn.Module, dict[str, Any]]]) -> None:
+    forking = multiprocessing.get_context("fork")
+    results = forking.SimpleQueue()
+    for model, job in jobs:
+        process = forking.Process(target=measure, args=(model, job, results))
+        process.start()
+        process.join()
+        if process.exitcode:
+            raise SystemExit(f"{name} failed")
+    (time1, memory1), (time10, memory10) = results.get(), results.get()
+    times = f"{time1:.1f}, {time10:.1f} | {time10 / time1:.1f}"
+    print(f"| `{name}` | {grown} | {times} | {memory1:.0f}, {memory10:.0f} | {memory10 / memory1:.2f} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--images", type=int, default=32)
-    parser.add_argument("--metrics", nargs="+", choices=list(METRICS), default=list(METRICS))
+    parser.add_argument("--metrics", nargs="*", choices=ON_IMAGES, default=ON_IMAGES)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
-    model, forking = timm.create_model("resnet18.a1_in1k", pretrained=True), multiprocessing.get_context("fork")
+    model = timm.create_model("resnet18.a1_in1k", pretrained=True)
     model.fc = torch.nn.Sequential(torch.nn.Linear(512, 112), torch.nn.Linear(112, 200))  # a bottleneck for CUB
-    print("| metric | seconds | x the time | peak MB | x the memory |\n|---|---|---|---|---|")
+    print("| metric | grown | seconds | x the time | peak MB | x the memory |\n|---|---|---|---|---|---|")
     for name in arguments.metrics:
-        results = forking.SimpleQueue()
-        for count in (arguments.images, 10 * arguments.images):
-            process = forking.Process(target=measure, args=(model, request(name, arguments.data, count), results))
-            process.start()
-            process.join()
-            if process.exitcode:
-                raise SystemExit(f"{name} failed")
-        (time1, memory1), (time10, memory10) = results.get(), results.get()
-        print(
-            f"| `{name}` | {time1:.1f}, {time10:.1f} | {time10 / time1:.1f} | {memory1:.0f}, "
-            f"{memory10:.0f} | {memory10 / memory1:.2f} |",
-            flush=True,
-        )
+        counts = (arguments.images, 10 * arguments.images)
+        print_growth(name, "images", [(model, request(name, arguments.data, count)) for count in counts])
+    for name, grown in ON_FEATURES:
+        print_growth(name, grown, [on_features(name, grown, factor) for factor in (1, 10)])
 
 
 if __name__ == "__main__":

@@ -8,31 +8,35 @@ cebab/test.json.
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stderr, redirect_stdout
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
+import scipy.optimize
+import scipy.stats  # noqa: F401 (imported before the clock starts)
+import sklearn.decomposition  # noqa: F401
 import timm
 import torch
 import transformers
 from captum.concept import TCAV, Concept
 from floor import Floor, Photo, PhotoDataset, decode, forward_sorted, normalized
+from timing import HEADING, Contenders, print_ratios
 from torch.utils.data import DataLoader
 
 import conceptgauge as cg
 from conceptgauge import catalogue, evaluation  # noqa: F401 (imported before the clock starts)
+from conceptgauge.cli import app
 
 FRAMING: dict[str, Any] = {"size": 224, "resize": "stretch"}
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-Contenders = dict[str, Callable[[], object]]
 
 
 def photos(data: cg.Data, *, boxed: bool = False) -> list[Photo]:
@@ -60,7 +64,7 @@ class Jobs:
 
         return run
 
-    def tcav(self) -> Contenders:
+    def tcav(self, *, with_captum: bool = False) -> Contenders:
         (model, floor), zebra = self._network("resnet18"), self._folder / "zebra"
         inputs = cg.data.folder(zebra / "inputs", **FRAMING)
         groups = {path.name: photos(cg.data.folder(path)) for path in sorted((zebra / "concepts").iterdir())}
@@ -90,8 +94,11 @@ class Jobs:
             "500 logistic vectors": self._evaluate(
                 model, inputs, concepts=concepts, metrics=cg.TCAV(target=340, vector="logistic")
             ),
-            "Captum, 10 random sets": run_captum,
-        }
+        } | ({"Captum, 10 random sets": run_captum} if with_captum else {})
+
+    def captum(self) -> Contenders:
+        contenders = self.tcav(with_captum=True)
+        return {title: contenders[title] for title in ("floor", "Captum, 10 random sets")}
 
     def dissect(self, name: str = "resnet18") -> Contenders:
         model, floor = self._network(name)
@@ -198,6 +205,21 @@ class Jobs:
         }
         return {title: on_all_cores(run) for title, run in contenders.items()}
 
+    def first(self) -> Contenders:
+        """The one command, with its report, against one pass over the same photos."""
+        (_, floor), folder = self._network("resnet18"), self._folder / "zebra/inputs"
+        images = photos(cg.data.folder(folder))
+
+        def run_command() -> None:
+            with tempfile.TemporaryDirectory() as cold, redirect_stdout(None), redirect_stderr(None):
+                with patch.dict(os.environ, CONCEPTGAUGE_CACHE=f"{cold}/cache"):
+                    app(
+                        ["evaluate", "timm:resnet18.a1_in1k", str(folder), "--out", f"{cold}/run"],
+                        standalone_mode=False,
+                    )
+
+        return {"floor": lambda: floor.forward(images), "conceptgauge evaluate": run_command}
+
     def help(self) -> Contenders:
         def python(*arguments: str) -> Callable[[], object]:
             return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
@@ -206,14 +228,13 @@ class Jobs:
 
 
 def main() -> None:
-    names = ["tcav", "dissect", "dissect50", "birds", "robustness", "texts", "reading", "help"]
+    names = ["tcav", "captum", "dissect", "dissect50", "birds", "robustness", "texts", "reading", "first", "help"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--jobs", nargs="+", choices=names, default=names)
-    parser.add_argument("--repeats", type=int, default=3, help="Captum runs only in the first")
+    parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--no-captum", action="store_true")
     parser.add_argument("--untrained", action="store_true", help="random weights, where none can be downloaded")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
@@ -221,23 +242,9 @@ def main() -> None:
     if arguments.device == "cpu":  # no spare core, on which only we would decode
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.threads])
     torch.backends.cudnn.conv.fp32_precision = "ieee"  # as in conceptgauge, for all contenders
-    print("| job | contender | seconds | x the first | range |\n|---|---|---|---|---|")
+    print(HEADING)
     for name in arguments.jobs:
-        contenders = getattr(jobs, name)()
-        times: dict[str, list[float]] = {}
-        for repeat in range(arguments.repeats):
-            for title, run in contenders.items():
-                if not title.startswith("Captum") or not (repeat or arguments.no_captum):
-                    start = time.perf_counter()
-                    run()
-                    times.setdefault(title, []).append(time.perf_counter() - start)
-        for title, own in times.items():
-            ratios = [seconds / first for seconds, first in zip(own, next(iter(times.values())), strict=False)]
-            figures = (
-                f"{statistics.median(own):.2f} | {statistics.median(ratios):.2f} | {min(ratios):.2f} to "
-                f"{max(ratios):.2f}"
-            )
-            print(f"| {name} | {title} | {figures} |", flush=True)
+        print_ratios(name, getattr(jobs, name)(), arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -21,9 +21,9 @@ def arguments(description: str | None) -> argparse.Namespace:
     return parser.parse_args()
 
 
-def splits(folder: Path) -> tuple[cg.Data, cg.Data]:
+def splits(folder: Path, size: int = 224) -> tuple[cg.Data, cg.Data]:
     """The training and the test birds, cropped to their boxes."""
-    train, test = (cg.data.cub(folder, split=s, crop="box", size=224, resize="stretch") for s in ("train", "test"))
+    train, test = (cg.data.cub(folder, split=s, crop="box", size=size, resize="stretch") for s in ("train", "test"))
     return train, test
 
 
@@ -33,11 +33,16 @@ def frozen_resnet() -> nn.Module:
     return network.eval().requires_grad_(False)
 
 
+def normalized(pixels: Tensor) -> Tensor:
+    """From samples x height x width x 3, as uint8."""
+    return ((pixels / 255 - _MEAN) / _STD).permute(0, 3, 1, 2)
+
+
 def feature_maps(backbone: nn.Module, data: cg.Data) -> Tensor:
     maps = []
     for samples in torch.arange(len(data)).split(16):
         pixels = torch.as_tensor(np.stack([np.asarray(data.item(sample)) for sample in samples.tolist()]))
-        maps.append(backbone(((pixels / 255 - _MEAN) / _STD).permute(0, 3, 1, 2)))
+        maps.append(backbone(normalized(pixels)))
     return torch.cat(maps)
 
 

@@ -355,3 +355,11 @@ def test_discovery_finds_signed_parts_and_saves_them_as_nmf(tmp_path):
     assert measure(exposed(), rows[:100], saved, cg.Reconstruction()).results[0].value == pytest.approx(
         report.results[0].value
     )
+
+
+def test_non_negative_vectors_are_not_blamed_for_lying_close():
+    signed, non_negative = (
+        measure(exposed(), randn(2, 50), directions(vectors), cg.Duplicates())["nearest_cosine"]
+        for vectors in (randn(10, 50), randn(10, 50).abs())
+    )
+    assert (signed.verdict, non_negative.verdict) == ("within chance", None)

@@ -59,7 +59,10 @@ def evaluate(
     if _is_leading():
         assert report.provenance.choices is not None
         save_and_show(report, out)
-        config = _REPEAT + tomli_w.dumps(tables | dict(report.provenance.choices.config))
+        tables |= report.provenance.choices.config
+        # Written one by one, the metrics are tables to which a user can add their own.
+        metrics = [f"\n[[metrics]]\n{tomli_w.dumps(table)}" for table in tables.pop("metrics")]
+        config = "".join([_REPEAT, tomli_w.dumps(tables), *metrics])
         write_atomically(out / "config.toml", printable(config).encode())
         print(printable(f"Config: {out / 'config.toml'}"))
 

@@ -21,9 +21,19 @@ def save_and_show(report: "Report", out: Path) -> None:
     try:
         report.save(out)
     finally:
-        for warning in report.warnings:
+        for warning in _merged_warnings(report):
             print(printable(f"warning: {warning}"), file=sys.stderr)
         if report.provenance.choices:
             print(printable("\n".join(report.provenance.choices.notes)), end="\n\n")
         print(printable(summary_text(report.results)), flush=True)
     print(printable(f"\nReport: {out / 'report.html'}"))
+
+
+def _merged_warnings(report: "Report") -> list[str]:
+    """A warning that several metrics give is shown once, after all their names."""
+    givers: dict[tuple[str, str], dict[str, None]] = {}
+    for result in report.results:
+        for text in result.warnings:
+            givers.setdefault((f" [{result.set}]" if result.set else "", text), {})[result.id] = None
+    own = [f"{', '.join(ids)}{concept_set}: {text}" for (concept_set, text), ids in givers.items()]
+    return [*report.provenance.warnings, *own]

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from conceptgauge.data.dataset import Data
-from conceptgauge.errors import InputError, count_of, listing
+from conceptgauge.errors import InputError, listing
 from conceptgauge.models.tasks import Task
 
 
@@ -46,13 +46,6 @@ def as_the_task_reads(data: Data, task: Task, output_names: list[str] | None) ->
         return data.with_classes(output_names or names, np.array(indices))
     if len(data.class_names) == task.count:
         return _in_order(data, output_names, places)
-    if len(data.class_names) < task.count and task.has_one_class and data.has("labels"):
-        return _noted(
-            data,
-            f"The data has {count_of(len(data.class_names), 'class')} ({listing(data.class_names, 4)}) and "
-            f"the model {task.count:,} outputs. Scores that use labels take them for its first outputs. If that is "
-            "wrong, name each class by its output's index or name, or set the model's class_names.",
-        )
     return data
 
 
@@ -125,14 +118,10 @@ def _in_order(data: Data, output_names: list[str] | None, places: list[int | Non
             )
     if output_names is None and not _has_numbers(data.class_names):
         return data
-    return _noted(
-        data,
+    stated = copy.copy(data)
+    stated.notes = [
+        *data.notes,
         f"The data's classes ({listing(data.class_names, 4)}) were taken as the model's outputs in that order, "
         "since their names do not say which is which. Set the model's class_names if that is wrong.",
-    )
-
-
-def _noted(data: Data, note: str) -> Data:
-    stated = copy.copy(data)
-    stated.notes = [*data.notes, note]
+    ]
     return stated

@@ -14,7 +14,7 @@ from conceptgauge.models.trace import Gradient, Needs
 
 
 def choose_layer(context: Context, source: Source) -> tuple[str, str]:
-    """A layer's name, and the reason for it, which completes "It is ..."."""
+    """A layer's name, and the reason for it, as in "the last one before the outputs"."""
     if isinstance(source, SavedSource):
         names = [name for name in source.names if name != "outputs"] or source.names
         return names[-1], "the last of the saved layers"
@@ -28,10 +28,10 @@ def choose_layer(context: Context, source: Source) -> tuple[str, str]:
         return own_blocks[(len(own_blocks) - 1) // 2], "the language model's middle block"
     for name in reversed(with_positions):
         if _positions_matter(context, layers[name]):
-            return name, "the last layer whose places in the input still reach the output"
+            return name, "the last one with positions that the output depends on"
     for name in reversed(layers):
         if _reaches_output(context, layers[name]) is not None:
-            return name, "the last layer before the outputs"
+            return name, "the last one before the outputs"
     raise InputError("No layer of the model can be chosen for you. Name one; `conceptgauge layers` lists them.")
 
 

@@ -35,13 +35,6 @@ Objection: TypeAlias = Callable[[_Run, ConceptSet | None], str | None]
 """Why a metric is not run on a concept set, which is None for a metric of the model itself."""
 
 
-def _unmatched_classes(run: _Run, _: ConceptSet | None) -> str | None:
-    names, task = run.context.data.class_names, run.context.task
-    if names and task.has_one_class and not task.obstacle and len(names) != task.count:
-        return f"The data's {len(names)} classes are not named as the model's {task.count:,} outputs are."
-    return None
-
-
 def _unnamed(run: _Run, concepts: ConceptSet | None) -> str | None:
     assert concepts is not None
     if concepts.given_names is None and concepts.concepts.kind != "units":
@@ -101,9 +94,9 @@ def _many_labels(run: _Run, _: ConceptSet | None) -> str | None:
 
 _ON_THE_HEAD = (_more_than(_FEW_CONCEPTS), _costly_head)
 _CANDIDATES: Mapping[str, tuple[Objection, ...]] = {
-    "task_accuracy": (_unmatched_classes,),
+    "task_accuracy": (),
     "concept_accuracy": (_unnamed,),
-    "intervention": (_unmatched_classes, _unnamed, _costly_head),
+    "intervention": (_unnamed, _costly_head),
     "leakage": (_unnamed,),
     "sparse_probing": (),
     "part_distance": (),
@@ -114,16 +107,16 @@ _CANDIDATES: Mapping[str, tuple[Objection, ...]] = {
     "duplicates": (_plain_units,),
     "explanation_size": (_no_predictor,),
     "fidelity": (_plain_units, _more_than(_MOST_DECODED)),
-    "completeness": (_unmatched_classes, _plain_units, _more_than(_MOST_DECODED)),
+    "completeness": (_plain_units, _more_than(_MOST_DECODED)),
     "reconstruction": (_plain_units,),
-    "loss_recovered": (_unmatched_classes, _plain_units),
-    "concept_shap": (_unmatched_classes, _more_than(_EXACT_SHAPLEY), _costly_head),
+    "loss_recovered": (_plain_units,),
+    "concept_shap": (_more_than(_EXACT_SHAPLEY), _costly_head),
     "sobol": _ON_THE_HEAD,
     "deletion": _ON_THE_HEAD,
     "insertion": _ON_THE_HEAD,
-    "tcav": (_unmatched_classes, _more_than(_MOST_DECODED), _constant_gradient),
+    "tcav": (_more_than(_MOST_DECODED), _constant_gradient),
     "cace": (),
-    "group_accuracy": (_unmatched_classes, _many_labels),
+    "group_accuracy": (_many_labels,),
     "unit_iou": (),
     "unit_agreement": (),
     "robustness": (),

@@ -38,7 +38,7 @@ def plan(
     if not sets:
         if layer is None:
             layer, reason = choose_layer(context, setup.source)
-            notes.append(f"The layer is {layer}. It is {reason}.")
+            notes.append(f"The layer is {layer}, {reason}.")
         count = max(min(_CONCEPTS, context.layer(layer).channels // 2), 1)
         sets = {"nmf": ConceptSet("nmf", Discovered(layer, count=count), context)}
         config["concepts"] = {"nmf": {"kind": Discovered.kind, "layer": layer, "method": "nmf", "count": count}}

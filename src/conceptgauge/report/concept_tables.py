@@ -48,6 +48,7 @@ def concept_tables(
 ) -> dict[str, list[ConceptTable]]:
     """By concept set. `names` has the concepts of the sets for which they are known."""
     found: dict[str, list[ConceptTable]] = {}
+    main_titles = {title_of(metric, metric.results[0]) for metric in metrics.values()}
     for metric in metrics.values():
         for concept_set, title, table, rank_by in _tables(metric):
             if column := concept_column(table, names.get(concept_set)):
@@ -56,6 +57,8 @@ def concept_tables(
                 rows = rows[rows.index.notna()].dropna(axis="columns", how="all")
                 own = ConceptTable(title, rows, rank_by if rank_by in rows else None)
                 found.setdefault(concept_set, []).append(own)
+    for tables in found.values():  # a concept's first table introduces it, so main tables go first
+        tables.sort(key=lambda table: table.title not in main_titles)
     return found
 
 

@@ -1,6 +1,7 @@
 """One run as a document."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from conceptgauge.report.browser import Browser
 from conceptgauge.report.described import description_of, title_of
@@ -22,6 +23,8 @@ from conceptgauge.report.provenance import Provenance, facts_of
 from conceptgauge.report.tables import results_table, tables_of
 from conceptgauge.results import MetricResults, Result
 
+_MANY_SECTIONS = 3
+
 
 def run_document(
     metrics: Mapping[str, MetricResults],
@@ -42,17 +45,33 @@ def run_document(
     for id in dict.fromkeys(result.id for result in results):
         exhibits = [gallery for gallery in galleries if gallery.id == id]
         sections.append(_section(id, metrics[id], provenance, colours, exhibits, browser))
+    shared_warnings = _hoist_shared_warnings(sections)
     return Document(
         title=provenance.title,
         compares=False,
         series=series,
-        warnings=provenance.warnings,
+        warnings=(*provenance.warnings, *shared_warnings),
         sections=sections,
         browser=browser if browser.shelves else None,
         overview=overview,
         runs={"": provenance},
         examples=[gallery for gallery in galleries if not gallery.id],
     )
+
+
+def _hoist_shared_warnings(sections: list[Section]) -> list[str]:
+    """Take the warnings that every section gives alike out of them, to be shown once."""
+    if len(sections) < _MANY_SECTIONS:
+        return []
+    shared = {
+        text: names
+        for text, names in sections[0].warnings.items()
+        if all(section.warnings.get(text) == names for section in sections)
+    }
+    for place, section in enumerate(sections):
+        own = {text: names for text, names in section.warnings.items() if text not in shared}
+        sections[place] = replace(section, warnings=own)
+    return [f"{', '.join(names)}: {text}".removeprefix(": ") for text, names in shared.items()]
 
 
 def _section(

@@ -1,6 +1,7 @@
 """How many concepts point the same way as another."""
 
 import math
+from dataclasses import replace
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -30,7 +31,8 @@ class Duplicates(Metric):
     """The share of concepts whose direction has a cosine of at least `threshold` with another's.
 
     `nearest_cosine` is the mean of each one's largest signed cosine. Dead latents count, and zero rows do not. No data
-    is sampled, so there is no interval. Chance is as many Gaussian directions.
+    is sampled, so there is no interval. Chance is as many Gaussian directions. Vectors without a negative entry, such
+    as NMF's, are bound to lie closer together than those, so their `nearest_cosine` gets no verdict.
 
     Example:
         >>> vectors = torch.tensor([[1, 0, 0], [2, 0, 0], [0, 1, 0], [-1, 0, 0]])
@@ -64,6 +66,8 @@ class Duplicates(Metric):
             "duplicate_share": _chance_of_share(count, channels, self.threshold, duplicates),
             "nearest_cosine": _chance_of_mean(count, channels),
         }
+        if count > 1 and bool((rows >= 0).all()):
+            chances["nearest_cosine"] = replace(chances["nearest_cosine"], is_tested=False)
         meanings = {
             "duplicate_share": f"The share of concepts that have a cosine of at least {self.threshold:g} with another.",
             "nearest_cosine": "A concept's cosine with the most similar other one, on average.",

@@ -95,7 +95,10 @@ function gist(set, hit) {
   column ??= table?.lead;
   const row = table && leadingRow(hit, table, column);
   if (row === undefined) return "";
-  const labels = table.labelColumns.slice(0, 1).map((each) => each.labels[each.values[row]]);
+  const labels = table.labelColumns.slice(0, 1).map((each) => {
+    const label = each.labels[each.values[row]];
+    return /^\d+$/.test(label) ? `${each.name} ${label}` : label;
+  });
   return [...labels, column && `${column.name} ${cellText(column, row)}`].filter(Boolean).join(", ");
 }
 
