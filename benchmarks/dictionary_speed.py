@@ -84,7 +84,15 @@ def main() -> None:
     def run_ours() -> None:
         metrics = [cg.Reconstruction(), cg.LossRecovered()]
         concepts = cg.SAE(given.sae, layer=layer)
-        cg.evaluate(model, data, fit_data=fit_data, concepts=concepts, metrics=metrics, device="cpu", progress=False)
+        cg.evaluate(
+            cg.Model(model, tokenizer=tokenizer),
+            data,
+            fit_data=fit_data,
+            concepts=concepts,
+            metrics=metrics,
+            device="cpu",
+            progress=False,
+        )
 
     theirs = SAE.load_from_disk(given.sae)
     theirs.cfg.metadata.hook_name, theirs.cfg.metadata.prepend_bos = layer, False

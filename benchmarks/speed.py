@@ -211,12 +211,13 @@ class Jobs:
         images = photos(cg.data.folder(folder))
 
         def run_command() -> None:
-            with tempfile.TemporaryDirectory() as cold, redirect_stdout(None), redirect_stderr(None):
-                with patch.dict(os.environ, CONCEPTGAUGE_CACHE=f"{cold}/cache"):
-                    app(
-                        ["evaluate", "timm:resnet18.a1_in1k", str(folder), "--out", f"{cold}/run"],
-                        standalone_mode=False,
-                    )
+            with (
+                tempfile.TemporaryDirectory() as cold,
+                patch.dict(os.environ, CONCEPTGAUGE_CACHE=f"{cold}/cache"),
+                redirect_stdout(None),
+                redirect_stderr(None),
+            ):
+                app(["evaluate", "timm:resnet18.a1_in1k", str(folder), "--out", f"{cold}/run"], standalone_mode=False)
 
         return {"floor": lambda: floor.forward(images), "conceptgauge evaluate": run_command}
 

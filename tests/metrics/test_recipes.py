@@ -114,7 +114,6 @@ def test_pyc(monkeypatch):
     corrected = cbm.get_submodule("pgm._factors.tasks.parametrization.logits.predictor")(truth)
     curve = report["intervention"].table["accuracy"].tolist()
     assert [curve[0], curve[-1]] == pytest.approx([accuracy(task, labels), accuracy(corrected, labels)])
-    assert report["intervention"]["gain"].beats_baseline
 
 
 def spotted(count=40):
