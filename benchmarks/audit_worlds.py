@@ -103,8 +103,9 @@ def artefacts(trial: Trial) -> Found:
     outputs = max(trial.concepts, 2)
     weights = torch.zeros(outputs, 1, 8, 8)
     weights[:, :, :2, :2] = weights[:, :, 4:6, 4:6] = trial.normal(outputs, 1, 1, 1)
-    weights[0, :, :2, :2] += 3 * trial.planted * weights[0, 0, 0, 0].sign()
-    model = nn.Sequential(nn.Flatten(), linear(weights.flatten(1)))
+    weights[:, :, :2, :2] += 3 * trial.planted * weights[:, :, :2, :2].sign()
+    # The fill colour depends on the twin's pixels, which only a linear output is blind to on average.
+    model = cg.Model(nn.Sequential(nn.Flatten(), linear(weights.flatten(1))), task="regression")
     masks = np.zeros(images.shape, bool)
     masks[:, :, :2, :2] = True
     marked = images.clone()

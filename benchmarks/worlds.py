@@ -120,11 +120,11 @@ def bottleneck(trial: Trial) -> Found:
     yield "", trial.evaluate(model, data, [cg.Intervention(orders=1)], concepts=cg.Units("0"))
 
 
-def bumps(trial: Trial, count: int) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
-    """Maps that each peak near a landmark of their own, the landmarks, and masks around the first three."""
+def bumps(trial: Trial, count: int, followed: int = 20) -> tuple[torch.Tensor, np.ndarray, np.ndarray]:
+    """Maps that each peak near one of the first `followed` landmarks, the landmarks, and masks around three."""
     landmarks, elsewhere = trial.random.uniform(0.5, SIDE - 0.5, (2, count, max(trial.concepts, 3), 2))
     cells = np.stack(np.meshgrid(*[np.arange(SIDE) + 0.5] * 2), axis=-1)
-    centres = landmarks[:, : trial.concepts] + trial.random.normal(0, 0.3, (count, trial.concepts, 2))
+    centres = landmarks[:, np.arange(trial.concepts) % followed] + trial.random.normal(0, 0.3, (count, trial.concepts, 2))
     maps = np.exp(-((cells - centres[:, :, None, None]) ** 2).sum(-1) / 2)
     maps += trial.random.normal(0, 0.05, maps.shape)
     annotated = landmarks if trial.planted else elsewhere
@@ -156,8 +156,9 @@ def parts(trial: Trial) -> Found:
 
 @world
 def regions(trial: Trial) -> Found:
-    """The masks are where the maps peak, or are another image's."""
-    data, fit_data = (cg.Data(maps, masks=masks) for maps, _, masks in (bumps(trial, trial.samples), bumps(trial, 30)))
+    """The masks are where half of the maps peak, or are another image's."""
+    drawn = (bumps(trial, count, followed=6) for count in (trial.samples, 30))
+    data, fit_data = (cg.Data(maps, masks=masks) for maps, _, masks in drawn)
     # Without any effect the IoU is about 0.06, so in small samples chance alone makes some units detectors.
     metrics = [cg.UnitIoU(quantile=0.9, detector_iou=0.09), cg.Net2Vec(quantile=0.9)]
     units = cg.Units("0", layout="channels_first")

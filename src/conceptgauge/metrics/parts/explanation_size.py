@@ -1,5 +1,6 @@
 """Dimension 3: how many concepts a reader must take in to follow a prediction."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -94,6 +95,9 @@ class ExplanationSize(Metric):
             if score in state:
                 estimate = context.bootstrap.mean(state[score][:, 0], bounds=bounds)
                 chance = Chance.from_draws(state[score][:, 1:].mean(0), bounds=bounds)
+                if score.startswith("local_"):
+                    # One weight near 0 takes a whole concept off the count, which is too rare for the draws to show.
+                    chance = replace(chance, low=min(chance.low, chance.level - 1))
                 results.append(Result.of(score, estimate, baseline=chance, better="lower", meaning=meaning))
             else:
                 results.append(_result_of_weights(score, weights, random_weights))
