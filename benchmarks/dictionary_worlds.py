@@ -54,7 +54,7 @@ def dictionaries(trial: Trial) -> Found:
     """Random vectors; or the first points along the first channel."""
     vectors = trial.normal(trial.concepts, WIDTH)
     vectors[0, 0] += 100 * trial.planted
-    metrics = [cg.Reconstruction(), cg.SparseProbing(k=1, min_count=5), cg.UnitAgreement(min_count=5)]
+    metrics = [cg.Reconstruction(), cg.SparseProbing(min_count=5), cg.UnitAgreement(min_count=5)]
     with dense_and_sparse(vectors) as concepts:
         data, fit_data = activations(trial, trial.samples), activations(trial, 300)
         yield from by_set(trial.evaluate(exposed(), data, metrics, concepts=concepts, fit_data=fit_data))

@@ -25,13 +25,13 @@ that file.
 
 | Table | Holds |
 |---|---|
-| top level | [Settings](#settings) |
+| top level | [Settings](#settings); and `fit_data`, as the share of `[data]` to set apart for fitting |
 | `[model]` | [The model](#model) |
 | `[data]` | `format`, which is [a reader](data.md) or a function that returns a `Data`, and its options. \
 `activations` for [a run without a model](models.md#saved-activations) |
 | `[fit_data]` | `[data]` with some keys replaced. With another `format`, only `size` and `resize` carry over. |
 | `[concepts.NAME]` | `kind`, and [that kind's options](#concept-kinds) |
-| `[[metrics]]` | `name`, and [that metric's options](#metrics) |
+| `[[metrics]]` | `name`, and [that metric's options](#metrics). Without any, [they are chosen](tutorial.md). |
 
 A study's config is described in [Running a study](study.md).
 """

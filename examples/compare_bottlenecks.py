@@ -112,7 +112,7 @@ def measure(folder: Path) -> dict[str, list[cg.Report]]:
 
 if __name__ == "__main__":
     given = birds.arguments(__doc__)
-    comparison = cg.compare(measure(given.cub))
+    comparison = cg.compare(measure(given.cub), accuracy_against=["leakage:concept_leakage", "explanation_size"])
     print(comparison)
     if given.out:
         comparison.save(given.out)

@@ -54,6 +54,9 @@ def photographs(shared_data, tmp_path, monkeypatch):
         scenes / "annotations",
         scenes / "val2017",
         shared_data / "zebra",
+        shared_data / "cebab",
+        shared_data / "ud_ewt",
+        shared_data.parent / "cases/sae/sae",
     ):
         (tmp_path / target.name).symlink_to(target)
     (tmp_path / "prototypes.safetensors").symlink_to(shared_data.parent / "cases/parts/prototypes.safetensors")
@@ -69,7 +72,7 @@ def photographs(shared_data, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in NEEDY if re.match(r"# needs: (CUB|COCO|folders of)", BLOCKS[name])])
+@pytest.mark.parametrize("name", [name for name in NEEDY if re.match(r"# needs: (CUB|COCO|folders of|CEBaB|UD English)", BLOCKS[name])])
 def test_blocks_on_real_data_run(name, photographs, capsys):
     exec(BLOCKS[name], photographs)
     assert re.search(r"\d\.\d{3}", capsys.readouterr().out)

@@ -48,7 +48,7 @@ def test_its_arguments_are_explained(name):
         return
     if inspect.isclass(thing) and issubclass(thing, Options):
         assert all(field.description for field in thing.model_fields.values())
-    text = thing.__doc__.partition("Example:")[0]
+    text = thing.__doc__.partition("Examples:")[0]
     assert [
         argument for argument in inspect.signature(thing).parameters if not re.search(rf"\b{argument}\b", text)
     ] == []

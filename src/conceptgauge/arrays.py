@@ -11,7 +11,7 @@ Array: TypeAlias = NDArray[Any]
 def as_array(values: Any) -> Array:
     """`values`, which may be a list, an array or a tensor on any device, as a NumPy array.
 
-    Example:
+    Examples:
         >>> cg.core.as_array(torch.ones(2, requires_grad=True))
         array([1., 1.], dtype=float32)
     """
@@ -26,7 +26,7 @@ def as_array(values: Any) -> Array:
 def as_floats(values: Any) -> Array:
     """`values`, which may be a list, an array or a tensor on any device, as a NumPy array of float64.
 
-    Example:
+    Examples:
         >>> cg.core.as_floats([True, False])
         array([1., 0.])
     """
@@ -36,7 +36,7 @@ def as_floats(values: Any) -> Array:
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """numerator / denominator, NaN where the denominator is 0.
 
-    Example:
+    Examples:
         >>> cg.core.ratio([1, 1], [4, 0])
         array([0.25,  nan])
     """
@@ -48,7 +48,7 @@ def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
 def defined_mean(values: ArrayLike, axis: int | None = None) -> Array:
     """The mean of the `values` that are not NaN, along an `axis` or over all. It is NaN if there are none.
 
-    Example:
+    Examples:
         >>> cg.core.defined_mean([[1, np.nan], [3, np.nan]], axis=0)
         array([ 2., nan])
     """

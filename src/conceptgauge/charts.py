@@ -42,7 +42,7 @@ class _ChartWithIntervals(_Chart):
 class Dots(_ChartWithIntervals):
     """A chart with a dot for each row of a table, its interval and its chance level. Each concept set gets one.
 
-    Example:
+    Examples:
         >>> chart = cg.core.Dots(label="{concept}: {landmark}", value="distance", axis="distance in pixels")
         >>> chart.columns
         ['concept', 'landmark', 'distance']
@@ -80,7 +80,7 @@ class Dots(_ChartWithIntervals):
 class Curves(_ChartWithIntervals):
     """A chart with a line for each concept set, its interval as a band, and its chance level dashed.
 
-    Example:
+    Examples:
         >>> chart = cg.core.Curves(x="removed", y="accuracy", x_axis="concepts removed", y_axis="accuracy")
         >>> chart.columns
         ['removed', 'accuracy']
@@ -107,7 +107,7 @@ class Curves(_ChartWithIntervals):
 class Grid(_Chart):
     """A chart of counts in labelled rows and columns, from a table with one row for each cell.
 
-    Example:
+    Examples:
         >>> chart = cg.core.Grid(row="class", column="landmark", count="count", table="landmarks")
         >>> chart.columns
         ['class', 'landmark', 'count']

@@ -12,7 +12,7 @@ _UNDECODED = re.compile("[\ud800-\udfff]")
 class InputError(ValueError):
     """A mistake in what was passed in. The command line prints it and exits with status 2.
 
-    Example:
+    Examples:
         >>> cg.TCAV(runs=1)
         Traceback (most recent call last):
         conceptgauge.errors.InputError: TCAV: runs should be greater than or equal to 2, got 1.
@@ -22,7 +22,7 @@ class InputError(ValueError):
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional `module`, or say that the `purpose` needs it and which `extra` of conceptgauge installs it.
 
-    Example:
+    Examples:
         >>> cg.core.import_extra("json", "all", "Reading JSON").dumps(None)
         'null'
     """
@@ -38,7 +38,7 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 def listing(items: Iterable[object], limit: int = 6) -> str:
     """For a message: the first `limit` of the `items`, and how many more there are.
 
-    Example:
+    Examples:
         >>> cg.core.listing(["wing", "beak", "tail"], 2)
         'wing, beak and 1 more'
     """
@@ -50,7 +50,7 @@ def listing(items: Iterable[object], limit: int = 6) -> str:
 def suggestion(name: str, known: Iterable[str]) -> str:
     """For a message: a sentence that offers the `known` name nearest to `name`, or else lists the known ones.
 
-    Example:
+    Examples:
         >>> cg.core.suggestion("wnig", ["wing", "beak"])
         "Did you mean 'wing'?"
     """
@@ -68,7 +68,7 @@ def printable(text: str) -> str:
 def count_of(number: int, noun: str) -> str:
     """For a message: the `number` with its `noun`, in the plural if need be.
 
-    Example:
+    Examples:
         >>> cg.core.count_of(1200, "class")
         '1,200 classes'
     """

@@ -61,7 +61,7 @@ def evaluate(
     Raises:
         InputError: For anything that cannot be measured as asked, wherever possible before the long pass.
 
-    Example:
+    Examples:
         >>> model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Linear(2, 3))
         >>> truth = torch.rand(100, 2) > 0.5
         >>> data = cg.Data(truth.float(), concepts=truth)

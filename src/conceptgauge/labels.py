@@ -45,7 +45,7 @@ class ConceptLabels:
         values: samples x concepts: 0 or 1, a category's code, or a number. NaN is missing.
         notes: What was assumed. The metrics that use the labels repeat it.
 
-    Example:
+    Examples:
         >>> data = cg.Data(torch.zeros(2, 1), concepts={"striped": [1, 0], "colour": ["red", "blue"]})
         >>> data.concepts.score_names
         ['striped', 'colour::blue', 'colour::red']

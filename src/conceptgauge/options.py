@@ -34,7 +34,7 @@ def relative_to(folder: Path) -> Iterator[None]:
 def existing_path(path: str | Path) -> Path:
     """The `path`, or an InputError if it does not exist. In a config, it is relative to the config file.
 
-    Example:
+    Examples:
         >>> cg.core.existing_path(".").is_dir()
         True
     """
@@ -47,7 +47,7 @@ def existing_path(path: str | Path) -> Path:
 def load_object(reference: str) -> Any:
     """Run the Python file of a `reference` such as `file.py:name`, and return that name from it.
 
-    Example:
+    Examples:
         >>> edit = cg.core.load_object("edits.py:add_stripes")  # doctest: +SKIP
     """
     file, _, name = reference.rpartition(":")
@@ -147,7 +147,7 @@ class Options(BaseModel):
 
     The fields' docstrings become the class's `help`, and its keys in a config.
 
-    Example:
+    Examples:
         >>> class Smoothing(cg.core.Options):
         ...     width: int = 3
         >>> Smoothing(width=5).width

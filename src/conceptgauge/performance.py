@@ -23,7 +23,7 @@ class Performance:
         bounds: The lowest and highest values.
         credit_at: From predictions, and the samples that they are for, to credits.
 
-    Example:
+    Examples:
         >>> accuracy = cg.core.Performance.accuracy(np.array([0, 1, 1, -1]))
         >>> accuracy.credit(np.array([0, 1, 0, 0]))
         array([ 1.,  1.,  0., nan])

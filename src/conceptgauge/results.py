@@ -49,7 +49,7 @@ class Result:
         finding: The test's outcome, which `verdict` puts in words. If None, the interval is held against the baseline.
         older_verdict: Whether it comes from a version 1 run, whose verdicts took an estimated chance level as exact.
 
-    Example:
+    Examples:
         >>> result = cg.Result(
         ...     score="size", value=0.6, interval=(0.5, 0.7), baseline=0.2, n=100, better="higher", meaning="The size."
         ... )
@@ -163,7 +163,7 @@ class Result:
 def corrected(results: Sequence[Result]) -> list[Result]:
     """The `results` of one score for many concepts, with their verdicts corrected for their number by Holm's method.
 
-    Example:
+    Examples:
         >>> chance = cg.core.Chance(level=0)
         >>> result = cg.Result.of("a", cg.core.Estimate(2, 0.1, 3.9), baseline=chance, better="neither", meaning="A.")
         >>> result.verdict, cg.core.corrected([result] * 20)[0].verdict
@@ -191,7 +191,7 @@ class Exhibit:
         point: A predicted point, as (x, y) in input pixels.
         landmark: The landmark that `point` is joined to.
 
-    Example:
+    Examples:
         >>> exhibits = {"wing": [cg.core.Exhibit(sample=3, caption="strongest", heat=np.eye(7))]}
     """
 
@@ -227,7 +227,7 @@ class Outcome:
             is long. Default: the column that its `Dots` draw.
         fold_exhibits: Whether the page may fold away all but the first rows of exhibits.
 
-    Example:
+    Examples:
         >>> result = cg.Result(
         ...     score="size", value=0.4, interval=(0.3, 0.5), baseline=1, n=100, better="lower", meaning="The size."
         ... )

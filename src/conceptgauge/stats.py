@@ -43,7 +43,7 @@ class Estimate:
         high: The interval's upper limit.
         n: How many samples it rests on.
 
-    Example:
+    Examples:
         >>> cg.core.Bootstrap(4, seed=0).mean([1, 2, 3, 6]).value
         3.0
     """
@@ -99,7 +99,7 @@ class Widening:
         saturates: It flattens near its bounds, which plain percentiles follow and a standard error does not.
         long_tail: It is positive with a long right tail, as squared errors are.
 
-    Example:
+    Examples:
         >>> all_right = cg.core.Bootstrap(20, seed=0).means(np.ones(20))
         >>> low, high = cg.core.interval(all_right, 20, bounds=(0, 1), widening=cg.core.Widening(share=True))
         >>> round(float(low), 2)
@@ -125,7 +125,7 @@ def interval(
         bounds: The lowest and highest values that it can have.
         widening: What else is known about it.
 
-    Example:
+    Examples:
         >>> draws = cg.core.Bootstrap(50, seed=0).means(np.arange(100).reshape(50, 2))
         >>> low, high = cg.core.interval(draws, 50)
         >>> low.shape
@@ -182,7 +182,7 @@ class Bootstrap:
         label: Tells apart resamples of different things.
         originals: For each sample, the first one with the same content. Copies are drawn together, as one.
 
-    Example:
+    Examples:
         >>> estimate = cg.core.Bootstrap(4, seed=0).share([1, 1, 1, 0])
         >>> estimate.value, estimate.n
         (0.75, 4)
@@ -281,7 +281,7 @@ def _joined_by_copies(groups: Array, originals: Array) -> Array:
 def holm(p_values: ArrayLike) -> Array:
     """Holm's step-down adjustment of a list of `p_values`. Undefined ones stay undefined and do not count as tests.
 
-    Example:
+    Examples:
         >>> cg.core.holm([0.01, np.nan, 0.04])
         array([0.02,  nan, 0.04])
     """

@@ -40,7 +40,7 @@ def evaluate_tables(
         scale: Whether binary concepts' scores are a `probability` or a `logit`.
         seed: For the intervals.
 
-    Example:
+    Examples:
         >>> truth = pd.DataFrame({"id": list("abcd"), "striped": [1, 0, 1, 0]})
         >>> predicted = truth.assign(striped=[0.9, 0.2, 0.4, 0.1])
         >>> cg.evaluate_tables(predicted, truth)["concept_accuracy"]["error"].value

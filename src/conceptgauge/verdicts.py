@@ -41,7 +41,7 @@ class Chance:
         obstacle: Why the score cannot tell good concepts from bad ones here, if it cannot.
         is_tested: False for a level that is only there to compare with, and gives no verdict.
 
-    Example:
+    Examples:
         >>> chance = cg.core.Chance.from_draws([0.21, 0.18, 0.24, 0.17, 0.20])
         >>> estimate = cg.core.Estimate(0.27, 0.26, 0.28, n=5000)
         >>> cg.Result.of("overlap", estimate, baseline=chance, better="higher", meaning="The overlap.").verdict
@@ -104,7 +104,7 @@ def chance_band(
         bounds: The lowest and highest values that the score can have.
         level: The mean, if it is known.
 
-    Example:
+    Examples:
         >>> level, low, high = cg.core.chance_band(np.random.default_rng(0).normal(size=(500, 3)))
         >>> high.round()
         array([2., 2., 2.])

@@ -26,8 +26,8 @@ def run(monkeypatch):
 
 @pytest.fixture
 def report_of(run, shared_data, tmp_path):
-    def report_of(name, path="cub/CUB_200_2011"):
-        run(name, shared_data / path, "--out", tmp_path / "run")
+    def report_of(name, path="cub/CUB_200_2011", *options):
+        run(name, shared_data / path, *options, "--out", tmp_path / "run")
         return cg.Report.load(tmp_path / "run")
 
     return report_of
@@ -90,3 +90,32 @@ def test_praising_the_food_adds_stars_in_a_regression(report_of):
     effects = report["cace"].table.query("`from` == 'Negative' and to == 'Positive'").set_index("concept")
     assert effects["effect"].idxmax() == "food" and effects.loc["food", "low"] > 0
     assert report["completeness"]["completeness"].conventions["performance"] == "R squared"
+
+
+def test_a_dictionary_on_a_language_model_beats_its_rotations(report_of):
+    report = report_of("language_dictionary", "ud_ewt", "--sentences", 50)
+    assert report["reconstruction"]["l0"].value <= 16
+    for id in ("reconstruction", "loss_recovered", "unit_agreement", "dictionary_stability", "robustness"):
+        assert report[id].results[0].beats_baseline, id
+
+
+def test_no_sixteen_dense_concepts_reconstruct_better_than_pca_but_a_sparse_dictionary_does(report_of):
+    reconstruction = report_of("bird_dictionaries")["reconstruction"]
+    sae, nmf, pca = (reconstruction[name, "explained_variance"].value for name in ("sae", "nmf", "pca"))
+    assert sae > pca > nmf
+
+
+def test_bottlenecks_are_compared_over_their_seeds(run, shared_data, tmp_path):
+    comparison = run("compare_bottlenecks", shared_data / "cub/CUB_200_2011", "--out", tmp_path / "run")["comparison"]
+    assert set(comparison.sides["runs"]) == {3}
+    assert set(comparison.table["id"]) == {"task_accuracy", "leakage", "explanation_size", "intervention"}
+    assert (tmp_path / "run/report.html").exists()
+
+
+def test_the_notebook_runs_and_shows_its_reports(tmp_path):
+    nbformat, nbclient = pytest.importorskip("nbformat"), pytest.importorskip("nbclient")
+    notebook = nbformat.read(EXAMPLES / "first_report.ipynb", as_version=4)
+    nbclient.NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
+    report, agreement, differences = (one.data["text/html"] for one in outputs if one.output_type == "execute_result")
+    assert "Chosen for you" in report and "striped" in agreement and "nmf" in differences

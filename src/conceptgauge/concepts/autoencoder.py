@@ -21,7 +21,7 @@ class Autoencoder(Concepts):
 
     The live objects of SAELens, sparsify and overcomplete work as they are.
 
-    Example:
+    Examples:
         >>> class Sparse(torch.nn.Linear):
         ...     def encode(self, activations):
         ...         return self(activations).relu()

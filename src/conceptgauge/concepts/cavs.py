@@ -66,7 +66,7 @@ class CAVs(Concepts):
     TCAV uses the vector of the flattened layer; for texts, that of the mean token. Other metrics use its mean over
     positions as a unit direction, with a score of 0 midway between the two groups.
 
-    Example:
+    Examples:
         >>> striped, anything = torch.rand(50, 3, 32, 32), torch.rand(500, 3, 32, 32)
         >>> concepts = cg.CAVs("layer3", examples={"striped": striped}, random=anything)
     """

@@ -9,7 +9,7 @@ from conceptgauge.core import Concepts, Context, Encoder, ExistingPath, Layer, L
 class Directions(Concepts):
     """Each concept is a vector. Its score at a position is its dot product with the activation there.
 
-    Example:
+    Examples:
         >>> concepts = cg.Directions("layer4", vectors=torch.randn(10, 512))
     """
 

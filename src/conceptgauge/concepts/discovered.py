@@ -38,7 +38,7 @@ _OVERLAP_WEIGHT = 0.1
 class Discovered(Concepts):
     """Concepts fitted to the activations at the positions of fit_data.
 
-    Example:
+    Examples:
         >>> concepts = cg.Discovered("layer4", method="nmf", count=8)
     """
 

@@ -32,7 +32,7 @@ class Probe(Concepts):
 
     Binary concepts get logistic regression, categorical ones multinomial, and continuous ones ridge regression.
 
-    Example:
+    Examples:
         >>> concepts = cg.Probe("layer4", regularization=10)
     """
 

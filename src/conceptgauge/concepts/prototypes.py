@@ -26,7 +26,7 @@ from conceptgauge.core import (
 class Prototypes(Concepts):
     """Each concept is a prototype, which may belong to a class. Its score is the maximum of its similarity map.
 
-    Example:
+    Examples:
         >>> concepts = cg.Prototypes("add_on_layers", vectors="prototype_vectors", similarity="protopnet")
     """
 

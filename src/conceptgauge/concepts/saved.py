@@ -50,7 +50,7 @@ def concept_file(encoder: Encoder) -> bytes | None:
 class Saved(Concepts):
     """Concepts that an earlier run fitted, from a file in its `concepts/` folder.
 
-    Example:
+    Examples:
         >>> concepts = cg.Saved("run/concepts/nmf.safetensors")  # doctest: +SKIP
     """
 

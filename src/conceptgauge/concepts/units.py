@@ -14,7 +14,7 @@ class Units(Concepts):
     A bottleneck need not be one layer: `heads.*` joins a head for each concept, and `sigmoid[*]` every call of one
     module.
 
-    Example:
+    Examples:
         >>> concepts = cg.Units("bottleneck", names=["striped", "dotted"])
     """
 

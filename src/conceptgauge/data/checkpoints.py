@@ -56,7 +56,7 @@ def read_checkpoint(path: Path | str, *, lazily: bool = False) -> dict[str, Any]
         path: The file. Content without a name gets the empty name.
         lazily: Leave an npy file on disk, and read its rows as they are used.
 
-    Example:
+    Examples:
         >>> np.savez("concepts.npz", vectors=np.eye(3))
         >>> list(cg.core.read_checkpoint("concepts.npz"))
         ['vectors']

@@ -56,7 +56,7 @@ class Data(Samples):
             an EXIF rotation. Without landmarks, masks or boxes, images are turned upright.
         unreadable: `skip` leaves unreadable images out and counts them, at the cost of one more decoding.
 
-    Example:
+    Examples:
         >>> cg.Data(torch.rand(3, 3, 32, 32), labels=["wren", "tern", "wren"], concepts={"striped": [1, 0, None]})
         Data(3 samples; labels, concepts)
     """

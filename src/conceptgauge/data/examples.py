@@ -48,7 +48,7 @@ def read_examples(groups: Sequence[tuple[str, Any]], *, like: Data) -> tuple[Dat
         groups: Each group's name, with the `Path` of a folder or of a text file of lines, or with its samples.
         like: The data whose sort of input, and whose framing, the examples have.
 
-    Example:
+    Examples:
         >>> groups = [("striped", torch.rand(3, 4)), ("random", torch.rand(2, 4))]
         >>> cg.core.read_examples(groups, like=cg.Data(torch.rand(9, 4)))
         (Data(5 samples), [array([0, 1, 2]), array([3, 4])])

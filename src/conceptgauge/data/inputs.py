@@ -17,7 +17,7 @@ from conceptgauge.errors import InputError
 class Pixels:
     """A batch of images that are not normalised yet: `values` is N x channels x H x W, as uint8 or in [0, 1].
 
-    Example:
+    Examples:
         >>> cg.core.Pixels(torch.full((1, 3, 2, 2), 255, dtype=torch.uint8)).floats().max()
         tensor(1.)
     """

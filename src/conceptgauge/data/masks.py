@@ -27,7 +27,7 @@ class SampleMasks:
 
     `void` marks the pixels that nobody could label, which should count for nothing. It is None if there are none.
 
-    Example:
+    Examples:
         >>> masks = cg.testing.toy_case().data.masks_at(0, (4, 4))
         >>> masks.planes.shape[1:]
         (4, 4)

@@ -42,7 +42,7 @@ def creatures(
         occlusion: The chance that a rock hides the head, the body or the tail. That landmark is then not visible.
         seed: Use different ones for training and for testing.
 
-    Example:
+    Examples:
         >>> cg.demo.creatures(10)
         Data(10 samples; labels, concepts, landmarks, masks)
         >>> len(cg.demo.creatures(10, counterfactuals=True))

@@ -64,7 +64,7 @@ class Context:
         has_model: False if the run has only saved activations.
         metrics: The run's metrics by id, for an option that names one.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
         ...     len(context.data), context.task.name
         (24, 'classification')

@@ -30,7 +30,7 @@ class LiveModel:
         image_size: The (height, width) of its images; None if it takes something else.
         max_length: The most tokens that a text can have.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
         ...     flipped = context.model.sample(2).flip(3)
         ...     encoder.scores(context.model.trace(flipped, encoder.needs)).shape

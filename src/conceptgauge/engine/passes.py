@@ -28,7 +28,7 @@ class Batch(Trace):
         loaded_inputs: The inputs, or None if no pass needed them.
         extra: What the pass's `load` returned for these samples.
 
-    Example:
+    Examples:
         >>> def update(batch):
         ...     return {"labels": cg.Rows(batch.labels)}
     """
@@ -98,7 +98,7 @@ class Pass:
         load: Reads something else for a batch's samples, such as masks, while the model works on the batch before.
         only: The samples that matter. Others are skipped if no other pass wants them, so `update` may see them or not.
 
-    Example:
+    Examples:
         >>> def all_scores(context, encoder):
         ...     def update(batch):
         ...         return {"scores": cg.Rows(encoder.scores(batch))}

@@ -21,7 +21,7 @@ class Randomness:
         seed: The run's seed.
         draw: Above 0 while concepts are fitted again, to see how much they vary.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
         ...     context.random("order", 3).random() == context.random("order", 3).random()
         True

@@ -20,7 +20,7 @@ _HOW_TO_GET = {
 class Requirements:
     """Checks of what a run has, as `context.require`. Each refuses in the name of its `user`, such as a metric.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
         ...     context.require.annotation("overlap", "boxes")
         Traceback (most recent call last):

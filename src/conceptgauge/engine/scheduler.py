@@ -35,7 +35,7 @@ def together(parts: Iterable[Steps[T]]) -> Steps[list[T]]:
     Args:
         parts: Generators that yield passes.
 
-    Example:
+    Examples:
         >>> def both(context, first_set, second_set):
         ...     first, second = yield from cg.core.together([first_set.fitted(), second_set.fitted()])
     """

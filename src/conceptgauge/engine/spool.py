@@ -17,7 +17,7 @@ BLOCK_BYTES = 32 * 2**20
 class Spool:
     """Arrays by key, in a nameless temporary file that vanishes even if the process is killed.
 
-    Example:
+    Examples:
         >>> spool = cg.core.Spool()
         >>> spool.put(7, np.ones(2))
         >>> spool.get(7)

@@ -40,7 +40,7 @@ class Sum:
         at: Index arrays, one for each axis: add the values only at those places.
         shape: With `at`, the shape of the whole array.
 
-    Example:
+    Examples:
         >>> def update(self, batch):
         ...     return {"positives": cg.Sum((batch.scores > 0).sum(0))}
     """
@@ -56,7 +56,7 @@ class Rows:
 
     The rows of a SciPy sparse array stay sparse.
 
-    Example:
+    Examples:
         >>> def update(self, batch):
         ...     return {"strongest": cg.Rows(batch.scores.argmax(1))}
     """
@@ -68,7 +68,7 @@ class Rows:
 class Largest:
     """The `count` largest of each row of `values`. The merged state is rows x count, in falling order.
 
-    Example:
+    Examples:
         >>> def update(batch):
         ...     return {"tail": cg.core.Largest(encoder.scores(batch).T, 10)}
     """
@@ -87,7 +87,7 @@ class Best:
     The merged state is (samples, scores, payloads), each starting count x columns. Ties go to the earlier sample.
     A score of minus infinity takes no place, and a place that stays empty has the sample -1.
 
-    Example:
+    Examples:
         >>> def update(batch):
         ...     return {"top": cg.core.Best(encoder.scores(batch), encoder.maps(batch), 5)}
     """
@@ -104,7 +104,7 @@ class Spooled:
 
     `keep` marks the batch's samples to store. Default: all.
 
-    Example:
+    Examples:
         >>> def update(batch):
         ...     return {"codes": cg.core.Spooled(encoder.codes(batch))}
     """

@@ -22,7 +22,7 @@ class Work:
 
     A key must hold everything that the result depends on, since any metric that asks under it gets that result.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
         ...     context.work.remembered(("channels", encoder.layer), lambda: encoder.layer.channels)
         5

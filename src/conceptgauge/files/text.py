@@ -38,7 +38,7 @@ def check_file(path: Path) -> None:
 def read_text(path: Path) -> str:
     """The text of the file at `path`, in whichever encoding it has, with `\\n` for every line end.
 
-    Example:
+    Examples:
         >>> words = cg.core.read_text(cg.core.existing_path("words.txt")).split()  # doctest: +SKIP
     """
     try:

@@ -31,7 +31,7 @@ def concept_accuracy(
         types: The type of all concepts, or of some by name. Default: from the true values.
         scale: `auto` takes the binary scores as logits if any of them is outside 0 to 1.
 
-    Example:
+    Examples:
         >>> truth = pd.DataFrame({"striped": [1, 0, 1, 0]})
         >>> table = cg.functional.concept_accuracy([[0.9], [0.2], [0.4], [0.1]], truth)
         >>> table[["concept", "error", "roc_auc"]]

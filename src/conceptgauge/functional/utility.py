@@ -35,7 +35,7 @@ def utility(accuracy: ArrayLike, baseline_accuracy: ArrayLike) -> Array:
         accuracy: ... x blocks: how well people with the explanation predict the model.
         baseline_accuracy: The same for people without one.
 
-    Example:
+    Examples:
         >>> float(cg.functional.utility([60, 75], [60, 50]))
         1.25
     """

@@ -35,7 +35,7 @@ class Head:
     at the layer. The hook replays what the layers before it gave, so they run once for each batch. Whichever is
     used must first reproduce the model on the trial batch. A layer that has no effect on the outputs is refused.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
         ...     features = context.trial(encoder.needs).features(encoder.layer)
         ...     rest = context.model.head(encoder.layer).bind(features, context.model.sample(2))

@@ -24,7 +24,7 @@ class Features:
         grid: The rows and columns of the map, if the positions form one. They are in row-major order.
         prefix: How many class or register tokens come before the grid.
 
-    Example:
+    Examples:
         >>> features = cg.core.Features(torch.tensor([[[2.0], [4.0], [9.0]]]), mask=torch.tensor([[True, True, False]]))
         >>> features.mean()
         tensor([[3.]])
@@ -124,7 +124,7 @@ class Layer:
     Attributes:
         device: Where its features are.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
         ...     layer = context.layer("early")
         >>> layer.channels, layer.grid

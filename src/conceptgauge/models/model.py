@@ -20,7 +20,7 @@ class Normalization(Options):
 class Model(Options):
     """A network, and how to feed and read it. Where the defaults suit, pass the module or source itself.
 
-    Example:
+    Examples:
         >>> model = cg.Model(torch.nn.Linear(8, 3), task="multilabel", class_names=["cat", "dog", "sofa"])
     """
 

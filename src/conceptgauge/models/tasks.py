@@ -33,7 +33,7 @@ class Task(ABC):
         has_one_class: Whether each sample has exactly one class.
         has_probabilities: Whether the outputs stand for probabilities.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case("multilabel").opened() as (context, encoder):
         ...     context.task.scaled(torch.zeros(1, 3))
         tensor([[0.5000, 0.5000, 0.5000]])

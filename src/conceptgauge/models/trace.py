@@ -23,7 +23,7 @@ class Gradient:
         target: A target's index; `predicted` for each sample's highest output; or `given` for each sample's own class.
         of: What is differentiated: the `logit`, `probability` or `log_probability`.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
         ...     gradient = cg.core.Gradient(encoder.layer, "predicted")
         ...     trace = context.trial(cg.core.Needs(gradients=[gradient]))
@@ -49,7 +49,7 @@ class Needs:
         outputs: Whether it reads the model's outputs.
         gradients: The gradients that it reads. Each different target costs a backward pass.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
         ...     needs = encoder.needs | cg.core.Needs(outputs=True)
     """
@@ -92,7 +92,7 @@ class Needs:
 class Trace:
     """What one pass gave for one batch. Its tensors are shared between metrics: do not change them.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
         ...     trace = context.trial(cg.core.Needs([encoder.layer], outputs=True))
         >>> trace.features(encoder.layer).values.shape, trace.outputs.shape

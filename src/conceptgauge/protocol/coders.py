@@ -22,7 +22,7 @@ class LinearDecoder:
         basis: concepts x channels.
         offset: A number, or one for each channel.
 
-    Example:
+    Examples:
         >>> cg.core.LinearDecoder(torch.eye(2), 1.0)(torch.tensor([2.0, 3.0]))
         tensor([3., 4.])
     """
@@ -42,7 +42,7 @@ class Coder(ABC):
         is_identity: Whether the codes are the layer's own channels.
         is_signless: Whether a concept and its opposite are the same finding, as in PCA.
 
-    Example:
+    Examples:
         >>> import dataclasses
         >>> @dataclasses.dataclass(frozen=True, eq=False)
         ... class Rectified(cg.core.Coder):
@@ -124,7 +124,7 @@ class LinearCoder(Coder):
         vectors: concepts x channels.
         bias: A number for each concept.
 
-    Example:
+    Examples:
         >>> cg.core.LinearCoder(torch.tensor([[1.0, -1.0]])).encode(torch.tensor([5.0, 3.0]))
         tensor([2.])
     """

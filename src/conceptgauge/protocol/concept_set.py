@@ -35,7 +35,7 @@ class ConceptSet:
         has_examples: Whether its vectors come from examples.
         has_fixed_order: Whether a concept means the same in another fit, or in another model.
 
-    Example:
+    Examples:
         >>> class FewConcepts(cg.Metric):
         ...     name, dimension = "few", 3
         ...     def check_set(self, context, concept_set):

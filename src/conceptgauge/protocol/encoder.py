@@ -32,7 +32,7 @@ class Examples:
         flattened: Whether the spool holds whole layer outputs, and not their means over positions.
         classes: Each example's class, negative where unknown. With them, TCAV also tests within classes.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case(concepts=cg.CAVs("early")).opened() as (context, encoder):
         ...     encoder.examples.count
         24
@@ -63,7 +63,7 @@ class Encoder:
         examples: The `Examples` that its vectors come from.
         warnings: What every result on these concepts should warn of.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
         ...     batch = context.trial(encoder.needs)
         >>> encoder.scores(batch).shape, encoder.maps(batch).shape

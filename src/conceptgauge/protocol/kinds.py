@@ -26,7 +26,7 @@ class Outline:
         has_decoder: Whether the coder will have its own way back to the layer.
         has_examples: Whether the encoder will have `Examples`.
 
-    Example:
+    Examples:
         >>> outline = cg.core.Outline(count=2, names=["striped", "dotted"])
     """
 
@@ -42,7 +42,7 @@ class Concepts(Options):
     In the short form, it defines `encode(self, activations)` from rows x channels to rows x concepts, and `decode`
     if it has a way back. In the full form it defines `prepare_concepts`, and `fit_concepts` if it learns from data.
 
-    Example:
+    Examples:
         >>> class FirstChannels(cg.Concepts):
         ...     count: int = 2
         ...     def encode(self, activations):

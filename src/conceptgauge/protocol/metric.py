@@ -25,7 +25,7 @@ class Metric(Options):
     In the short form, it defines `update` and `compute`, for one pass over the concept scores. In the full form it
     defines `measure_set`, which may yield any number of passes, and perhaps `check_set`.
 
-    Example:
+    Examples:
         >>> class MeanScore(cg.Metric):
         ...     name, dimension = "mean_score", 3
         ...     def update(self, batch):

@@ -13,7 +13,7 @@ from conceptgauge.errors import InputError, suggestion
 def to_tensor(values: Any, name: str) -> Tensor:
     """A finite copy of `values` on the CPU. Anything else is refused under the option's `name`.
 
-    Example:
+    Examples:
         >>> cg.core.to_tensor([[1, 0]], "vectors")
         tensor([[1, 0]])
     """
@@ -33,7 +33,7 @@ def to_tensor(values: Any, name: str) -> Tensor:
 def model_attribute(context: Context, dotted: str) -> Any:
     """The attribute of the model of a `context`, by its `dotted` name.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
         ...     cg.core.model_attribute(context, "classifier.weight").shape
         torch.Size([2, 3])

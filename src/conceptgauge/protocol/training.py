@@ -31,7 +31,7 @@ LEARNING_RATE = 0.001
 def gated_scores(activations: Tensor, vectors: Tensor, threshold: float) -> Tensor:
     """The dot product of `activations` with each of the unit `vectors` where the cosine is above `threshold`, else 0.
 
-    Example:
+    Examples:
         >>> cg.core.gated_scores(torch.tensor([3.0, 4.0]), torch.eye(2), 0.7)
         tensor([0., 4.])
     """
@@ -48,7 +48,7 @@ class TrainedDecoder:
         hidden: concepts x hidden units.
         output: hidden units x channels.
 
-    Example:
+    Examples:
         >>> cg.core.TrainedDecoder(torch.ones(2, 4), torch.ones(4, 3))(torch.rand(7, 2)).shape
         torch.Size([7, 3])
     """
@@ -77,7 +77,7 @@ class DecoderTraining:
     Attributes:
         spool: Each sample's activations, as positions x channels.
 
-    Example:
+    Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
         ...     training = context.work.finish(cg.core.DecoderTraining.gather(context, encoder.layer))
         ...     decoder = training.train(lambda features: (features.values, 0.0), count=5, steps=2)

@@ -45,7 +45,7 @@ def compare(
     Raises:
         InputError: If no score occurs twice, or the runs of a side measured different things, or a chart has no point.
 
-    Example:
+    Examples:
         >>> truth = pd.DataFrame({"id": range(100), "striped": [0, 1] * 50})
         >>> old = cg.evaluate_tables(truth.assign(striped=[0, 1, 1, 1] * 25), truth)
         >>> new = cg.evaluate_tables(truth, truth)

@@ -52,7 +52,7 @@ class Report:
         examples: Gives each concept's top examples, for the page's concept browser. It too is called once.
         overview: A table of several runs' scores, with which the page opens.
 
-    Example:
+    Examples:
         >>> truth = pd.DataFrame({"id": range(6), "striped": [0, 0, 0, 1, 1, 1]})
         >>> report = cg.evaluate_tables(truth.assign(striped=[0, 0, 0, 0, 1, 1]), truth)
         >>> id = next(iter(report))
@@ -117,7 +117,7 @@ class Report:
         The columns are dimension, id, set, score, value, low, high, baseline, n, baseline_low, baseline_high, p_value
         and verdict.
 
-        Example:
+        Examples:
             >>> truth = pd.DataFrame({"id": range(6), "striped": [0, 0, 0, 1, 1, 1]})
             >>> report = cg.evaluate_tables(truth, truth)
             >>> report.to_frame()[["score", "value"]].head(1)
@@ -132,7 +132,7 @@ class Report:
         Args:
             folder: It must be new or empty, and appears whole or not at all.
 
-        Example:
+        Examples:
             >>> report.save("runs/first")  # doctest: +SKIP
         """
         contents = storage.Contents(
@@ -150,7 +150,7 @@ class Report:
             concepts: Concepts that the page's browser and the galleries must show, by name, by number, or in ranges
                 such as `"100-199"`. Default: the browser has up to 2,048 of each set, and the galleries its first six.
 
-        Example:
+        Examples:
             >>> cg.Report.load("runs/first").export("paper", concepts=[300, 301])  # doctest: +SKIP
         """
         if isinstance(concepts, str) or not isinstance(concepts, Iterable):
@@ -171,7 +171,7 @@ class Report:
         Raises:
             InputError: If it is no run folder, is damaged, or comes from a newer release.
 
-        Example:
+        Examples:
             >>> report = cg.Report.load("runs/first")  # doctest: +SKIP
         """
         stored = storage.read(Path(folder))

@@ -14,7 +14,7 @@ CODES = ("completion_code", "screened_out_code", "failed_quiz_code", "no_consent
 class Design(Options):
     """A study's protocol. It is frozen in the study's manifest.
 
-    Example:
+    Examples:
         >>> design = cg.study.Design(consent="I agree to take part.", debrief="Thank you.", blocks=2)
         >>> design.blocks * design.test_trials
         14

@@ -24,7 +24,7 @@ def export(study: str | Path, *, out: str | Path, prolific: bool = False) -> Non
         out: The folder for the tables. It must be new or empty.
         prolific: Also write prolific.csv: each submission's ids and status, for payment, without the pseudonyms.
 
-    Example:
+    Examples:
         >>> cg.study.export("study", out="answers")  # doctest: +SKIP
         >>> report = cg.study.score("answers/responses.csv")  # doctest: +SKIP
     """
@@ -59,7 +59,7 @@ def delete(study: str | Path, participant: str) -> None:
         study: The study folder.
         participant: The person's pseudonym or Prolific id.
 
-    Example:
+    Examples:
         >>> cg.study.delete("study", "5f3c9a1e7b2d4c6a8e0f1b3d")  # doctest: +SKIP
     """
     with closing(Database(Path(study), open_study(Path(study)))) as database:

@@ -47,7 +47,7 @@ def create(
         batch_size: Results do not depend on it.
         progress: Show progress bars in a terminal or notebook.
 
-    Example:
+    Examples:
         >>> concepts = {"units": cg.Units("layer4")}
         >>> design = cg.study.Design(consent="I agree to take part.", debrief="Thank you.")
         >>> cg.study.create(model, data, concepts=concepts, design=design, out="study")  # doctest: +SKIP

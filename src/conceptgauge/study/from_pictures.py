@@ -60,7 +60,7 @@ def create_from_pictures(
         out: The study folder to write. It must be new or empty.
         images: The folder that the column `image` is relative to. Default: the table's.
 
-    Example:
+    Examples:
         >>> design = cg.study.Design(consent="I agree to take part.", debrief="Thank you.")
         >>> cg.study.create_from_pictures(  # doctest: +SKIP
         ...     "items.csv", conditions={"saliency": "heatmaps"}, design=design, out="study"

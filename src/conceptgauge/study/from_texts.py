@@ -58,7 +58,7 @@ def create_from_texts(
         design: The protocol, as a `Design`.
         out: The study folder to write. It must be new or empty.
 
-    Example:
+    Examples:
         >>> design = cg.study.Design(consent="I agree to take part.", debrief="Thank you.")
         >>> cg.study.create_from_texts(  # doctest: +SKIP
         ...     "reviews.csv", conditions={"aspects": "aspects.csv"}, design=design, out="study"

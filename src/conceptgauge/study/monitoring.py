@@ -22,7 +22,7 @@ def status(study: str | Path) -> pd.DataFrame:
     Args:
         study: The study folder.
 
-    Example:
+    Examples:
         >>> cg.study.status("study")["usable"].min()  # doctest: +SKIP
         12
     """

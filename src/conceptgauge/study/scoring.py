@@ -39,7 +39,7 @@ def score(responses: str | Path, *, baseline: str = BASELINE, seed: int = 0) -> 
         baseline: The condition that saw no explanation.
         seed: For the intervals.
 
-    Example:
+    Examples:
         >>> right_answers = {"baseline": 2, "concepts": 3}  # of 4
         >>> rows = [
         ...     (f"{condition}{person}", condition, 5, item, "wren", "wren" if item < right else "tern")

@@ -18,7 +18,7 @@ def serve(study: str | Path, *, host: str = "127.0.0.1", port: int = 8000) -> No
         host: The address to listen on. By default only this machine can connect; for others, put HTTPS in front.
         port: The port to listen on. 0 takes a free one.
 
-    Example:
+    Examples:
         >>> cg.study.serve("study")  # doctest: +SKIP
         http://127.0.0.1:8000/
     """

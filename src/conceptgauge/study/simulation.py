@@ -45,7 +45,7 @@ def simulate(study: str | Path, *, participants: int = 30, seed: int = 0) -> Rep
         participants: How many learners to simulate. The same ones take every condition.
         seed: For the simulated learners and the intervals.
 
-    Example:
+    Examples:
         >>> pilot = cg.study.simulate("study", participants=50)  # doctest: +SKIP
         >>> pilot.save("pilot")  # doctest: +SKIP
     """

@@ -24,7 +24,7 @@ class Case:
         concepts: The concept set.
         fit_data: Separate samples to fit on.
 
-    Example:
+    Examples:
         >>> model = cg.Model(torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.Linear(3, 2)))
         >>> case = cg.testing.Case(model=model, data=cg.Data(torch.rand(20, 4)), concepts=cg.Units("0"))
         >>> len(case.evaluate(cg.Sobol()).results)
@@ -63,7 +63,7 @@ def toy_case(task: TaskName = "classification", *, concepts: Concepts | None = N
         task: `classification` (2 outputs), `binary` (1), `multilabel` (3) or `regression` (1).
         concepts: The concept set. Default: the units of `early`.
 
-    Example:
+    Examples:
         >>> cg.testing.toy_case("regression").data
         Data(24 samples; labels, concepts, landmarks, masks, groups)
     """

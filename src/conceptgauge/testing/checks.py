@@ -47,7 +47,7 @@ def check_metric(
     Returns:
         The report of each case that was not refused, by its task.
 
-    Example:
+    Examples:
         >>> list(cg.testing.check_metric(cg.Robustness(), cases=[cg.testing.toy_case("binary")]))
         ['binary']
     """

@@ -27,7 +27,7 @@ class SAE(Concepts):
 
     It runs in float32, whatever its files hold, and its codes are kept sparse.
 
-    Example:
+    Examples:
         >>> concepts = cg.SAE("hf:EleutherAI/sae-pythia-70m-32k/layers.3")
     """
 

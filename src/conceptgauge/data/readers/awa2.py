@@ -37,7 +37,7 @@ def awa2(
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
 
-    Example:
+    Examples:
         >>> data = cg.data.awa2("Animals_with_Attributes2", split="unseen")  # doctest: +SKIP
         >>> len(data.concepts.names)  # doctest: +SKIP
         85

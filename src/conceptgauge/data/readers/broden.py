@@ -43,7 +43,7 @@ def broden(
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
 
-    Example:
+    Examples:
         >>> data = cg.data.broden("broden1_224", categories=["object", "part"], split="val")  # doctest: +SKIP
         >>> data.has("masks")  # doctest: +SKIP
         True

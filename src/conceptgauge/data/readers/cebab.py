@@ -32,7 +32,7 @@ def cebab(path: ExistingPath, *, classes: Literal["sentiment", "stars"] = "senti
         path: The JSON file of one split, such as test.json.
         classes: `sentiment` is Negative (1 or 2 stars) and Positive (4 or 5), with 3 unknown; `stars` is all five.
 
-    Example:
+    Examples:
         >>> data = cg.data.cebab("CEBaB/test.json")  # doctest: +SKIP
         >>> data.class_names  # doctest: +SKIP
         ['Negative', 'Positive']

@@ -43,7 +43,7 @@ def celeba(
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
 
-    Example:
+    Examples:
         >>> data = cg.data.celeba("celeba", label="Smiling")  # doctest: +SKIP
         >>> data.class_names  # doctest: +SKIP
         ['not Smiling', 'Smiling']

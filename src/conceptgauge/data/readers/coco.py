@@ -51,7 +51,7 @@ def coco(
             rotation. Default: such an image is refused if it has annotations.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
 
-    Example:
+    Examples:
         >>> scenes = cg.data.coco("annotations/panoptic_val2017.json")  # doctest: +SKIP
         >>> people = cg.data.coco("annotations/person_keypoints_val2017.json")  # doctest: +SKIP
         >>> scenes.has("masks"), people.has("landmarks")  # doctest: +SKIP

@@ -43,7 +43,7 @@ def conllu(path: ExistingPath) -> Data:
     Args:
         path: The file.
 
-    Example:
+    Examples:
         >>> data = cg.data.conllu("en_ewt-ud-test.conllu", limit=400)  # doctest: +SKIP
     """
     file = Path(path)

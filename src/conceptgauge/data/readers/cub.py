@@ -62,7 +62,7 @@ def cub(
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
 
-    Example:
+    Examples:
         >>> data = cg.data.cub("CUB_200_2011", crop="box")  # doctest: +SKIP
         >>> len(data.concepts.names), len(data.landmark_names)  # doctest: +SKIP
         (112, 15)

@@ -63,7 +63,7 @@ def derm7pt(
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
 
-    Example:
+    Examples:
         >>> data = cg.data.derm7pt("release_v0")  # doctest: +SKIP
         >>> len(data.class_names), len(data.concepts.names)  # doctest: +SKIP
         (5, 7)

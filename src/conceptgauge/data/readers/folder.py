@@ -62,7 +62,7 @@ def folder(
             rotation. Default: such an image is refused if it has annotations.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> from PIL import Image
         >>> for bird in ("wren", "tern"):

@@ -46,7 +46,7 @@ def pairs(
         bits: How many bits of 16-bit images are in use, such as 12. Default: all, with a warning if they are dark.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
 
-    Example:
+    Examples:
         >>> pair = {"before": "Fine soup.", "after": "Cold soup.", "concept": "food", "from": "good", "to": "bad"}
         >>> pd.DataFrame([pair]).to_csv("pairs.csv", index=False)
         >>> cg.data.pairs("pairs.csv")

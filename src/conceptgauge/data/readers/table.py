@@ -77,7 +77,7 @@ def table(
         bits: How many bits of 16-bit images are in use, such as 12. Default: all, with a warning if they are dark.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
 
-    Example:
+    Examples:
         >>> birds = {"x1": [0.2, 0.9], "x2": [1.5, 0.3], "bird": ["wren", "tern"], "striped": ["yes", "no"]}
         >>> pd.DataFrame(birds).to_csv("birds.csv", index=False)
         >>> data = cg.data.table("birds.csv", features="x*", label="bird", concepts="striped")

@@ -21,7 +21,7 @@ def text(path: ExistingPath, *, sample: Literal["line", "paragraph", "file"] = "
         path: The file or folder.
         sample: What one sample is: a `line`, a `paragraph` between empty lines, or a whole `file`.
 
-    Example:
+    Examples:
         >>> with open("notes.txt", "w") as file:
         ...     print("One line.", "", "Another.", sep="\\n", file=file)
         >>> cg.data.text("notes.txt")

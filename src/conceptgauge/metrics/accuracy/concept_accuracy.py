@@ -19,7 +19,7 @@ class ConceptAccuracy(Metric):
     macro F1, and continuous ones the root mean squared error. Chance is the best constant answer for errors, and
     else the predictions shuffled among the samples.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case(concepts=cg.Probe("early")).evaluate(cg.ConceptAccuracy())
         >>> report["concept_accuracy"]["roc_auc"].baseline
         0.5

@@ -69,7 +69,7 @@ class Intervention(Metric):
     The headline is the `gain` from no corrections to all, and chance is to gain nothing. A concept without a label
     keeps the model's own value. The table also has the curve with another sample's labels.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case(concepts=cg.Units("bottleneck")).evaluate(cg.Intervention())
         >>> [result.score for result in report["intervention"]]
         ['gain', 'corrected_accuracy', 'area']

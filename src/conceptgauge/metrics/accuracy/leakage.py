@@ -66,7 +66,7 @@ class Leakage(Metric):
     `task_leakage` predicts the task's labels from all concepts, and `concept_leakage` each concept from each other
     one. Scores that only repeat their labels give 0, which is chance. Continuous concepts are left out.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case(concepts=cg.Units("bottleneck")).evaluate(cg.Leakage())
         >>> [result.score for result in report["leakage"]]
         ['task_leakage', 'concept_leakage']

@@ -31,7 +31,7 @@ class TaskAccuracy(Metric):
     Where each sample has one class, it gives `accuracy` and the `balanced_accuracy` over the classes present. Under
     `multilabel` it gives `balanced_accuracy`, and under `regression` `r_squared`. It needs no concept set.
 
-    Example:
+    Examples:
         >>> model = torch.nn.Identity()
         >>> data = cg.Data(torch.tensor([[1.0, 0.0]] * 4), labels=[0, 0, 0, 1])
         >>> [result.value for result in cg.evaluate(model, data, metrics=[cg.TaskAccuracy()]).results]

@@ -34,7 +34,7 @@ class Duplicates(Metric):
     is sampled, so there is no interval. Chance is as many Gaussian directions. Vectors without a negative entry, such
     as NMF's, are bound to lie closer together than those, so their `nearest_cosine` gets no verdict.
 
-    Example:
+    Examples:
         >>> vectors = torch.tensor([[1, 0, 0], [2, 0, 0], [0, 1, 0], [-1, 0, 0]])
         >>> case = cg.testing.toy_case(concepts=cg.Directions("bottleneck", vectors=vectors))
         >>> case.evaluate(cg.Duplicates())["duplicates"]["duplicate_share"].value

@@ -45,7 +45,7 @@ class LossRecovered(CountingMetric):
     by 0 instead of the mean, and `kl` is KL(clean || spliced). The loss is the cross-entropy in nats: of the next
     token, or of a classifier's labels.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.LossRecovered())
         >>> report["loss_recovered"]["recovered_mean"].value
         1.0

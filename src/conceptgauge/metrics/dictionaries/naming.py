@@ -53,7 +53,7 @@ class Naming(CountingMetric):
     Pearson's, on held-out images, between the concept's code and the image's cosine with its name. Without fit data,
     samples 0, 2, 4, ... choose the names and the others score them. Chance is the names shuffled among the concepts.
 
-    Example:
+    Examples:
         >>> metric = cg.Naming(image_text_model="hf:google/siglip-base-patch16-224", words=["beak", "water"], top=20)
     """
 

@@ -42,7 +42,7 @@ class Reconstruction(CountingMetric):
     concepts that are not zero at a position, and `dead_share` the share that never are. Chance is the same concepts
     on activations that are randomly rotated about their mean.
 
-    Example:
+    Examples:
         >>> case = cg.testing.toy_case(concepts=cg.Discovered("early", method="pca", count=3))
         >>> case.evaluate(cg.Reconstruction())["reconstruction"]["l0"].value
         3.0

@@ -83,7 +83,7 @@ class SparseProbing(LabelledMetric):
     fit data. They are standardised, and the regression has C = 1 and balanced class weights. Chance is the same
     concepts on randomly rotated activations, chosen and fitted again; guessing gives 0.5.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.SparseProbing(k=1, labels="classes"))
         >>> report["sparse_probing"]["top_1"].value
         1.0

@@ -49,7 +49,7 @@ class DictionaryStability(Metric):
     which gives an upper bound. The interval resamples the other dictionaries, given three or more. Chance is the others
     randomly rotated.
 
-    Example:
+    Examples:
         >>> case = cg.testing.toy_case(concepts=cg.Directions("bottleneck", vectors=[[1, 0, 0], [1, 0, 0]]))
         >>> other = cg.Directions("bottleneck", vectors=[[1, 0, 0], [0, 1, 0]])
         >>> case.evaluate(cg.DictionaryStability(others=[other]))["dictionary_stability"]["matched_cosine"].value

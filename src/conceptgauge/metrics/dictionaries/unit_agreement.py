@@ -37,7 +37,7 @@ class UnitAgreement(LabelledMetric):
     needs no names, so it scores discovered concepts, latents, neurons and probes alike. Chance is the same concepts on
     randomly rotated activations, with the unit chosen again.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case(concepts=cg.Units("bottleneck")).evaluate(cg.UnitAgreement())
         >>> report["unit_agreement"].table["unit"].tolist()
         ['0', '1', '2']

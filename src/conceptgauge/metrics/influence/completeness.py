@@ -107,7 +107,7 @@ class Completeness(GainMetric):
 
     The performance is the task's: accuracy, mean balanced accuracy or R squared.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.Completeness(decoder="own"))
         >>> report["completeness"]["completeness"].value
         1.0

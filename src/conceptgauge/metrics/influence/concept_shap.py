@@ -45,7 +45,7 @@ class ConceptSHAP(GainMetric):
     The values add up to the completeness of all the concepts less that of none. Where each sample has one class,
     the extra table `classes` splits each value among the classes.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.ConceptSHAP())
         >>> values = report["concept_shap"].table["value"]
         >>> bool(np.isclose(values.sum(), report["concept_shap"]["total"].value))

@@ -250,7 +250,7 @@ class Deletion(RankingTest):
     `area` is the curve's mean height, and `gain` is how much lower that is than with a random order. Of a sparse
     dictionary, each sample's active latents are removed.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.Deletion(ranking=cg.TCAV()))
         >>> report["deletion"].table["concepts"].tolist()
         [0, 1, 2, 3, 4, 5]
@@ -265,7 +265,7 @@ class Insertion(RankingTest):
 
     `area` is the curve's mean height, and `gain` is how much higher that is than with a random order.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.Insertion(ranking=[4, 3, 2, 1, 0]))
         >>> report["insertion"]["gain"].baseline
         0.0

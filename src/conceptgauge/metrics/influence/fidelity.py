@@ -17,7 +17,7 @@ class Fidelity(DecodingMetric):
     Agreement is the task's performance with the model's predictions as the labels. The relative error is
     sum |difference| / sum |output|: of the top logit where a sample has one class, and else of all outputs.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.Fidelity(decoder="own"))
         >>> report["fidelity"]["agreement"].value
         1.0

@@ -15,7 +15,7 @@ def tcav_score(gradients: ArrayLike, vectors: ArrayLike) -> Array:
         gradients: inputs x anything, which is flattened.
         vectors: concepts x the same.
 
-    Example:
+    Examples:
         >>> cg.functional.tcav_score([[1, 2], [1, -2]], [[1, 0], [0, 1]])
         array([1. , 0.5])
     """
@@ -49,7 +49,7 @@ def cace(before: ArrayLike, after: ArrayLike) -> Array:
         after: The same; or values x pairs x classes, for the N - 1 other values of an N-way concept. Those are
             averaged: the paper prints a division by N.
 
-    Example:
+    Examples:
         >>> cg.functional.cace([[0.5, 0.5], [1.0, 0.0]], [[0.25, 0.75], [0.25, 0.75]])
         array([-0.5,  0.5])
     """
@@ -71,7 +71,7 @@ def completeness(concept_accuracy: ArrayLike, model_accuracy: ArrayLike, *, chan
 
     It is NaN if the model is no better than chance. Another task's performance can stand for accuracy.
 
-    Example:
+    Examples:
         >>> float(cg.functional.completeness(0.75, 1.0, chance=0.5))
         0.5
     """
@@ -91,7 +91,7 @@ def fidelity(outputs: ArrayLike, surrogate: ArrayLike, *, labels: ArrayLike | No
         surrogate: The same, through the concepts.
         labels: Each sample's class. With them, `accuracy_ratio` is the surrogate's accuracy over the model's.
 
-    Example:
+    Examples:
         >>> cg.functional.fidelity([[2, 0], [0, 2]], [[1, 0], [3, 2]])
         {'agreement': 0.5, 'relative_error': 0.25}
     """

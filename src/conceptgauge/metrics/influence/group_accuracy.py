@@ -51,7 +51,7 @@ class GroupAccuracy(Metric):
     within the classes, so a worst group below chance shows that the errors go with the concept. It needs no concept
     set, and a task in which each sample has one class.
 
-    Example:
+    Examples:
         >>> data = cg.Data(torch.eye(2)[[0] * 6 + [1] * 4], labels=[0] * 10, concepts={"water": [0] * 5 + [1] * 5})
         >>> report = cg.evaluate(torch.nn.Identity(), data, metrics=[cg.GroupAccuracy()])
         >>> report["group_accuracy"]["worst_group/water"].value

@@ -67,7 +67,7 @@ def shapley_values(
         permutations: Sample this many orders, at least 4. Default: exact values, for up to 16 players.
         seed: For the orders.
 
-    Example:
+    Examples:
         >>> cg.functional.shapley_values(lambda subsets: subsets.all(1), 2)[0]
         array([0.5, 0.5])
     """

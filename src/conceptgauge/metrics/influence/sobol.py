@@ -46,7 +46,7 @@ class Sobol(MaskingMetric):
     For each sample it is Jansen's total index, with masks that are uniform from 0 to 1. The score is their mean.
     Of a sparse dictionary, each sample's strongest active latents are scaled. One that is not active has the index 0.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.Sobol(points=16))
         >>> len(report["sobol"].table)
         5

@@ -64,7 +64,7 @@ class TCAV(Metric):
     Under `multilabel` a target's inputs are those that have its label. Under `regression` they are all the inputs,
     and the output itself is differentiated. Under `next_token` a target is a token, whose logit after each text is.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case(concepts=cg.CAVs("early")).evaluate(cg.TCAV(target=1))
         >>> list(report["tcav"].table.columns[1:6])
         ['concept', 'target', 'score', 'low', 'high']

@@ -21,7 +21,7 @@ def iou_from_counts(intersection: ArrayLike, active: ArrayLike, labelled: ArrayL
         active: A, the pixels where the unit is above its threshold.
         labelled: G, the pixels of the concept's masks.
 
-    Example:
+    Examples:
         >>> float(cg.functional.iou_from_counts(2, 4, 6))
         0.25
     """
@@ -41,7 +41,7 @@ def unit_iou(
             category; `lite`, those where the region touches such a label; `net2vec`, those that contain the concept.
         categories: Each concept's category. Default: one for all.
 
-    Example:
+    Examples:
         >>> cg.functional.unit_iou([[[[1, 1, 0, 0]]]], [[[[0, 1, 1, 1]]]])
         array([[0.25]])
     """

@@ -81,7 +81,7 @@ class Net2Vec(MaskMetric):
     class-balanced logistic regression on the layer's own grid, solved to convergence and with a bias; the original
     takes SGD steps on a loss without a logarithm, after enlarging.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.Net2Vec(quantile=0.9))
         >>> [result.score for result in report["net2vec"]]
         ['iou', 'best_unit_iou']

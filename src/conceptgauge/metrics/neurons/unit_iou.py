@@ -52,7 +52,7 @@ class UnitIoU(MaskMetric):
     IoU = intersection / union, with the pixels of both summed over all images first. Chance is the same with the
     masks shuffled among the images.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.UnitIoU(quantile=0.9))
         >>> [result.score for result in report["unit_iou"]]
         ['mean_iou', 'detectors', 'distinct_concepts']

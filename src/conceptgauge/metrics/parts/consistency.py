@@ -30,7 +30,7 @@ _CHART = Dots(
 class PartConsistency(HitMetric):
     """The share of prototypes whose peak is near one and the same landmark in most images.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.PartConsistency(threshold=0.9))
         >>> report["part_consistency"]["consistency"].conventions["threshold"]
         0.9

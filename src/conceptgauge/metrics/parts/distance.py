@@ -26,7 +26,7 @@ class PartDistance(AssigningMetric):
     The distances are averaged over a concept's images, then over a class's concepts, then over classes. Chance is the
     same with the peaks shuffled among the images.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.PartDistance())
         >>> report["part_distance"]["distance"].better
         'lower'

@@ -52,7 +52,7 @@ class ExplanationSize(Metric):
     `global_size` counts the concepts with any weight, and `local_size` those that contribute to a sample.
     Chance is a predictor with standard normal weights. A regression has no top class, so no `_predicted` scores.
 
-    Example:
+    Examples:
         >>> concepts = cg.Units("bottleneck", predictor=[[9, 0.1, 0], [0, 0, 2]])
         >>> report = cg.testing.toy_case(concepts=concepts).evaluate(cg.ExplanationSize())
         >>> report["explanation_size"]["nec"].value

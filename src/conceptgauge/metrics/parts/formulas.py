@@ -16,7 +16,7 @@ def peak_points(maps: ArrayLike, *, jump: ArrayLike, centre: ArrayLike) -> Array
         jump: The pixels between cells: a number or (x, y).
         centre: The first cell's centre: a number or (x, y).
 
-    Example:
+    Examples:
         >>> cg.functional.peak_points([[0, 9], [0, 0]], jump=32, centre=16)
         array([48., 16.])
     """
@@ -46,7 +46,7 @@ def part_distance(points: ArrayLike, landmarks: ArrayLike, *, size: ArrayLike) -
         landmarks: images x landmarks x 2, NaN where not visible.
         size: (w, h), once or for each image.
 
-    Example:
+    Examples:
         >>> cg.functional.part_distance([[[0, 0]]], [[[3, 4]]], size=(30, 40))
         array([[[0.1]]])
     """
@@ -67,7 +67,7 @@ def assign_landmarks(distances: ArrayLike, *, min_images: int = 5) -> tuple[Arra
         distances: images x concepts x landmarks.
         min_images: How many defined distances a landmark needs. A concept without such a landmark gets -1 and NaN.
 
-    Example:
+    Examples:
         >>> cg.functional.assign_landmarks([[[0.4, 0.25]], [[0.2, 0.25]]], min_images=2)
         (array([1]), array([0.25]))
     """
@@ -105,7 +105,7 @@ def redundancy(landmarks: ArrayLike, classes: ArrayLike | None = None) -> float:
         landmarks: Each prototype's landmark. A negative index means that it has none, and leaves it out.
         classes: Each prototype's class. Default: one class for all.
 
-    Example:
+    Examples:
         >>> cg.functional.redundancy([3, 3, 3, 7])
         0.5
     """

@@ -40,7 +40,7 @@ class Locality(Metric):
     image's pixels, and o the change when the rest of the image does. Chance is the box's share of the image.
     It needs no annotations. With a linear `predictor`, only the concepts that it uses are followed.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.Locality())
         >>> report["locality"]["locality"].verdict
         'better than chance'

@@ -22,7 +22,7 @@ class PartPurity(PartMetric):
     Patches are spaced evenly from border to border, by a rounded step. PIP-Net's special case for a 26 x 26 grid
     is not reproduced.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.PartPurity(top=5))
         >>> int(report["part_purity"].table["n"].max())
         5

@@ -42,7 +42,7 @@ class Redundancy(AssigningMetric):
 
     It is averaged over the classes. Concepts without classes form one.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.Redundancy())
         >>> list(report["redundancy"].extra_tables)
         ['landmarks']

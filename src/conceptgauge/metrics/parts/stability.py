@@ -43,7 +43,7 @@ _CHART = Dots(label="concept", value="stability", axis="stability", baseline_nam
 class PartStability(HitMetric):
     """The share of images in which a prototype hits the same landmarks after noise is added.
 
-    Example:
+    Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.PartStability(noise=0))
         >>> report["part_stability"]["stability"].value
         1.0

@@ -23,7 +23,7 @@ def similarity(first: ArrayLike, second: ArrayLike, *, measure: Measure = "cosin
             both have.
         k: How many entries `top_k` looks at.
 
-    Example:
+    Examples:
         >>> cg.functional.similarity([[1, 0], [1, 0]], [[2, 0], [0, 1]])
         array([1., 0.])
     """

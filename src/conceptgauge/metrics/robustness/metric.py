@@ -65,7 +65,7 @@ class Robustness(Metric):
     The score is the mean similarity of a sample's explanation before and after.
     Chance is that of one sample's before and another's after.
 
-    Example:
+    Examples:
         >>> noise = cg.Perturbation("gaussian_noise", strength=[0, 0.1])
         >>> report = cg.testing.toy_case().evaluate(cg.Robustness(perturbation=noise, explanation="maps"))
         >>> round(report["robustness"]["similarity/0"].value, 6)

@@ -30,7 +30,7 @@ _CAUSES = {
 class Perturbation(Options):
     """A change of the input, of the model, or of the way it is run. Strength 0 changes nothing.
 
-    Example:
+    Examples:
         >>> metric = cg.Robustness(perturbation=cg.Perturbation("blur", strength=[0.5, 1, 2]))
     """
 

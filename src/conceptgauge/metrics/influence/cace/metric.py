@@ -65,7 +65,7 @@ class CaCE(Metric):
     f is a class's probability, or a regression's output. Counterfactuals are the data's own pairs, unless `edit` or
     `generator` is given. It needs no concept set.
 
-    Example:
+    Examples:
         >>> model = cg.Model(torch.nn.Linear(2, 1), task="regression")
         >>> model.source.weight.data = torch.tensor([[3.0, 1.0]])
         >>> def switch(features, concept, value):

@@ -36,7 +36,7 @@ class ConditionalVAE(Options):
 
     It is conditioned on the concepts and the class, and learns from fit_data if there is any, else from the data.
 
-    Example:
+    Examples:
         >>> metric = cg.CaCE(generator=cg.ConditionalVAE(steps=4000, beta=0.3), method="encdec")
     """
 
