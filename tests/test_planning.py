@@ -77,6 +77,7 @@ def test_the_layer_is_the_last_whose_positions_count():
     assert layer_of(vit, randn(2, 3, 8, 8)) == blocks[1]  # after the last, only the class token is read
 
 
+@pytest.mark.slow
 def test_annotations_unlock_their_dimensions():
     plain = cg.evaluate(net(), inputs_of(squares(60)))
     annotated = cg.evaluate(net(), squares(60))

@@ -197,5 +197,5 @@ def _with_arguments(options: type[Options]) -> str:
     for name, field in options.model_fields.items():
         text = f"{name}: {' '.join((field.description or '').split())}"
         lines.append(textwrap.fill(text, 110, initial_indent=" " * 4, subsequent_indent=" " * 8))
-    purpose, heading, example = inspect.cleandoc(options.__doc__ or "").partition("Example:")
+    purpose, heading, example = inspect.cleandoc(options.__doc__ or "").partition("Examples:")
     return "\n\n".join([purpose.rstrip(), "\n".join(lines), heading + example]).rstrip()

@@ -139,6 +139,7 @@ def test_the_usual_t_tests_give_the_known_answers_and_warn():
 
 
 @pytest.mark.parametrize("runs", [None, 20])
+@pytest.mark.slow
 def test_meaningless_concepts_are_significant_about_one_time_in_twenty(runs):
     examples = {str(seed): randn(20, 6, seed=100 + seed) for seed in range(200)}
     p_values = [

@@ -127,7 +127,7 @@ def test_a_2048_unit_layer_gives_a_small_page_with_the_best_units():
     assert "Shows 600 of 2,048 rows: the highest in iou." in page
     assert "Shows 200 of 204,800 rows: the highest in iou." in page
     assert "The 12 highest of 2,048." in page
-    assert ("<td>unit 2047</td>" in page, "<td>unit 0</td>" in page) == (True, False)
+    assert (">unit 2047</" in page, ">unit 0</" in page) == (True, False)
 
 
 def test_loading_a_run_imports_neither_torch_nor_matplotlib_and_showing_it_no_torch(tmp_path):

@@ -74,12 +74,12 @@ class NonNegative(Coder):
         root_condition = math.sqrt(largest / max(float(eigenvalues[0]), largest / 1e4))
         momentum = (root_condition - 1) / (root_condition + 1)
         step = torch.eye(len(gram), dtype=gram.dtype, device=gram.device) - gram / largest
-        pull = activations @ self.vectors.T / largest
+        pull = activations.reshape(-1, activations.shape[-1]) @ self.vectors.T / largest
         scores = ahead = torch.zeros_like(pull)
         for _ in range(math.ceil(18 * root_condition)):
-            previous, scores = scores, (ahead @ step + pull).clamp(min=0)
-            ahead = scores + momentum * (scores - previous)
-        return scores
+            previous, scores = scores, torch.addmm(pull, ahead, step).relu_()
+            ahead = previous.lerp(scores, 1 + momentum)
+        return scores.reshape(*activations.shape[:-1], len(gram))
 
     @property
     def decoder(self) -> LinearDecoder:

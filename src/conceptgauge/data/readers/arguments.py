@@ -45,7 +45,7 @@ def reader(function: Callable[..., Data]) -> Callable[..., Data]:
         return limited(data.noting(encoding_notes), limit)
 
     vars(checked)["__signature__"] = signature
-    arguments, heading, example = (function.__doc__ or "").partition("\n    Example:")
+    arguments, heading, example = (function.__doc__ or "").partition("\n    Examples:")
     checked.__doc__ = arguments + _LIMIT_HELP + heading + example
     return checked
 
