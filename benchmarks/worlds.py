@@ -124,7 +124,9 @@ def bumps(trial: Trial, count: int, followed: int = 20) -> tuple[torch.Tensor, n
     """Maps that each peak near one of the first `followed` landmarks, the landmarks, and masks around three."""
     landmarks, elsewhere = trial.random.uniform(0.5, SIDE - 0.5, (2, count, max(trial.concepts, 3), 2))
     cells = np.stack(np.meshgrid(*[np.arange(SIDE) + 0.5] * 2), axis=-1)
-    centres = landmarks[:, np.arange(trial.concepts) % followed] + trial.random.normal(0, 0.3, (count, trial.concepts, 2))
+    centres = landmarks[:, np.arange(trial.concepts) % followed] + trial.random.normal(
+        0, 0.3, (count, trial.concepts, 2)
+    )
     maps = np.exp(-((cells - centres[:, :, None, None]) ** 2).sum(-1) / 2)
     maps += trial.random.normal(0, 0.05, maps.shape)
     annotated = landmarks if trial.planted else elsewhere

@@ -17,7 +17,8 @@ LATENTS, ACTIVE = 1024, 16
 def activations(data: cg.Data) -> torch.Tensor:
     """tokens x channels. The first position is left out: its norm is far above the others'."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    model = transformers.AutoModel.from_pretrained(MODEL, n_layer=4)
+    model = transformers.AutoModel.from_pretrained(MODEL)
+    model.h = model.h[:4]
     model.ln_f = torch.nn.Identity()
     rows = []
     for sample in range(len(data)):

@@ -19,6 +19,7 @@ BLOCKS = {
         re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M), 1
     )
 }
+REAL_DATA = r"# needs: (CUB|COCO|folders of|CEBaB|UD English)"
 NEEDY = [name for name, code in BLOCKS.items() if code.startswith("# needs:")]
 
 
@@ -72,7 +73,7 @@ def photographs(shared_data, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in NEEDY if re.match(r"# needs: (CUB|COCO|folders of|CEBaB|UD English)", BLOCKS[name])])
+@pytest.mark.parametrize("name", [name for name in NEEDY if re.match(REAL_DATA, BLOCKS[name])])
 def test_blocks_on_real_data_run(name, photographs, capsys):
     exec(BLOCKS[name], photographs)
     assert re.search(r"\d\.\d{3}", capsys.readouterr().out)

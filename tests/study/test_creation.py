@@ -87,10 +87,10 @@ def test_no_metadata_reaches_the_pictures(own_source, tmp_path):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ("0.png,cat,dog", "line 50: '0.png' is listed twice"),
+        ("0.png,cat,dog", "lines 2, 50: image '0.png' occurs more than once"),
         ("99.png,cat,dog", "line 50: .*99.png does not exist"),
         ("../cue/0.png,cat,dog", "line 50: .* inside the folder"),
-        ("99.png,,dog", "line 50: label is missing"),
+        ("99.png,,dog", "line 50: the column 'label' has no value"),
     ],
 )
 def test_a_fault_in_the_items_leaves_nothing_behind(own_source, tmp_path, row, message):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Data
-from conceptgauge.data.images import find_images
+from conceptgauge.data.images import find_files, find_images
 from conceptgauge.data.inputs import Item
 from conceptgauge.errors import InputError
 from conceptgauge.files.text import read_text
@@ -60,7 +60,7 @@ def read_examples(groups: Sequence[tuple[str, Any]], *, like: Data) -> tuple[Dat
 def _read_group(name: str, source: Any, like: Data) -> Data:
     model_input = like.item(0)
     if isinstance(source, Path) and isinstance(model_input, str):
-        files = sorted(source.rglob("[!.]*.[tT][xX][tT]")) if source.is_dir() else [source]
+        files = [file for file in find_files(source) if file.suffix.lower() == ".txt"] if source.is_dir() else [source]
         source = [line.strip() for file in files for line in read_text(file).splitlines() if line.strip()]
     elif isinstance(source, Path):
         source = find_images(source)

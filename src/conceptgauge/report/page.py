@@ -48,7 +48,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters |= {
-        "number": lambda value: number(None if value is None or math.isnan(value) else value),
+        "number": number,
         "interval": interval_text,
         "colour": colour,
         "chance": chance_text,

@@ -1,6 +1,7 @@
 """Results and differences as short tables for a terminal."""
 
 import io
+import math
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -16,7 +17,7 @@ _SCORES_SHOWN = 8
 
 
 def number(value: float | None) -> str:
-    if value is None:
+    if value is None or math.isnan(value):
         return "undefined"
     if abs(value) >= 100 or (float(value).is_integer() and abs(value) > 1):
         return f"{value:,.0f}"
@@ -108,7 +109,7 @@ def differences_text(differences: pd.DataFrame) -> str:
     for row in shown.to_dict("records"):
         table.add_row(
             *map(Text, (row["id"], row["set"], row["score"], f"{row['name']} - {row['versus']}")),
-            number(None if pd.isna(row["difference"]) else row["difference"]),
+            number(row["difference"]),
             "none" if pd.isna(row["low"]) else f"{number(row['low'])} to {number(row['high'])}",
             "yes" if row["paired"] else "no",
             row["verdict"],

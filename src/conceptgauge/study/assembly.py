@@ -112,5 +112,6 @@ def _untranslated(design: Design) -> list[str]:
     if design.texts.language.lower().split("-")[0] == "en":
         return []
     left = [name for name in Texts.model_fields if name not in {"direction", *design.texts.model_fields_set}]
-    left += ["quiz"] * (design.quiz == QUIZ)
+    if design.quiz == QUIZ:
+        left.append("quiz")
     return [f"These texts are still in English: {listing(left, 50)}."] if left else []

@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 from pydantic import Field
 
-from conceptgauge.data.images import read_image
+from conceptgauge.data.images import IMAGE_SUFFIXES, read_image
 from conceptgauge.errors import InputError, count_of, listing
-from conceptgauge.files.tables import read_table
+from conceptgauge.files.tables import check_filled, check_unique, read_table
 from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.writing import check_new_folder
 from conceptgauge.options import ExistingPath, Options
@@ -94,12 +94,9 @@ def _read_items(path: Path, folder: Path) -> pd.DataFrame:
     table = read_table(path, required=_COLUMNS, text=_COLUMNS)
     if table.empty:
         raise InputError(f"{path} lists no images.")
-    for name in _COLUMNS:
-        if (missing := table[name].isna()).any():
-            raise InputError(f"{path}, line {missing.idxmax()}: {name} is missing.")
+    check_filled(table, _COLUMNS, path)
     table["image"] = table["image"].str.replace("\\", "/")
-    if (repeated := table["image"].duplicated()).any():
-        raise InputError(f"{path}, line {repeated.idxmax()}: {table['image'][repeated].iloc[0]!r} is listed twice.")
+    check_unique(table, ["image"], path)
     for line, file in table["image"].items():
         if Path(file).is_absolute() or ".." in Path(file).parts:
             raise InputError(f"{path}, line {line}: {file!r} must be a path inside the folder `images`.")
@@ -112,7 +109,7 @@ def _match(folder: Path, files: list[str]) -> list[Path]:
     """Each image's picture: the file of its name, or else the one image that differs in its extension only."""
     by_stem: dict[Path, list[Path]] = {}
     for path in folder.rglob("*"):
-        if path.suffix.lower() in (".png", ".jpg", ".jpeg", ".webp", ".bmp", ".tif", ".tiff", ".gif"):
+        if path.suffix.lower() in IMAGE_SUFFIXES:
             by_stem.setdefault(path.with_suffix(""), []).append(path)
     options = [
         [folder / file] if (folder / file).is_file() else by_stem.get((folder / file).with_suffix(""), [])

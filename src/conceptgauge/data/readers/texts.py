@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from conceptgauge.data.dataset import Data
+from conceptgauge.data.images import find_files
 from conceptgauge.data.readers.arguments import reader
 from conceptgauge.errors import InputError
 from conceptgauge.files.text import read_text
@@ -45,13 +46,7 @@ def text(path: ExistingPath, *, sample: Literal["line", "paragraph", "file"] = "
 
 
 def _files(path: Path) -> dict[str, Path]:
-    """By name, in order. Hidden files and folders are passed over."""
+    """By name, in order."""
     if not path.is_dir():
         return {path.name: path}
-    files = {}
-    for file in sorted(path.rglob("*")):
-        relative = file.relative_to(path)
-        is_hidden = any(part.startswith(".") for part in relative.parts)
-        if file.suffix.lower() == ".txt" and file.is_file() and not is_hidden:
-            files[relative.as_posix()] = file
-    return files
+    return {file.relative_to(path).as_posix(): file for file in find_files(path) if file.suffix.lower() == ".txt"}

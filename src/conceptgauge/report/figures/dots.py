@@ -1,7 +1,5 @@
 """A row for each dot, with its interval and its chance level."""
 
-import math
-
 from conceptgauge.report.figures.parts import CHANCE_BAND, RULE, Axis, Key, Marker, add_legend, add_x_axis
 from conceptgauge.report.figures.sheet import INK, SOFT_INK, Pen, Sheet, Text
 from conceptgauge.report.plots import Dot, DotPlot, Scale, colour
@@ -17,7 +15,7 @@ _MARKERS = {
 def draw_dots(sheet: Sheet, plot: DotPlot) -> None:
     """Labels stand beside their dots; or above them, if they would leave the dots too little room."""
     em = sheet.em
-    values = [number(None if math.isnan(dot.value) else dot.value) for dot in plot.dots]
+    values = [number(dot.value) for dot in plot.dots]
     label_width = max(sheet.width_of(dot.label) for dot in plot.dots)
     labels_above = label_width > 0.4 * sheet.width
     left = 1.2 * em if labels_above else label_width + 0.8 * em
