@@ -8,7 +8,7 @@ from conceptgauge.report.summary import number
 _MARKERS = {
     "hollow": Marker("disc", Pen(ink=INK, fill="#ffffff")),
     "baseline": Marker("tick", Pen(ink=INK), radius=3),
-    "other": Marker("diamond", Pen(ink=INK, fill="none")),
+    "other": Marker("diamond", Pen(ink=INK)),
 }
 
 

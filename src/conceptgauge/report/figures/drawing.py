@@ -7,6 +7,7 @@ from pathlib import Path
 from conceptgauge.report.figures.curves import draw_curves
 from conceptgauge.report.figures.dots import draw_dots
 from conceptgauge.report.figures.grid import draw_grid
+from conceptgauge.report.figures.pdf import write_pdfs
 from conceptgauge.report.figures.points import draw_points
 from conceptgauge.report.figures.sheet import EXPORT, PAGE, SOFT_INK, Format, Sheet
 from conceptgauge.report.figures.strips import draw_strips
@@ -30,8 +31,6 @@ def inline_figure(plot: Plot) -> InlineFigure:
 
 def write_figures(plots: Mapping[Path, Plot]) -> None:
     """Write each plot at its path, with .svg and .pdf added."""
-    from conceptgauge.report.figures.pdf import write_pdfs  # matplotlib is slow to import
-
     sheets = {stem: draw(plot, EXPORT) for stem, plot in plots.items()}
     for stem, sheet in sheets.items():
         Path(f"{stem}.svg").write_text(as_svg(sheet) + "\n", encoding="utf-8")

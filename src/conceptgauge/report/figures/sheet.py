@@ -13,6 +13,8 @@ from conceptgauge.report.lettering import width_of, wrapped
 INK = "#1d2530"
 SOFT_INK = "#5a6573"
 MARGIN = 3
+DASHES = (3.7, 1.6)
+"""The lengths of a dash and of the gap after it."""
 LINE_HEIGHT = 1.35
 """In ems."""
 _BASELINE = 0.32  # how far under the middle of a line its letters stand

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from conceptgauge.report.figures.sheet import MARGIN, Disc, Pen, Photo, Shape, Sheet, Text
+from conceptgauge.report.figures.sheet import DASHES, MARGIN, Disc, Pen, Photo, Shape, Sheet, Text
 from conceptgauge.report.lettering import FONT, printable
 
 
@@ -56,7 +56,7 @@ def _look(pen: Pen) -> str:
     if pen.ink:
         look += f' stroke="{pen.ink}" stroke-width="{pen.width}"'
     if pen.dashed:
-        look += ' stroke-dasharray="3.7 1.6"'
+        look += f' stroke-dasharray="{DASHES[0]} {DASHES[1]}"'
     if pen.opacity < 1:
         look += f' opacity="{pen.opacity:.3f}"'
     return look
