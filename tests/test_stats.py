@@ -57,3 +57,9 @@ def test_a_bounded_score_that_never_varied_may_still_be_at_a_bound_in_unseen_sam
 
 def test_an_interval_leaves_room_for_about_four_rare_events():
     assert interval(np.zeros(301), 100, widening=Widening(step=0.01)) == pytest.approx((-0.0384, 0.0384), abs=1e-4)
+
+
+def test_a_long_tailed_score_reaches_as_many_times_above_its_value_as_below():
+    draws = np.concatenate([[4.0], np.random.default_rng(0).normal(4, 0.7, 300)])
+    low, high = interval(draws, 100, bounds=(0, np.inf), widening=Widening(long_tail=True))
+    assert high / 4 == pytest.approx(4 / low)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from itertools import permutations
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -322,6 +323,19 @@ def test_namings_known_answer_and_its_split_without_fit_data():
     assert table["correlation"][0] == pytest.approx(0.5)
     with pytest.raises(cg.InputError, match="top is 3, and must be fewer than the 3 images"):
         measure(model, pixels[:, :, None, None], cg.Units("0"), metric.model_copy(update={"top": 3}))
+
+
+def test_all_scores_of_the_recovered_loss_allow_for_the_luck_of_the_mean():
+    model = seeded(lambda: torch.nn.Sequential(torch.nn.Identity(), torch.nn.Linear(4, 3)))
+    rows = 3 * randn(400, 4)
+    data = cg.Data(rows, labels=model(rows).argmax(1))
+    mean = rows.mean(0)
+    faint = SimpleNamespace(encode=lambda batch: batch - mean, decode=lambda codes: mean + 0.03 * codes)
+    scores = cg.evaluate(model, data, concepts=cg.Autoencoder("0", coder=faint), metrics=cg.LossRecovered())[
+        "loss_recovered"
+    ]
+    assert scores["kl_recovered"].interval[0] > 0
+    assert [result.verdict for result in scores.results] == ["within chance"] * 4
 
 
 def test_a_class_token_counts_only_if_asked():

@@ -10,7 +10,7 @@ from toys import Net, exposed, linear, measure, randn, seeded
 
 import conceptgauge as cg
 from conceptgauge.metrics.influence.classifiers import fit_dual
-from conceptgauge.metrics.influence.tcav_scores import t_test
+from conceptgauge.metrics.influence.tcav_scores import direction_findings, t_test
 
 
 def curved(width=6):
@@ -184,3 +184,10 @@ def test_relative_vectors_of_two_concepts_are_opposite():
         curved(), randn(30, 6) * 3, cg.CAVs("0", examples=cavs().examples, relative=True), cg.TCAV(target=0)
     )
     assert found["tcav/a"].value == pytest.approx(1 - found["tcav/b"].value)
+
+
+def test_the_chance_band_of_a_direction_is_that_of_random_directions():
+    rng = np.random.default_rng(0)
+    of_random = rng.normal(size=(100, 2000))  # so a random direction's score is binomial
+    (finding,) = direction_findings(rng.normal(size=(100, 1)), of_random, None, 5, np.ones((3, 100)))
+    assert (finding.chance.level, *finding.chance.band) == pytest.approx((0.5, 0.4, 0.6), abs=0.011)

@@ -9,7 +9,7 @@ from matplotlib.font_manager import FontProperties, findfont, fontManager, get_f
 from matplotlib.path import Path
 from matplotlib.textpath import text_to_path
 
-from conceptgauge.arrays import Array
+from conceptgauge.arrays import Array, as_floats
 from conceptgauge.report.lettering import FONT
 
 
@@ -34,9 +34,9 @@ def outlines_of(text: str, font_size: float) -> Outlines:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         width, _, _ = text_to_path.get_text_width_height_descent(text, font, ismath=False)
-        letters = Path(*text_to_path.get_text_path(font, text))
+        points, steps = text_to_path.get_text_path(font, text)
     scale = font_size / text_to_path.FONT_SCALE
-    return Outlines([scale * polygon for polygon in letters.to_polygons()], width, missing)
+    return Outlines([scale * as_floats(polygon) for polygon in Path(points, steps).to_polygons()], width, missing)
 
 
 @cache
