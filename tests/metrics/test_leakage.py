@@ -75,3 +75,14 @@ def test_what_is_undefined_says_why_and_a_wrong_width_is_refused():
     assert "do not vary" in found["task_leakage"].reason and "two binary" in found["concept_leakage"].reason
     with pytest.raises(cg.InputError, match="set channels=4"):
         leakage(random.normal(size=(20, 12)), labels, concepts)
+
+
+def test_noise_is_no_leak_where_there_are_nearly_as_many_concepts_as_samples():
+    found = []
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        concepts = random.integers(2, size=(40, 30))
+        outcome = leakage(concepts + random.normal(size=(40, 30)), random.integers(5, size=40), concepts)
+        found.append(outcome["task_leakage"])
+    assert np.mean([result.value for result in found]) > 0.2  # the bias that the chance band must allow for
+    assert sum(result.finding == "above" for result in found) <= 2

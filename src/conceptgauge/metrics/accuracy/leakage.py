@@ -23,6 +23,7 @@ from conceptgauge.core import (
     Rows,
     Steps,
     as_floats,
+    chance_band,
     count_of,
     defined_mean,
     listing,
@@ -32,6 +33,8 @@ from conceptgauge.metrics.accuracy.leakage_formulas import Targets, gains, held_
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
 
 _FOLDS = 5
+_SHUFFLES = 10
+_NO_LEAKAGE = Chance(level=0, only_above=True)
 _NEARLY_ALL = 0.95
 _WRONG_LABELS = "Wrong concept labels also read as leakage, because the scores then know more than the labels do."
 _LABELS_FIX_THE_TASK = (
@@ -57,6 +60,13 @@ class _Concept:
     labels: Array
     features: Array
     channels: int
+
+    def shuffled_features(self, random: np.random.Generator) -> Array:
+        """Dealt anew among the samples that share a label, so that they hold nothing beyond it."""
+        shuffled = self.features.copy()
+        for has_value in self.labels.T == 1:
+            shuffled[has_value] = random.permutation(self.features[has_value])
+        return shuffled
 
 
 class Leakage(Metric):
@@ -162,15 +172,25 @@ def _task_targets(context: Context) -> Targets:
 def _task_leakage(context: Context, concepts: list[_Concept], folds: Array) -> Result:
     targets = _task_targets(context)
     labels = np.hstack([concept.labels for concept in concepts])
-    features = np.hstack([concept.features for concept in concepts])
-    features /= np.sqrt(sum(concept.channels for concept in concepts))
-    from_labels, from_both = held_out_predictions(labels, features, targets, folds)
+    scale = np.sqrt(sum(concept.channels for concept in concepts))
     variance = targets.variances.sum()
+
+    def fit(features: list[Array]) -> tuple[Array, Array]:
+        """The predictions from the labels alone, and each sample's gain."""
+        from_labels, from_both = held_out_predictions(labels, np.hstack(features) / scale, targets, folds)
+        return from_labels, ratio(gains(targets, from_labels, from_both).sum(1), variance)
+
+    from_labels, by_sample = fit([concept.features for concept in concepts])
+    # With few samples for each concept the labels are overfitted, and even noise gains by damping that.
+    random = context.random("shuffles")
+    shuffled = [fit([concept.shuffled_features(random) for concept in concepts])[1].mean() for _ in range(_SHUFFLES)]
+    _, low, high = chance_band(shuffled)
     result = _result(
         context,
         "task_leakage",
-        ratio(gains(targets, from_labels, from_both).sum(1), variance),
+        by_sample,
         targets.is_known.sum(1) > 0,
+        replace(_NO_LEAKAGE, low=min(float(low), 0), high=max(float(high), 0), freedom=_SHUFFLES - 1),
         meaning="The share of the task's variance that the scores explain and the true concept labels do not.",
         undefined="The task's labels do not vary.",
     )
@@ -214,13 +234,16 @@ def _concept_leakage(context: Context, concepts: list[_Concept], folds: Array) -
         "concept_leakage",
         ratio(totals, table["leakage"].count()),
         targets.is_known.sum(1) > 0,
+        _NO_LEAKAGE,
         meaning="The share of a concept's variance that another concept's score explains and its true label does not.",
         undefined="It takes two binary or categorical concepts, of which one varies.",
     )
     return result, table
 
 
-def _result(context: Context, score: str, by_sample: Array, among: Array, *, meaning: str, undefined: str) -> Result:
+def _result(
+    context: Context, score: str, by_sample: Array, among: Array, chance: Chance, *, meaning: str, undefined: str
+) -> Result:
     """`by_sample` has the score as its mean over all samples."""
     draws = context.bootstrap.means(np.where(among, by_sample * among.mean(), np.nan))
     # Each sample both fits and tests, and the resamples only show the second.
@@ -228,7 +251,6 @@ def _result(context: Context, score: str, by_sample: Array, among: Array, *, mea
     estimate = context.bootstrap.estimate(draws, among=among)
     # True leakage is never negative.
     estimate = replace(estimate, high=float(np.maximum(estimate.high, 0)))
-    chance = Chance(level=0, only_above=True)
     result = Result.of(score, estimate, baseline=chance, better="lower", meaning=meaning, undefined=undefined)
     if result.finding == "above":
         return replace(result, warnings=(_WRONG_LABELS,))
