@@ -121,7 +121,7 @@ def test_a_2048_unit_layer_gives_a_small_page_with_the_best_units():
     charts = [Dots(label="unit", value="iou", axis="IoU", keep="highest"), CURVE.model_copy(update={"x": None})]
     table = units.assign(low=0.0, high=1.0, baseline=0.1)
     own = outcome(table=table, extra_tables={"matrix": matrix}, charts=charts, rank_by={"matrix": "iou"})
-    pictures = [gallery(id, "s", "unit", rows=12, pictures=5) for id in ("", "unit_iou")]
+    pictures = [gallery(id, "s", "row", rows=12, pictures=5) for id in ("", "unit_iou")]
     page = page_of(report(metric({"s": own}, "unit_iou", 5), galleries=pictures))
     assert len(page.encode()) < 6e6
     assert "Shows 600 of 2,048 rows: the highest in iou." in page

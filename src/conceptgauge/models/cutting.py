@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from torch import Tensor, fx, nn
@@ -19,21 +19,28 @@ def copied(value: Any) -> Any:
 
 
 @contextmanager
-def replaying(module: nn.Module, recorded: dict[nn.Module, Any]) -> Iterator[None]:
-    own, forward = vars(module).get("forward"), module.forward
-
-    def replay(*arguments: Any, **keywords: Any) -> Any:
-        if module not in recorded:
-            recorded[module] = forward(*arguments, **keywords)
-        return copied(recorded[module])
-
-    vars(module)["forward"] = replay
+def with_forward(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    """A block in which the module runs this function instead of its own."""
+    own = vars(module).get("forward")
+    vars(module)["forward"] = forward
     try:
         yield
     finally:
         del vars(module)["forward"]
         if own is not None:
             vars(module)["forward"] = own
+
+
+def replaying(module: nn.Module, recorded: dict[nn.Module, Any]) -> AbstractContextManager[None]:
+    """A block in which the module gives its `recorded` output, and runs only if there is none yet."""
+    forward = module.forward
+
+    def replay(*arguments: Any, **keywords: Any) -> Any:
+        if module not in recorded:
+            recorded[module] = forward(*arguments, **keywords)
+        return copied(recorded[module])
+
+    return with_forward(module, replay)
 
 
 def modules_before(network: Network, site: Site) -> list[nn.Module]:

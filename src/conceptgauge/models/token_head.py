@@ -1,7 +1,7 @@
 """The rest of a language model: from a layer's features to the logits at every position."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from conceptgauge.data.inputs import Inputs
 from conceptgauge.errors import InputError
-from conceptgauge.models.cutting import copied, modules_before, replaying
+from conceptgauge.models.cutting import copied, modules_before, replaying, with_forward
 from conceptgauge.models.feeding import Prepared
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.network import TRIAL_SAMPLES, Network
@@ -64,22 +64,14 @@ class TokenHead:
         with self._network.autocast():
             return self._unembedding.logits(states, lambda: self._network.call(copied(self._one_token)))
 
-    @contextmanager
-    def _skipping(self, block: nn.Module) -> Iterator[None]:
+    def _skipping(self, block: nn.Module) -> AbstractContextManager[None]:
         """The block gives its input back."""
         gives_tuple = any(isinstance(call.output, tuple) for call in self._network.trial.calls if call.module is block)
 
         def unchanged(hidden: Tensor, *_: Any, **__: Any) -> Any:
             return (hidden, None) if gives_tuple else hidden
 
-        own = vars(block).get("forward")
-        vars(block)["forward"] = unchanged
-        try:
-            yield
-        finally:
-            del vars(block)["forward"]
-            if own is not None:
-                vars(block)["forward"] = own
+        return with_forward(block, unchanged)
 
     def _choose_short_cut(self, inputs: Inputs, values: Tensor) -> None:
         expected = self.bind(inputs)(values)

@@ -14,7 +14,7 @@ from safetensors.numpy import load, save
 from conceptgauge.arrays import Array
 from conceptgauge.files.text import read_json
 from conceptgauge.report.gallery import Piece
-from conceptgauge.report.lettering import printable, shortened
+from conceptgauge.report.lettering import printable_line, shortened
 
 _FILE = "examples.json"
 _STRONG, _FAINT = 170, 85
@@ -40,7 +40,7 @@ class Sample:
     @classmethod
     def of_text(cls, name: str, tokens: Sequence[str], special: Sequence[int], rest: str) -> Self:
         """Of the text after the last token, only as much is kept as an excerpt can show."""
-        return cls(name=printable(name), tokens=tokens, special=special, rest=shortened(rest, 3 * _CONTEXT))
+        return cls(name=printable_line(name), tokens=tokens, special=special, rest=shortened(rest, 3 * _CONTEXT))
 
     def excerpt(self, marks: Sequence[Sequence[int]]) -> list[Piece]:
         """The text around the first of the `marks`, each a token's position and strength. An ellipsis marks a cut."""

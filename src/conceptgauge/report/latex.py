@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from conceptgauge.report.lettering import one_line, printable, width_of, wrapped
+from conceptgauge.report.lettering import one_line, printable_line, width_of, wrapped
 from conceptgauge.report.methods import Sentence
 from conceptgauge.report.paper_tables import Group, PaperTable
 
@@ -37,7 +37,7 @@ _MINUS = re.compile(r"(?<![^\s(])-(?=\d)")
 
 def escaped(text: str, room: float | None = None) -> str:
     """A word that is wider than the `room` may be broken, which LaTeX would otherwise never do to a name."""
-    words = _MINUS.sub("\u2212", printable(text)).split(" ")
+    words = _MINUS.sub("\u2212", printable_line(text)).split(" ")
     if room is not None:
         words = [_breakable(word, room) for word in words]
     parts = re.split("(?<=-)(?=-)", " ".join(words))  # two hyphens would become a dash

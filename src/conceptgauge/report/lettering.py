@@ -8,6 +8,8 @@ from pathlib import Path
 
 from PIL import ImageFont
 
+from conceptgauge.errors import printable
+
 FONT = "DejaVu Sans"
 """It comes with matplotlib, and is wider than most, so text that fits in it fits in a reader's font too."""
 _LONGEST_TEXT = 600
@@ -21,9 +23,9 @@ def one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]+", " ", text)
 
 
-def printable(text: str) -> str:
+def printable_line(text: str) -> str:
     """On one line, and without the lone surrogates of an undecodable file name, which no font can set."""
-    return one_line(text).encode(errors="backslashreplace").decode()
+    return printable(one_line(text))
 
 
 def shortened(text: str, characters: int) -> str:
@@ -35,7 +37,7 @@ def shortened(text: str, characters: int) -> str:
 
 def width_of(text: str) -> float:
     """The width of a text on one line."""
-    return sum(map(_advance, printable(text)))
+    return sum(map(_advance, printable_line(text)))
 
 
 def wrapped(text: str, room: float) -> list[str]:
@@ -43,7 +45,7 @@ def wrapped(text: str, room: float) -> list[str]:
     lines = [""]
     filled = 0.0
     room += 1e-6  # a text must fit the width that was measured for it
-    for word in _WORD.findall(shortened(printable(text), _LONGEST_TEXT)):
+    for word in _WORD.findall(shortened(printable_line(text), _LONGEST_TEXT)):
         pieces = [word] if width_of(word.rstrip()) <= room else list(word)
         for piece in pieces:
             if lines[-1] and piece.strip() and filled + width_of(piece.rstrip()) > room:

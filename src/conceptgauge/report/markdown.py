@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from conceptgauge.report.lettering import printable
+from conceptgauge.report.lettering import printable_line
 from conceptgauge.report.methods import Sentence
 from conceptgauge.report.paper_tables import PaperTable
 
@@ -11,7 +11,7 @@ _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])")
 
 
 def _escaped(text: str) -> str:
-    return _SPECIAL.sub(r"\\\g<0>", printable(text))
+    return _SPECIAL.sub(r"\\\g<0>", printable_line(text))
 
 
 def markdown_table(table: PaperTable) -> str:

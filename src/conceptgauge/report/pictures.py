@@ -13,7 +13,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from conceptgauge.arrays import Array, as_array
 from conceptgauge.report.examples import Sample
 from conceptgauge.report.gallery import Gallery, Picture
-from conceptgauge.report.lettering import printable, shortened
+from conceptgauge.report.lettering import printable_line, shortened
 from conceptgauge.results import Exhibit
 
 if TYPE_CHECKING:
@@ -99,7 +99,7 @@ class Thumbnails:
             if are_pictures and (picture := as_picture(self.item(index))):
                 jpeg = as_jpeg(_scaled(picture, min(side, 2 * max(picture.size))), quality=75)
             # The folders above a file say nothing of it, and a page is made to be shared.
-            samples[index] = Sample(name=printable(PurePath(self.data.id(index)).name), jpeg=jpeg)
+            samples[index] = Sample(name=printable_line(PurePath(self.data.id(index)).name), jpeg=jpeg)
         return samples
 
 

@@ -39,10 +39,10 @@ def _assert_same_results(first: tuple[Result, ...], second: tuple[Result, ...], 
     if scores[0] != scores[1]:
         raise AssertionError(f"the scores are {scores[0]} and {scores[1]}")
     for one, other in zip(first, second, strict=True):
-        for field in ("value", "interval", "baseline", "n", "reason", "warnings"):
+        for field in ("value", "interval", "baseline", "baseline_interval", "n", "verdict", "reason", "warnings"):
             left = getattr(one, field)
             right = getattr(other, field)
-            is_text = field in ("reason", "warnings")
+            is_text = field in ("verdict", "reason", "warnings")
             if not (left == right if is_text else is_close(left, right, tolerance)):
                 raise AssertionError(f"the {field} of {one.id} {one.score!r} is {left} and {right}")
 

@@ -36,7 +36,7 @@ def decide_scale(scores: Array, scale: Scale) -> tuple[Literal["probability", "l
 
 def soft_logits(scores: Array, truth: ConceptLabels, scale: Scale) -> tuple[Array, list[str]]:
     """Which scores are logits of soft labels, which are continuous and within 0 to 1; and a warning if any are."""
-    types = np.array([concept.type for concept in truth.concepts for _ in concept.score_names])
+    types = truth.score_types
     is_soft = types == "continuous"
     if not is_soft.any() or scale == "probability" or scores.shape != (len(truth), len(types)):
         return np.zeros_like(is_soft), []

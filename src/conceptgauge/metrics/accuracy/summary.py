@@ -143,13 +143,7 @@ def _result(
     if not left_out or result.value is None:
         return result
     note = f"{summary.name} leaves out {count_of(len(left_out), 'concept')} where {summary.undefined}"
-    return replace(
-        result,
-        warnings=(
-            *result.warnings,
-            f"{note}: {listing(left_out, 3)}.",
-        ),
-    )
+    return replace(result, warnings=(*result.warnings, f"{note}: {listing(left_out, 3)}."))
 
 
 def _interval_rule(score: Score) -> dict[str, Any]:

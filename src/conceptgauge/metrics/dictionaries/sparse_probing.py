@@ -116,9 +116,8 @@ class SparseProbing(LabelledMetric):
             }
 
         state = yield observer.positions.visit(context.data, update)
-        is_frequent = self._is_frequent(fit.positives, fit.known) & self._is_frequent(
-            state["positives"], state["known"]
-        )
+        is_frequent = self._is_frequent(fit.positives, fit.known)
+        is_frequent &= self._is_frequent(state["positives"], state["known"])
         draws = balanced_accuracy(np.tensordot(context.bootstrap.weights, state["counts"], axes=1))
         rotated = balanced_accuracy(state["rotated"])
         draws[:, ~is_frequent] = np.nan

@@ -63,9 +63,8 @@ class UnitAgreement(LabelledMetric):
             }
 
         state = yield observer.positions.visit(context.data, update)
-        is_frequent = self._is_frequent(fit.positives, fit.known) & self._is_frequent(
-            state["positives"], state["known"]
-        )
+        is_frequent = self._is_frequent(fit.positives, fit.known)
+        is_frequent &= self._is_frequent(state["positives"], state["known"])
         has_unit = is_frequent & (units[0] != _NO_UNIT)
         draws = _correlations(np.tensordot(context.bootstrap.weights, state["moments"], axes=1))
         draws[:, ~has_unit] = np.nan

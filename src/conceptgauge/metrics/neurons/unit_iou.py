@@ -29,7 +29,7 @@ from conceptgauge.core import (
 from conceptgauge.metrics.neurons.counting import Counts, Pairing, count_overlaps
 from conceptgauge.metrics.neurons.formulas import DETECTOR_IOU, Union, UnionRule
 from conceptgauge.metrics.neurons.regions import MaskMetric, blocks_of, partners_of
-from conceptgauge.metrics.top_examples import CONCEPTS_SHOWN, TopExamples, best_of
+from conceptgauge.metrics.top_examples import CONCEPTS_SHOWN, TopExamples, highest_peaks
 
 _CHARTS = (
     Curves(x=None, y="iou", x_axis="units, from the best to the worst", y_axis="IoU", baseline_name="shuffled masks"),
@@ -194,7 +194,7 @@ def _strongest_images(context: Context, encoder: Encoder) -> Steps[TopExamples]:
     groups = context.data.groups
 
     def update(batch: Batch) -> dict[str, Best]:
-        best = best_of(batch, encoder, "max")
+        best = highest_peaks(batch, encoder)
         return {"best": best if groups is None else replace(best, groups=groups[batch.samples])}
 
     state = yield Pass(context.data, update, encoder.needs)

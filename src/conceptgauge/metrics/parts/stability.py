@@ -36,6 +36,7 @@ from conceptgauge.metrics.parts.hits import (
     read_enlarged_peaks,
 )
 from conceptgauge.metrics.parts.peaks import SHUFFLES, read_landmarks
+from conceptgauge.metrics.parts.regions import images_in
 
 _CHART = Dots(label="concept", value="stability", axis="stability", baseline_name="shuffled peaks")
 
@@ -124,8 +125,8 @@ class PartStability(HitMetric):
     def _noisy_peaks(self, context: Context, encoder: Encoder) -> Steps[Array]:
         def update(batch: Batch) -> dict[str, Rows]:
             prepared = context.model.prepare(batch.inputs)
-            images = prepared.get("pixel_values") if isinstance(prepared, dict) else prepared
-            if images is None or not images.is_floating_point():
+            images = images_in(prepared)
+            if images is None:
                 raise InputError(f"{self.name} adds noise, so it needs images as inputs.")
             for image, sample in zip(images, batch.samples.tolist(), strict=True):
                 noise = torch.randn(image.shape, generator=context.random.torch("part noise", sample))

@@ -9,7 +9,7 @@ from PIL import Image
 
 from conceptgauge.report.figures.sheet import SOFT_INK, Pen, Photo, Sheet, Text
 from conceptgauge.report.gallery import Picture
-from conceptgauge.report.lettering import printable, wrapped
+from conceptgauge.report.lettering import printable_line, wrapped
 from conceptgauge.report.plots import StripPlot
 
 _PICTURES_IN_A_ROW = 5
@@ -58,7 +58,7 @@ def _draw_text(sheet: Sheet, picture: Picture) -> None:
     caption_height = len(caption) * sheet.leading
     bottom = sheet.height + caption_height
     sheet.write(Text(left - 0.8 * sheet.em, sheet.height + caption_height / 2, "", "end", SOFT_INK), caption)
-    pieces = [(printable(text), level) for text, level in picture.pieces]
+    pieces = [(printable_line(text), level) for text, level in picture.pieces]
     levels = [level for text, level in pieces for _ in text]
     for line in wrapped("".join(text for text, _ in pieces), (sheet.width - left) / sheet.em):
         x = left

@@ -3,7 +3,7 @@
 from html import escape
 
 from conceptgauge.report.figures.sheet import DASHES, MARGIN, Disc, Pen, Photo, Shape, Sheet, Text
-from conceptgauge.report.lettering import FONT, printable
+from conceptgauge.report.lettering import FONT, printable_line
 
 
 def as_svg(sheet: Sheet) -> str:
@@ -32,7 +32,7 @@ def _text(text: Text) -> str:
         place += f' transform="rotate(-90 {text.x:.2f} {text.y:.2f})"'
     element = f'<text {place} text-anchor="{text.anchor}" fill="{text.ink}">{escape(text.text)}</text>'
     if text.tip:
-        return f"<g><title>{escape(printable(text.tip))}</title>{element}</g>"
+        return f"<g><title>{escape(printable_line(text.tip))}</title>{element}</g>"
     return element
 
 
