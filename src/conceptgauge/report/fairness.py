@@ -1,7 +1,6 @@
 """What differs between the sides of a comparison, and where that makes it unfair."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations
 from typing import Any
 
 import pandas as pd
@@ -34,8 +33,8 @@ def cautions(runs: Mapping[str, Sequence[Provenance]], found: Sequence[Match]) -
     yield from _other_data(runs)
     for match in compared:
         yield from _other_conventions(match)
-        for first, second in combinations(match.sides, 2):
-            yield from _unlike_sets(second, first, match.set)
+        for side in match.sides[1:]:  # if any two differ, one of them differs from the first
+            yield from _unlike_sets(side, match.sides[0], match.set)
         for side in match.sides:
             yield from _unlike_runs(side)
     if len(runs) > 1 and (lonely := [f"{m.label} of {m.sides[0].name}" for m in found if len(m.sides) == 1]):

@@ -106,8 +106,8 @@ def _tabular(table: PaperTable, groups: Sequence[Group], rooms: Sequence[float |
 
     def across(text: str, font: str) -> str:
         content = f"{font} {escaped(text, _PAGE_WIDTH)}"
-        if width_of(text) > _PAGE_WIDTH / 2:  # a long text must not widen the last column
-            content = rf"\parbox[t]{{\linewidth}}{{\raggedright{content}\strut}}"
+        # In a box of no width, since a text that spans the columns would widen the last one.
+        content = rf"\makebox[0pt][l]{{\parbox[t]{{\linewidth}}{{\raggedright{content}\strut}}}}"
         return rf"\multicolumn{{{len(rooms)}}}{{@{{}}l@{{}}}}{{{content}}} \\"
 
     columns = "".join(_column(numeric, room) for numeric, room in zip(table.numeric, rooms, strict=True))

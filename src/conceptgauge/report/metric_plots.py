@@ -157,7 +157,7 @@ def _dot_plot(
         dots=dots,
         baseline=chart.baseline_name,
         other=chart.other_name or chart.other,
-        hollow="within chance",
+        hollow="not beyond chance",
     )
 
 

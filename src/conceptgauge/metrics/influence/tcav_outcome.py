@@ -135,7 +135,7 @@ def _with_verdicts(
     caption = "There is no test."
     if is_tested:
         caption = (
-            "Filled: beyond chance, after Holm's correction. The test is of the mean derivative, "
+            "Verdicts are corrected by Holm's method. The test is of the mean derivative, "
             "which tells more than the score where chance alone often gives 0 or 1."
         )
     chart = Dots(
