@@ -1,7 +1,8 @@
 """Pixel counts of units against masks, for each block of images."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -9,6 +10,8 @@ import torch
 from conceptgauge.core import Array, Batch, Data, Encoder, Pass, SampleMasks, Steps, Sum
 from conceptgauge.metrics.neurons.formulas import UnionRule, iou_from_counts
 from conceptgauge.metrics.neurons.regions import overlaps
+
+_WAITING_PIXELS = 2**26
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +60,25 @@ class _SparseSum:
         return Sum(values, at=tuple(places), shape=self._shape)
 
 
+class _MaskReader:
+    """The shuffled baseline meets each mask a second time. Until then it waits as bits, which saves decoding it."""
+
+    def __init__(self, data: Data, size: tuple[int, int], *, is_read_twice: bool) -> None:
+        self._data = data
+        self._size = size
+        self._most_waiting = _WAITING_PIXELS // math.prod(size) if is_read_twice else 0
+        self._waiting: dict[int, SampleMasks] = {}
+
+    def masks_at(self, sample: int) -> SampleMasks:
+        packed = self._waiting.pop(sample, None)
+        if packed is not None:
+            return replace(packed, planes=np.unpackbits(packed.planes, axis=2, count=self._size[1]).view(bool))
+        masks = _visible(self._data.masks_at(sample, self._size))
+        if len(self._waiting) < self._most_waiting:
+            self._waiting[sample] = replace(masks, planes=np.packbits(masks.planes, axis=2))
+        return masks
+
+
 def count_overlaps(
     data: Data, encoder: Encoder, thresholds: Array, size: tuple[int, int], rule: UnionRule, pairings: Sequence[Pairing]
 ) -> Steps[list[Counts]]:
@@ -64,10 +86,10 @@ def count_overlaps(
     concepts = len(rule.column_of)
     block_counts = [int(pairing.blocks.max()) + 1 for pairing in pairings]
 
+    reader = _MaskReader(data, size, is_read_twice=len(pairings) > 1)
+
     def load(samples: Array) -> list[list[SampleMasks]]:
-        return [
-            [_visible(data.masks_at(int(pairing.partners[sample]), size)) for pairing in pairings] for sample in samples
-        ]
+        return [[reader.masks_at(int(pairing.partners[sample])) for pairing in pairings] for sample in samples]
 
     def update(batch: Batch) -> dict[str, Sum]:
         maps = encoder.maps(batch)
