@@ -9,7 +9,10 @@ from torch import Tensor
 from conceptgauge.core import Array, Batch, Context, Task, as_array, as_floats
 from conceptgauge.metrics.dictionaries.positions import Positions
 
-_LOGITS_AT_ONCE = 2**24
+# How many logits are made, and how many are scored, at once: a whole batch's would take gigabytes. On a CPU, the first
+# is what the allocator can reuse, and the second what stays in the processor's cache.
+_CPU_LOGITS = (30 * 2**18, 2**18)
+_ACCELERATOR_LOGITS = (2**26, 2**26)
 
 
 def spliced_losses(
@@ -44,49 +47,37 @@ def _of_tokens(
     predicts = tokens.predicts
     next_tokens = tokens.ids.roll(-1, dims=1)[predicts]
     rest = head.bind(batch.inputs)
-    states = [rest(values)[predicts] for values in versions]
-    losses = []
-    divergences = []
-    # The logits of a whole batch would take gigabytes.
-    for rows in torch.arange(len(next_tokens), device=predicts.device).split(
-        max(_LOGITS_AT_ONCE // head.vocabulary, 1)
-    ):
-        scorer = _Scorer(next_tokens[rows])
-        for of_version in states:
-            scorer.add(head.logits(of_version[rows]).log_softmax(1))
-        losses.append(torch.stack(scorer.losses, dim=1))
-        divergences.append(torch.stack(scorer.divergences, dim=1))
-    return as_array(predicts).nonzero()[0], torch.cat(losses), torch.cat(divergences)
+    states = torch.stack([rest(values)[predicts] for values in versions], dim=1)
+    made_at_once, scored_at_once = _CPU_LOGITS if states.device.type == "cpu" else _ACCELERATOR_LOGITS
+    logits_in_row = len(versions) * head.vocabulary
+    scores = []
+    for rows in torch.arange(len(states), device=states.device).split(max(made_at_once // logits_in_row, 1)):
+        logits = head.logits(states[rows].flatten(0, 1)).unflatten(0, (len(rows), len(versions)))
+        step = max(scored_at_once // logits_in_row, 1)
+        for few_logits, truth in zip(logits.split(step), next_tokens[rows].split(step), strict=True):
+            scores.append(_loss_and_divergence(few_logits.log_softmax(2), truth))
+    losses, divergences = torch.cat(scores, dim=1)
+    return as_array(predicts).nonzero()[0], losses, divergences
 
 
 def _of_labels(task: Task, labels: Array, outputs: list[Tensor]) -> tuple[Array, Tensor, Tensor]:
     """Under `multilabel`, each known label is a prediction between no and yes."""
     is_known = labels >= 0
     known = torch.as_tensor(is_known, device=outputs[0].device)
-    scorer = _Scorer(torch.as_tensor(labels[is_known].astype(np.int64), device=known.device))
+    truth = torch.as_tensor(labels[is_known].astype(np.int64), device=known.device)
+    versions = []
     for logits in outputs:
         if not task.has_one_class:
             logits = torch.stack([-logits, logits], dim=-1)
-        scorer.add(task.followed(logits, "log_probability")[known])
-    return is_known.nonzero()[0], torch.stack(scorer.losses, dim=1), torch.stack(scorer.divergences, dim=1)
+        versions.append(task.followed(logits, "log_probability")[known])
+    losses, divergences = _loss_and_divergence(torch.stack(versions, dim=1), truth)
+    return is_known.nonzero()[0], losses, divergences
 
 
-class _Scorer:
-    """Scores versions of some predictions one at a time. The first is the model's own."""
-
-    def __init__(self, truth: Tensor) -> None:
-        self._truth = truth
-        self._clean: tuple[Tensor, Tensor] | None = None
-        self.losses: list[Tensor] = []
-        self.divergences: list[Tensor] = []
-
-    def add(self, log_probabilities: Tensor) -> None:
-        """Takes predictions x outcomes, and overwrites them."""
-        self.losses.append(-log_probabilities.gather(1, self._truth[:, None])[:, 0])
-        log_probabilities.clamp_(min=-1e30)  # a model may rule a token out, and 0 times infinity is NaN
-        if self._clean is None:
-            self._clean = log_probabilities, log_probabilities.exp()
-            self.divergences.append(torch.zeros_like(self.losses[0]))
-            return
-        clean_logs, clean_probabilities = self._clean
-        self.divergences.append(-log_probabilities.sub_(clean_logs).mul_(clean_probabilities).sum(1))
+def _loss_and_divergence(log_probabilities: Tensor, truth: Tensor) -> Tensor:
+    """2 x predictions x versions, from predictions x versions x outcomes. The first version is the model's own."""
+    losses = -log_probabilities[torch.arange(len(truth), device=truth.device), :, truth]
+    log_probabilities.clamp_(min=-1e30)  # a model may rule a token out, and 0 times infinity is NaN
+    clean = log_probabilities[:, :1].clone()
+    divergences = -log_probabilities.sub_(clean).mul_(clean.exp()).sum(2)
+    return torch.stack([losses, divergences])
