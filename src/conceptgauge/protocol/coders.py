@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from conceptgauge.errors import InputError
 
-_CODES_AT_ONCE = 2**24
+_CODES_AT_ONCE = 30 * 2**18  # 30 MB of float32, which the allocator can still reuse
 
 
 @dataclass(frozen=True, eq=False)
