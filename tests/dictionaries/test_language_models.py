@@ -79,9 +79,7 @@ def test_reconstruction_counts_neither_the_first_nor_special_tokens(sae):
 
 
 def test_a_text_gets_one_bos_and_no_eos_whatever_the_tokenizer_adds():
-    adding = transformers.GPT2Tokenizer(
-        vocab=tiny.tokenizer().get_vocab(), merges=tiny.MERGES, add_bos_token=True, add_eos_token=True
-    )
+    adding = tiny.tokenizer(add_bos_token=True, add_eos_token=True)
     with context_of(cg.Model(tiny.network(), tokenizer=adding), ["the cat"]) as context:
         assert torch.equal(context.model.prepare(["the cat"])["input_ids"], tiny.ids_of("the cat"))
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 import transformers
 from safetensors.torch import save_file
+from small_tokenizers import gpt2_tokenizer
 from tokenizers.pre_tokenizers import ByteLevel
 from toys import randn, seeded
 
@@ -20,9 +21,9 @@ MERGES = [("a", "t"), ("c", "at"), ("Ġ", "cat"), ("t", "h"), ("th", "e"), ("'",
 
 
 @cache
-def tokenizer():
+def tokenizer(**options):
     tokens = ["<|endoftext|>", *sorted(ByteLevel.alphabet()), *map("".join, MERGES)]
-    return transformers.GPT2Tokenizer(vocab={token: index for index, token in enumerate(tokens)}, merges=MERGES)
+    return gpt2_tokenizer(tokens, MERGES, **options)
 
 
 @cache

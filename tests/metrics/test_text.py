@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from small_tokenizers import bert_tokenizer
 from toys import assert_same, measure, seeded
 
 import conceptgauge as cg
@@ -15,10 +16,7 @@ LAYER = "distilbert.transformer.layer.0"
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
-    vocabulary = {word: index for index, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])}
-    transformers.BertTokenizer(vocab=vocabulary, model_input_names=["input_ids", "attention_mask"]).save_pretrained(
-        folder
-    )
+    bert_tokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]).save_pretrained(folder)
     config = transformers.DistilBertConfig(
         vocab_size=13, dim=12, n_layers=2, n_heads=2, hidden_dim=16, initializer_range=0.5, id2label={0: "NO", 1: "YES"}
     )

@@ -8,6 +8,7 @@ import timm
 import torch
 import transformers
 from models.checks import given_to, grey_levels_between, photos
+from small_tokenizers import bert_tokenizer
 from toys import context_of, seeded
 
 import conceptgauge as cg
@@ -178,11 +179,8 @@ def test_hugging_face_images(tmp_path, family):
 def test_hugging_face_texts(tmp_path, family):
     options = {"vocab_size": len(WORDS), **HUB_TEXTS[family]}
     module = saved(tmp_path, transformers.AutoModelForSequenceClassification, family, options)
-    vocabulary = {word: place for place, word in enumerate(WORDS)}
     padding = {"pad_token": None} if family in ("gpt2", "llama") else {}
-    tokenizer = transformers.BertTokenizer(
-        vocab=vocabulary, model_input_names=["input_ids", "attention_mask"], **padding
-    )
+    tokenizer = bert_tokenizer(WORDS, **padding)
     model = cg.Model(f"hf:{tmp_path}", tokenizer=tokenizer)
     tokens = check_head(model, TEXTS, first_block(module), lambda model, tokens: model(**tokens).logits)
     with context_of(model, TEXTS) as context:

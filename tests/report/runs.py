@@ -68,9 +68,9 @@ class MeanScore(cg.Metric):
 
 
 def reviews(concepts=None, **options):
-    from transformers import BertTokenizer
+    from small_tokenizers import bert_tokenizer
 
-    tokenizer = BertTokenizer(vocab=VOCABULARY, model_input_names=["input_ids", "attention_mask"])
+    tokenizer = bert_tokenizer(VOCABULARY)
     model = cg.Model(OneHotReader(), tokenizer=tokenizer, max_length=256)
     concepts = concepts or {"tokens": cg.Units("embedding", names=[f"is {word}" for word in VOCABULARY])}
     data = cg.Data(REVIEWS, groups=REVIEW_GROUPS)
