@@ -26,10 +26,11 @@ from conceptgauge.engine.work import Work
 from conceptgauge.errors import count_of
 from conceptgauge.models.feeding import Feeder
 from conceptgauge.models.layout import Layer
-from conceptgauge.models.network import TRIAL_SAMPLES, Network
+from conceptgauge.models.network import Network
 from conceptgauge.models.sites import AxisOrder, Site
 from conceptgauge.models.tasks import Task
 from conceptgauge.models.trace import Needs
+from conceptgauge.models.trial import TRIAL_SAMPLES
 from conceptgauge.models.weights import load_weights
 from conceptgauge.stats import Bootstrap
 

@@ -16,12 +16,12 @@ from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.cache import CacheFolder
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.model import Model
-from conceptgauge.models.network import TRIAL_SAMPLES, Network, as_outputs
+from conceptgauge.models.network import Network, as_outputs
 from conceptgauge.models.sites import Site
 from conceptgauge.models.task_finding import OutputSigns, find_task
 from conceptgauge.models.tasks import Task
 from conceptgauge.models.trace import MASK, OUTPUTS, Needs, Trace
-from conceptgauge.models.trial import Call, Trial
+from conceptgauge.models.trial import TRIAL_SAMPLES, Call, Trial
 
 _SAVED_OUTPUTS = "outputs"
 _SAVED_MASK = "attention_mask"

@@ -14,8 +14,9 @@ from conceptgauge.errors import InputError
 from conceptgauge.models.cutting import copied, cut_graph, modules_before, replaying
 from conceptgauge.models.feeding import Prepared
 from conceptgauge.models.layout import Features, Layer
-from conceptgauge.models.network import TRIAL_SAMPLES, Network, doubled
+from conceptgauge.models.network import Network, doubled
 from conceptgauge.models.trace import Needs
+from conceptgauge.models.trial import TRIAL_SAMPLES
 
 Rest: TypeAlias = Callable[[Tensor], Tensor]
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -20,22 +20,22 @@ from conceptgauge.data.inputs import Inputs, batch_size_of, tensor_bytes
 from conceptgauge.errors import InputError
 from conceptgauge.models.borrowing import swap_tensors
 from conceptgauge.models.feeding import Feeder, Prepared
+from conceptgauge.models.gradients import gradients_at_layers
 from conceptgauge.models.language import NextToken, Unembedding, Vocabulary
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.lineage import Lineage
 from conceptgauge.models.log_probabilities import LogitCatcher
 from conceptgauge.models.model import Model
-from conceptgauge.models.output_choice import doubt_of_first, rival_items
+from conceptgauge.models.output_signs import output_signs
 from conceptgauge.models.plain_running import gradients_throughout, unwrapped
 from conceptgauge.models.sites import Site, describe, hooked, lengths_of
 from conceptgauge.models.spread import Spread, is_spread
-from conceptgauge.models.task_finding import Maker, OutputSigns, find_task
+from conceptgauge.models.task_finding import find_task
 from conceptgauge.models.tasks import Task
-from conceptgauge.models.trace import MASK, OUTPUTS, Gradient, Needs, Trace
-from conceptgauge.models.trial import Trial
+from conceptgauge.models.trace import MASK, OUTPUTS, Needs, Trace
+from conceptgauge.models.trial import TRIAL_SAMPLES, Trial
 
 Precision: TypeAlias = Literal["full", "bfloat16", "float16"]
-TRIAL_SAMPLES = 2
 
 
 class _Finished(BaseException):
@@ -79,7 +79,7 @@ class Network:
             like = NextToken(names=Vocabulary(self.unembedding.vocabulary, feeder.known_tokenizer))
         self._takes_one_sample = self._try_one_sample()  # now, while no metric has hooked or altered the model
         if like is None:
-            like, notes = find_task(model, self._output_signs(), data)
+            like, notes = find_task(model, output_signs(self, data), data)
             feeder.notes.update(dict.fromkeys(notes))
         self.task = like
         if self.half_weights:
@@ -100,7 +100,7 @@ class Network:
 
     def call(self, prepared: Prepared) -> Any:
         with self.autocast():
-            if (tower := self._tower(prepared)) is not None:
+            if (tower := self.tower(prepared)) is not None:
                 return tower()
             if isinstance(prepared, dict):
                 return self.module(**prepared, **self._arguments)
@@ -123,7 +123,7 @@ class Network:
         catcher = LogitCatcher()
         with catcher if self.task.given_as == "log_probabilities" else nullcontext():
             output = run()
-        outputs = self._own_outputs(output)
+        outputs = self.own_outputs(output)
         logits = catcher.behind(outputs)
         return self.task.read(outputs if logits is None else logits).to(self.device)
 
@@ -137,7 +137,7 @@ class Network:
             site = self.spread_at(site).earliest
         tensors: list[Tensor] = []
         with hooked(self.module_at(site), site, lambda output: tensors.append(site.tensor_in(output))):
-            _, lineage = self._with_lineage()
+            _, lineage = self.with_lineage()
         return lineage.is_cosine(tensors[0])
 
     def module_at(self, site: Site) -> nn.Module:
@@ -206,7 +206,7 @@ class Network:
                 else:
                     self.call(prepared)
             self._check_shapes(sites, tensors)
-            tensors |= _gradients(self.task, needs.gradients, tensors, given, graph)
+            tensors |= gradients_at_layers(self.task, needs.gradients, tensors, given, graph)
         kept = {key: tensors[key] if graph else tensors[key].detach() for key in needs.keys}
         kept = {key: tensor.to(self.device) for key, tensor in kept.items()}  # a model may span several
         return Trace(kept if mask is None else kept | {MASK: mask})
@@ -241,10 +241,10 @@ class Network:
                     f"{site} has {layout.extent} positions for some inputs and {extent} for others. Set `size`."
                 )
 
-    def _own_outputs(self, output: Any) -> Tensor:
+    def own_outputs(self, output: Any) -> Tensor:
         return as_outputs(Site("", output=self.model.output).tensor_in(output))
 
-    def _tower(self, prepared: Prepared) -> Callable[[], Any] | None:
+    def tower(self, prepared: Prepared) -> Callable[[], Any] | None:
         """The half of an image-text model that takes these inputs, if they are only images or only texts."""
         module: Any = unwrapped(self.module)
         if not (hasattr(module, "get_image_features") and hasattr(module, "get_text_features")):
@@ -256,66 +256,15 @@ class Network:
             return partial(module.get_text_features, **inputs)
         return None
 
-    def _returned_at(self, samples: Array) -> Any:
+    def returned_at(self, samples: Array) -> Any:
         if self.needs_company(len(samples)):
             samples = samples.repeat(2)
         return self.call(self.feeder.prepare(load_inputs(self._data, samples)))
 
-    def _with_lineage(self) -> tuple[Any, Lineage]:
+    def with_lineage(self) -> tuple[Any, Lineage]:
         prepared = self.feeder.prepare(self.sample(TRIAL_SAMPLES))
         with Lineage() as lineage:
             return self.call(prepared), lineage
-
-    def _output_signs(self) -> OutputSigns:
-        trial, absence = self._trial_outputs()
-        site = Site("", output=self.model.output)
-
-        def made_by() -> Maker | None:
-            returned, lineage = self._with_lineage()
-            tensor = site.tensor_in(returned)
-            if lineage.is_sigmoid(tensor):
-                return "sigmoid"
-            if lineage.is_softmax(tensor):
-                return "softmax"
-            return "cosine" if lineage.is_cosine(tensor) else None
-
-        def shows_logits() -> bool:
-            with LogitCatcher() as catcher:
-                returned = self._returned_at(trial_samples(self._data, TRIAL_SAMPLES))
-            return catcher.behind(self._own_outputs(returned)) is not None
-
-        return OutputSigns(
-            trial,
-            absence,
-            at=lambda samples: self._own_outputs(self._returned_at(samples)),
-            made_by=made_by,
-            shows_logits=shows_logits,
-            problem_type=getattr(getattr(unwrapped(self.module), "config", None), "problem_type", None),
-        )
-
-    def _trial_outputs(self) -> tuple[Tensor | None, str]:
-        """The class outputs on the trial batch, or else what there is in their place."""
-        returned = self.trial.calls[-1].output
-        if self.model.output is not None:
-            return self._own_outputs(returned), ""
-        remedy = "Use a model with a classifier, or set the model's `output`."
-        if self._tower(self.feeder.prepare(self.sample(TRIAL_SAMPLES))) is not None:
-            return None, f"it is an image-text model, which gives embeddings and has no classes of its own. {remedy}"
-        try:
-            outputs = self._own_outputs(returned)
-        except InputError:
-            return None, f"the model returns {describe(returned)}. {remedy}"
-        if isinstance(returned, tuple | list) and len(returned) > 1:
-            returned, lineage = self._with_lineage()
-            rivals = rival_items(returned, lineage)
-            if doubt := doubt_of_first(returned, rivals, lineage, self._data, self._returned_at):
-                return None, doubt
-            if rivals:
-                self.feeder.notes[
-                    f"The model returns {len(returned)} items, and the first was taken for its class outputs. "
-                    "Set the model's `output` if that is wrong."
-                ] = None
-        return outputs, ""
 
     def _first_trial(self) -> Trial:
         """Try channels-last, in which convolutions are faster, and fall back for models that `view` their tensors."""
@@ -387,34 +336,3 @@ def _parameters_of(module: nn.Module) -> Mapping[str, Any]:
         return inspect.signature(module.forward).parameters
     except (ValueError, TypeError):
         return {}
-
-
-def _gradients(
-    task: Task, wanted: Sequence[Gradient], tensors: dict[str, Tensor], given: Tensor | None, graph: bool
-) -> dict[str, Tensor]:
-    """One backward pass for each target, serving all its sites."""
-    found: dict[str, Tensor] = {}
-    for target, of in dict.fromkeys((gradient.target, gradient.of) for gradient in wanted):
-        group = [gradient for gradient in wanted if (gradient.target, gradient.of) == (target, of)]
-        targets = _targets(task, tensors[OUTPUTS], target, given)
-        chosen = task.followed(tensors[OUTPUTS], of).gather(1, targets[:, None]).sum()
-        leaves = [tensors[gradient.layer.site.key] for gradient in group]
-        values: Sequence[Tensor | None] = [None] * len(group)
-        if chosen.requires_grad:
-            values = torch.autograd.grad(chosen, leaves, retain_graph=True, create_graph=graph, allow_unused=True)
-        for gradient, value in zip(group, values, strict=True):
-            if value is None:
-                raise InputError(
-                    f"No gradient flows from the output to {gradient.layer}: the model detaches it, "
-                    "or it is not on the path to the output."
-                )
-            found[gradient.key] = value
-    return found
-
-
-def _targets(task: Task, outputs: Tensor, target: int | str, given: Tensor | None) -> Tensor:
-    if isinstance(target, int):
-        return torch.full(outputs.shape[:1], task.index(target), device=outputs.device)
-    if target == "predicted" or given is None:
-        return task.explained(outputs)
-    return given.to(outputs.device).clamp(0, task.count - 1)

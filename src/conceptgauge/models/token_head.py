@@ -13,9 +13,10 @@ from conceptgauge.errors import InputError
 from conceptgauge.models.cutting import copied, modules_before, replaying, with_forward
 from conceptgauge.models.feeding import Prepared
 from conceptgauge.models.layout import Layer
-from conceptgauge.models.network import TRIAL_SAMPLES, Network
+from conceptgauge.models.network import Network
 from conceptgauge.models.sites import hooked
 from conceptgauge.models.trace import Needs
+from conceptgauge.models.trial import TRIAL_SAMPLES
 
 
 class TokenHead:

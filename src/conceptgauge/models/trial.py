@@ -15,6 +15,8 @@ from conceptgauge.errors import InputError, count_of
 from conceptgauge.models.layout import Layout, channels_last
 from conceptgauge.models.sites import INPUT, AxisOrder, Site
 
+TRIAL_SAMPLES = 2
+
 _CHANNELS_FIRST = (
     conv._ConvNd,
     batchnorm._BatchNorm,

@@ -1,0 +1,71 @@
+"""Trial runs that show what a model's outputs are, from which its task is found."""
+
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from conceptgauge.data.batches import trial_samples
+from conceptgauge.data.dataset import Data
+from conceptgauge.errors import InputError
+from conceptgauge.models.log_probabilities import LogitCatcher
+from conceptgauge.models.output_choice import doubt_of_first, rival_items
+from conceptgauge.models.plain_running import unwrapped
+from conceptgauge.models.sites import Site, describe
+from conceptgauge.models.task_finding import Maker, OutputSigns
+from conceptgauge.models.trial import TRIAL_SAMPLES
+
+if TYPE_CHECKING:
+    from conceptgauge.models.network import Network
+
+
+def output_signs(network: "Network", data: Data) -> OutputSigns:
+    trial, absence = _trial_outputs(network, data)
+    site = Site("", output=network.model.output)
+
+    def made_by() -> Maker | None:
+        returned, lineage = network.with_lineage()
+        tensor = site.tensor_in(returned)
+        if lineage.is_sigmoid(tensor):
+            return "sigmoid"
+        if lineage.is_softmax(tensor):
+            return "softmax"
+        return "cosine" if lineage.is_cosine(tensor) else None
+
+    def shows_logits() -> bool:
+        with LogitCatcher() as catcher:
+            returned = network.returned_at(trial_samples(data, TRIAL_SAMPLES))
+        return catcher.behind(network.own_outputs(returned)) is not None
+
+    return OutputSigns(
+        trial,
+        absence,
+        at=lambda samples: network.own_outputs(network.returned_at(samples)),
+        made_by=made_by,
+        shows_logits=shows_logits,
+        problem_type=getattr(getattr(unwrapped(network.module), "config", None), "problem_type", None),
+    )
+
+
+def _trial_outputs(network: "Network", data: Data) -> tuple[Tensor | None, str]:
+    """The class outputs on the trial batch, or else what there is in their place."""
+    returned = network.trial.calls[-1].output
+    if network.model.output is not None:
+        return network.own_outputs(returned), ""
+    remedy = "Use a model with a classifier, or set the model's `output`."
+    if network.tower(network.feeder.prepare(network.sample(TRIAL_SAMPLES))) is not None:
+        return None, f"it is an image-text model, which gives embeddings and has no classes of its own. {remedy}"
+    try:
+        outputs = network.own_outputs(returned)
+    except InputError:
+        return None, f"the model returns {describe(returned)}. {remedy}"
+    if isinstance(returned, tuple | list) and len(returned) > 1:
+        returned, lineage = network.with_lineage()
+        rivals = rival_items(returned, lineage)
+        if doubt := doubt_of_first(returned, rivals, lineage, data, network.returned_at):
+            return None, doubt
+        if rivals:
+            network.feeder.notes[
+                f"The model returns {len(returned)} items, and the first was taken for its class outputs. "
+                "Set the model's `output` if that is wrong."
+            ] = None
+    return outputs, ""
