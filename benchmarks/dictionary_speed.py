@@ -18,7 +18,8 @@ from sae_lens.training.activation_scaler import ActivationScaler
 from timing import HEADING, print_ratios
 
 import conceptgauge as cg
-from conceptgauge import catalogue, evaluation  # noqa: F401 (imported before the clock starts)
+from conceptgauge import evaluation  # noqa: F401 (imported before the clock starts)
+from conceptgauge.planning import catalogue  # noqa: F401
 
 MODEL, BLOCK, BATCH, CONTEXT = "distilbert/distilgpt2", 3, 16, 128
 

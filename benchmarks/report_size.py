@@ -19,7 +19,7 @@ from playwright.sync_api import sync_playwright
 
 import conceptgauge as cg
 from conceptgauge.engine.state import Merger
-from conceptgauge.metrics import strongest
+from conceptgauge.protocol import strongest_samples
 
 
 class Stopwatch:
@@ -74,7 +74,7 @@ def main() -> None:
     data = cg.data.coco(given.data / "coco_panoptic/annotations/panoptic_val2017.json", size=224, resize="stretch")
     watch = Stopwatch()
     start = time.perf_counter()
-    with patch.object(strongest, "Pass", watch.timed_pass), patch.object(Merger, "add", watch.timed_merging()):
+    with patch.object(strongest_samples, "Pass", watch.timed_pass), patch.object(Merger, "add", watch.timed_merging()):
         report = cg.evaluate(
             model, data, concepts=cg.Units("layer4"), metrics=cg.UnitIoU(), device="cpu", progress=False
         )

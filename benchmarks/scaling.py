@@ -20,7 +20,7 @@ from PIL import ImageOps
 
 import conceptgauge as cg
 from conceptgauge import evaluation  # noqa: F401
-from conceptgauge.catalogue import METRICS
+from conceptgauge.planning.catalogue import METRICS
 
 FRAMING: dict[str, Any] = {"size": 224, "resize": "stretch"}
 ON_IMAGES = [

@@ -32,8 +32,9 @@ from timing import HEADING, Contenders, print_ratios
 from torch.utils.data import DataLoader
 
 import conceptgauge as cg
-from conceptgauge import catalogue, evaluation  # noqa: F401 (imported before the clock starts)
+from conceptgauge import evaluation  # noqa: F401 (imported before the clock starts)
 from conceptgauge.cli import app
+from conceptgauge.planning import catalogue  # noqa: F401
 
 FRAMING: dict[str, Any] = {"size": 224, "resize": "stretch"}
 SENTIMENT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"

@@ -9,10 +9,10 @@ from typing import Any
 import typer
 
 import conceptgauge as cg
-from conceptgauge.catalogue import KINDS, METRICS
 from conceptgauge.cli import app
-from conceptgauge.engine.opening import Settings
-from conceptgauge.options import Options
+from conceptgauge.engine.run_setup import Settings
+from conceptgauge.planning.catalogue import KINDS, METRICS
+from conceptgauge.utilities.options import Options
 
 INTRODUCTION = """\
 # Config and command reference

@@ -11,7 +11,7 @@ from scipy import stats
 from worlds import WORLDS, Trial
 
 import conceptgauge as cg
-from conceptgauge.catalogue import METRICS
+from conceptgauge.planning.catalogue import METRICS
 from conceptgauge.testing import toy_case
 
 pytestmark = pytest.mark.slow

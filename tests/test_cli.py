@@ -167,9 +167,10 @@ def test_a_missing_extra_names_its_install_command(command, monkeypatch):
     assert status == 2 and 'pip install ".[timm]"' in err
 
 
-def test_help_and_accuracy_do_not_import_torch(tmp_path):
+def test_help_and_reports_do_not_import_torch(tmp_path):
     (tmp_path / "p.csv").write_text("id,wing\nb,0.2\na,0.9\nc,0.7\n")
     (tmp_path / "t.csv").write_text("id,wing\na,1\nb,0\nc,0\n")
+    cg.evaluate_tables(tmp_path / "p.csv", tmp_path / "t.csv").save(tmp_path / "run")
     script = (
         "import atexit, sys; atexit.register(lambda: print('torch' in sys.modules)); "
         "from conceptgauge.cli import main; main()"
@@ -177,7 +178,7 @@ def test_help_and_accuracy_do_not_import_torch(tmp_path):
     for arguments, expected in [
         ("--help", "accuracy"),
         ("--version", cg.__version__),
-        ("accuracy --predicted p.csv --truth t.csv --out run", "0.333"),
+        ("report run", "0.333"),
     ]:
         done = subprocess.run(
             [sys.executable, "-c", script, *arguments.split()], cwd=tmp_path, capture_output=True, text=True

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import conceptgauge as cg
-from conceptgauge.options import Options
+from conceptgauge.utilities.options import Options
 
 PACKAGES = [cg, cg.core, cg.data, cg.demo, cg.functional, cg.study, cg.testing]
 PUBLIC = {
@@ -20,10 +20,7 @@ PUBLIC = {
     if inspect.isfunction(getattr(package, name)) or inspect.isclass(getattr(package, name))
 }
 # Users receive these, and never call their constructors.
-HANDED_TO_USERS = (
-    "Batch ConceptSet Context DecoderTraining Head Layer LiveModel Randomness Requirements Task Trace Work"
-)
-HANDED_TO_USERS = HANDED_TO_USERS.split()
+HANDED_TO_USERS = ["Batch", "ConceptSet", "Context", "Layer", "Resamples", "State"]
 each_public_name = pytest.mark.parametrize("name", PUBLIC)
 
 

@@ -16,10 +16,10 @@ from typer.testing import CliRunner
 
 import conceptgauge as cg
 from conceptgauge.cli import app
-from conceptgauge.cli.guessing import data_table
+from conceptgauge.cli.argument_tables import data_table
 from conceptgauge.data.holding_out import held_out
 from conceptgauge.engine import progress
-from conceptgauge.engine.opening import open_run
+from conceptgauge.engine.run_setup import open_run
 from conceptgauge.planning.layers import choose_layer
 
 MODEL = """

@@ -10,10 +10,10 @@ from test_docstrings import HANDED_TO_USERS
 from toys import net, squares
 
 import conceptgauge as cg
-from conceptgauge.catalogue import KINDS, METRICS
 from conceptgauge.cli import app
-from conceptgauge.engine.opening import Settings
-from conceptgauge.options import Options
+from conceptgauge.engine.run_setup import Settings
+from conceptgauge.planning.catalogue import KINDS, METRICS
+from conceptgauge.utilities.options import Options
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 # The documented members of public classes, and of the objects that users are handed, whose classes have no public name.
@@ -25,7 +25,7 @@ MEMBERS = {
     "Result": "of beats_baseline verdict",
     "Estimate": "value low high n",
     "Metric": "update compute name dimension annotations needs_outputs needs_model needs_concepts "
-    "supported_tasks ranks_concepts result_id check_run check_set measure_run measure_set "
+    "supported_tasks ranks_concepts uses_fit_data result_id check_run check_set measure_run measure_set "
     "check_needs outcome_of",
     "Concepts": "kind find_layer prepare_concepts fit_concepts",
     "MetricResults": "__init__ results table extra_tables",
@@ -33,12 +33,14 @@ MEMBERS = {
     "Scored": "scores maps mask outputs labels samples",
     "Context": "random data task names bootstrap",
     "Bootstrap": "weights means mean share estimate units units_in groups folds",
-    "core.Chance": "from_draws from_resamples band tested_by",
-    "core.Context": "data fit_data task labels bootstrap random require work model has_model metrics layer "
-    "trial digests overlap_warnings with_model",
+    "core.Score": "value limits result mean paired thinned columns",
+    "core.Resamples": "weights sums means among",
+    "core.Chance": "around from_draws from_resamples band tested_by",
+    "core.Context": "device resamples data fit_data task labels bootstrap random require work model has_model "
+    "metrics layer trial digests overlap_warnings with_model",
     "core.Task": "name names count has_one_class has_probabilities can_predict index require "
     "require_explained scaled followed explained predict performance agreement loss",
-    "core.Randomness": "seed torch seed_for globals resampled",
+    "core.Randomness": "seed each torch seed_for globals resampled",
     "core.Requirements": "model fit_data annotation labels",
     "core.Work": "once remembered finish progress split borrow",
     "core.LiveModel": "module image_size max_length sample prepare trace trace_prepared head cell_geometry "
@@ -53,7 +55,6 @@ MEMBERS = {
     "input_of edited check_finite",
     "core.Features": "with_values mapped valid total mean pooled maps",
     "core.Performance": "known widening step credit value draws estimate",
-    "core.DecoderTraining": "gather train spool",
     "testing.Case": "evaluate opened",
 }
 
@@ -101,6 +102,8 @@ def core_objects(context, encoder):
     batch = context.trial(encoder.needs | cg.core.Needs(outputs=True))
     return {
         "core.Chance": cg.core.Chance(level=0),
+        "core.Score": cg.core.Score("a", 0, cg.core.Sampling.exact(1), better="higher", meaning=""),
+        "core.Resamples": context.resamples,
         "core.Context": context,
         "core.Task": context.task,
         "core.Randomness": context.random,
@@ -115,7 +118,6 @@ def core_objects(context, encoder):
         "core.Batch": batch,
         "core.Features": batch.features(encoder.layer),
         "core.Performance": context.task.performance(context.labels),
-        "core.DecoderTraining": context.work.finish(cg.core.DecoderTraining.gather(context, encoder.layer)),
         "testing.Case": cg.testing.toy_case(),
     }
 

@@ -4,7 +4,9 @@ from hypothesis import given, strategies as st
 from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
-from conceptgauge.stats import Bootstrap, Widening, bootstrap_interval, holm, interval, wilson_interval
+from conceptgauge.scores.bootstrap import Bootstrap
+from conceptgauge.scores.intervals import Widening, bootstrap_interval, interval, wilson_interval
+from conceptgauge.scores.verdicts import holm
 
 
 @given(st.integers(1, 60), st.data())

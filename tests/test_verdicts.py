@@ -1,13 +1,21 @@
 """The one piece of code that turns a value and its chance level into a verdict."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
 from scipy import stats
 
-from conceptgauge.verdicts import Chance, chance_band, in_words, judge
+from conceptgauge.scores.chance import Chance, chance_band
+from conceptgauge.scores.verdicts import in_words, judge as judge_rows
 
 Z = stats.norm.ppf(0.975)
+
+
+def judge(value, interval, chance, better):
+    rows = judge_rows(value, *(interval or (np.nan, np.nan)), chance, better)
+    return SimpleNamespace(finding=rows.findings[0], p_value=rows.p_values[0], note=rows.notes[0])
 
 
 def test_against_an_exact_level_it_is_the_z_test_of_the_interval():

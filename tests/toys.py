@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 import conceptgauge as cg
-from conceptgauge.engine.opening import open_run
-from conceptgauge.testing.comparing import assert_same as assert_same
+from conceptgauge.engine.run_setup import open_run
+from conceptgauge.testing.same_results import assert_same as assert_same
 from conceptgauge.testing.toys import (
     CONCEPT_NAMES,
     SIDE as SIDE,

@@ -10,17 +10,17 @@ from typing import Any, TypeVar
 from pydantic import ValidationError, validate_call
 
 from conceptgauge import data as readers
-from conceptgauge.catalogue import KINDS, METRICS
 from conceptgauge.data.dataset import Data, as_data
 from conceptgauge.data.readers.arguments import limited
-from conceptgauge.engine.opening import Settings
+from conceptgauge.engine.run_setup import Settings
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.text import noting_encodings, read_text
 from conceptgauge.job import Job
 from conceptgauge.models.model import SAVED, Model
-from conceptgauge.options import Options, existing_path, explain, load_object, relative_to
-from conceptgauge.protocol.kinds import Concepts
+from conceptgauge.planning.catalogue import KINDS, METRICS
+from conceptgauge.protocol.concepts import Concepts
 from conceptgauge.protocol.metric import Metric
+from conceptgauge.utilities.options import Options, existing_path, explain, load_object, relative_to
 
 Chosen = TypeVar("Chosen", bound=Options)
 _TABLES = ("model", "data", "fit_data", "concepts", "metrics")

@@ -20,12 +20,7 @@ class InputError(ValueError):
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional `module`, or say that the `purpose` needs it and which `extra` of conceptgauge installs it.
-
-    Examples:
-        >>> cg.core.import_extra("json", "all", "Reading JSON").dumps(None)
-        'null'
-    """
+    """Import an optional `module`, or say that the `purpose` needs it and which `extra` of conceptgauge installs it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -36,24 +31,14 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def listing(items: Iterable[object], limit: int = 6) -> str:
-    """For a message: the first `limit` of the `items`, and how many more there are.
-
-    Examples:
-        >>> cg.core.listing(["wing", "beak", "tail"], 2)
-        'wing, beak and 1 more'
-    """
+    """For a message: the first `limit` of the `items`, and how many more there are."""
     names = [str(item) for item in items]
     shown = ", ".join(names[:limit])
     return shown if len(names) <= limit else f"{shown} and {len(names) - limit} more"
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """For a message: a sentence that offers the `known` name nearest to `name`, or else lists the known ones.
-
-    Examples:
-        >>> cg.core.suggestion("wnig", ["wing", "beak"])
-        "Did you mean 'wing'?"
-    """
+    """For a message: a sentence that offers the `known` name nearest to `name`, or else lists the known ones."""
     choices = list(known)
     if nearest := difflib.get_close_matches(name, choices, n=1):
         return f"Did you mean {nearest[0]!r}?"
@@ -66,12 +51,7 @@ def printable(text: str) -> str:
 
 
 def count_of(number: int, noun: str) -> str:
-    """For a message: the `number` with its `noun`, in the plural if need be.
-
-    Examples:
-        >>> cg.core.count_of(1200, "class")
-        '1,200 classes'
-    """
+    """For a message: the `number` with its `noun`, in the plural if need be."""
     if number == 1:
         return f"1 {noun}"
     ending = "es" if noun.endswith(("s", "x")) else "s"

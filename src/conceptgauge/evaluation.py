@@ -6,13 +6,13 @@ from typing import Any
 
 from torch import nn
 
-from conceptgauge.engine.meeting import Sharing
-from conceptgauge.engine.opening import Settings, as_model
+from conceptgauge.engine.distributed import Sharing
+from conceptgauge.engine.run_setup import Settings, as_model
 from conceptgauge.files.cache import DEFAULT_GIGABYTES
 from conceptgauge.job import Job
 from conceptgauge.models.model import Model
 from conceptgauge.models.network import Precision
-from conceptgauge.protocol.kinds import Concepts
+from conceptgauge.protocol.concepts import Concepts
 from conceptgauge.protocol.metric import Metric
 from conceptgauge.report.record import Report
 

@@ -13,26 +13,27 @@ from conceptgauge.data.dataset import Data, as_data
 from conceptgauge.data.holding_out import held_out
 from conceptgauge.engine.context import Context, Setup
 from conceptgauge.engine.fingerprints import data_fingerprint
-from conceptgauge.engine.opening import Settings, open_run
-from conceptgauge.engine.passes import Steps, as_steps
+from conceptgauge.engine.passes import Steps
+from conceptgauge.engine.run_setup import Settings, open_run
 from conceptgauge.engine.scheduler import together
 from conceptgauge.engine.sources import LiveSource, Source
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.text import noting_encodings
-from conceptgauge.metrics.strongest import Strongest, strongest
 from conceptgauge.models.model import Model
-from conceptgauge.models.pieces import pieces_of
-from conceptgauge.options import plain
+from conceptgauge.models.token_pieces import pieces_of
 from conceptgauge.protocol.concept_set import ConceptSet
+from conceptgauge.protocol.concepts import Concepts
 from conceptgauge.protocol.encoder import Encoder
-from conceptgauge.protocol.kinds import Concepts
 from conceptgauge.protocol.metric import Metric
+from conceptgauge.protocol.strongest_samples import Strongest, strongest
 from conceptgauge.report.examples import Examples, Sample, SetExamples
 from conceptgauge.report.gallery import Gallery
 from conceptgauge.report.pictures import Thumbnails, draw_gallery
 from conceptgauge.report.provenance import Choices, Provenance
 from conceptgauge.report.record import Report
-from conceptgauge.results import Exhibit, MetricResults, Outcome
+from conceptgauge.scores.metric_results import MetricResults
+from conceptgauge.scores.outcome import Exhibit, Outcome
+from conceptgauge.utilities.options import plain
 
 _FIT_SHARE = 0.4
 _MOST_FIT_SAMPLES = 2000
@@ -112,7 +113,7 @@ class Job:
             used_names |= dict.fromkeys(names)
             own_sets = [sets[name] for name in names]
             metric.check_needs(context, own_sets)
-            measurements.append(_measure(metric, context, own_sets))
+            measurements.append(metric.outcomes_of(context, own_sets))
         fits = [_fit(sets[name], context) for name in used_names]
         parts: list[Steps[Any]] = [together(measurements), together(fits)]
         outcomes, fitted_sets = context.work.finish(together(parts))
@@ -229,19 +230,6 @@ class Job:
                 dict.fromkeys([*notes, *context.copy_warnings, *encoding_notes, *source.notes, *setup.notes])
             ),
         )
-
-
-def _measure(metric: Metric, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
-    """The metric's outcomes, each stating the task."""
-    steps: Any = metric.measure_run(context, sets)
-    outcomes: Any = yield from as_steps(steps)
-    is_mapping = isinstance(outcomes, Mapping) and len(outcomes) > 0
-    if not is_mapping or not all(isinstance(outcome, Outcome) for outcome in outcomes.values()):
-        raise InputError(f"{metric.name}: measure_run must return an Outcome for each concept set, or one under ''.")
-    return {
-        name: replace(outcome, conventions={"task": context.task.name, **outcome.conventions})
-        for name, outcome in outcomes.items()
-    }
 
 
 def _fit(concept_set: ConceptSet, context: Context) -> Steps[_Fitted]:

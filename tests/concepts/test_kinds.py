@@ -10,8 +10,8 @@ from toys import assert_same, exposed, linear, measure, net, randn, seeded, squa
 
 import conceptgauge as cg
 from conceptgauge.concepts.coders import NonNegative
-from conceptgauge.core import TrainedDecoder, gated_scores
-from conceptgauge.engine.opening import as_model
+from conceptgauge.engine.run_setup import as_model
+from conceptgauge.protocol.training import TrainedDecoder, gated_scores
 
 
 def fitted(concepts, model, data, fit_data=None):

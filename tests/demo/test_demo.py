@@ -13,10 +13,10 @@ from typer.testing import CliRunner
 
 import conceptgauge as cg
 from conceptgauge.cli import app
-from conceptgauge.demo import network, running
+from conceptgauge.demo import network, pipeline
 from conceptgauge.demo.findings import CHECKS, findings
 from conceptgauge.demo.models import FAULTY, SOUND, Laboratory
-from conceptgauge.results import MetricResults
+from conceptgauge.scores.metric_results import MetricResults
 
 WITHOUT_EXTRAS = """
 import sys
@@ -28,7 +28,7 @@ main()
 
 def test_the_default_folder_is_numbered_if_taken(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(running, "run_demo", lambda out, **_: out.mkdir())
+    monkeypatch.setattr(pipeline, "run_demo", lambda out, **_: out.mkdir())
     for name in ("conceptgauge-demo", "conceptgauge-demo-2", "conceptgauge-demo-3"):
         assert name in CliRunner().invoke(app, ["demo"]).stdout
         assert (tmp_path / name).is_dir()

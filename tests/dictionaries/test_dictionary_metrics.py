@@ -18,7 +18,7 @@ from torch import nn
 from toys import exposed, inputs_of, measure, randn, seeded
 
 import conceptgauge as cg
-from conceptgauge.metrics.dictionaries import formulas, geometry
+from conceptgauge.metrics.shared import directions as geometry, formulas
 
 WEIGHTS = tiny.weights(width=5, latents=7)
 OTHERS = [randn(7, 5, seed=seed).double() for seed in (1, 2)]
@@ -271,7 +271,7 @@ def test_stabilitys_known_answers(monkeypatch):
 
     assert [(result.value, result.interval) for result in run()] == [(0.5, None)] * 2
     monkeypatch.setattr(geometry, "MOST_MATCHED", 1)
-    monkeypatch.setattr("conceptgauge.metrics.dictionaries.stability.MOST_MATCHED", 1)
+    monkeypatch.setattr("conceptgauge.metrics.robustness.dictionary_stability.MOST_MATCHED", 1)
     assert [result.value for result in run()] == [1, 1]
     assert "upper bound" in run().results[0].warnings[0]
 

@@ -1,10 +1,11 @@
 """A pretend accelerator, so that mixing devices fails on a machine without one.
 
 Its tensors call themselves `meta` and hold a CPU tensor. As on CUDA, an operation refuses a mix with CPU tensors other
-than scalars and indices, and NumPy cannot read them.
+than scalars and indices, and NumPy cannot read them. It counts what is copied to the host, and can lack float64.
 """
 
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from unittest.mock import patch
 
 import torch
@@ -18,11 +19,23 @@ CROSSING = (aten.copy_, aten._to_copy, aten._has_compatible_shallow_copy_type)
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
 
 
+@dataclass
+class Card:
+    has_float64: bool = True
+    fetched: int = 0
+    """How many values were copied to the host."""
+
+
+CARD = Card()
+
+
 class Pretend(torch.Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl
     is_meta = False
 
     def __new__(cls, held):
+        if held.dtype == torch.float64 and not CARD.has_float64:
+            raise TypeError("The pretend device has no float64.")
         made = torch.Tensor._make_wrapper_subclass(
             cls, held.shape, held.stride(), held.storage_offset(), dtype=held.dtype, device=DEVICE
         )
@@ -33,6 +46,7 @@ class Pretend(torch.Tensor):
         return f"Pretend({self.held})"
 
     def tolist(self):
+        CARD.fetched += self.numel()
         return self.held.tolist()
 
     @classmethod
@@ -56,8 +70,10 @@ def run(operation, args, kwargs):
         held_kwargs["device"] = torch.device("cpu")
     result = operation(*held_args, **held_kwargs)
     if operation.overloadpacket is aten.copy_:
+        CARD.fetched += 0 if isinstance(args[0], Pretend) else args[0].numel()
         return args[0]
     if not goes_there:
+        CARD.fetched += result.numel() if operation.overloadpacket is aten._to_copy else 0
         return result
     return return_and_correct_aliasing(operation, args, kwargs, tree_map_only(torch.Tensor, Pretend, result))
 
@@ -91,13 +107,16 @@ def is_listed(index):
 
 
 @contextmanager
-def pretending():
+def pretending(*, has_float64=True):
     """Random numbers are drawn as on the CPU, so the results must be the CPU's."""
-    from conceptgauge.engine import opening, randomness
+    from conceptgauge.engine import randomness, run_setup
+    from conceptgauge.utilities.tensors import exact_dtype
 
-    cpu, seeded, autocast = torch.device("cpu"), opening.seeded_globals, torch.autocast
+    CARD.has_float64, CARD.fetched = has_float64, 0
+    exact_dtype.cache_clear()
+    cpu, seeded, autocast = torch.device("cpu"), run_setup.seeded_globals, torch.autocast
     with ExitStack() as stack:
-        for module in (opening, randomness):
+        for module in (run_setup, randomness):
             stack.enter_context(patch.object(module, "seeded_globals", lambda seed, _: seeded(seed, cpu)))
         stack.enter_context(patch.object(randomness, "Generator", lambda _: torch.Generator()))
         stack.enter_context(

@@ -11,8 +11,8 @@ from torch import nn
 from toys import assert_same, every_metric, exposed, linear, net, randn, seeded, squares
 
 import conceptgauge as cg
-from conceptgauge.catalogue import METRICS
-from conceptgauge.models.borrowing import without_tf32
+from conceptgauge.models.borrowed_state import without_tf32
+from conceptgauge.planning.catalogue import METRICS
 
 CONCEPTS, MORE_METRICS = every_metric()
 MORE_METRICS = [metric for metric in MORE_METRICS if metric.id != "dropout"]  # a device has its own dropout kernel

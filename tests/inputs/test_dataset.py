@@ -6,8 +6,8 @@ from inputs.miniatures import areas, picture, write
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 from conceptgauge.data.dataset import Data
+from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.errors import InputError
-from conceptgauge.labels import ConceptLabels
 
 INPUTS = torch.arange(6.0).reshape(3, 2)
 

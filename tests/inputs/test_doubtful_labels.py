@@ -11,7 +11,7 @@ from torch import nn
 from toys import exposed, linear, measure
 
 import conceptgauge as cg
-from conceptgauge.labels import ConceptLabels
+from conceptgauge.data.labels import ConceptLabels
 
 
 @pytest.mark.parametrize(

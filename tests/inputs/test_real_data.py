@@ -9,7 +9,7 @@ import conceptgauge as cg
 from conceptgauge.data import cebab, coco, cub, folder
 from conceptgauge.data.readers.broden import read_tables
 from conceptgauge.data.readers.derm7pt import read_cases
-from conceptgauge.table_comparison import compare_tables
+from conceptgauge.metrics.accuracy.table_comparison import compare_tables
 
 pytestmark = pytest.mark.slow
 

@@ -11,7 +11,7 @@ from toys import exposed, inputs_of, linear, measure, net, randn, squares
 
 import conceptgauge as cg
 from conceptgauge.functional import completeness, fidelity, shapley_values
-from conceptgauge.metrics.curves import curve_area
+from conceptgauge.metrics.shared.curves import curve_area
 
 
 def game(values):

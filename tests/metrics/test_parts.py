@@ -6,8 +6,8 @@ from toys import exposed, measure, randn
 
 import conceptgauge as cg
 from conceptgauge.functional import assign_landmarks, part_distance, peak_points, redundancy
-from conceptgauge.metrics.parts.formulas import same_hits
-from conceptgauge.metrics.parts.hits import enlarged_peaks
+from conceptgauge.metrics.localisation.formulas import same_hits
+from conceptgauge.metrics.localisation.hits import enlarged_peaks
 
 MAPS = cg.Prototypes("0", maps="similarity", layout="channels_first")
 

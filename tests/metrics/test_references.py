@@ -9,7 +9,7 @@ from metrics.test_audit_references import SETTINGS as AUDIT_SETTINGS
 from toys import randn
 
 import conceptgauge as cg
-from conceptgauge.catalogue import METRICS
+from conceptgauge.planning.catalogue import METRICS
 from conceptgauge.testing import check_metric, toy_case
 
 TASKS = ["classification", "binary", "multilabel", "regression"]

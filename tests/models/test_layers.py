@@ -10,7 +10,7 @@ from torch import nn
 from toys import Net, assert_same, context_of, exposed, inputs_of, linear, measure, net, randn, seeded, squares
 
 import conceptgauge as cg
-from conceptgauge.engine.opening import Settings, open_run
+from conceptgauge.engine.run_setup import Settings, open_run
 from conceptgauge.models.trace import Needs
 
 

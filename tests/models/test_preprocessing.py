@@ -13,7 +13,7 @@ from toys import context_of, randn
 
 import conceptgauge as cg
 from conceptgauge.data.framing import Framing
-from conceptgauge.models.feeding import Feeder
+from conceptgauge.models.model_inputs import Feeder
 
 
 def notes_for(module, framing=None, **options):

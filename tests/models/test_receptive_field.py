@@ -6,7 +6,7 @@ from torch import nn
 from toys import measure, randn
 
 import conceptgauge as cg
-from conceptgauge.engine.opening import open_run
+from conceptgauge.engine.run_setup import open_run
 from conceptgauge.models.receptive_field import receptive_field
 from conceptgauge.models.sites import Site
 

@@ -12,7 +12,7 @@ from torch import nn
 from toys import context_of, exposed, linear, randn
 
 import conceptgauge as cg
-from conceptgauge.core import Performance
+from conceptgauge.models.performance import Performance
 
 INPUTS = randn(40, 3)
 THREE_LABELS = linear([[10, 0, 0], [0, 5, 0], [0, 0, 5]], [-5.0, 0, 0])

@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from conceptgauge.charts import Curves, Dots, Grid
 from conceptgauge.report.gallery import Gallery, Picture
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
-from conceptgauge.results import MetricResults, Outcome, Result
-from conceptgauge.stats import Bootstrap
+from conceptgauge.scores.bootstrap import Bootstrap
+from conceptgauge.scores.charts import Curves, Dots, Grid
+from conceptgauge.scores.metric_results import MetricResults
+from conceptgauge.scores.outcome import Outcome
+from conceptgauge.scores.result import Result
 
 AWKWARD = "<b>$x_1$</b> & 50% | \\y"
 CHINESE = "条纹"

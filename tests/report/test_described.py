@@ -21,11 +21,11 @@ from report.made import (
 )
 
 import conceptgauge.report
-from conceptgauge.charts import Curves, Dots, Grid
 from conceptgauge.errors import InputError
 from conceptgauge.report.comparison import compare
 from conceptgauge.report.document import gather_meanings
 from conceptgauge.report.metric_plots import plots_of
+from conceptgauge.scores.charts import Curves, Dots, Grid
 
 HOSTILE = [AWKWARD + CHINESE, "</svg><script>x", '<g id="tip-0">', "$\\frac$ {{ 1 }}"]
 
@@ -34,8 +34,8 @@ def figures_in(page):
     return re.findall(r'<div class="drawing">(<svg.*?</svg>)', page)
 
 
-def test_no_metric_is_named_outside_the_migrations():
-    from conceptgauge.catalogue import METRICS
+def test_no_metric_is_named_outside_the_migrations_and_two_lists():
+    from conceptgauge.planning.catalogue import METRICS
 
     names = [*METRICS, *(kind.__name__ for kind in METRICS.values()), "utility", "simulated_utility"]
     spellings = [name.replace("_", "[_ ]") for name in names]
@@ -43,7 +43,7 @@ def test_no_metric_is_named_outside_the_migrations():
     files = [path for path in Path(conceptgauge.report.__file__).parent.rglob("*.*") if path.suffix != ".pyc"]
     assert {".py", ".html", ".css", ".js"} <= {path.suffix for path in files}
     naming = [path.name for path in files if pattern.search(path.read_text(encoding="utf-8"))]
-    assert naming == ["migrations.py"]
+    assert sorted(naming) == ["dimensions.py", "literature.py", "migrations.py"]
 
 
 def test_a_metrics_name_does_not_change_its_figures():

@@ -4,8 +4,8 @@ from report.made import mean_of, result
 from scipy import stats
 
 from conceptgauge.report.differences import difference
-from conceptgauge.results import Result
-from conceptgauge.stats import Bootstrap
+from conceptgauge.scores.bootstrap import Bootstrap
+from conceptgauge.scores.result import Result
 
 
 def test_paired_interval_is_close_to_the_paired_t_interval():

@@ -12,7 +12,7 @@ from report import runs
 from report.made import concept_table, metric, outcome, page_of, report
 
 import conceptgauge as cg
-from conceptgauge.engine.leaders import Leaders
+from conceptgauge.engine.top_samples import TopSamples
 from conceptgauge.report import browser
 from conceptgauge.report.examples import Sample
 
@@ -26,22 +26,22 @@ def marked(pieces):
 
 
 @given(st.integers(0, 10_000), st.integers(1, 7), st.integers(1, 3))
-def test_leaders_are_the_best_of_each_group_in_any_order_of_batches_and_processes(seed, batch_size, processes):
+def test_top_samples_are_the_best_of_each_group_in_any_order_of_batches_and_processes(seed, batch_size, processes):
     random = np.random.default_rng(seed)
     scores = random.choice([-np.inf, -1, 0, 1, 2], size=(15, 4))
     groups = random.integers(7, size=15)
     payloads = random.random((15, 4, 2))
-    parts = [Leaders.empty(3, scores, payloads[0]) for _ in range(processes)]
+    parts = [TopSamples.empty(3, torch.tensor(scores), torch.tensor(payloads[0])) for _ in range(processes)]
     for turn, batch in enumerate(np.array_split(random.permutation(15), -(-15 // batch_size))):
-        own = payloads[batch]
-        parts[turn % processes].admit(batch[:, None], groups[batch, None], scores[batch], lambda *at, own=own: own[at])
+        *rivals, own = map(torch.tensor, (batch[:, None], groups[batch, None], scores[batch], payloads[batch]))
+        parts[turn % processes].admit(*rivals, lambda *at, own=own: own[at])
     for other in parts[1:]:
         parts[0].join(other)
     for column in range(4):
         frame = pd.DataFrame({"score": scores[:, column], "group": groups}).query("score > -inf")
         best = list(frame.sort_values("score", ascending=False, kind="stable").drop_duplicates("group").index[:3])
         assert parts[0].samples[:, column].tolist() == best + [-1] * (3 - len(best))
-        assert (parts[0].payloads[: len(best), column] == payloads[best, column]).all()
+        assert (parts[0].payloads[: len(best), column].numpy() == payloads[best, column]).all()
 
 
 @pytest.fixture(scope="module")

@@ -20,10 +20,10 @@ from report.made import (
     words_of,
 )
 
-from conceptgauge.charts import Curves, Dots, Grid
 from conceptgauge.report.figures.parts import ticks_of
 from conceptgauge.report.metric_plots import plots_of
 from conceptgauge.report.plots import Scale
+from conceptgauge.scores.charts import Curves, Dots, Grid
 
 CURVE = Curves(x="concept", y="iou", x_axis="x", y_axis="y")
 CHARTS = [

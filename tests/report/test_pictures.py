@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from conceptgauge.report.pictures import SKY_BLUE, THUMBNAIL, YELLOW, draw_gallery, spotlight
-from conceptgauge.results import Exhibit
+from conceptgauge.scores.outcome import Exhibit
 
 
 class Grey:

@@ -10,7 +10,7 @@ from scipy import stats
 
 import conceptgauge as cg
 from conceptgauge.report.differences import difference_of_runs
-from conceptgauge.stats import Bootstrap
+from conceptgauge.scores.bootstrap import Bootstrap
 
 
 def runs(values, reach=0.0):

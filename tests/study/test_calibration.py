@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from conceptgauge.stats import Bootstrap
+from conceptgauge.scores.bootstrap import Bootstrap
 from conceptgauge.study.curves import Curves, Group
 from conceptgauge.study.simulation import resample_items
 

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from conceptgauge.errors import InputError
-from conceptgauge.functional.utility import participants_needed, utility, utility_k
+from conceptgauge.metrics.usefulness.utility import participants_needed, utility, utility_k
 
 
 def test_utility_is_the_mean_of_ratios_not_the_ratio_of_means():

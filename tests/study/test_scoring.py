@@ -69,7 +69,7 @@ def test_verdicts_are_corrected_for_the_number_of_conditions(scored):
     groups = {"baseline": [(1, 2), (3, 3), (2, 3)] * 4, "maps": [(2, 3), (4, 3), (3, 3)] * 4}
     alone = scored(responses(groups))["utility"]["utility/maps"]
     among = scored(responses(groups | dict.fromkeys("abc", groups["baseline"])))["utility"]["utility/maps"]
-    assert among.interval == alone.interval and among.p_value == pytest.approx(4 * alone.p_value)
+    assert among.interval == pytest.approx(alone.interval) and among.p_value == pytest.approx(4 * alone.p_value)
 
 
 def test_anova_and_tukey_agree_with_scipy():

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from conceptgauge.cli import demo, evaluating, helping, report, study
+from conceptgauge.cli import demo, report, run_commands, setup_commands, study
 from conceptgauge.errors import InputError
 from conceptgauge.version import __version__
 
@@ -26,14 +26,14 @@ def _conceptgauge(
 
 
 for command in (
-    evaluating.evaluate,
+    run_commands.evaluate,
     demo.demo,
-    evaluating.run,
-    evaluating.accuracy,
+    run_commands.run,
+    run_commands.accuracy,
     report.report,
-    helping.init,
-    helping.layers,
-    helping.cache,
+    setup_commands.init,
+    setup_commands.layers,
+    setup_commands.cache,
 ):
     app.command()(command)
 app.add_typer(study.app, name="study")

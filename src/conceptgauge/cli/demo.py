@@ -24,7 +24,7 @@ def demo(
     """
     out = out or _unused_folder()
     check_new_folder(out)
-    from conceptgauge.demo.running import run_demo
+    from conceptgauge.demo.pipeline import run_demo
 
     summary = run_demo(out, seed=seed, say=lambda step: print(step, file=sys.stderr))
     print(f"{summary}\n\nReport: {out / 'report.html'}")

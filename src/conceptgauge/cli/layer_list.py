@@ -9,7 +9,7 @@ from PIL import Image
 
 from conceptgauge.config import load_job
 from conceptgauge.data.dataset import Data
-from conceptgauge.engine.opening import open_run
+from conceptgauge.engine.run_setup import open_run
 from conceptgauge.engine.sources import LiveSource, SavedSource, Source
 from conceptgauge.errors import InputError
 from conceptgauge.models.image_settings import image_defaults

@@ -133,7 +133,7 @@ def power(
 ) -> None:
     """Say how many people each condition needs."""
     from conceptgauge.errors import count_of
-    from conceptgauge.functional.utility import participants_needed
+    from conceptgauge.metrics.usefulness.utility import participants_needed
 
     people = participants_needed(gain=gain, sd=sd, power=power, alpha=alpha, comparisons=comparisons)
     print(

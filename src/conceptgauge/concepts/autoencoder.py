@@ -7,7 +7,8 @@ from pydantic import BeforeValidator, Field
 from torch import nn
 
 from conceptgauge.concepts.sae.live import coder_of, settings_of
-from conceptgauge.core import Concepts, Context, Encoder, InputError, Layer, load_object
+from conceptgauge.core import Concepts, Context, Encoder, InputError, Layer
+from conceptgauge.utilities.options import load_object
 
 
 def _loaded(given: Any) -> Any:

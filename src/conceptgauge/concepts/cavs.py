@@ -14,14 +14,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from conceptgauge.core import (
-    Array,
     Batch,
     Concepts,
     Context,
     Contribution,
     Data,
     Encoder,
-    Examples,
     Features,
     InputError,
     Layer,
@@ -30,13 +28,15 @@ from conceptgauge.core import (
     Outline,
     Pass,
     Rows,
-    Spooled,
     State,
     Steps,
-    count_of,
-    existing_path,
-    read_examples,
 )
+from conceptgauge.data.examples import read_examples
+from conceptgauge.engine.state import Spooled
+from conceptgauge.errors import count_of
+from conceptgauge.protocol.encoder import Examples
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.options import existing_path
 
 _FEW_EXAMPLES = 10
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot
 
-from conceptgauge.core import Coder, LinearDecoder, TrainedDecoder, gated_scores
+from conceptgauge.core import Coder, LinearDecoder
+from conceptgauge.protocol.training import TrainedDecoder, gated_scores
 
 Similarity: TypeAlias = Literal["cosine", "dot", "l2", "protopnet"]
 

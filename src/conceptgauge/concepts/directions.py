@@ -3,7 +3,8 @@
 from typing import Any, ClassVar
 
 from conceptgauge.concepts.vectors import concept_vectors
-from conceptgauge.core import Concepts, Context, Encoder, ExistingPath, Layer, LinearCoder
+from conceptgauge.core import Concepts, Context, Encoder, Layer, LinearCoder
+from conceptgauge.utilities.options import ExistingPath
 
 
 class Directions(Concepts):

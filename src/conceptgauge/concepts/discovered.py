@@ -12,12 +12,10 @@ from torch.nn.functional import normalize
 from conceptgauge.concepts.coders import Gated, Nearest, NonNegative, Principal
 from conceptgauge.concepts.semi_nmf import semi_nmf
 from conceptgauge.core import (
-    Array,
     Batch,
     Coder,
     Concepts,
     Context,
-    DecoderTraining,
     Encoder,
     Features,
     InputError,
@@ -26,10 +24,11 @@ from conceptgauge.core import (
     Needs,
     Outline,
     Pass,
-    Spooled,
     Steps,
-    gated_scores,
 )
+from conceptgauge.engine.state import Spooled
+from conceptgauge.protocol.training import DecoderTraining, gated_scores
+from conceptgauge.utilities.arrays import Array, as_array
 
 _CLOSENESS_WEIGHT = 0.1
 _OVERLAP_WEIGHT = 0.1
@@ -101,10 +100,12 @@ class Discovered(Concepts):
             for row, sample in enumerate(batch.samples.tolist()):
                 shuffled = context.random("positions", sample).permutation(np.flatnonzero(is_real[row].numpy()))
                 is_drawn[row, shuffled[:positions_per_sample]] = True
-            return {"drawn": Spooled(Features(features.values, is_drawn), np.isin(batch.samples, samples))}
+            return {
+                "drawn": Spooled(Features(features.values, is_drawn.to(layer.device)), np.isin(batch.samples, samples))
+            }
 
         state = yield Pass(data, update, Needs([layer]), keep=True)
-        activations = np.concatenate([state["drawn"].get(sample) for sample in samples.tolist()])
+        activations = np.concatenate([as_array(state["drawn"].get(sample)) for sample in samples.tolist()])
         if len(activations) < max(self.count, 2) or not np.ptp(activations, axis=0).any():
             raise InputError(
                 f"Cannot find {self.count} concepts at {layer}: fit_data has too few different activations."
@@ -152,7 +153,7 @@ class Discovered(Concepts):
         # Concepts start at activations of the data: a random direction's gate might never open.
         random = context.random("start")
         samples = random.choice(sorted(training.spool.keys()), self.count)
-        starts = np.stack([random.choice(training.spool.get(int(sample))) for sample in samples])
+        starts = np.stack([random.choice(as_array(training.spool.get(int(sample)))) for sample in samples])
         vectors = normalize(torch.as_tensor(starts)) + 0.1 * self._random_directions(context, layer).vectors
         vectors = vectors.to(layer.dtype).to(layer.device).requires_grad_()
 

@@ -8,9 +8,7 @@ from pydantic import PositiveFloat
 from scipy import optimize, special
 
 from conceptgauge.core import (
-    Array,
     Batch,
-    ConceptLabels,
     Concepts,
     Context,
     Encoder,
@@ -22,9 +20,10 @@ from conceptgauge.core import (
     Pass,
     Rows,
     Steps,
-    defined_mean,
-    listing,
 )
+from conceptgauge.data.labels import ConceptLabels
+from conceptgauge.errors import listing
+from conceptgauge.utilities.arrays import Array, defined_mean
 
 
 class Probe(Concepts):

@@ -7,20 +7,11 @@ import torch
 
 from conceptgauge.concepts.coders import Distances, Identity, Similar, Similarity
 from conceptgauge.concepts.vectors import concept_vectors
-from conceptgauge.core import (
-    Array,
-    Coder,
-    Concepts,
-    Context,
-    Encoder,
-    ExistingPath,
-    InputError,
-    Layer,
-    Needs,
-    model_attribute,
-    read_checkpoint,
-    to_tensor,
-)
+from conceptgauge.core import Coder, Concepts, Context, Encoder, InputError, Layer, Needs
+from conceptgauge.data.checkpoints import read_checkpoint
+from conceptgauge.protocol.given_tensors import model_attribute, to_tensor
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.options import ExistingPath
 
 
 class Prototypes(Concepts):

@@ -11,7 +11,8 @@ from safetensors.torch import save
 from torch import Tensor
 
 from conceptgauge.concepts import coders
-from conceptgauge.core import Coder, Concepts, Context, Encoder, ExistingPath, InputError, Layer, LinearCoder
+from conceptgauge.core import Coder, Concepts, Context, Encoder, InputError, Layer, LinearCoder
+from conceptgauge.utilities.options import ExistingPath
 
 FORMAT_VERSION = 1
 _CODERS: dict[str, type[Coder]] = {

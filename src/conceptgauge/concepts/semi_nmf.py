@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from conceptgauge.core import Array
+from conceptgauge.utilities.arrays import Array
 
 _MOST_STEPS = 400
 _TOLERANCE = 1e-4

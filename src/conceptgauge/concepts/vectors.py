@@ -6,7 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from conceptgauge.core import Context, InputError, Layer, listing, model_attribute, read_checkpoint, to_tensor
+from conceptgauge.core import Context, InputError, Layer
+from conceptgauge.data.checkpoints import read_checkpoint
+from conceptgauge.errors import listing
+from conceptgauge.protocol.given_tensors import model_attribute, to_tensor
 
 
 def concept_vectors(context: Context, layer: Layer, vectors: Any, path: Path | str | None) -> Tensor:

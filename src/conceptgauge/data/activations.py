@@ -9,7 +9,7 @@ from torch import Tensor
 
 from conceptgauge.data.checkpoints import read_checkpoint
 from conceptgauge.errors import InputError
-from conceptgauge.options import existing_path
+from conceptgauge.utilities.options import existing_path
 
 
 def read_activations(source: Any, samples: int) -> dict[str, Any]:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Data
 from conceptgauge.data.inputs import Inputs, Item, collate
 from conceptgauge.errors import InputError, listing
+from conceptgauge.utilities.arrays import Array
 
 
 def load_inputs(data: Data, samples: Array, read: Callable[[int], Item] | None = None) -> Inputs:

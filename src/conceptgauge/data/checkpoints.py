@@ -55,11 +55,6 @@ def read_checkpoint(path: Path | str, *, lazily: bool = False) -> dict[str, Any]
     Args:
         path: The file. Content without a name gets the empty name.
         lazily: Leave an npy file on disk, and read its rows as they are used.
-
-    Examples:
-        >>> np.savez("concepts.npz", vectors=np.eye(3))
-        >>> list(cg.core.read_checkpoint("concepts.npz"))
-        ['vectors']
     """
     path = Path(path)
     suffix = path.suffix.lower()

@@ -9,9 +9,9 @@ import pandas as pd
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from conceptgauge.arrays import Array, as_array
 from conceptgauge.data.loaders import dataset_of
 from conceptgauge.errors import InputError, suggestion
+from conceptgauge.utilities.arrays import Array, as_array
 
 _SMALL_FIELDS = ("label", "concepts", "landmarks")
 _FIELDS = ("input", *_SMALL_FIELDS, "masks")

@@ -7,18 +7,18 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array, as_array, as_floats
 from conceptgauge.data import targets
 from conceptgauge.data.columns import DatasetColumn, gather, input_column
 from conceptgauge.data.framing import Resize
 from conceptgauge.data.hub_tables import from_hub_table, is_hub_table
 from conceptgauge.data.images import Orientation
+from conceptgauge.data.labels import ConceptLabels, Types
 from conceptgauge.data.masks import ArrayMasks, MaskSource, SampleMasks
 from conceptgauge.data.samples import Samples, Unreadable as Unreadable
 from conceptgauge.data.words import Word, checked_words
 from conceptgauge.errors import InputError, count_of, listing, printable
-from conceptgauge.labels import ConceptLabels, Types
-from conceptgauge.options import Size
+from conceptgauge.utilities.arrays import Array, as_array, as_floats
+from conceptgauge.utilities.options import Size
 
 Annotation: TypeAlias = Literal["labels", "concepts", "landmarks", "masks", "boxes", "groups", "words"]
 _VOID_NOTE = "Mask pixels with the id 255, or of the colour named void, are void: they count neither way in an IoU."

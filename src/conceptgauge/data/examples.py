@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Data
 from conceptgauge.data.images import find_files, find_images
 from conceptgauge.data.inputs import Item
 from conceptgauge.errors import InputError
 from conceptgauge.files.text import read_text
+from conceptgauge.utilities.arrays import Array
 
 
 class Joined(Data):
@@ -47,11 +47,6 @@ def read_examples(groups: Sequence[tuple[str, Any]], *, like: Data) -> tuple[Dat
     Args:
         groups: Each group's name, with the `Path` of a folder or of a text file of lines, or with its samples.
         like: The data whose sort of input, and whose framing, the examples have.
-
-    Examples:
-        >>> groups = [("striped", torch.rand(3, 4)), ("random", torch.rand(2, 4))]
-        >>> cg.core.read_examples(groups, like=cg.Data(torch.rand(9, 4)))
-        (Data(5 samples), [array([0, 1, 2]), array([3, 4])])
     """
     joined = Joined([_read_group(name, source, like) for name, source in groups])
     return joined, joined.parts

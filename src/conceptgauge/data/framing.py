@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 from PIL import Image
 
-from conceptgauge.arrays import Array
 from conceptgauge.errors import InputError
+from conceptgauge.utilities.arrays import Array
 
 Resize: TypeAlias = Literal["stretch", "center_crop"]
 

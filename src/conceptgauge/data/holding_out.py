@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Data
 from conceptgauge.errors import InputError, count_of
-from conceptgauge.stats import generator
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.seeds import generator
 
 
 def held_out(data: Data, share: float, seed: int) -> tuple[Data, Data]:

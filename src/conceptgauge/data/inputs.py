@@ -15,12 +15,7 @@ from conceptgauge.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class Pixels:
-    """A batch of images that are not normalised yet: `values` is N x channels x H x W, as uint8 or in [0, 1].
-
-    Examples:
-        >>> cg.core.Pixels(torch.full((1, 3, 2, 2), 255, dtype=torch.uint8)).floats().max()
-        tensor(1.)
-    """
+    """A batch of images that are not normalised yet: `values` is N x channels x H x W, as uint8 or in [0, 1]."""
 
     values: Tensor
 

@@ -13,8 +13,8 @@ from torch.utils.data import (
     default_collate,
 )
 
-from conceptgauge.arrays import as_array
 from conceptgauge.errors import InputError
+from conceptgauge.utilities.arrays import as_array
 
 
 def dataset_of(loader: DataLoader[Any]) -> Any:

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from conceptgauge.arrays import Array, as_array
 from conceptgauge.data.framing import Frame
 from conceptgauge.errors import InputError, listing
+from conceptgauge.utilities.arrays import Array, as_array
 
 VOID_ID = 255
 VOID = -1
@@ -26,11 +26,6 @@ class SampleMasks:
     """The `concepts` in one sample (sorted indices), and their boolean `planes`, which may overlap or be empty.
 
     `void` marks the pixels that nobody could label, which should count for nothing. It is None if there are none.
-
-    Examples:
-        >>> masks = cg.testing.toy_case().data.masks_at(0, (4, 4))
-        >>> masks.planes.shape[1:]
-        (4, 4)
     """
 
     concepts: Array

@@ -11,14 +11,14 @@ from PIL import Image
 from pydantic import TypeAdapter, ValidationError
 from torch import Tensor
 
-from conceptgauge.arrays import Array, as_floats
 from conceptgauge.data.activations import read_activations
 from conceptgauge.data.columns import DatasetColumn, DictColumn, gather
 from conceptgauge.data.framing import Frame, Framing, Resize
 from conceptgauge.data.images import Orientation, image_size, read_image
 from conceptgauge.data.inputs import Item, as_item
 from conceptgauge.errors import InputError, count_of, listing, printable
-from conceptgauge.options import Size, height_width
+from conceptgauge.utilities.arrays import Array, as_floats
+from conceptgauge.utilities.options import Size, height_width
 
 Unreadable: TypeAlias = Literal["error", "skip"]
 

@@ -7,8 +7,8 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array, as_array
 from conceptgauge.errors import InputError, listing, printable
+from conceptgauge.utilities.arrays import Array, as_array
 
 LabelForm: TypeAlias = Literal["classes", "multi_hot", "numbers"]
 

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from conceptgauge.data.dataset import Data
 from conceptgauge.demo.drawing import LANDMARKS, MASKS, Scene, draw
-from conceptgauge.options import Options
-from conceptgauge.stats import generator
+from conceptgauge.utilities.options import Options
+from conceptgauge.utilities.seeds import generator
 
 TRAITS = {"horned": "head", "striped": "body", "fan_tail": "tail"}
 """The concepts that decide the species, and where each is seen."""

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from PIL import Image, ImageDraw
 
-from conceptgauge.arrays import Array
+from conceptgauge.utilities.arrays import Array
 
 SIDE = 64
 MASKS = ("meadow", "water", "body", "stripes", "head", "horns", "thin tail", "fan tail", "legs", "rock")

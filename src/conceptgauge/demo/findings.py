@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from conceptgauge.demo.models import FAULTY, SOUND
 from conceptgauge.report.differences import Difference, difference_of_runs, mean_result
 from conceptgauge.report.record import Report
-from conceptgauge.results import Result
+from conceptgauge.scores.result import Result
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 import conceptgauge as cg
 from conceptgauge.demo.dataset import SPECIES, TRAITS, creatures
 from conceptgauge.demo.network import PROTOTYPE_CLASSES, train
-from conceptgauge.stats import seed_for
+from conceptgauge.utilities.seeds import seed_for
 
 OCCLUSION = 0.12
 RETRAININGS = 2

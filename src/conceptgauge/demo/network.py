@@ -8,7 +8,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy,
 from conceptgauge.data.dataset import Data
 from conceptgauge.demo.dataset import SPECIES, TRAITS
 from conceptgauge.demo.drawing import SIDE
-from conceptgauge.stats import seed_for
+from conceptgauge.utilities.seeds import seed_for
 
 PROTOTYPE_CLASSES = torch.arange(len(SPECIES)).repeat_interleave(len(TRAITS))
 _CHANNELS, _STRIDE = 24, 4

@@ -15,7 +15,7 @@ from conceptgauge.data.inputs import Inputs, Pixels, digests, tensor_bytes
 from conceptgauge.files.cache import CacheFolder
 from conceptgauge.models.network import Network
 from conceptgauge.models.trace import MASK, Needs, Trace
-from conceptgauge.options import plain
+from conceptgauge.utilities.options import plain
 from conceptgauge.version import package_versions
 
 _MODEL_PACKAGES = ("torch", "torchvision", "timm", "transformers")

@@ -9,30 +9,31 @@ from typing import Any, Self
 
 from torch import nn
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.batches import trial_samples
 from conceptgauge.data.dataset import Data
 from conceptgauge.engine import copies
-from conceptgauge.engine.live import LiveModel
+from conceptgauge.engine.live_model import LiveModel
 from conceptgauge.engine.passes import Batch, Pass
 from conceptgauge.engine.progress import Progress
 from conceptgauge.engine.randomness import Randomness
 from conceptgauge.engine.requirements import Requirements
+from conceptgauge.engine.resamples import Resamples
 from conceptgauge.engine.scheduler import Scheduler
 from conceptgauge.engine.sources import LiveSource, Source
 from conceptgauge.engine.state import State
 from conceptgauge.engine.sweep import Sweeper
 from conceptgauge.engine.work import Work
 from conceptgauge.errors import count_of
-from conceptgauge.models.feeding import Feeder
 from conceptgauge.models.layout import Layer
+from conceptgauge.models.model_inputs import Feeder
 from conceptgauge.models.network import Network
 from conceptgauge.models.sites import AxisOrder, Site
 from conceptgauge.models.tasks import Task
 from conceptgauge.models.trace import Needs
 from conceptgauge.models.trial import TRIAL_SAMPLES
 from conceptgauge.models.weights import load_weights
-from conceptgauge.stats import Bootstrap
+from conceptgauge.scores.bootstrap import Bootstrap
+from conceptgauge.utilities.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,7 @@ class Context:
         data: The evaluated data.
         fit_data: Separate samples to fit on, or None.
         task: What the outputs and labels mean.
+        device: Where the activations are, and where a formula should run.
         random: Seeded random numbers.
         require: Checks that refuse with a clear message.
         work: Computations that are shared between metrics or between processes.
@@ -80,6 +82,7 @@ class Context:
         self.data = setup.data
         self.fit_data = setup.fit_data
         self.task = setup.task
+        self.device = source.device
         self.has_model = self._model is not None
         self.metrics: Mapping[str, Any] = metrics or {}
         self.random = Randomness(setup.seed, 0, source.device)
@@ -93,7 +96,7 @@ class Context:
 
     @property
     def bootstrap(self) -> Bootstrap:
-        """The resamples of `data`. Use it after a pass over the data, which finds the copies to draw as one."""
+        """The resamples of `data`, in NumPy. Use it after a pass over the data, which finds copies to draw as one."""
 
         def make() -> Bootstrap:
             originals = self._originals()
@@ -102,6 +105,11 @@ class Context:
             return Bootstrap(len(self.data), self._setup.seed, groups=self.data.groups, originals=originals)
 
         return self.work.remembered(("bootstrap", len(self.digests(self.data))), make)
+
+    @property
+    def resamples(self) -> Resamples:
+        """The same on the device."""
+        return self.work.remembered(("resamples", self.bootstrap), lambda: Resamples(self.bootstrap, self.device))
 
     @property
     def copy_warnings(self) -> list[str]:

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from torch import Tensor
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.inputs import Inputs
 from conceptgauge.errors import count_of
+from conceptgauge.utilities.arrays import Array
 
 
 def find_originals(count: int, digests: Mapping[int, bytes]) -> Array | None:

@@ -6,13 +6,13 @@ from typing import Any, TypeAlias, TypeVar
 
 import torch
 
-from conceptgauge.arrays import Array, as_array
 from conceptgauge.data.batches import load_inputs
 from conceptgauge.data.dataset import Data
 from conceptgauge.data.inputs import Inputs, as_item, own_copy, take
 from conceptgauge.engine.state import Contribution
 from conceptgauge.errors import InputError, listing
 from conceptgauge.models.trace import Needs, Trace
+from conceptgauge.utilities.arrays import Array, as_array
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[Any, Any, T]

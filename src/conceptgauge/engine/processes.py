@@ -64,9 +64,11 @@ def gather(value: T) -> list[T]:
 
 
 def add_up(tensor: Tensor) -> None:
-    """Replace a CPU tensor by its sum over the ranks."""
+    """Replace a tensor by its sum over the ranks."""
     group = _group.get()
     if group is not None:
         with in_contact():
             for piece in tensor.view(-1).split(2**24):
-                group.allreduce([piece]).wait()
+                on_cpu = piece.cpu()
+                group.allreduce([on_cpu]).wait()
+                piece.copy_(on_cpu)

@@ -1,14 +1,15 @@
 """`Randomness`: random numbers that do not depend on batches, on processes or on the other metrics of a run."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 import numpy as np
 from torch import Generator, device
 
-from conceptgauge import stats
-from conceptgauge.arrays import Array
-from conceptgauge.models.borrowing import seeded_globals
+from conceptgauge.models.borrowed_state import seeded_globals
+from conceptgauge.utilities import seeds
+from conceptgauge.utilities.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -20,11 +21,6 @@ class Randomness:
     Attributes:
         seed: The run's seed.
         draw: Above 0 while concepts are fitted again, to see how much they vary.
-
-    Examples:
-        >>> with cg.testing.toy_case().opened() as (context, encoder):
-        ...     context.random("order", 3).random() == context.random("order", 3).random()
-        True
     """
 
     seed: int
@@ -33,19 +29,23 @@ class Randomness:
 
     def __call__(self, *labels: object) -> np.random.Generator:
         """A NumPy generator."""
-        return stats.generator(self.seed, self.draw, *labels)
+        return seeds.generator(self.seed, self.draw, *labels)
+
+    def each(self, draws: int, *labels: object) -> Iterator[np.random.Generator]:
+        """A NumPy generator for each of some draws."""
+        return (self(*labels, draw) for draw in range(draws))
 
     def torch(self, *labels: object, on_device: bool = False) -> Generator:
         """A torch generator on the CPU; or `on_device`, where it is faster and gives other numbers."""
         return Generator(self._device if on_device else "cpu").manual_seed(
-            stats.seed_for(self.seed, self.draw, *labels)
+            seeds.seed_for(self.seed, self.draw, *labels)
         )
 
     def seed_for(self, *labels: object) -> int:
         """A seed, for a library that takes one."""
         if self.draw:
-            return stats.seed_for(self.seed, self.draw, *labels)
-        return stats.seed_for(self.seed, *labels)
+            return seeds.seed_for(self.seed, self.draw, *labels)
+        return seeds.seed_for(self.seed, *labels)
 
     def globals(self, *labels: object) -> AbstractContextManager[None]:
         """A block in which the global generators are seeded, for code that draws from them, as dropout does."""

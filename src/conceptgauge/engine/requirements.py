@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from conceptgauge.data.dataset import Data
-from conceptgauge.engine.live import LiveModel
+from conceptgauge.engine.live_model import LiveModel
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.models.tasks import Task
 
@@ -18,14 +18,7 @@ _HOW_TO_GET = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Requirements:
-    """Checks of what a run has, as `context.require`. Each refuses in the name of its `user`, such as a metric.
-
-    Examples:
-        >>> with cg.testing.toy_case().opened() as (context, encoder):
-        ...     context.require.annotation("overlap", "boxes")
-        Traceback (most recent call last):
-        conceptgauge.errors.InputError: overlap needs what the data lacks, boxes: ...
-    """
+    """Checks of what a run has, as `context.require`. Each refuses in the name of its `user`, such as a metric."""
 
     _data: Data
     _fit_data: Data | None

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.batches import load_inputs, trial_samples
 from conceptgauge.data.dataset import Data
 from conceptgauge.data.inputs import Inputs
@@ -22,6 +21,7 @@ from conceptgauge.models.task_finding import OutputSigns, find_task
 from conceptgauge.models.tasks import Task
 from conceptgauge.models.trace import MASK, OUTPUTS, Needs, Trace
 from conceptgauge.models.trial import TRIAL_SAMPLES, Call, Trial
+from conceptgauge.utilities.arrays import Array
 
 _SAVED_OUTPUTS = "outputs"
 _SAVED_MASK = "attention_mask"

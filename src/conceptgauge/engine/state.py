@@ -1,8 +1,9 @@
 """What a metric takes from a batch. Each kind merges in a way that ignores batch size and process count."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,21 +11,21 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from conceptgauge.arrays import Array, as_array
 from conceptgauge.engine import processes
-from conceptgauge.engine.leaders import NOBODY, Leaders
 from conceptgauge.engine.spool import Spool
+from conceptgauge.engine.top_samples import NOBODY, TopSamples
 from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Features
-
-_VALUES_ON_DEVICE = 2**22
+from conceptgauge.utilities.arrays import Array, as_array
+from conceptgauge.utilities.tensors import CPU, exact_dtype, on_device
 
 
 class Collector(ABC):
     """Merges the contributions under one name."""
 
     @abstractmethod
-    def add(self, contribution: Any, samples: Array) -> None: ...
+    def add(self, contribution: Any, samples: Array) -> None:
+        """Take in what one batch gave."""
 
     @abstractmethod
     def merged(self) -> Any:
@@ -33,7 +34,7 @@ class Collector(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Sum:
-    """Values that are added up over the batches, in int64 or float64. The merged state is an array.
+    """Values that are added up over the batches, in int64 or float64.
 
     Args:
         values: A number, or an array of the same shape in every batch.
@@ -52,7 +53,7 @@ class Sum:
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """`values` with one row for each sample of the batch. The merged state is an array in the order of the data.
+    """`values` with one row for each sample of the batch. They are joined in the order of the data.
 
     The rows of a SciPy sparse array stay sparse.
 
@@ -66,12 +67,7 @@ class Rows:
 
 @dataclass(frozen=True, eq=False)
 class Largest:
-    """The `count` largest of each row of `values`. The merged state is rows x count, in falling order.
-
-    Examples:
-        >>> def update(batch):
-        ...     return {"tail": cg.core.Largest(encoder.scores(batch).T, 10)}
-    """
+    """The `count` largest of each row of `values`. The merged state is rows x count, in falling order."""
 
     values: Tensor
     count: int
@@ -100,13 +96,9 @@ class Best:
 
 @dataclass(frozen=True, eq=False)
 class Spooled:
-    """Each sample's `features` without padding, kept on disk. The merged state is a `Spool`, by sample.
+    """Each sample's `features` without padding, kept for later. The merged state is a `Spool`, by sample.
 
     `keep` marks the batch's samples to store. Default: all.
-
-    Examples:
-        >>> def update(batch):
-        ...     return {"codes": cg.core.Spooled(encoder.codes(batch))}
     """
 
     features: Features
@@ -114,7 +106,50 @@ class Spooled:
 
 
 Contribution: TypeAlias = Sum | Rows | Largest | Best | Spooled
-State: TypeAlias = Mapping[str, Any]
+
+
+class State(Mapping[str, Any]):
+    """What a pass's updates gave, merged over batches and processes: by name, as NumPy arrays.
+
+    Examples:
+        >>> def mean_scores(context, encoder):
+        ...     def update(batch):
+        ...         return {"total": cg.Sum(encoder.scores(batch).sum(0))}
+        ...     state = yield cg.core.Pass(context.data, update, encoder.needs)
+        ...     return state.tensors["total"] / len(context.data)
+    """
+
+    def __init__(self, merged: Mapping[str, Any], device: torch.device) -> None:
+        self._merged = merged
+        self._device = device
+
+    def __getitem__(self, name: str) -> Any:
+        return _converted(self._merged[name], as_array)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._merged
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._merged)
+
+    def __len__(self) -> int:
+        return len(self._merged)
+
+    @cached_property
+    def tensors(self) -> dict[str, Any]:
+        """The same as tensors on the run's device, where a formula should stay."""
+        return {name: _converted(own, lambda part: on_device(part, self._device)) for name, own in self._merged.items()}
+
+
+def _converted(merged: Any, convert: Callable[[Any], Any]) -> Any:
+    if isinstance(merged, tuple):
+        return tuple(map(convert, merged))
+    return convert(merged) if isinstance(merged, Tensor | np.ndarray) else merged
+
+
+def _for_other_ranks(values: Any) -> Any:
+    """On the CPU if other processes will read it."""
+    return values.cpu() if isinstance(values, Tensor) and processes.world_size() > 1 else values
 
 
 class _SumCollector(Collector):
@@ -122,8 +157,8 @@ class _SumCollector(Collector):
 
     def add(self, contribution: Sum, samples: Array) -> None:
         values = contribution.values
-        if not isinstance(values, Tensor) or values.device.type == "mps":  # which has no float64
-            values = torch.as_tensor(as_array(values))
+        if not isinstance(values, Tensor) or exact_dtype(values.device) != torch.float64:
+            values = on_device(values, CPU)
         values = values.detach().double() if values.is_floating_point() else values.long()
         if self.total is None:
             self.total = values.new_zeros(contribution.shape or values.shape)
@@ -131,50 +166,45 @@ class _SumCollector(Collector):
         if contribution.at is None:
             self.total += values
         else:
-            places = tuple(torch.as_tensor(index, device=values.device) for index in contribution.at)
+            places = tuple(on_device(index, values.device) for index in contribution.at)
             self.total.index_put_(places, values, accumulate=True)
 
-    def merged(self) -> Array:
+    def merged(self) -> Tensor:
         forms = processes.gather(None if self.total is None else (self.total.shape, self.total.dtype))
         shape, dtype = next(form for form in forms if form)
-        total = torch.zeros(shape, dtype=dtype) if self.total is None else self.total.cpu()
+        total = torch.zeros(shape, dtype=dtype) if self.total is None else _for_other_ranks(self.total)
         processes.add_up(total)
-        return total.numpy()
+        return total
 
 
 class _RowsCollector(Collector):
     def __init__(self) -> None:
         self.parts: list[tuple[Array, Any]] = []
-        self._on_device: list[tuple[Array, Tensor]] = []
 
     def add(self, contribution: Rows, samples: Array) -> None:
         rows = contribution.values
-        is_on_device = isinstance(rows, Tensor) and rows.device.type != "cpu"
-        if not is_on_device and not sparse.issparse(rows):
+        if not isinstance(rows, Tensor) and not sparse.issparse(rows):
             rows = as_array(rows)
         if rows.shape[:1] != samples.shape:
             raise InputError(
                 f"Rows needs one row for each of the batch's {len(samples)} samples; got shape {tuple(rows.shape)}."
             )
         # They are copied, since a view would keep its whole batch alive.
-        if not is_on_device:
-            self.parts.append((samples, rows.copy()))
-            return
-        self._on_device.append((samples, rows.detach().clone()))
-        if len(self._on_device) * rows.numel() > _VALUES_ON_DEVICE:
-            self._fetch()
-
-    def _fetch(self) -> None:
-        """Many batches at once, since each fetch waits for the device."""
-        self.parts += [(samples, as_array(rows)) for samples, rows in self._on_device]
-        self._on_device = []
+        self.parts.append((samples, rows.detach().clone() if isinstance(rows, Tensor) else rows.copy()))
 
     def merged(self) -> Any:
-        self._fetch()
-        parts = sorted((part for parts in processes.gather(self.parts) for part in parts), key=lambda part: part[0][0])
+        ranks = processes.gather([(samples, _for_other_ranks(rows)) for samples, rows in self.parts])
+        parts = sorted((part for parts in ranks for part in parts), key=lambda part: part[0][0])
+        self.parts = []
         samples = np.concatenate([samples for samples, _ in parts])
         blocks = [rows for _, rows in parts]
-        joined = sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+        joined: Any
+        if all(isinstance(rows, Tensor) for rows in blocks):
+            joined = torch.cat(blocks)
+        elif sparse.issparse(blocks[0]):
+            joined = sparse.vstack(blocks, format="csr")
+        else:
+            joined = np.concatenate([as_array(rows) for rows in blocks])
         if (np.diff(samples) < 0).any():  # texts were batched by length
             return joined[np.argsort(samples)]
         return joined
@@ -192,35 +222,36 @@ class _LargestCollector(Collector):
         if sum(part.shape[1] for part in self.parts) > 2 * self.count:
             self.parts = [torch.cat(self.parts, dim=1).topk(self.count, sorted=False).values]
 
-    def merged(self) -> Array:
-        ranks = processes.gather(([part.cpu() for part in self.parts], self.count))
+    def merged(self) -> Tensor:
+        ranks = processes.gather(([_for_other_ranks(part) for part in self.parts], self.count))
         values = torch.cat([part for parts, _ in ranks for part in parts], dim=1)
-        return values.topk(min(max(count for _, count in ranks), values.shape[1])).values.numpy()
+        return values.topk(min(max(count for _, count in ranks), values.shape[1])).values
 
 
 class _BestCollector(Collector):
-    leaders: Leaders | None = None
+    top: TopSamples | None = None
 
     def add(self, contribution: Best, samples: Array) -> None:
         payload = contribution.payload
+        scores = contribution.scores.detach()
 
-        def payloads_of(rows: Array, columns: Array) -> Array:
-            places = [torch.as_tensor(index, device=contribution.scores.device) for index in (rows, columns)]
-            return as_array(payload(*places) if callable(payload) else payload[*places])
+        def payloads_of(rows: Tensor, columns: Tensor) -> Tensor:
+            return payload(rows, columns) if callable(payload) else payload[rows, columns]
 
-        scores = as_array(contribution.scores)
-        if self.leaders is None:
-            first = np.zeros(1, np.int64)
-            self.leaders = Leaders.empty(contribution.count, scores, payloads_of(first, first))
+        if self.top is None:
+            first = scores.new_zeros(1, dtype=torch.int64)
+            self.top = TopSamples.empty(contribution.count, scores, payloads_of(first, first))
         groups = samples if contribution.groups is None else contribution.groups
-        self.leaders.admit(samples[:, None], groups[:, None], scores, payloads_of)
+        samples_there, groups_there = (on_device(own[:, None], scores.device) for own in (samples, groups))
+        self.top.admit(samples_there, groups_there, scores, payloads_of)
 
-    def merged(self) -> tuple[Array, ...]:
-        leaders, *others = (part for part in processes.gather(self.leaders) if part is not None)
+    def merged(self) -> tuple[Tensor, ...]:
+        own = self.top and TopSamples(*map(_for_other_ranks, vars(self.top).values()))
+        top, *others = (part for part in processes.gather(own) if part is not None)
         for other in others:
-            leaders.join(other)
-        places = int((leaders.samples != NOBODY).any(axis=1).sum())
-        return leaders.samples[:places], leaders.scores[:places], leaders.payloads[:places]
+            top.join(other)
+        places = int((top.samples != NOBODY).any(1).sum())
+        return top.samples[:places], top.scores[:places], top.payloads[:places]
 
 
 class _SpoolCollector(Collector):
@@ -228,10 +259,10 @@ class _SpoolCollector(Collector):
         self.spool = spool
 
     def add(self, contribution: Spooled, samples: Array) -> None:
-        values, mask = contribution.features.values.cpu(), contribution.features.mask
+        values, mask = contribution.features.values, contribution.features.mask
         for row, sample in enumerate(samples.tolist()):
             if contribution.keep is None or contribution.keep[row]:
-                self.spool.put(sample, (values[row] if mask is None else values[row][mask[row].cpu()]).numpy())
+                self.spool.put(sample, values[row] if mask is None else values[row][mask[row]])
 
     def merged(self) -> Spool:
         self.spool.share()
@@ -253,14 +284,16 @@ class Merger:
         self._collectors: dict[str, Collector] = {}
 
     def add(self, contributions: Mapping[str, Contribution], samples: Array) -> None:
+        """Take in what the function gave for one batch."""
         for name, contribution in contributions.items():
             if not isinstance(contribution, Contribution):
                 raise InputError(f"update must give Sum or Rows; {name!r} is {type(contribution).__name__}.")
             self._collector(name, type(contribution).__name__).add(contribution, samples)
 
-    def merged(self) -> State:
+    def merged(self, device: torch.device) -> State:
+        """The state over all ranks. Every rank calls this."""
         kinds = {name: kind for kinds in processes.gather(self._kinds) for name, kind in kinds.items()}
-        return {name: self._collector(name, kind).merged() for name, kind in sorted(kinds.items())}
+        return State({name: self._collector(name, kind).merged() for name, kind in sorted(kinds.items())}, device)
 
     def _collector(self, name: str, kind: str) -> Collector:
         if name not in self._collectors:

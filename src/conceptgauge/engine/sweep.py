@@ -7,28 +7,27 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Data
 from conceptgauge.data.inputs import Inputs, digests
 from conceptgauge.engine import processes
 from conceptgauge.engine.passes import Batch, Pass
+from conceptgauge.engine.prefetch import free_threads, in_threads, in_workers
 from conceptgauge.engine.progress import Progress
-from conceptgauge.engine.reading import free_threads, in_threads, in_workers
 from conceptgauge.engine.sources import LiveSource, Source
-from conceptgauge.engine.spool import Spool
+from conceptgauge.engine.spool import Room, Spool
 from conceptgauge.engine.state import Merger, State
 from conceptgauge.errors import InputError
 from conceptgauge.models.trace import MASK, Needs, Trace
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.tensors import CPU, on_device
 
 _SECONDS_WORTH_SAVING = 1.0
 _SLOW_READING = (
     "Reading the Dataset took longer than the model. If it can be read in other processes, as by a DataLoader, set "
     "`workers` to a few."
 )
-_NUMPY_CARRIERS = {torch.bfloat16: torch.int16}  # NumPy has no bfloat16
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,31 +41,25 @@ class _Loaded:
 
 
 class _KeptTensors:
-    """The tensors that passes asked to keep, on disk, by data set and batch."""
+    """The tensors that passes asked to keep, by data set and batch. Their order in memory is kept too."""
 
-    def __init__(self, spool: Spool, device: torch.device) -> None:
+    def __init__(self, spool: Spool) -> None:
         self._spool = spool
-        self._device = device
-        self._forms: dict[tuple[Data, bytes], dict[str, tuple[torch.dtype, bool]]] = {}
+        self._is_channels_last: dict[tuple[Data, bytes], dict[str, bool]] = {}
 
     def keys_of(self, data: Data, samples: Array) -> set[str]:
-        return set(self._forms.get((data, samples.tobytes()), ()))
+        return set(self._is_channels_last.get((data, samples.tobytes()), ()))
 
     def put(self, data: Data, samples: Array, key: str, tensor: Tensor) -> None:
         place = (data, samples.tobytes())
         is_channels_last = tensor.ndim == 4 and tensor.movedim(1, -1).is_contiguous()
-        self._forms.setdefault(place, {})[key] = tensor.dtype, is_channels_last
-        if is_channels_last:
-            tensor = tensor.movedim(1, -1)
-        self._spool.put((place, key), tensor.cpu().view(_NUMPY_CARRIERS.get(tensor.dtype, tensor.dtype)).numpy())
+        self._is_channels_last.setdefault(place, {})[key] = is_channels_last
+        self._spool.put((place, key), tensor.movedim(1, -1) if is_channels_last else tensor)
 
     def get(self, data: Data, samples: Array, key: str) -> Tensor:
         place = (data, samples.tobytes())
-        dtype, is_channels_last = self._forms[place][key]
-        tensor = torch.from_numpy(self._spool.get((place, key))).view(dtype).to(self._device)
-        if is_channels_last:
-            return tensor.movedim(-1, 1)
-        return tensor
+        tensor = self._spool.get((place, key))
+        return tensor.movedim(-1, 1) if self._is_channels_last[place][key] else tensor
 
 
 class Sweeper:
@@ -81,7 +74,8 @@ class Sweeper:
         self._batch_size = batch_size
         self._progress = progress
         self._resources = resources
-        self._kept = _KeptTensors(self._new_spool(), source.device)
+        self._room = Room.on(source.device)
+        self._kept = _KeptTensors(self._new_spool())
         self.digests: dict[Data, dict[int, bytes]] = {}
         """The digest of every input that was read, by data set and sample."""
 
@@ -109,7 +103,7 @@ class Sweeper:
         self._suggest_workers(data, total - working, total)
         for of_one_process in processes.gather(new_digests):
             self.digests.setdefault(data, {}).update(of_one_process)
-        return [merger.merged() for merger in mergers]
+        return [merger.merged(self._source.device) for merger in mergers]
 
     def _own_batches(self, passes: Sequence[Pass]) -> list[Array]:
         """This process's share: whole batches, none padded or repeated."""
@@ -173,7 +167,7 @@ class Sweeper:
         task = self._source.task
         if not task.has_one_class:
             raise InputError(f"The gradient's target 'given' is a sample's one class, and the task is {task.name!r}.")
-        return torch.as_tensor(data.labels_at(samples))
+        return on_device(data.labels_at(samples), CPU)
 
     def _keep(self, data: Data, samples: Array, trace: Trace, keys: set[str]) -> None:
         if keys:
@@ -181,4 +175,4 @@ class Sweeper:
                 self._kept.put(data, samples, key, trace.tensors[key])
 
     def _new_spool(self) -> Spool:
-        return self._resources.enter_context(closing(Spool()))
+        return self._resources.enter_context(closing(Spool(self._room)))

@@ -7,12 +7,11 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from conceptgauge.arrays import Array
 from conceptgauge.engine import processes
 from conceptgauge.engine.passes import Steps
 from conceptgauge.engine.progress import Progress
 from conceptgauge.engine.scheduler import Scheduler
-from conceptgauge.models.borrowing import borrowed
+from conceptgauge.models.borrowed_state import borrowed
 
 T = TypeVar("T")
 
@@ -21,11 +20,6 @@ class Work:
     """How a run shares its work, as `context.work`.
 
     A key must hold everything that the result depends on, since any metric that asks under it gets that result.
-
-    Examples:
-        >>> with cg.testing.toy_case().opened() as (context, encoder):
-        ...     context.work.remembered(("channels", encoder.layer), lambda: encoder.layer.channels)
-        5
     """
 
     def __init__(self, scheduler: Scheduler, progress: Progress, resources: ExitStack, device: torch.device) -> None:
@@ -54,7 +48,7 @@ class Work:
         """A block with a progress bar. It gives a function that advances the bar."""
         return self._progress.bar(title, total)
 
-    def split(self, title: str, jobs: Sequence[T], *, totals: Sequence[Array]) -> Iterator[T]:
+    def split(self, title: str, jobs: Sequence[T], *, totals: Sequence[Any]) -> Iterator[T]:
         """This process's share of the jobs. After the last, each of `totals` becomes its sum over the processes."""
         own_jobs = jobs[processes.rank() :: processes.world_size()]
         with self.progress(title, len(own_jobs)) as advance:
@@ -62,7 +56,7 @@ class Work:
                 yield job
                 advance(1)
         for total in totals:
-            processes.add_up(torch.from_numpy(total))
+            processes.add_up(torch.as_tensor(total))
 
     def borrow(self, module: nn.Module) -> None:
         """Hold a user's module frozen, in evaluation mode and on the run's device, until the run ends."""

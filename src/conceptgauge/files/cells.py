@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array
+from conceptgauge.utilities.arrays import Array
 
 Mark: TypeAlias = Literal[".", ","]
 

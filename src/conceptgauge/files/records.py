@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array
 from conceptgauge.errors import InputError, import_extra, listing
 from conceptgauge.files.cells import as_text
 from conceptgauge.files.grids import check_archive, check_shape
 from conceptgauge.files.text import parse_json
+from conceptgauge.utilities.arrays import Array
 
 
 def json_table(text: str, path: Path) -> pd.DataFrame:

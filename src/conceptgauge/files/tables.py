@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array
 from conceptgauge.errors import InputError, listing, suggestion
 from conceptgauge.files.cells import (
     as_text,
@@ -23,6 +22,7 @@ from conceptgauge.files.cells import (
 from conceptgauge.files.grids import grid_table, text_grid, workbook_grid
 from conceptgauge.files.records import array_table, json_table, parquet_table
 from conceptgauge.files.text import check_file, read_text
+from conceptgauge.utilities.arrays import Array
 
 _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?)?")
 _UNREAD = (".xls", ".ods", ".feather", ".pkl", ".pickle", ".pt", ".pth", ".gz", ".zip", ".numbers")

@@ -36,11 +36,7 @@ def check_file(path: Path) -> None:
 
 
 def read_text(path: Path) -> str:
-    """The text of the file at `path`, in whichever encoding it has, with `\\n` for every line end.
-
-    Examples:
-        >>> words = cg.core.read_text(cg.core.existing_path("words.txt")).split()  # doctest: +SKIP
-    """
+    """The text of the file at `path`, in whichever encoding it has, with `\\n` for every line end."""
     try:
         check_file(path)
         content = path.read_bytes()

@@ -1,12 +1,12 @@
-"""The formulas that the metrics compute with, on arrays: no model, no files, no torch. NaN stands for undefined."""
+"""The formulas that the metrics compute with, on arrays: no model and no files. NaN stands for undefined."""
 
 from conceptgauge.functional.accuracy import concept_accuracy
-from conceptgauge.functional.utility import utility
 from conceptgauge.metrics.influence.formulas import cace, completeness, fidelity, tcav_score
 from conceptgauge.metrics.influence.shapley import shapley_values
+from conceptgauge.metrics.localisation.formulas import assign_landmarks, part_distance, peak_points, redundancy
 from conceptgauge.metrics.neurons.formulas import iou_from_counts, unit_iou
-from conceptgauge.metrics.parts.formulas import assign_landmarks, part_distance, peak_points, redundancy
 from conceptgauge.metrics.robustness.formulas import similarity
+from conceptgauge.metrics.usefulness.utility import utility
 
 __all__ = [
     "assign_landmarks",

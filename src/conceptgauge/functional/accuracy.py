@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from conceptgauge.data.labels import ConceptLabels, Types, as_frame
 from conceptgauge.errors import InputError, count_of
-from conceptgauge.functional.predictions import match_columns
-from conceptgauge.labels import ConceptLabels, Types, as_frame
 from conceptgauge.metrics.accuracy.formulas import Comparison
+from conceptgauge.metrics.accuracy.predicted_columns import match_columns
 from conceptgauge.metrics.accuracy.scale import Scale
 
 

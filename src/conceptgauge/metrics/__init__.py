@@ -1,1 +1,1 @@
-"""The metrics, in the order of the seven dimensions."""
+"""The metrics, in a folder for each of the seven dimensions."""

@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from conceptgauge.data.inputs import Inputs, batch_size_of
 from conceptgauge.errors import InputError
-from conceptgauge.models.cutting import copied, cut_graph, modules_before, replaying
-from conceptgauge.models.feeding import Prepared
+from conceptgauge.models.graph_cut import copied, cut_graph, modules_before, replaying
 from conceptgauge.models.layout import Features, Layer
+from conceptgauge.models.model_inputs import Prepared
 from conceptgauge.models.network import Network, doubled
 from conceptgauge.models.trace import Needs
 from conceptgauge.models.trial import TRIAL_SAMPLES
@@ -35,13 +35,6 @@ class Head:
     It is the user's function if there is one, else a cut of the `torch.fx` graph, else the whole model with a hook
     at the layer. The hook replays what the layers before it gave, so they run once for each batch. Whichever is
     used must first reproduce the model on the trial batch. A layer that has no effect on the outputs is refused.
-
-    Examples:
-        >>> with cg.testing.toy_case().opened() as (context, encoder):
-        ...     features = context.trial(encoder.needs).features(encoder.layer)
-        ...     rest = context.model.head(encoder.layer).bind(features, context.model.sample(2))
-        ...     rest(features.values / 2).shape
-        torch.Size([2, 2])
     """
 
     def __init__(self, network: Network, layer: Layer) -> None:

@@ -8,12 +8,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from conceptgauge.arrays import Array
 from conceptgauge.errors import InputError, count_of
+from conceptgauge.models.performance import Performance
 from conceptgauge.models.sites import Site, describe
 from conceptgauge.models.tasks import Classification, Quantity
 from conceptgauge.models.trial import Trial
-from conceptgauge.performance import Performance
+from conceptgauge.utilities.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

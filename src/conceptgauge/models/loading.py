@@ -8,10 +8,10 @@ from typing import Any
 from torch import nn
 
 from conceptgauge.errors import InputError, import_extra
+from conceptgauge.models.fast_paths import unwrapped
 from conceptgauge.models.model import Model
-from conceptgauge.models.plain_running import unwrapped
 from conceptgauge.models.weights import load_weights
-from conceptgauge.options import existing_path, load_object, load_reference
+from conceptgauge.utilities.options import existing_path, load_object, load_reference
 
 
 def build_module(model: Model) -> tuple[nn.Module, list[str]]:

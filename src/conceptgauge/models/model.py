@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import nn
 
 from conceptgauge.models.tasks import TaskName
-from conceptgauge.options import ExistingPath, Function, Options
+from conceptgauge.utilities.options import ExistingPath, Function, Options
 
 SAVED = "saved"
 

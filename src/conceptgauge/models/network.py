@@ -13,27 +13,27 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.batches import load_inputs, trial_samples
 from conceptgauge.data.dataset import Data
 from conceptgauge.data.inputs import Inputs, batch_size_of, tensor_bytes
 from conceptgauge.errors import InputError
-from conceptgauge.models.borrowing import swap_tensors
-from conceptgauge.models.feeding import Feeder, Prepared
+from conceptgauge.models.borrowed_state import swap_tensors
+from conceptgauge.models.fast_paths import gradients_throughout, unwrapped
 from conceptgauge.models.gradients import gradients_at_layers
 from conceptgauge.models.language import NextToken, Unembedding, Vocabulary
+from conceptgauge.models.layer_patterns import Spread, is_spread
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.lineage import Lineage
 from conceptgauge.models.log_probabilities import LogitCatcher
 from conceptgauge.models.model import Model
+from conceptgauge.models.model_inputs import Feeder, Prepared
 from conceptgauge.models.output_signs import output_signs
-from conceptgauge.models.plain_running import gradients_throughout, unwrapped
 from conceptgauge.models.sites import Site, describe, hooked, lengths_of
-from conceptgauge.models.spread import Spread, is_spread
 from conceptgauge.models.task_finding import find_task
 from conceptgauge.models.tasks import Task
 from conceptgauge.models.trace import MASK, OUTPUTS, Needs, Trace
 from conceptgauge.models.trial import TRIAL_SAMPLES, Trial
+from conceptgauge.utilities.arrays import Array
 
 Precision: TypeAlias = Literal["full", "bfloat16", "float16"]
 

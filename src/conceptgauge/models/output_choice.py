@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptgauge.arrays import Array, as_array
 from conceptgauge.data.dataset import Data
 from conceptgauge.models.lineage import Lineage
+from conceptgauge.utilities.arrays import Array, as_array
 
 _SAMPLES_LOOKED_AT = 64
 _AT_ONCE = 8

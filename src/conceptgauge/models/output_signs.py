@@ -7,9 +7,9 @@ from torch import Tensor
 from conceptgauge.data.batches import trial_samples
 from conceptgauge.data.dataset import Data
 from conceptgauge.errors import InputError
+from conceptgauge.models.fast_paths import unwrapped
 from conceptgauge.models.log_probabilities import LogitCatcher
 from conceptgauge.models.output_choice import doubt_of_first, rival_items
-from conceptgauge.models.plain_running import unwrapped
 from conceptgauge.models.sites import Site, describe
 from conceptgauge.models.task_finding import Maker, OutputSigns
 from conceptgauge.models.trial import TRIAL_SAMPLES

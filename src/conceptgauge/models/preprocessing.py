@@ -14,11 +14,11 @@ import numpy as np
 from PIL import Image
 from torch import Tensor, nn
 
-from conceptgauge.arrays import Array, as_floats
 from conceptgauge.data.framing import Framing, Scaling
 from conceptgauge.errors import InputError, import_extra
 from conceptgauge.models.image_settings import image_defaults, timm_settings
 from conceptgauge.models.model import Normalization
+from conceptgauge.utilities.arrays import Array, as_floats
 
 Processor: TypeAlias = Callable[[Image.Image], Any]
 """From an image to the model's input, channels x height x width."""

@@ -7,7 +7,6 @@ from typing import Literal, TypeAlias
 import numpy as np
 from torch import Tensor
 
-from conceptgauge.arrays import Array
 from conceptgauge.data import targets
 from conceptgauge.data.dataset import Data
 from conceptgauge.errors import InputError, count_of
@@ -15,6 +14,7 @@ from conceptgauge.models.language import NextToken
 from conceptgauge.models.log_probabilities import are_log_probabilities
 from conceptgauge.models.model import Model
 from conceptgauge.models.tasks import TASKS, NoOutputs, Task
+from conceptgauge.utilities.arrays import Array
 
 Maker: TypeAlias = Literal["sigmoid", "softmax", "cosine"]
 

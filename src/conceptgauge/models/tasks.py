@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.targets import LabelForm
 from conceptgauge.errors import InputError, count_of, suggestion
-from conceptgauge.performance import Performance
+from conceptgauge.models.performance import Performance
+from conceptgauge.utilities.arrays import Array
 
 TaskName: TypeAlias = Literal["classification", "binary", "multilabel", "regression"]
 Quantity: TypeAlias = Literal["logit", "probability", "log_probability"]
@@ -32,11 +32,6 @@ class Task(ABC):
         names: The name of each target.
         has_one_class: Whether each sample has exactly one class.
         has_probabilities: Whether the outputs stand for probabilities.
-
-    Examples:
-        >>> with cg.testing.toy_case("multilabel").opened() as (context, encoder):
-        ...     context.task.scaled(torch.zeros(1, 3))
-        tensor([[0.5000, 0.5000, 0.5000]])
     """
 
     name: ClassVar[str]

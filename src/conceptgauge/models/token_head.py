@@ -10,9 +10,9 @@ from torch.utils._pytree import tree_map_only
 
 from conceptgauge.data.inputs import Inputs
 from conceptgauge.errors import InputError
-from conceptgauge.models.cutting import copied, modules_before, replaying, with_forward
-from conceptgauge.models.feeding import Prepared
+from conceptgauge.models.graph_cut import copied, modules_before, replaying, with_forward
 from conceptgauge.models.layout import Layer
+from conceptgauge.models.model_inputs import Prepared
 from conceptgauge.models.network import Network
 from conceptgauge.models.sites import hooked
 from conceptgauge.models.trace import Needs

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from conceptgauge.errors import InputError
+from conceptgauge.models.fast_paths import unwrapped
 from conceptgauge.models.model import Model
-from conceptgauge.models.plain_running import unwrapped
 
 
 @dataclass(frozen=True, eq=False)

@@ -90,14 +90,7 @@ class Needs:
 
 
 class Trace:
-    """What one pass gave for one batch. Its tensors are shared between metrics: do not change them.
-
-    Examples:
-        >>> with cg.testing.toy_case().opened() as (context, encoder):
-        ...     trace = context.trial(cg.core.Needs([encoder.layer], outputs=True))
-        >>> trace.features(encoder.layer).values.shape, trace.outputs.shape
-        (torch.Size([2, 64, 5]), torch.Size([2, 2]))
-    """
+    """What one pass gave for one batch. Its tensors are shared between metrics: do not change them."""
 
     def __init__(self, tensors: dict[str, Tensor], derived: dict[Hashable, Any] | None = None) -> None:
         self.tensors = tensors

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from conceptgauge.catalogue import METRICS
 from conceptgauge.engine.context import Context
 from conceptgauge.engine.sources import Source
 from conceptgauge.errors import InputError
+from conceptgauge.planning.catalogue import METRICS
 from conceptgauge.planning.layers import head_cost
 from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.metric import Metric

@@ -13,10 +13,10 @@ from conceptgauge.engine.context import Context
 from conceptgauge.engine.passes import Steps, as_steps
 from conceptgauge.errors import InputError, count_of
 from conceptgauge.models.layout import Layer
-from conceptgauge.options import load_object
+from conceptgauge.protocol.concepts import Concepts, Outline
 from conceptgauge.protocol.encoder import Encoder
-from conceptgauge.protocol.kinds import Concepts, Outline
-from conceptgauge.protocol.tensors import model_attribute, to_tensor
+from conceptgauge.protocol.given_tensors import model_attribute, to_tensor
+from conceptgauge.utilities.options import load_object
 
 
 class ConceptSet:
@@ -105,6 +105,7 @@ class ConceptSet:
             coder=encoder.coder.to(self.layer.device, self.layer.dtype),
             given_names=self.given_names or encoder.given_names,
             predictor=self._predictor or encoder.predictor,
+            concept_set=self,
         )
 
 

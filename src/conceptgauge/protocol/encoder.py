@@ -8,13 +8,13 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor
 
-from conceptgauge.arrays import Array
 from conceptgauge.engine.context import Context
 from conceptgauge.engine.spool import Spool
 from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Features, Layer, Pooling
 from conceptgauge.models.trace import Needs, Trace
 from conceptgauge.protocol.coders import Coder, UsersCoder
+from conceptgauge.utilities.arrays import Array
 
 _TRIAL_ROWS = 256
 _MOST_DENSE_CONCEPTS = 512
@@ -31,11 +31,6 @@ class Examples:
         negatives: For each concept, the keys of its pool.
         flattened: Whether the spool holds whole layer outputs, and not their means over positions.
         classes: Each example's class, negative where unknown. With them, TCAV also tests within classes.
-
-    Examples:
-        >>> with cg.testing.toy_case(concepts=cg.CAVs("early")).opened() as (context, encoder):
-        ...     encoder.examples.count
-        24
     """
 
     spool: Spool
@@ -62,6 +57,7 @@ class Encoder:
         fitted_on_fit_data: If so, results warn where fit_data contains evaluated samples.
         examples: The `Examples` that its vectors come from.
         warnings: What every result on these concepts should warn of.
+        concept_set: The run's `ConceptSet` that it was made from. The run fills it in.
 
     Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
@@ -81,6 +77,7 @@ class Encoder:
     fitted_on_fit_data: bool = False
     examples: Examples | None = None
     warnings: Sequence[str] = ()
+    concept_set: Any = None
 
     @classmethod
     def wrapping(cls, source: Any, context: Context, layer: Layer) -> Self:

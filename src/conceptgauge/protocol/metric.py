@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
@@ -12,11 +12,11 @@ from conceptgauge.engine.scheduler import together
 from conceptgauge.engine.state import Contribution, State
 from conceptgauge.errors import InputError
 from conceptgauge.models.trace import Needs
-from conceptgauge.options import ONE_OR_MORE, Options
 from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.protocol.short_form import Scored, ScoredContext
-from conceptgauge.results import Outcome
+from conceptgauge.scores.outcome import Outcome, corrected_together
+from conceptgauge.utilities.options import ONE_OR_MORE, Options
 
 
 class Metric(Options):
@@ -66,6 +66,11 @@ class Metric(Options):
         """Whether it runs on concept sets. A metric that does not defines `measure_run`."""
         return True
 
+    @property
+    def uses_fit_data(self) -> bool:
+        """Whether it fits or chooses something on fit_data. If so, results warn where that holds evaluated samples."""
+        return False
+
     def update(self, batch: Scored) -> Mapping[str, Contribution]:
         """In the short form: what to keep of one batch, as `Rows` and `Sum`s by name."""
         raise InputError(f"{type(self).__name__} needs an update(self, batch) or measure_set method.")
@@ -91,10 +96,10 @@ class Metric(Options):
 
         def measure(concept_set: ConceptSet) -> Steps[Outcome]:
             encoder = yield from concept_set.fitted()
-            return (yield from self.outcome_of(context, encoder))
+            return (yield from self._measured(context, encoder))
 
         outcomes = yield from together(map(measure, sets))
-        return {concept_set.name: outcome for concept_set, outcome in zip(sets, outcomes, strict=True)}
+        return corrected_together({own.name: outcome for own, outcome in zip(sets, outcomes, strict=True)})
 
     def check_needs(self, context: Context, sets: Sequence[ConceptSet]) -> None:
         """Run all its checks. A metric that builds on this one calls this, and then `outcome_of`."""
@@ -113,15 +118,48 @@ class Metric(Options):
             self.check_set(context, concept_set)
 
     def outcome_of(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        """What `measure_set` gives, with the concepts' own warnings. It is measured once, whoever asks."""
+        """What a run of this metric on these concepts alone would give. It is measured once, whoever asks."""
 
+        def measure() -> Steps[Outcome]:
+            own = type(self)
+            if own.measure_set is Metric.measure_set and own.update is Metric.update and encoder.concept_set:
+                outcomes = yield from self.outcomes_of(context, [encoder.concept_set] if self.needs_concepts else [])
+            else:
+                outcome = yield from self._measured(context, encoder)
+                outcomes = self._finished(context, {"": outcome}, {"": encoder})
+            return next(iter(outcomes.values()))
+
+        return context.work.once(("outcome", id(self), encoder), measure)
+
+    def outcomes_of(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
+        """What a run gives for these concept sets."""
+        steps: Any = self.measure_run(context, sets)
+        outcomes: Any = yield from as_steps(steps)
+        is_mapping = isinstance(outcomes, Mapping) and len(outcomes) > 0
+        if not is_mapping or not all(isinstance(outcome, Outcome) for outcome in outcomes.values()):
+            raise InputError(f"{self.name}: measure_run must return an Outcome for each concept set, or one under ''.")
+        encoders = yield from together(concept_set.fitted() for concept_set in sets)
+        return self._finished(context, outcomes, dict(zip([own.name for own in sets], encoders, strict=True)))
+
+    def _measured(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         def measure() -> Steps[Outcome]:
             outcome = yield from as_steps(self.measure_set(context, encoder))
             if not isinstance(outcome, Outcome):
                 raise InputError(f"{self.name} must return an Outcome; it returned {type(outcome).__name__}.")
-            warnings = [*encoder.warnings, *outcome.warnings]
-            if encoder.fitted_on_fit_data:
-                warnings += context.overlap_warnings()
-            return replace(outcome, warnings=warnings)
+            return outcome
 
-        return context.work.once(("outcome", id(self), encoder), measure)
+        return context.work.once(("measured", id(self), encoder), measure)
+
+    def _finished(
+        self, context: Context, outcomes: Mapping[str, Outcome], encoders: Mapping[str, Encoder]
+    ) -> dict[str, Outcome]:
+        """Every outcome passes through here: it is corrected, states the task, and warns of what its concepts do."""
+        finished = {}
+        for name, outcome in corrected_together(outcomes).items():
+            encoder = encoders.get(name)
+            warnings = [*(encoder.warnings if encoder else ()), *outcome.warnings]
+            if self.uses_fit_data or (encoder and encoder.fitted_on_fit_data):
+                warnings += context.overlap_warnings()
+            conventions = {"task": context.task.name, **outcome.conventions}
+            finished[name] = replace(outcome, warnings=list(dict.fromkeys(warnings)), conventions=conventions)
+        return finished

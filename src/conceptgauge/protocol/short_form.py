@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from conceptgauge.arrays import Array, as_array
 from conceptgauge.engine.context import Context
 from conceptgauge.engine.passes import Batch
 from conceptgauge.models.tasks import Task
 from conceptgauge.protocol.encoder import Encoder
+from conceptgauge.utilities.arrays import Array, as_array
 
 
 class Scored:

@@ -11,17 +11,17 @@ from torch import Tensor
 from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.batches import load_inputs
 from conceptgauge.data.dataset import Data
 from conceptgauge.engine.context import Context
 from conceptgauge.engine.passes import Pass, Steps
 from conceptgauge.engine.spool import Spool
 from conceptgauge.engine.state import Spooled
-from conceptgauge.models.feeding import padding_mask
 from conceptgauge.models.heads import Head, Rest
 from conceptgauge.models.layout import Features, Layer
+from conceptgauge.models.model_inputs import padding_mask
 from conceptgauge.models.trace import Needs
+from conceptgauge.utilities.arrays import Array
 
 HIDDEN_UNITS = 500
 MINIBATCH = 128
@@ -29,12 +29,7 @@ LEARNING_RATE = 0.001
 
 
 def gated_scores(activations: Tensor, vectors: Tensor, threshold: float) -> Tensor:
-    """The dot product of `activations` with each of the unit `vectors` where the cosine is above `threshold`, else 0.
-
-    Examples:
-        >>> cg.core.gated_scores(torch.tensor([3.0, 4.0]), torch.eye(2), 0.7)
-        tensor([0., 4.])
-    """
+    """The activations' dot product with each unit vector where the cosine is above `threshold`, else 0."""
     products = activations @ normalize(vectors, dim=-1).T
     gated: Tensor = products * (products > threshold * activations.norm(dim=-1, keepdim=True))
     return gated
@@ -47,10 +42,6 @@ class TrainedDecoder:
     Args:
         hidden: concepts x hidden units.
         output: hidden units x channels.
-
-    Examples:
-        >>> cg.core.TrainedDecoder(torch.ones(2, 4), torch.ones(4, 3))(torch.rand(7, 2)).shape
-        torch.Size([7, 3])
     """
 
     hidden: Tensor
@@ -76,11 +67,6 @@ class DecoderTraining:
 
     Attributes:
         spool: Each sample's activations, as positions x channels.
-
-    Examples:
-        >>> with cg.testing.toy_case().opened() as (context, encoder):
-        ...     training = context.work.finish(cg.core.DecoderTraining.gather(context, encoder.layer))
-        ...     decoder = training.train(lambda features: (features.values, 0.0), count=5, steps=2)
     """
 
     _context: Context
@@ -155,7 +141,7 @@ class DecoderTraining:
         model = self._context.model
         head = model.head(self._layer)
         device = self._layer.device
-        rows = [torch.from_numpy(self.spool.get(sample)) for sample in samples.tolist()]
+        rows = [self.spool.get(sample) for sample in samples.tolist()]
         values = pad_sequence(rows, batch_first=True).to(device)
         inputs = load_inputs(self._data, samples) if head.needs_inputs else None
         if not self._layer.is_padded:

@@ -16,7 +16,7 @@ from conceptgauge.errors import InputError, listing, suggestion
 from conceptgauge.report.concept_tables import ConceptTable, concept_tables
 from conceptgauge.report.examples import Examples, SetExamples
 from conceptgauge.report.lettering import shortened
-from conceptgauge.results import MetricResults
+from conceptgauge.scores.metric_results import MetricResults
 
 MOST_CONCEPTS = 2048
 MOST_PICTURES = 2048

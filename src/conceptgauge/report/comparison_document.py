@@ -6,7 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from conceptgauge.charts import Curves
 from conceptgauge.errors import listing
 from conceptgauge.report.described import charts_of, description_of, family_of, tables_by_set, title_of
 from conceptgauge.report.differences import Difference
@@ -28,7 +27,9 @@ from conceptgauge.report.plots import CurvePlot, Dot, DotPlot, Plot
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.tables import Table, table_of
 from conceptgauge.report.tradeoffs import Tradeoff
-from conceptgauge.results import Result, chart_fault
+from conceptgauge.scores.charts import Curves
+from conceptgauge.scores.metric_results import chart_fault
+from conceptgauge.scores.result import Result
 
 _MORE_CONCEPTS = 2
 

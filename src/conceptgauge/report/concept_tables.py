@@ -8,7 +8,7 @@ import pandas as pd
 
 from conceptgauge.report.described import ranking_column, tables_by_set, title_of
 from conceptgauge.report.summary import verdict_text
-from conceptgauge.results import MetricResults
+from conceptgauge.scores.metric_results import MetricResults
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from conceptgauge.charts import Chart, Dots
-from conceptgauge.results import Description, MetricResults, Result, chart_fault
+from conceptgauge.scores.charts import Chart, Dots
+from conceptgauge.scores.metric_results import Description, MetricResults, chart_fault
+from conceptgauge.scores.result import Result
 
 _INTERVAL_COLUMNS = ("low", "high", "baseline")
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from conceptgauge.results import Result
-from conceptgauge.stats import bootstrap_interval
-from conceptgauge.verdicts import ALPHA
+from conceptgauge.scores.chance import ALPHA
+from conceptgauge.scores.intervals import bootstrap_interval
+from conceptgauge.scores.result import Result
 
 _UNSEEN_SAMPLES = 4
 

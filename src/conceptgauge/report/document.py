@@ -16,7 +16,8 @@ from conceptgauge.report.plots import Dot, Plot, Scale
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import verdict_text
 from conceptgauge.report.tables import Table
-from conceptgauge.results import Mark, Result
+from conceptgauge.scores.outcome import Mark
+from conceptgauge.scores.result import Result
 
 
 class Verdict(NamedTuple):

@@ -11,10 +11,10 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
-from conceptgauge.arrays import Array
 from conceptgauge.files.text import read_json
 from conceptgauge.report.gallery import Piece
 from conceptgauge.report.lettering import printable_line, shortened
+from conceptgauge.utilities.arrays import Array
 
 _FILE = "examples.json"
 _STRONG, _FAINT = 170, 85

@@ -17,7 +17,7 @@ from conceptgauge.report.pictures import with_map
 from conceptgauge.report.plots import Plot, StripPlot
 from conceptgauge.report.storage import FileNames
 from conceptgauge.report.summary import number
-from conceptgauge.results import Mark
+from conceptgauge.scores.outcome import Mark
 
 _ROWS_OF_A_GALLERY = 6
 _MOST_CHOSEN = 60

@@ -7,11 +7,12 @@ from itertools import combinations
 from typing import Any
 
 from conceptgauge.errors import InputError, listing
-from conceptgauge.options import plain
 from conceptgauge.report.differences import mean_result
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
-from conceptgauge.results import MetricResults, Result
+from conceptgauge.scores.metric_results import MetricResults
+from conceptgauge.scores.result import Result
+from conceptgauge.utilities.options import plain
 
 
 @dataclass(frozen=True, eq=False)

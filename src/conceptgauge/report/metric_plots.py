@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from conceptgauge.charts import LABEL_COLUMN, Chart, Curves, Dots, Grid
 from conceptgauge.report.described import charts_of, description_of, split, tables_by_set, title_of
 from conceptgauge.report.plots import CurvePlot, Dot, DotPlot, GridPlot, Line, Plot
-from conceptgauge.results import MetricResults
+from conceptgauge.scores.charts import LABEL_COLUMN, Chart, Curves, Dots, Grid
+from conceptgauge.scores.metric_results import MetricResults
 
 _DOTS_OF_LONG_TABLE = 12
 _LONGEST_WHOLE_TABLE = 16

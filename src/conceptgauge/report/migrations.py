@@ -10,10 +10,12 @@ from typing import Any
 
 import pandas as pd
 
-from conceptgauge.charts import Chart, Curves, Dots, Grid
 from conceptgauge.report.described import guessed_dots, tables_by_set
-from conceptgauge.results import Description, Mark, MetricResults, Result
-from conceptgauge.verdicts import Finding
+from conceptgauge.scores.charts import Chart, Curves, Dots, Grid
+from conceptgauge.scores.metric_results import Description, MetricResults
+from conceptgauge.scores.outcome import Mark
+from conceptgauge.scores.result import Result
+from conceptgauge.scores.verdicts import Finding
 
 OLDER_VERDICTS = (
     "Verdicts marked (version 1) are of the older kind: they take an estimated chance level as exact, and so call too "

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from conceptgauge.report.plots import Dot, Scale
-from conceptgauge.results import Result
+from conceptgauge.scores.result import Result
 
 
 @dataclass(frozen=True, kw_only=True)

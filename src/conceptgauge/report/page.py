@@ -9,14 +9,14 @@ from typing import Any
 
 import jinja2
 
-from conceptgauge.dimensions import DIMENSIONS
-from conceptgauge.options import plain
 from conceptgauge.report.described import is_simulated
+from conceptgauge.report.dimensions import DIMENSIONS
 from conceptgauge.report.document import Document
 from conceptgauge.report.figures.drawing import inline_figure
 from conceptgauge.report.plots import colour
 from conceptgauge.report.summary import chance_text, number, p_text
 from conceptgauge.report.tables import interval_text
+from conceptgauge.utilities.options import plain
 
 
 def render_page(document: Document) -> str:

@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from conceptgauge.charts import LABEL_COLUMN, Dots
 from conceptgauge.report.described import charts_of, description_of, family_of, tables_by_set
 from conceptgauge.report.differences import Difference, difference_of_runs, mean_result
 from conceptgauge.report.matching import Run, Side, is_unnamed
 from conceptgauge.report.metric_plots import numbers_in
-from conceptgauge.results import Result
+from conceptgauge.scores.charts import LABEL_COLUMN, Dots
+from conceptgauge.scores.result import Result
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from conceptgauge.report.overview import Overview
 from conceptgauge.report.plots import CurvePlot, Dot, DotPlot
 from conceptgauge.report.summary import number, p_text, score_text, verdict_text
 from conceptgauge.report.tables import UNDEFINED, Table, interval_text
-from conceptgauge.results import Result
+from conceptgauge.scores.result import Result
 
 _INTERVAL = "95% interval"
 _VERDICT = "Verdict"

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from conceptgauge.arrays import Array, as_array
 from conceptgauge.report.examples import Sample
 from conceptgauge.report.gallery import Gallery, Picture
 from conceptgauge.report.lettering import printable_line, shortened
-from conceptgauge.results import Exhibit
+from conceptgauge.scores.outcome import Exhibit
+from conceptgauge.utilities.arrays import Array, as_array
 
 if TYPE_CHECKING:
     from conceptgauge.data.dataset import Data

@@ -9,7 +9,7 @@ from typing import ClassVar, Self, TypeAlias
 import pandas as pd
 
 from conceptgauge.report.gallery import Picture
-from conceptgauge.results import Result
+from conceptgauge.scores.result import Result
 
 # Okabe and Ito's colour-blind-safe set, without its yellow, which is too pale on white; then five of Paul Tol's.
 COLOURS = (

@@ -22,7 +22,8 @@ from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.run_document import run_document
 from conceptgauge.report.summary import summary_text
 from conceptgauge.report.tables import results_frame
-from conceptgauge.results import MetricResults, Result
+from conceptgauge.scores.metric_results import MetricResults
+from conceptgauge.scores.result import Result
 
 
 @dataclass(frozen=True, eq=False, repr=False)

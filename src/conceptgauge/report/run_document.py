@@ -21,7 +21,8 @@ from conceptgauge.report.overview import Overview
 from conceptgauge.report.plots import DotPlot
 from conceptgauge.report.provenance import Provenance, facts_of
 from conceptgauge.report.tables import results_table, tables_of
-from conceptgauge.results import MetricResults, Result
+from conceptgauge.scores.metric_results import MetricResults
+from conceptgauge.scores.result import Result
 
 _MANY_SECTIONS = 3
 

@@ -13,18 +13,19 @@ from typing import Any
 import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 
-from conceptgauge.charts import CHART_KINDS, Chart
 from conceptgauge.errors import InputError, listing, printable
 from conceptgauge.files.text import read_json
 from conceptgauge.files.writing import csv_bytes, restore
-from conceptgauge.options import plain
 from conceptgauge.report.examples import Examples, read_examples, write_examples
 from conceptgauge.report.gallery import Gallery
 from conceptgauge.report.migrations import OLDER_VERDICTS, from_version_1
 from conceptgauge.report.overview import Overview
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import verdict_text
-from conceptgauge.results import Description, MetricResults, Result
+from conceptgauge.scores.charts import CHART_KINDS, Chart
+from conceptgauge.scores.metric_results import Description, MetricResults
+from conceptgauge.scores.result import Result
+from conceptgauge.utilities.options import plain
 
 SCHEMA_VERSION = 2
 _COLUMN_TYPES = {"f": "number", "i": "integer", "u": "integer", "b": "boolean"}

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from conceptgauge.results import Result
+from conceptgauge.scores.result import Result
 
 _SCORES_SHOWN = 8
 

@@ -14,7 +14,8 @@ from conceptgauge.report.concept_tables import concept_column, name_in
 from conceptgauge.report.described import by_set, ranking_column, with_text_headings
 from conceptgauge.report.lettering import shortened
 from conceptgauge.report.summary import number, verdict_text
-from conceptgauge.results import MetricResults, Result
+from conceptgauge.scores.metric_results import MetricResults
+from conceptgauge.scores.result import Result
 
 UNDEFINED = "\u2013"
 MAIN_ROWS, EXTRA_ROWS = 600, 200

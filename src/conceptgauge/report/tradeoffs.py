@@ -6,15 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from conceptgauge.dimensions import TASK_METRIC
 from conceptgauge.errors import InputError, listing, suggestion
 from conceptgauge.report.described import title_of
 from conceptgauge.report.differences import mean_result
+from conceptgauge.report.dimensions import TASK_METRIC
 from conceptgauge.report.metric_plots import file_stem
 from conceptgauge.report.plots import Dot, Point, PointPlot
 from conceptgauge.report.record import Report
 from conceptgauge.report.summary import score_text
-from conceptgauge.results import Result
+from conceptgauge.scores.result import Result
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from conceptgauge.config import load_job, read_toml
 from conceptgauge.errors import InputError
 from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.writing import check_new_folder
-from conceptgauge.options import Options, relative_to
 from conceptgauge.study import from_model, from_pictures, from_texts
 from conceptgauge.study.design import Design
+from conceptgauge.utilities.options import Options, relative_to
 
 Table = TypeVar("Table", bound=Options)
 

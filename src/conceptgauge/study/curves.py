@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
-from conceptgauge import charts
-from conceptgauge.arrays import Array, ratio
-from conceptgauge.functional.utility import utility, utility_k
-from conceptgauge.results import Result, corrected
-from conceptgauge.stats import NON_NEGATIVE, UNIT, Estimate, Widening, interval
-from conceptgauge.verdicts import Chance
+from conceptgauge.metrics.usefulness.utility import utility, utility_k
+from conceptgauge.scores import charts
+from conceptgauge.scores.bootstrap import Sampling
+from conceptgauge.scores.intervals import NON_NEGATIVE, UNIT, Widening, interval
+from conceptgauge.scores.score import Score
+from conceptgauge.utilities.arrays import Array, ratio
 
 BASELINE, CONTROL, RANDOM = "baseline", "control", "random"
 
@@ -53,25 +54,44 @@ class Curves:
     ks: Sequence[int]
     pairing: str = ""
 
-    def estimate(self, condition: str) -> Estimate:
-        group, baseline = self.groups[condition], self.groups[self.baseline]
-        draws = utility(group.draws, baseline.draws)
-        if condition == self.baseline:
-            return Estimate(float(draws[0]), n=group.n)
-        units = min(group.units.min(), baseline.units.min())
-        low, high = interval(draws, units, bounds=NON_NEGATIVE)
-        if high - low < 1e-9:  # answers that never vary do not make the value certain
-            return Estimate(float(draws[0]), n=group.n)
-        one_answer = float(ratio(1, group.answers.sum() * baseline.draws[0].mean()))
-        low, high = interval(draws, units, bounds=NON_NEGATIVE, widening=Widening(step=one_answer))
-        return Estimate(float(draws[0]), float(low), float(high), group.n, tuple(draws[1:].tolist()), self.pairing)
+    def utilities(self, name: str = "utility", *, meaning: str = "", unit: str = "") -> Score:
+        """Of each condition but the baseline. Real explanations are listed first, with the highest utility leading."""
+        baseline = self.groups[self.baseline]
+        conditions = [condition for condition in self.groups if condition != self.baseline]
+        groups = [self.groups[condition] for condition in conditions]
+        draws = np.column_stack([utility(group.draws, baseline.draws) for group in groups])
+        units = np.minimum([group.units.min() for group in groups], baseline.units.min())
+        varies = np.fmax.reduce(draws) - np.fmin.reduce(draws) > 1e-9  # constant answers do not make a value certain
+        one_answer = ratio(1, np.array([group.answers.sum() for group in groups]) * baseline.draws[0].mean())
+        is_real = [condition.casefold() not in (CONTROL, RANDOM) for condition in conditions]
+        return Score(
+            name,
+            draws,
+            Sampling(units * varies, np.array([group.n for group in groups]), self.pairing),
+            for_each=conditions,
+            are_concepts=False,
+            listed=len(conditions),
+            rank=[is_real, np.nan_to_num(draws[0])],
+            chance=1.0,
+            bounds=NON_NEGATIVE,
+            widening=Widening(step=one_answer),
+            better="higher",
+            meaning=meaning,
+            undefined="In at least one block, this group or the baseline group has no answers, "
+            "or the baseline group has no right answer.",
+            no_interval=f"There is no interval: it needs at least two {unit} a group in every block, "
+            "and answers that vary.",
+        )
 
     def table(self) -> pd.DataFrame:
-        rows = []
-        for condition, group in self.groups.items():
-            found = self.estimate(condition)
-            rows.append((condition, found.value, found.low, found.high, group.draws[0].mean(), group.n))
-        return pd.DataFrame(rows, columns=["condition", "utility", "low", "high", "accuracy", "n"])
+        """A row for each condition. The baseline's utility is 1 by definition, and has no interval."""
+        utilities = self.utilities()
+        table = pd.DataFrame(utilities.columns("utility"), index=utilities.for_each).drop(columns="baseline")
+        table = table.reindex(pd.Index(self.groups, name="condition"))
+        accuracy = self.groups[self.baseline].draws[0]
+        table.loc[self.baseline, "utility"] = float(utility(accuracy, accuracy))
+        table["accuracy"] = [group.draws[0].mean() for group in self.groups.values()]
+        return table.assign(n=[group.n for group in self.groups.values()]).reset_index()
 
     def curve(self) -> pd.DataFrame:
         parts = []
@@ -90,23 +110,3 @@ class Curves:
             }
             parts.append(pd.DataFrame(columns))
         return pd.concat(parts, ignore_index=True)
-
-    def results(self, metric: str, *, meaning: str, unit: str) -> list[Result]:
-        """One for each condition but the baseline: real explanations first, the highest utility leading."""
-        results = {
-            condition: Result.of(
-                f"{metric}/{condition}",
-                self.estimate(condition),
-                baseline=Chance(level=1.0),
-                better="higher",
-                meaning=meaning,
-                undefined="In at least one block, this group or the baseline group has no answers, "
-                "or the baseline group has no right answer.",
-                no_interval=f"There is no interval: it needs at least two {unit} a group in every block, "
-                "and answers that vary.",
-            )
-            for condition in self.groups
-            if condition != self.baseline
-        }
-        order = sorted(results, key=lambda name: (name.casefold() in (CONTROL, RANDOM), -(results[name].value or 0)))
-        return corrected([results[name] for name in order])

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Literal
 
 from conceptgauge.errors import InputError
-from conceptgauge.stats import seed_for
 from conceptgauge.study.manifest import Study, check_version
 from conceptgauge.study.prolific import Ending, Prolific
 from conceptgauge.study.steps import Step
+from conceptgauge.utilities.seeds import seed_for
 
 FILE = "responses.sqlite"
 _VERSION = 2

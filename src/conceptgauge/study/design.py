@@ -4,8 +4,8 @@ from typing import Annotated, Self, TypeAlias
 
 from pydantic import Field, NonNegativeInt, PositiveInt, StrictInt, StringConstraints, model_validator
 
-from conceptgauge.options import Options
 from conceptgauge.study.texts import QUIZ, Question, Text, Texts
+from conceptgauge.utilities.options import Options
 
 Code: TypeAlias = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 CODES = ("completion_code", "screened_out_code", "failed_quiz_code", "no_consent_code", "full_code")

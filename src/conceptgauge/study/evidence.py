@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from conceptgauge.core import Array, Batch, Context, Data, Encoder, Needs, Pass, Rows, Steps, as_array, ratio
-from conceptgauge.metrics.importance import importance, importance_needs
+from conceptgauge.core import Batch, Context, Data, Encoder, Needs, Pass, Rows, Steps
+from conceptgauge.metrics.shared.importance import importance, importance_needs
+from conceptgauge.utilities.arrays import Array, as_array, ratio
 
 
 class Pole(NamedTuple):

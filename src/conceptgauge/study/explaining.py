@@ -6,13 +6,14 @@ from itertools import islice
 
 import numpy as np
 
-from conceptgauge.core import Array, ConceptSet, Context, Encoder, InputError, Steps
-from conceptgauge.stats import generator
+from conceptgauge.core import ConceptSet, Context, Encoder, InputError, Steps
 from conceptgauge.study.assembly import Draft
 from conceptgauge.study.evidence import Evidence, Pole, gather_evidence
 from conceptgauge.study.manifest import Condition, Figure, PanelRow
 from conceptgauge.study.marking import Shown, mark_images, mark_texts
 from conceptgauge.study.words import excerpt
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.seeds import generator
 
 _PANEL_ROWS = 8
 _PANEL_IMAGES = 5

@@ -10,7 +10,7 @@ from torch import nn
 
 from conceptgauge.core import Batch, Concepts, Context, Data, InputError, Needs, Pass, Rows, Steps, together
 from conceptgauge.engine.fingerprints import data_fingerprint
-from conceptgauge.engine.opening import Settings, as_model
+from conceptgauge.engine.run_setup import Settings, as_model
 from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.writing import check_new_folder
 from conceptgauge.job import Job

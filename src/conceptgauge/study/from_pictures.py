@@ -11,13 +11,13 @@ from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.tables import check_filled, check_unique, read_table
 from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.writing import check_new_folder
-from conceptgauge.options import ExistingPath, Options
 from conceptgauge.study.assembly import Draft, check_condition_names
 from conceptgauge.study.design import Design
 from conceptgauge.study.item_tables import CLASS_COLUMNS, draft_from_table, fingerprints_of
 from conceptgauge.study.manifest import Condition, Figure, Highlight, PanelRow
 from conceptgauge.study.stimuli import LARGEST
 from conceptgauge.study.texts import Text
+from conceptgauge.utilities.options import ExistingPath, Options
 
 _COLUMNS = ("image", *CLASS_COLUMNS)
 

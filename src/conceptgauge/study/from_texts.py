@@ -12,7 +12,6 @@ from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.tables import check_filled, check_unique, numbers_in, read_table
 from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.writing import check_new_folder
-from conceptgauge.options import ExistingPath, Options
 from conceptgauge.study.assembly import Draft, check_condition_names
 from conceptgauge.study.design import Design
 from conceptgauge.study.item_tables import CLASS_COLUMNS, draft_from_table, fingerprints_of
@@ -20,6 +19,7 @@ from conceptgauge.study.manifest import Condition, Figure, PanelRow, Span
 from conceptgauge.study.stimuli import LARGEST
 from conceptgauge.study.texts import Text
 from conceptgauge.study.words import find_phrase, joined
+from conceptgauge.utilities.options import ExistingPath, Options
 
 Explanations = dict[str, tuple[Figure, ...]]
 

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from conceptgauge.arrays import Array
 from conceptgauge.study.manifest import Highlight
+from conceptgauge.utilities.arrays import Array
 
 SIDE = 48
 _COLOUR_LEVELS = 4

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from conceptgauge.core import Array, Batch, Context, Encoder, Pass, Rows, Steps, as_array
+from conceptgauge.core import Batch, Context, Encoder, Pass, Rows, Steps
 from conceptgauge.study.evidence import Pole
 from conceptgauge.study.manifest import Figure, Span
 from conceptgauge.study.selection import Pool
 from conceptgauge.study.stimuli import Album, marked
 from conceptgauge.study.words import joined, places_of_words, without, word_spans
+from conceptgauge.utilities.arrays import Array, as_array
 
 _MOST_WORDS = 4
 _TEXTS_AT_ONCE = 16

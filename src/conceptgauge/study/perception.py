@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from conceptgauge.arrays import Array
 from conceptgauge.study import learner
 from conceptgauge.study.manifest import Condition, Figure, Item, Study
 from conceptgauge.study.words import word_spans, words_of
+from conceptgauge.utilities.arrays import Array
 
 _RANDOM_WORDS = 3
 

@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from conceptgauge.arrays import Array
 from conceptgauge.errors import InputError, count_of, listing, suggestion
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
-from conceptgauge.results import MetricResults, Outcome
-from conceptgauge.stats import Bootstrap
+from conceptgauge.scores.bootstrap import Bootstrap
+from conceptgauge.scores.metric_results import MetricResults
+from conceptgauge.scores.outcome import Outcome
 from conceptgauge.study.curves import BASELINE, Curves, Group, utility_charts
 from conceptgauge.study.responses import read_responses
+from conceptgauge.utilities.arrays import Array
 
 _MOST_CONDITIONS = 40
 _SMALL_GROUP = 10
@@ -77,7 +78,7 @@ def score(responses: str | Path, *, baseline: str = BASELINE, seed: int = 0) -> 
             "The tables named without_exclusions keep them."
         )
     outcome = Outcome(
-        results=curves.results("utility", meaning=_MEANING, unit="participants"),
+        scores=[curves.utilities(meaning=_MEANING, unit="participants")],
         table=curves.table(),
         extra_tables=tables,
         warnings=[*warnings, *_cautions(kept, curves)],

@@ -10,11 +10,11 @@ from itertools import islice
 import numpy as np
 from PIL import Image
 
-from conceptgauge.arrays import Array
 from conceptgauge.errors import InputError, count_of, listing, suggestion
-from conceptgauge.stats import generator
 from conceptgauge.study.design import Design
 from conceptgauge.study.words import words_of
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.seeds import generator
 
 Cell = tuple[int, bool]
 """The model's answer, as an index into the study's classes, and whether it is a mistake."""

@@ -6,18 +6,20 @@ from pathlib import Path
 
 import numpy as np
 
-from conceptgauge.arrays import Array
 from conceptgauge.errors import InputError
-from conceptgauge.options import plain
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
-from conceptgauge.results import MetricResults, Outcome
-from conceptgauge.stats import Bootstrap, generator
+from conceptgauge.scores.bootstrap import Bootstrap
+from conceptgauge.scores.metric_results import MetricResults
+from conceptgauge.scores.outcome import Outcome
 from conceptgauge.study import learner
 from conceptgauge.study.curves import BASELINE, RANDOM, Curves, Group, utility_charts
 from conceptgauge.study.design import CODES
 from conceptgauge.study.manifest import Study, open_study
 from conceptgauge.study.perception import perception_of
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.options import plain
+from conceptgauge.utilities.seeds import generator
 
 _METRIC = "simulated_utility"
 _MOST_PARTICIPANTS = 2000
@@ -61,7 +63,7 @@ def simulate(study: str | Path, *, participants: int = 30, seed: int = 0) -> Rep
         if name != BASELINE
         and not any(f.picture or f.marks for figures in condition.explanations.values() for f in figures)
     ]
-    results = curves.results(_METRIC, meaning=_MEANING, unit="test items")
+    results = Outcome(scores=[curves.utilities(_METRIC, meaning=_MEANING, unit="test items")]).results
     outcome = Outcome(
         results=[replace(result, p_value=None) for result in results],  # one would be read as evidence about people
         table=curves.table().assign(simulated=True),

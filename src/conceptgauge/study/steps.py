@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from conceptgauge.stats import seed_for
 from conceptgauge.study.manifest import Block, Item, Manifest
+from conceptgauge.utilities.seeds import seed_for
 
 Kind = Literal["instructions", "panel", "intro", "training", "practice", "test", "catch", "quiz", "end"]
 

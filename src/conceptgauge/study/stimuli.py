@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from conceptgauge.arrays import Array
 from conceptgauge.report.pictures import spotlight
 from conceptgauge.study.manifest import picture_name
+from conceptgauge.utilities.arrays import Array
 
 _SMALLEST, LARGEST = 224, 640
 

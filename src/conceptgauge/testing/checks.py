@@ -17,7 +17,7 @@ from conceptgauge.core import Batch, Concepts, Context, Encoder, InputError, Met
 from conceptgauge.models.tasks import TaskName
 from conceptgauge.report.record import Report
 from conceptgauge.testing.case import Case, toy_case
-from conceptgauge.testing.comparing import assert_same, is_close
+from conceptgauge.testing.same_results import assert_same, is_close
 
 
 def check_metric(

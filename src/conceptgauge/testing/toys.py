@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Data
+from conceptgauge.utilities.arrays import Array
 
 SIDE = 16
 CONCEPT_NAMES = ["red", "green", "large"]

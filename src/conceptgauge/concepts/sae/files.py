@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from conceptgauge.concepts.sae.layouts import Settings, gemma_scope_settings, sae_lens_settings, sparsify_settings
-from conceptgauge.core import InputError, import_extra, listing
+from conceptgauge.core import InputError
+from conceptgauge.errors import import_extra, listing
 
 HUB = "hf:"
 _SAE_LENS = "sae_weights.safetensors"

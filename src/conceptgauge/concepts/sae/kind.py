@@ -13,7 +13,9 @@ from pydantic import AfterValidator, Field, PositiveFloat
 from conceptgauge.concepts.sae.files import HUB, Stored, find_dictionary
 from conceptgauge.concepts.sae.hooks import place_of
 from conceptgauge.concepts.sae.tensors import sparse_coder
-from conceptgauge.core import Concepts, Context, Encoder, InputError, Layer, Needs, existing_path, read_checkpoint
+from conceptgauge.core import Concepts, Context, Encoder, InputError, Layer, Needs
+from conceptgauge.data.checkpoints import read_checkpoint
+from conceptgauge.utilities.options import existing_path
 
 
 def _on_the_hub_or_existing(path: Path | str) -> Path | str:

@@ -7,7 +7,8 @@ from itertools import pairwise
 from typing import Any, cast
 
 from conceptgauge.concepts.sae.coder import Architecture
-from conceptgauge.core import InputError, listing
+from conceptgauge.core import InputError
+from conceptgauge.errors import listing
 
 UNKNOWN_CONSTANT = "expected_average_only_in"
 _NORMALIZATIONS = ("none", "constant_norm_rescale", "layer_norm", UNKNOWN_CONSTANT)

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from conceptgauge.concepts.sae.coder import SparseCoder
 from conceptgauge.concepts.sae.layouts import UNKNOWN_CONSTANT, Settings
-from conceptgauge.core import InputError, Layer, listing
+from conceptgauge.core import InputError, Layer
+from conceptgauge.errors import listing
 
 _OTHER_NAMES = {"encoder.weight": "W_enc", "encoder.bias": "b_enc", "w_enc": "W_enc", "w_dec": "W_dec"}
 _LATENT_VECTORS = {"jumprelu": ("b_enc", "threshold"), "gated": ("b_gate", "r_mag", "b_mag")}

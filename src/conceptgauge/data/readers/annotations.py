@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array
+from conceptgauge.data.labels import MINUS_ONE_REMEDY, ConceptLabels, Types, check_distinct, check_spelling
 from conceptgauge.data.readers.paths import match_images
 from conceptgauge.errors import InputError, count_of, listing, suggestion
 from conceptgauge.files.cells import collapsing, readings
 from conceptgauge.files.tables import check_filled, check_unique, find_name, numbers_in, read_table
-from conceptgauge.labels import MINUS_ONE_REMEDY, ConceptLabels, Types, check_distinct, check_spelling
+from conceptgauge.utilities.arrays import Array
 
 _IMAGE_COLUMNS = ("image", "file", "filename", "path", "image_id", "id")
 PER_CLASS = "Every image has its class's attributes, so knowing the class is enough to predict them all."

@@ -12,7 +12,7 @@ from pydantic import ValidationError, validate_call
 from conceptgauge.data.dataset import Data
 from conceptgauge.errors import InputError
 from conceptgauge.files.text import noting_encodings
-from conceptgauge.options import ONE_OR_MORE, explain, relative_to
+from conceptgauge.utilities.options import ONE_OR_MORE, explain, relative_to
 
 Names: TypeAlias = Annotated[tuple[str, ...] | list[str] | str, ONE_OR_MORE]
 

@@ -8,14 +8,14 @@ import numpy as np
 from conceptgauge.data.dataset import Data, Unreadable
 from conceptgauge.data.framing import Resize
 from conceptgauge.data.images import find_images
+from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.data.readers.annotations import PER_CLASS
 from conceptgauge.data.readers.arguments import reader
 from conceptgauge.data.readers.lists import read_matrix, read_names
 from conceptgauge.data.readers.paths import first_existing
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.text import read_text
-from conceptgauge.labels import ConceptLabels
-from conceptgauge.options import ExistingPath, Size
+from conceptgauge.utilities.options import ExistingPath, Size
 
 
 @reader

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Data, Unreadable
 from conceptgauge.data.framing import Frame, Resize
 from conceptgauge.data.images import check_mask, read_mask
@@ -18,7 +17,8 @@ from conceptgauge.data.readers.lists import positions
 from conceptgauge.data.readers.paths import locate
 from conceptgauge.errors import InputError, listing, suggestion
 from conceptgauge.files.tables import check_filled, check_unique, ids_in, numbers_in, read_table
-from conceptgauge.options import ExistingPath, Size
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.options import ExistingPath, Size
 
 
 @reader

@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 from conceptgauge.data.dataset import Data
+from conceptgauge.data.labels import Concept, ConceptLabels
 from conceptgauge.data.readers.arguments import reader
 from conceptgauge.data.readers.lists import positions
 from conceptgauge.data.readers.pairs import PAIR_COLUMNS
 from conceptgauge.errors import count_of
 from conceptgauge.files.tables import check_filled, check_unique, numbers_in, read_table
-from conceptgauge.labels import Concept, ConceptLabels
-from conceptgauge.options import ExistingPath
+from conceptgauge.utilities.options import ExistingPath
 
 _ASPECTS = ("ambiance", "food", "noise", "service")
 _VALUES = ("Negative", "Positive", "unknown")

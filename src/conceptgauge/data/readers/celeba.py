@@ -8,14 +8,14 @@ import pandas as pd
 
 from conceptgauge.data.dataset import Data, Unreadable
 from conceptgauge.data.framing import Resize
+from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.data.readers.arguments import reader
 from conceptgauge.data.readers.lists import positions, read_columns, rows_for
 from conceptgauge.data.readers.paths import first_existing, locate
 from conceptgauge.errors import InputError, count_of, suggestion
 from conceptgauge.files.tables import check_filled, check_unique, find_name, numbers_in, read_table
 from conceptgauge.files.text import read_text
-from conceptgauge.labels import ConceptLabels
-from conceptgauge.options import ExistingPath, Size
+from conceptgauge.utilities.options import ExistingPath, Size
 
 _SPLITS = ("train", "val", "test")
 _LANDMARKS = ("lefteye", "righteye", "nose", "leftmouth", "rightmouth")

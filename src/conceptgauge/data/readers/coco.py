@@ -15,7 +15,7 @@ from conceptgauge.data.readers.coco_file import CocoFile, read_coco
 from conceptgauge.data.readers.coco_masks import InstanceMasks, PanopticMasks, check_size
 from conceptgauge.data.readers.paths import first_existing, locate
 from conceptgauge.errors import InputError, count_of
-from conceptgauge.options import ExistingPath, Size
+from conceptgauge.utilities.options import ExistingPath, Size
 
 _VISIBLE = 2
 

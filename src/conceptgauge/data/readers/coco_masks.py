@@ -10,13 +10,13 @@ from types import ModuleType
 import numpy as np
 from PIL import Image
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.framing import Frame
 from conceptgauge.data.images import check_mask, read_mask
 from conceptgauge.data.masks import MaskSource, SampleMasks
 from conceptgauge.data.readers.coco_file import Annotation, CocoFile, Id, Picture, RunLengths
 from conceptgauge.data.readers.paths import locate
 from conceptgauge.errors import InputError, import_extra
+from conceptgauge.utilities.arrays import Array
 
 # pycocotools asks NumPy 2 for an array in an outdated way, on every decoding.
 warnings.filterwarnings("ignore", "__array__ implementation doesn't accept a copy", module="pycocotools")

@@ -10,7 +10,7 @@ from conceptgauge.data.readers.arguments import reader
 from conceptgauge.data.words import Word
 from conceptgauge.errors import InputError, count_of
 from conceptgauge.files.text import read_text
-from conceptgauge.options import ExistingPath
+from conceptgauge.utilities.options import ExistingPath
 
 _COLUMNS = 10
 _ID = re.compile(r"(?P<first>[0-9]{1,9})(?:-(?P<last>[0-9]{1,9})|(?P<empty>\.[0-9]+))?")

@@ -7,17 +7,17 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Data, Unreadable
 from conceptgauge.data.framing import Resize
+from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.data.readers.annotations import PER_CLASS
 from conceptgauge.data.readers.arguments import reader
 from conceptgauge.data.readers.lists import positions, read_columns, read_matrix, read_names, rows_for
 from conceptgauge.data.readers.paths import first_existing, locate
 from conceptgauge.errors import InputError, count_of, suggestion
 from conceptgauge.files.tables import check_unique, find_name
-from conceptgauge.labels import ConceptLabels
-from conceptgauge.options import ExistingPath, Size
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.options import ExistingPath, Size
 
 # The attributes of Koh et al. 2020, counted from 0. They came from an unseeded split, so cannot be recomputed.
 _KOH_112 = (

@@ -7,6 +7,7 @@ import pandas as pd
 
 from conceptgauge.data.dataset import Data, Unreadable
 from conceptgauge.data.framing import Resize
+from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.data.readers.annotations import concept_labels
 from conceptgauge.data.readers.arguments import reader
 from conceptgauge.data.readers.lists import positions
@@ -14,8 +15,7 @@ from conceptgauge.data.readers.paths import first_existing, locate
 from conceptgauge.errors import InputError
 from conceptgauge.files.cells import value_key
 from conceptgauge.files.tables import check_filled, check_unique, numbers_in, read_table
-from conceptgauge.labels import ConceptLabels
-from conceptgauge.options import ExistingPath, Size
+from conceptgauge.utilities.options import ExistingPath, Size
 
 _CRITERIA = (
     "pigment_network",

@@ -6,22 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Data, Unreadable
 from conceptgauge.data.framing import Resize
 from conceptgauge.data.images import IMAGE_SUFFIXES, Orientation, find_files
-from conceptgauge.data.readers.annotations import (
-    by_image,
-    class_labels,
-    concept_labels,
-    read_landmarks,
-    table_by_image,
-)
+from conceptgauge.data.labels import Types
+from conceptgauge.data.readers.annotations import by_image, class_labels, concept_labels, read_landmarks, table_by_image
 from conceptgauge.data.readers.arguments import Names, reader
 from conceptgauge.data.readers.label_images import LabelImages
 from conceptgauge.errors import InputError, count_of, listing, printable
-from conceptgauge.labels import Types
-from conceptgauge.options import ExistingPath, Size
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.options import ExistingPath, Size
 
 _OTHER_PICTURES = (".heic", ".heif", ".avif", ".jp2", ".jxl", ".dcm", ".svg", ".psd", ".dng", ".cr2", ".nef")
 

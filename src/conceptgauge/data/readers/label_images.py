@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 from PIL import ImageColor
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.framing import Frame
 from conceptgauge.data.images import check_mask, read_mask
 from conceptgauge.data.masks import VOID, VOID_ID, MaskSource, SampleMasks, is_void_name
 from conceptgauge.data.readers.paths import first_existing, locate
 from conceptgauge.errors import InputError, listing
 from conceptgauge.files.tables import check_filled, check_unique, find_name, ids_in, read_table
+from conceptgauge.utilities.arrays import Array
 
 _CHANNEL_COLUMNS = (("r", "g", "b"), ("red", "green", "blue"))
 _COLOUR_COLUMNS = ("colour", "color")

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.tables import check_filled, check_unique, numbers_in
 from conceptgauge.files.text import read_text
+from conceptgauge.utilities.arrays import Array
 
 
 def read_names(path: Path) -> pd.Series:

@@ -11,12 +11,12 @@ from scipy.sparse.csgraph import connected_components
 from conceptgauge.data.dataset import Data, Unreadable
 from conceptgauge.data.framing import Resize
 from conceptgauge.data.images import IMAGE_SUFFIXES
+from conceptgauge.data.labels import ConceptLabels, check_distinct
 from conceptgauge.data.readers.arguments import reader
 from conceptgauge.data.readers.paths import locate
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.tables import check_filled, read_table
-from conceptgauge.labels import ConceptLabels, check_distinct
-from conceptgauge.options import ExistingPath, Size
+from conceptgauge.utilities.options import ExistingPath, Size
 
 PAIR_COLUMNS = ("concept", "from", "to", "before", "after")
 _SIDES = (("before", "from"), ("after", "to"))

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Unreadable
 from conceptgauge.errors import InputError, count_of, listing
+from conceptgauge.utilities.arrays import Array
 
 
 def _loose(name: str) -> str:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array
 from conceptgauge.data.dataset import Data, Unreadable
 from conceptgauge.data.framing import Resize
+from conceptgauge.data.labels import Types
 from conceptgauge.data.readers.annotations import concept_labels
 from conceptgauge.data.readers.arguments import Names, reader
 from conceptgauge.data.readers.paths import locate
@@ -24,8 +24,8 @@ from conceptgauge.data.readers.table_labels import (
 )
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.tables import check_filled, check_unique, find_name, numbers_in, read_table
-from conceptgauge.labels import Types
-from conceptgauge.options import ExistingPath, Size
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.options import ExistingPath, Size
 
 _TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "\u5408\u8ba1", "\u603b\u8ba1")
 

@@ -7,12 +7,12 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from conceptgauge.arrays import Array
+from conceptgauge.data.labels import MINUS_ONE_REMEDY
 from conceptgauge.data.readers.annotations import class_labels
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.cells import column_readings
 from conceptgauge.files.tables import find_name, numbers_in
-from conceptgauge.labels import MINUS_ONE_REMEDY
+from conceptgauge.utilities.arrays import Array
 
 LabelType: TypeAlias = Literal["classes", "numbers"]
 

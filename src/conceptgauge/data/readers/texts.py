@@ -9,7 +9,7 @@ from conceptgauge.data.images import find_files
 from conceptgauge.data.readers.arguments import reader
 from conceptgauge.errors import InputError
 from conceptgauge.files.text import read_text
-from conceptgauge.options import ExistingPath
+from conceptgauge.utilities.options import ExistingPath
 
 
 @reader

@@ -4,8 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from conceptgauge.core import Array, Chance, chance_band
+from conceptgauge.core import Chance
 from conceptgauge.metrics.accuracy.formulas import Comparison, Score, mean_score
+from conceptgauge.scores.chance import chance_band
+from conceptgauge.utilities.arrays import Array
 
 _SHUFFLES = 20
 _ERRORS = ("error", "mse", "rmse")

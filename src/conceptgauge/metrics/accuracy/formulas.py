@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse, special
 
-from conceptgauge.core import Array, ConceptLabels, InputError, defined_mean, ratio
+from conceptgauge.core import InputError
+from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
+from conceptgauge.utilities.arrays import Array, defined_mean, ratio
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,36 +10,33 @@ from pydantic import PositiveInt
 from scipy.special import logit
 
 from conceptgauge.core import (
-    Array,
     Batch,
-    ConceptLabels,
     ConceptSet,
     Context,
     Contribution,
     Data,
     Encoder,
-    Function,
     InputError,
     Metric,
     Outcome,
     Pass,
-    Performance,
     Rows,
     State,
     Steps,
     Sum,
-    as_array,
     as_floats,
-    listing,
-    ratio,
-    suggestion,
 )
+from conceptgauge.data.labels import ConceptLabels
+from conceptgauge.errors import listing, suggestion
 from conceptgauge.metrics.accuracy.corrections import Route, ThroughInterface, ThroughLayer
 from conceptgauge.metrics.accuracy.cosines import are_cosines
 from conceptgauge.metrics.accuracy.intervention_outcome import intervention_outcome
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale, soft_logits
-from conceptgauge.metrics.curves import curve_points
+from conceptgauge.metrics.shared.curves import curve_points
+from conceptgauge.models.performance import Performance
+from conceptgauge.utilities.arrays import Array, as_array, ratio
+from conceptgauge.utilities.options import Function
 
 _MOST_STEPS = 32
 _SHUFFLES = 10

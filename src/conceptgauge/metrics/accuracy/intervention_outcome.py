@@ -1,97 +1,56 @@
-"""An intervention's curve as results, a table and a chart."""
+"""An intervention's curve as scores, a table and a chart."""
 
-import pandas as pd
+from dataclasses import replace
+from functools import partial
 
-from conceptgauge.core import (
-    Array,
-    Chance,
-    Context,
-    Curves,
-    Outcome,
-    Performance,
-    Result,
-    Widening,
-    chance_band,
-    interval,
-)
-from conceptgauge.metrics.curves import curve_area
+from conceptgauge.core import Chance, Context, Curves, Outcome, Score, Widening
+from conceptgauge.metrics.shared.curves import curve_area
+from conceptgauge.models.performance import Performance
+from conceptgauge.utilities.arrays import Array
 
 
 def intervention_outcome(
     context: Context, performance: Performance, corrections: Array, draws: Array, shuffled: Array
 ) -> Outcome:
-    """`draws` is bootstrap rows x `corrections`, and `shuffled` the same for shuffles of the concept labels."""
-    chance, chance_low, chance_high = chance_band(shuffled, bounds=performance.bounds)
-    units = context.bootstrap.units_in(performance.known)
-    low, high = interval(draws, units, bounds=performance.bounds, widening=performance.widening)
-    table = {
-        "corrected": corrections,
-        "accuracy": draws[0],
-        "low": low,
-        "high": high,
-        "baseline": chance,
-        "baseline_low": chance_low,
-        "baseline_high": chance_high,
-    }
-    curve = Curves(
-        x="corrected",
-        y="accuracy",
-        x_axis="corrections",
-        y_axis=f"task {performance.name}",
-        baseline_name="another sample's labels",
-    )
-    results = _results(context, performance, corrections, draws)
-    return Outcome(title="Intervention", results=results, table=pd.DataFrame(table), charts=[curve])
-
-
-def _results(context: Context, performance: Performance, corrections: Array, draws: Array) -> list[Result]:
-    lowest, highest = performance.bounds
+    """`draws` is resamples x `corrections`, and `shuffled` the same for shuffles of the concept labels."""
     measure = f"task {performance.name}"
-    uncorrected = draws[:, 0]
-
-    def result(
-        score: str, values: Array, chance: Chance, bounds: tuple[float, float], widening: Widening, meaning: str
-    ) -> Result:
-        return Result.of(
-            score,
-            context.bootstrap.estimate(values, bounds=bounds, among=performance.known, widening=widening),
-            baseline=chance,
-            better="higher",
-            meaning=meaning,
-            undefined=f"The {measure} is undefined, because the labels do not vary.",
-        )
-
-    def gain_of(values: Array, step: float) -> Result:
-        nothing_gained = Chance(level=0, best=highest - uncorrected[0])
-        meaning = f"How much the {measure} rises when every concept is set to its true value."
-        bounds = (lowest - highest, highest - lowest)
-        return result("gain", values - uncorrected, nothing_gained, bounds, Widening(step=step), meaning)
-
-    def against_uncorrected(gain: Result) -> Chance:
-        """Both are measured on the same samples, so the test is that of their difference."""
-        chance = Chance(level=uncorrected[0], bounds=performance.bounds)
-        if gain.value is None or gain.p_value is None:
-            return chance
-        return chance.tested_by(gain.value, gain.p_value)
-
-    gain = gain_of(draws[:, -1], performance.step)
-    area = curve_area(draws, corrections)
-    return [
-        gain,
-        result(
-            "corrected_accuracy",
-            draws[:, -1],
-            against_uncorrected(gain),
-            performance.bounds,
-            performance.widening,
-            f"The {measure} with every concept corrected.",
-        ),
-        result(
-            "area",
-            area,
-            against_uncorrected(gain_of(area, performance.step / 2)),
-            performance.bounds,
-            Widening(step=performance.step / 2),
-            f"The mean {measure} along the curve, from no corrections to all.",
-        ),
-    ]
+    lowest, highest = performance.bounds
+    before, after, area = draws[:, 0], draws[:, -1], curve_area(draws, corrections)
+    score = partial(
+        Score,
+        sampling=context.resamples.among(performance.known),
+        better="higher",
+        bounds=performance.bounds,
+        widening=performance.widening,
+        undefined=f"The {measure} is undefined, because the labels do not vary.",
+    )
+    gain = score(
+        "gain",
+        after - before,
+        chance=Chance(level=0, best=highest - before[0]),
+        bounds=(lowest - highest, highest - lowest),
+        widening=Widening(step=performance.step),
+        meaning=f"How much the {measure} rises when every concept is set to its true value.",
+    )
+    half_step = Widening(step=performance.step / 2)
+    area_gain = replace(gain, draws=area - before, widening=half_step)
+    uncorrected = Chance(level=before[0])
+    corrected = score(
+        "corrected_accuracy",
+        after,
+        chance=gain.paired(uncorrected),
+        meaning=f"The {measure} with every concept corrected.",
+    )
+    mean = score(
+        "area",
+        area,
+        chance=area_gain.paired(uncorrected),
+        widening=half_step,
+        meaning=f"The mean {measure} along the curve, from no corrections to all.",
+    )
+    curve = score("curve", draws, for_each=corrections.tolist(), chance=Chance.from_draws(shuffled), meaning="")
+    chart = Curves(
+        x="corrected", y="accuracy", x_axis="corrections", y_axis=measure, baseline_name="another sample's labels"
+    )
+    columns = {"corrected": corrections, "accuracy": curve}
+    return Outcome(title="Intervention", scores=[gain, corrected, mean], columns=columns, charts=[chart])

@@ -8,9 +8,7 @@ import pandas as pd
 from pydantic import PositiveInt
 
 from conceptgauge.core import (
-    Array,
     Chance,
-    ConceptLabels,
     ConceptSet,
     Context,
     Dots,
@@ -23,14 +21,13 @@ from conceptgauge.core import (
     Rows,
     Steps,
     as_floats,
-    chance_band,
-    count_of,
-    defined_mean,
-    listing,
-    ratio,
 )
+from conceptgauge.data.labels import ConceptLabels
+from conceptgauge.errors import count_of, listing
 from conceptgauge.metrics.accuracy.leakage_formulas import Targets, gains, held_out_predictions, one_hot, rank_features
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
+from conceptgauge.scores.chance import chance_band
+from conceptgauge.utilities.arrays import Array, defined_mean, ratio
 
 _FOLDS = 5
 _SHUFFLES = 10

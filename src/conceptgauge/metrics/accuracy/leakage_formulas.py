@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from conceptgauge.core import Array, defined_mean
+from conceptgauge.utilities.arrays import Array, defined_mean
 
 _PENALTY = 1.0
 _INTERCEPT_PENALTY = 1e-9  # free, but still solvable where a fold has nothing to learn from

@@ -4,7 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from conceptgauge.core import Array, ConceptLabels, ConceptSet, Encoder, InputError, count_of, listing
+from conceptgauge.core import ConceptSet, Encoder, InputError
+from conceptgauge.data.labels import ConceptLabels
+from conceptgauge.errors import count_of, listing
+from conceptgauge.utilities.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,10 @@ from typing import Literal, TypeAlias, get_args
 import numpy as np
 from scipy.special import expit
 
-from conceptgauge.core import Array, ConceptLabels, InputError, listing, suggestion
+from conceptgauge.core import InputError
+from conceptgauge.data.labels import ConceptLabels
+from conceptgauge.errors import listing, suggestion
+from conceptgauge.utilities.arrays import Array
 
 Scale: TypeAlias = Literal["auto", "probability", "logit"]
 _ROUNDING = 1e-6

@@ -8,23 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from conceptgauge.core import (
-    Array,
-    Bootstrap,
-    Chance,
-    ConceptLabels,
-    Dots,
-    InputError,
-    Outcome,
-    Result,
-    Widening,
-    count_of,
-    interval,
-    listing,
-)
+from conceptgauge.core import Chance, Dots, InputError, Outcome, Result, Widening, interval
+from conceptgauge.data.labels import ConceptLabels
+from conceptgauge.errors import count_of, listing
 from conceptgauge.metrics.accuracy.chance import ChanceScores
 from conceptgauge.metrics.accuracy.formulas import Comparison, Score, mean_score
 from conceptgauge.metrics.accuracy.scale import Scale, soft_logits
+from conceptgauge.scores.bootstrap import Bootstrap
+from conceptgauge.utilities.arrays import Array
 
 _NO_POSITIVE = "neither the labels nor the predictions have a positive"
 _ONE_CLASS = "the labels are all present or all absent"

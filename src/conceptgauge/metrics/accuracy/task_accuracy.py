@@ -6,21 +6,9 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from conceptgauge.core import (
-    Array,
-    Batch,
-    Chance,
-    ConceptSet,
-    Context,
-    Metric,
-    Needs,
-    Outcome,
-    Pass,
-    Performance,
-    Result,
-    Rows,
-    Steps,
-)
+from conceptgauge.core import Batch, Chance, ConceptSet, Context, Metric, Needs, Outcome, Pass, Result, Rows, Steps
+from conceptgauge.models.performance import Performance
+from conceptgauge.utilities.arrays import Array
 
 _SHUFFLES = 20
 

@@ -10,20 +10,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from conceptgauge.core import (
-    Array,
-    Batch,
-    Context,
-    Encoder,
-    InputError,
-    Outcome,
-    Pass,
-    Steps,
-    Sum,
-    as_array,
-    as_floats,
-    ratio,
-)
+from conceptgauge.core import Batch, Context, Encoder, InputError, Outcome, Pass, Steps, Sum, as_floats
+from conceptgauge.utilities.arrays import Array, as_array, ratio
 
 
 @dataclass(frozen=True, eq=False)

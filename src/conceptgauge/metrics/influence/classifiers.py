@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from conceptgauge.core import Array
+from conceptgauge.utilities.arrays import Array
 
 Loss: TypeAlias = Literal["logistic", "svm"]
 _ENTRIES_AT_ONCE, _MOST_STEPS = 2**18, 60

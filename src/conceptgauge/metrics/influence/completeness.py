@@ -7,21 +7,12 @@ from typing import Annotated, Any, ClassVar
 import pandas as pd
 from pydantic import Field
 
-from conceptgauge.core import (
-    Array,
-    Bootstrap,
-    ConceptSet,
-    Context,
-    Encoder,
-    Estimate,
-    Outcome,
-    Performance,
-    Result,
-    Steps,
-    Widening,
-)
+from conceptgauge.core import ConceptSet, Context, Encoder, Outcome, Result, Steps, Widening
 from conceptgauge.metrics.influence.decoding import DecodingMetric, Predictions
 from conceptgauge.metrics.influence.formulas import completeness
+from conceptgauge.models.performance import Performance
+from conceptgauge.scores.bootstrap import Bootstrap, Estimate
+from conceptgauge.utilities.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

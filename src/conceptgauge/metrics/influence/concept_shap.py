@@ -8,7 +8,6 @@ import torch
 from pydantic import Field
 
 from conceptgauge.core import (
-    Array,
     Batch,
     Chance,
     ConceptSet,
@@ -23,7 +22,6 @@ from conceptgauge.core import (
     Rows,
     Steps,
     Sum,
-    ratio,
     together,
 )
 from conceptgauge.metrics.influence.completeness import GainMetric
@@ -31,7 +29,8 @@ from conceptgauge.metrics.influence.decoding import decoding_surrogate
 from conceptgauge.metrics.influence.folded_subsets import folded_credit
 from conceptgauge.metrics.influence.least_squares import LeastSquares
 from conceptgauge.metrics.influence.shapley import MOST_EXACT_PLAYERS, Design
-from conceptgauge.metrics.listing import class_table, highest_first
+from conceptgauge.metrics.shared.listing import class_table, highest_first
+from conceptgauge.utilities.arrays import Array, ratio
 
 _MOST_SAMPLED_CONCEPTS = 200
 _MOST_DECODERS = {"linear": 2**18, "mlp": 2000}

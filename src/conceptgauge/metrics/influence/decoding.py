@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
@@ -11,15 +10,12 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from conceptgauge.core import (
-    Array,
     Batch,
     Chance,
     ConceptSet,
     Context,
-    DecoderTraining,
     Encoder,
     Features,
-    Head,
     InputError,
     LinearDecoder,
     Metric,
@@ -27,13 +23,15 @@ from conceptgauge.core import (
     Pass,
     Rows,
     Steps,
-    as_array,
-    gated_scores,
     together,
 )
 from conceptgauge.metrics.influence.formulas import output_errors
 from conceptgauge.metrics.influence.least_squares import LeastSquares, check_least_squares
-from conceptgauge.metrics.influence.random_sets import class_token_obstacle, random_set
+from conceptgauge.metrics.influence.random_sets import class_token_obstacle
+from conceptgauge.models.heads import Head
+from conceptgauge.protocol.chance import random_set
+from conceptgauge.protocol.training import DecoderTraining, gated_scores
+from conceptgauge.utilities.arrays import Array, as_array
 
 Surrogate: TypeAlias = Callable[[Batch], Tensor]
 """From a batch, through the concepts, to the model's outputs."""
@@ -159,9 +157,7 @@ class DecodingMetric(Metric):
         """Predictions through the concepts, and by chance: through as many random directions, or else shuffled."""
         parts = [self._predictions(context, encoder, self.decoder)]
         for draw in range(self._random_sets(context, encoder)):
-            directions = context.work.remembered(
-                ("random set", encoder, draw), partial(random_set, context, encoder, draw)
-            )
+            directions = random_set(context, encoder, draw)
             parts.append(self._predictions(context, directions, "mlp" if self.decoder == "mlp" else "linear"))
         predictions, *by_chance = yield from together(parts)
         if not by_chance:

@@ -11,7 +11,6 @@ from pydantic import InstanceOf, PositiveInt
 from torch import Tensor
 
 from conceptgauge.core import (
-    Array,
     Batch,
     Chance,
     ConceptSet,
@@ -30,15 +29,16 @@ from conceptgauge.core import (
     Steps,
     as_floats,
     interval,
-    suggestion,
     together,
 )
-from conceptgauge.metrics.curves import curve_area, curve_points
+from conceptgauge.errors import suggestion
 from conceptgauge.metrics.influence.active import ActiveLatents
 from conceptgauge.metrics.influence.concept_shap import ConceptSHAP
 from conceptgauge.metrics.influence.masking import Masked, MaskingMetric
 from conceptgauge.metrics.influence.sobol import Sobol
 from conceptgauge.metrics.influence.tcav import TCAV
+from conceptgauge.metrics.shared.curves import curve_area, curve_points
+from conceptgauge.utilities.arrays import Array
 
 _RANDOM_ORDERS = 4
 _FOLDS = 5

@@ -7,8 +7,9 @@ from typing import ClassVar
 import numpy as np
 import pandas as pd
 
-from conceptgauge.core import Chance, Context, Encoder, InputError, Outcome, Result, Steps, Widening, ratio
+from conceptgauge.core import Chance, Context, Encoder, InputError, Outcome, Result, Steps, Widening
 from conceptgauge.metrics.influence.decoding import DecodingMetric, Predictions
+from conceptgauge.utilities.arrays import ratio
 
 
 class Fidelity(DecodingMetric):

@@ -4,9 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptgauge.core import Array, Context, Head, Performance, as_array, as_floats
+from conceptgauge.core import Context, as_floats
 from conceptgauge.metrics.influence.least_squares import LeastSquares
 from conceptgauge.metrics.influence.shapley import Design
+from conceptgauge.models.heads import Head
+from conceptgauge.models.performance import Performance
+from conceptgauge.utilities.arrays import Array, as_array
 
 _OUTPUTS_AT_ONCE = 2**19
 

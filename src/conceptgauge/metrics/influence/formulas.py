@@ -3,7 +3,9 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conceptgauge.core import Array, InputError, Performance, as_floats, ratio
+from conceptgauge.core import InputError, as_floats
+from conceptgauge.models.performance import Performance
+from conceptgauge.utilities.arrays import Array, ratio
 
 
 def tcav_score(gradients: ArrayLike, vectors: ArrayLike) -> Array:

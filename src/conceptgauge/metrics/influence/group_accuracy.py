@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from conceptgauge.core import (
-    Array,
     Batch,
     Chance,
     ConceptSet,
@@ -23,11 +22,11 @@ from conceptgauge.core import (
     Rows,
     Steps,
     Widening,
-    corrected,
     interval,
-    ratio,
 )
-from conceptgauge.metrics.listing import MOST_NAMED_RESULTS
+from conceptgauge.metrics.shared.listing import MOST_NAMED_RESULTS
+from conceptgauge.scores.result import corrected
+from conceptgauge.utilities.arrays import Array, ratio
 
 _SHUFFLES = 100
 _SMALLEST_GROUP = 5

@@ -5,20 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from conceptgauge.core import (
-    Array,
-    Batch,
-    ConceptSet,
-    Context,
-    Encoder,
-    InputError,
-    Layer,
-    LinearDecoder,
-    Pass,
-    Steps,
-    Sum,
-    ratio,
-)
+from conceptgauge.core import Batch, ConceptSet, Context, Encoder, InputError, Layer, LinearDecoder, Pass, Steps, Sum
+from conceptgauge.utilities.arrays import Array, ratio
 
 _MOST_LATENTS = 8192
 

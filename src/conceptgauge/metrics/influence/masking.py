@@ -13,7 +13,6 @@ from conceptgauge.core import (
     Context,
     Contribution,
     Encoder,
-    Head,
     InputError,
     LinearDecoder,
     Metric,
@@ -25,6 +24,7 @@ from conceptgauge.core import (
 from conceptgauge.metrics.influence.active import ActiveLatents
 from conceptgauge.metrics.influence.decoding import bound_head
 from conceptgauge.metrics.influence.least_squares import LeastSquares, check_least_squares
+from conceptgauge.models.heads import Head
 
 Masked: TypeAlias = Callable[[Tensor], Tensor]
 """From masks (versions x samples x concepts) to the explained target's output (versions x samples).

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from conceptgauge.core import Array, InputError, as_floats
+from conceptgauge.core import InputError, as_floats
+from conceptgauge.utilities.arrays import Array
 
 MOST_EXACT_PLAYERS = 16
 

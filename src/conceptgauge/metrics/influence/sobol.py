@@ -11,7 +11,6 @@ from scipy import sparse
 from torch import Tensor
 
 from conceptgauge.core import (
-    Array,
     Batch,
     Chance,
     ConceptSet,
@@ -26,14 +25,14 @@ from conceptgauge.core import (
     State,
     Steps,
     as_floats,
-    count_of,
     interval,
-    ratio,
 )
+from conceptgauge.errors import count_of
 from conceptgauge.metrics.influence.active import ActiveLatents, MeansByTarget
 from conceptgauge.metrics.influence.formulas import sobol_total
 from conceptgauge.metrics.influence.masking import Masked, MaskingMetric
-from conceptgauge.metrics.listing import class_table, highest_first
+from conceptgauge.metrics.shared.listing import class_table, highest_first
+from conceptgauge.utilities.arrays import Array, ratio
 
 _BITS = 30
 _MOST_CONCEPTS = 512

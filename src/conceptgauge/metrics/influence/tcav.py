@@ -8,14 +8,11 @@ import numpy as np
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from conceptgauge.core import (
-    ONE_OR_MORE,
-    Array,
     Batch,
     ConceptSet,
     Context,
     Contribution,
     Encoder,
-    Examples,
     Features,
     Gradient,
     InputError,
@@ -25,18 +22,17 @@ from conceptgauge.core import (
     Outcome,
     Pass,
     Rows,
-    Spool,
-    Spooled,
     State,
     Steps,
 )
-from conceptgauge.metrics.dictionaries.geometry import direction_rows
+from conceptgauge.engine.spool import Spool
+from conceptgauge.engine.state import Spooled
 from conceptgauge.metrics.influence.active import among_all, strongest_latents
 from conceptgauge.metrics.influence.classifiers import fit_dual, mean_difference
 from conceptgauge.metrics.influence.tcav_classes import NOT_CHECKED, class_checks
 from conceptgauge.metrics.influence.tcav_directions import DirectionScores
 from conceptgauge.metrics.influence.tcav_inputs import TargetInputs
-from conceptgauge.metrics.influence.tcav_outcome import tcav_outcome, with_verdicts
+from conceptgauge.metrics.influence.tcav_outcome import tcav_outcome
 from conceptgauge.metrics.influence.tcav_products import ExampleSpace, gradient_is_constant
 from conceptgauge.metrics.influence.tcav_scores import (
     Finding,
@@ -48,6 +44,10 @@ from conceptgauge.metrics.influence.tcav_scores import (
     repeated_draws,
     t_test,
 )
+from conceptgauge.metrics.shared.directions import direction_rows
+from conceptgauge.protocol.encoder import Examples
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.options import ONE_OR_MORE
 
 Findings: TypeAlias = Iterator[tuple[int, int, Finding]]
 """Each finding with its target and its concept."""
@@ -114,11 +114,6 @@ class TCAV(Metric):
         if concept_set.known is not None:
             self._require_directions(concept_set.known, str(concept_set))
 
-    def measure_run(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
-        """Holm's correction is over all the concept sets."""
-        outcomes = yield from super().measure_run(context, sets)
-        return with_verdicts(outcomes, self.alpha)
-
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         if not encoder.coder.is_sparse:
             return (yield from self._measure_all(context, encoder))
@@ -164,8 +159,8 @@ class TCAV(Metric):
             space = ExampleSpace(examples, encoder.layer.device)
             spools = {target: state.get(str(target), state.get("given")) for target in samples_of}
             findings = self._of_examples(context, examples, space, samples_of, spools, warnings)
-        outcome = tcav_outcome(context, encoder, samples_of, findings, context.task.word_for(self.output))
-        return replace(outcome, warnings=warnings, conventions=self._conventions(encoder))
+        outcome = tcav_outcome(context, encoder, samples_of, findings, context.task.word_for(self.output), self.alpha)
+        return replace(outcome, warnings=[*warnings, *outcome.warnings], conventions=self._conventions(encoder))
 
     def _inputs(self, context: Context) -> TargetInputs:
         given: Any = self.target

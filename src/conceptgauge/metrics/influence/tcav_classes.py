@@ -6,7 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from conceptgauge.core import Array, Examples, ratio
+from conceptgauge.protocol.encoder import Examples
+from conceptgauge.utilities.arrays import Array, ratio
 
 _ALPHA = 0.05
 NOT_CHECKED = "The examples have no class labels, so whether they differ from the pool in class was not checked."

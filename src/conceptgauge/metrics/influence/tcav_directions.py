@@ -6,23 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from conceptgauge.core import (
-    Array,
-    Batch,
-    Context,
-    Contribution,
-    Encoder,
-    Gradient,
-    LinearCoder,
-    Rows,
-    State,
-    Sum,
-    as_floats,
-    ratio,
-)
-from conceptgauge.metrics.importance import directional_derivatives
+from conceptgauge.core import Batch, Context, Contribution, Encoder, Gradient, LinearCoder, Rows, State, Sum, as_floats
 from conceptgauge.metrics.influence.tcav_inputs import TargetInputs
 from conceptgauge.metrics.influence.tcav_scores import Finding, direction_findings
+from conceptgauge.metrics.shared.importance import directional_derivatives
+from conceptgauge.utilities.arrays import Array, ratio
 
 _RANDOM_DIRECTIONS = 40
 

@@ -6,7 +6,8 @@ from typing import Literal
 
 import numpy as np
 
-from conceptgauge.core import Array, Context, InputError
+from conceptgauge.core import Context, InputError
+from conceptgauge.utilities.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,10 @@
 import numpy as np
 import torch
 
-from conceptgauge.core import Array, Examples, Spool, as_floats
+from conceptgauge.core import as_floats
+from conceptgauge.engine.spool import Spool
+from conceptgauge.protocol.encoder import Examples
+from conceptgauge.utilities.arrays import Array
 
 
 class ExampleSpace:
@@ -30,7 +33,7 @@ class ExampleSpace:
         """examples x examples."""
         if self._gram is None and len(self._centre) <= len(self._keys):
             # With more examples than dimensions the matrix is singular, and float32 rounding would matter.
-            rows64 = np.stack([self._spool.get(key).ravel() for key in self._keys]) - as_floats(self._centre)
+            rows64 = np.stack([as_floats(self._spool.get(key)).ravel() for key in self._keys]) - as_floats(self._centre)
             self._gram = rows64 @ rows64.T
         if self._gram is None:
             self._gram = np.empty((len(self._keys),) * 2, self._centre.cpu().numpy().dtype)
@@ -42,16 +45,17 @@ class ExampleSpace:
                     self._gram[columns, rows] = self._gram[rows, columns].T
         return self._gram
 
-    def _centred(self, block: Array) -> torch.Tensor:
+    def _centred(self, block: torch.Tensor) -> torch.Tensor:
         return self._tensor(block).sub_(self._centre)
 
-    def _tensor(self, block: Array) -> torch.Tensor:
-        return torch.from_numpy(block).to(self._device)
+    def _tensor(self, block: torch.Tensor) -> torch.Tensor:
+        return torch.as_tensor(block).to(self._device)
 
 
 def gradient_is_constant(gradients: Spool, samples: Array) -> bool:
-    first = gradients.get(int(samples[0]))
+    first = as_floats(gradients.get(int(samples[0])))
     same = (
-        np.abs(gradients.get(sample) - first).max() <= 1e-5 * np.abs(first).max() for sample in samples[1:].tolist()
+        np.abs(as_floats(gradients.get(sample)) - first).max() <= 1e-5 * np.abs(first).max()
+        for sample in samples[1:].tolist()
     )
     return len(samples) > 1 and bool(first.any()) and all(same)

@@ -10,9 +10,11 @@ from typing import Literal, TypeAlias, TypedDict
 import numpy as np
 from scipy import special
 
-from conceptgauge.core import Array, Bootstrap, Chance, ratio
+from conceptgauge.core import Chance
 from conceptgauge.metrics.influence.formulas import positive_share
 from conceptgauge.metrics.influence.tcav_classes import UNCHECKED, WithinClass
+from conceptgauge.scores.bootstrap import Bootstrap
+from conceptgauge.utilities.arrays import Array, ratio
 
 _PERMUTATIONS = 300
 

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from conceptgauge.core import Array, Batch, Data, Encoder, Pass, SampleMasks, Steps, Sum
+from conceptgauge.core import Batch, Data, Encoder, Pass, Steps, Sum
+from conceptgauge.data.masks import SampleMasks
 from conceptgauge.metrics.neurons.formulas import UnionRule, iou_from_counts
 from conceptgauge.metrics.neurons.regions import overlaps
+from conceptgauge.utilities.arrays import Array
 
 _WAITING_PIXELS = 2**26
 

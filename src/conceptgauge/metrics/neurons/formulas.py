@@ -7,7 +7,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conceptgauge.core import Array, InputError, as_array, as_floats, ratio
+from conceptgauge.core import InputError, as_floats
+from conceptgauge.utilities.arrays import Array, as_array, ratio
 
 Union: TypeAlias = Literal["all", "netdissect", "lite", "net2vec"]
 DETECTOR_IOU = 0.04

@@ -12,7 +12,6 @@ from scipy import optimize, sparse, special
 from torch.nn.functional import adaptive_avg_pool2d
 
 from conceptgauge.core import (
-    Array,
     Batch,
     Chance,
     ConceptSet,
@@ -26,21 +25,19 @@ from conceptgauge.core import (
     Pass,
     Result,
     Rows,
-    SampleMasks,
-    Spooled,
     Steps,
     Sum,
-    as_array,
     as_floats,
-    count_of,
-    defined_mean,
     interval,
-    suggestion,
     together,
 )
+from conceptgauge.data.masks import SampleMasks
+from conceptgauge.engine.state import Spooled
+from conceptgauge.errors import count_of, suggestion
 from conceptgauge.metrics.neurons.counting import Pairing, count_overlaps
 from conceptgauge.metrics.neurons.formulas import UnionRule, iou_from_counts
 from conceptgauge.metrics.neurons.regions import MaskMetric, above, blocks_of, counted_pixels, partners_of
+from conceptgauge.utilities.arrays import Array, as_array, defined_mean
 
 _MOST_FIT_CELLS = 20_000
 _MEANINGS = {
@@ -228,9 +225,9 @@ class Net2Vec(MaskMetric):
             concept = int(concepts[row])
             containing = np.flatnonzero(is_present[:, concept])
             samples = context.random("net2vec", concept).permutation(containing)[:most_images].tolist()
-            firing = [state["firing"].get(sample) for sample in samples]
-            cover = [state["cover"].get(sample)[is_present[sample, :concept].sum()] for sample in samples]
-            counted = np.concatenate([state["counted"].get(sample)[:, 0] for sample in samples])
+            firing = [state["firing"].get(sample).cpu().numpy() for sample in samples]
+            cover = [state["cover"].get(sample).cpu().numpy()[is_present[sample, :concept].sum()] for sample in samples]
+            counted = np.concatenate([state["counted"].get(sample).cpu().numpy()[:, 0] for sample in samples])
             weights[row] = fit_weights(np.concatenate(firing), np.concatenate(cover), self.regularization, counted)
         return concepts, weights
 

@@ -8,22 +8,13 @@ import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
 
-from conceptgauge.core import (
-    Array,
-    Batch,
-    Bootstrap,
-    ConceptSet,
-    Context,
-    Data,
-    Encoder,
-    Largest,
-    Metric,
-    Pass,
-    SampleMasks,
-    Steps,
-)
-from conceptgauge.metrics.enlarging import enlarge
+from conceptgauge.core import Batch, ConceptSet, Context, Data, Encoder, Metric, Pass, Steps
+from conceptgauge.data.masks import SampleMasks
+from conceptgauge.engine.state import Largest
 from conceptgauge.metrics.neurons.formulas import quantile_from_tail, tail_length
+from conceptgauge.metrics.shared.upsampling import enlarge
+from conceptgauge.scores.bootstrap import Bootstrap
+from conceptgauge.utilities.arrays import Array
 
 _PIXELS_AT_ONCE = 2**19
 BLOCKS = 32

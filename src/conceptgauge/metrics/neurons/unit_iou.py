@@ -9,10 +9,8 @@ import pandas as pd
 from pydantic import Field
 
 from conceptgauge.core import (
-    Array,
     Batch,
     Best,
-    Bootstrap,
     Chance,
     Context,
     Curves,
@@ -20,16 +18,18 @@ from conceptgauge.core import (
     Encoder,
     Outcome,
     Pass,
-    Result,
+    Score,
     Steps,
-    count_of,
     interval,
     together,
 )
+from conceptgauge.errors import count_of
 from conceptgauge.metrics.neurons.counting import Counts, Pairing, count_overlaps
 from conceptgauge.metrics.neurons.formulas import DETECTOR_IOU, Union, UnionRule
 from conceptgauge.metrics.neurons.regions import MaskMetric, blocks_of, partners_of
-from conceptgauge.metrics.top_examples import CONCEPTS_SHOWN, TopExamples, highest_peaks
+from conceptgauge.metrics.shared.top_examples import CONCEPTS_SHOWN, TopExamples, highest_peaks
+from conceptgauge.scores.bootstrap import Bootstrap
+from conceptgauge.utilities.arrays import Array
 
 _CHARTS = (
     Curves(x=None, y="iou", x_axis="units, from the best to the worst", y_axis="IoU", baseline_name="shuffled masks"),
@@ -120,7 +120,7 @@ class UnitIoU(MaskMetric):
                 exhibits[title] = strongest.exhibits(unit, threshold=float(thresholds[unit]), mask=int(concept[unit]))
         return Outcome(
             title="Unit IoU",
-            results=self._results(counts, bootstrap, draws, chance, images=len(data)),
+            scores=self._scores(counts, bootstrap, draws, chance, images=len(data)),
             table=pd.DataFrame(table),
             extra_tables={
                 "categories": self._by_category(masks.categories, matrix, shuffled),
@@ -145,9 +145,9 @@ class UnitIoU(MaskMetric):
             },
         )
 
-    def _results(
+    def _scores(
         self, counts: Counts, bootstrap: Bootstrap, draws: dict[str, Array], chance: dict[str, Chance], images: int
-    ) -> list[Result]:
+    ) -> list[Score]:
         _, units, concepts = counts.shared.shape
         highest = {"mean_iou": 1, "detectors": units, "distinct_concepts": min(units, concepts)}
         meanings = {
@@ -155,21 +155,20 @@ class UnitIoU(MaskMetric):
             "detectors": f"How many of the {units} units overlap some concept with an IoU above {self.detector_iou}.",
             "distinct_concepts": "How many different concepts those detectors stand for.",
         }
-        results = []
-        for score, values in draws.items():
-            if not counts.labelled.any():
-                values = np.full(len(values), np.nan)
-            result = Result.of(
-                score,
-                replace(bootstrap.estimate(values, bounds=(0, highest[score])), n=images),
-                baseline=replace(chance[score], bounds=(0, highest[score])) if chance else None,
+        return [
+            Score(
+                name,
+                values if counts.labelled.any() else values * np.nan,
+                replace(bootstrap.among(), n=images),
+                chance=chance.get(name),
+                bounds=(0, highest[name]),
                 better="higher",
-                meaning=meanings[score],
+                meaning=meanings[name],
                 undefined="No image has any labelled pixel.",
                 no_baseline="The shuffled baseline is turned off, or there is only one image.",
             )
-            results.append(result)
-        return results
+            for name, values in draws.items()
+        ]
 
     def _summaries(self, concept: Array, iou: Array) -> dict[str, Array]:
         """From draws x units of best concepts and their IoUs."""

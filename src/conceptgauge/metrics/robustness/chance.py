@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import special
 
-from conceptgauge.core import Array, Batch, Chance, Contribution, State, Sum, defined_mean
+from conceptgauge.core import Batch, Chance, Contribution, State, Sum
 from conceptgauge.metrics.robustness.formulas import mean_over_pairs, pairing_deviation, row_similarities
+from conceptgauge.utilities.arrays import Array, defined_mean
 
 _WITNESSES = 12
 """The vectors of this many samples, spread over the data, are kept to see how widely chance varies."""

@@ -9,7 +9,8 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import normalize, pad
 
-from conceptgauge.core import Batch, InputError, Inputs
+from conceptgauge.core import Batch, InputError
+from conceptgauge.data.inputs import Inputs
 from conceptgauge.metrics.robustness import input_changes, model_changes
 from conceptgauge.metrics.robustness.explanations import Explainer, Explanation
 from conceptgauge.metrics.robustness.perturbation import Perturbation

@@ -6,10 +6,12 @@ from functools import cached_property
 import numpy as np
 from torch import Tensor
 
-from conceptgauge.core import Array, Batch, Context, InputError, as_array, as_floats, listing
+from conceptgauge.core import Batch, Context, InputError, as_floats
+from conceptgauge.errors import listing
 from conceptgauge.metrics.robustness import input_changes
 from conceptgauge.metrics.robustness.explanations import Explanation
 from conceptgauge.metrics.robustness.formulas import Measure, unit_vectors
+from conceptgauge.utilities.arrays import Array, as_array
 
 
 @dataclass(frozen=True, eq=False)

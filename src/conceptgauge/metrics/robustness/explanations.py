@@ -7,9 +7,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from conceptgauge.core import Context, Encoder, InputError, Inputs, Needs, Prepared, Trace
-from conceptgauge.metrics.importance import importance, importance_needs
+from conceptgauge.core import Context, Encoder, InputError, Needs
+from conceptgauge.data.inputs import Inputs
 from conceptgauge.metrics.robustness.attention import AttentionReader
+from conceptgauge.metrics.shared.importance import importance, importance_needs
+from conceptgauge.models.model_inputs import Prepared
+from conceptgauge.models.trace import Trace
 
 OF_CONCEPTS = ("scores", "maps", "importance")
 OF_MODEL = ("attention", "saliency")

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.optimize import linear_sum_assignment
 
-from conceptgauge.core import Array, InputError, as_floats, ratio
+from conceptgauge.core import InputError, as_floats
+from conceptgauge.utilities.arrays import Array, ratio
 
 Measure: TypeAlias = Literal["cosine", "spearman", "top_k"]
 

@@ -10,7 +10,8 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from conceptgauge.core import InputError, Inputs, Pixels
+from conceptgauge.core import InputError
+from conceptgauge.data.inputs import Inputs, Pixels
 
 GEOMETRIC = ("flip", "shift", "rotation")
 _FOR_ANY_TENSOR = ("gaussian_noise", "uniform_noise", "worst_case")

@@ -7,7 +7,8 @@ from itertools import count
 import torch
 from torch import Tensor, nn
 
-from conceptgauge.core import Context, LiveModel
+from conceptgauge.core import Context
+from conceptgauge.engine.live_model import LiveModel
 
 _NOISE_BYTES_KEPT = 2**30
 

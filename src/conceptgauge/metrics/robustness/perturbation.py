@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from torch import nn
 
-from conceptgauge.core import ONE_OR_MORE, ExistingPath, Function, Options
+from conceptgauge.utilities.options import ONE_OR_MORE, ExistingPath, Function, Options
 
 Kind: TypeAlias = Literal[
     "gaussian_noise", "uniform_noise", "blur", "brightness", "contrast", "jpeg", "flip", "shift", "rotation",

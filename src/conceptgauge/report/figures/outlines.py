@@ -9,8 +9,8 @@ from matplotlib.font_manager import FontProperties, findfont, fontManager, get_f
 from matplotlib.path import Path
 from matplotlib.textpath import text_to_path
 
-from conceptgauge.arrays import Array, as_floats
 from conceptgauge.report.lettering import FONT
+from conceptgauge.utilities.arrays import Array, as_floats
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from reportlab.pdfbase.pdfmetrics import registerFont
 from reportlab.pdfbase.ttfonts import TTFont
 from reportlab.pdfgen.canvas import FILL_NON_ZERO, Canvas
 
-from conceptgauge.arrays import Array
 from conceptgauge.errors import listing
 from conceptgauge.report.figures.sheet import DASHES, MARGIN, Disc, Pen, Photo, Shape, Sheet, Text
 from conceptgauge.report.lettering import font_file
+from conceptgauge.utilities.arrays import Array
 
 _SHARE_BEFORE_ANCHOR = {"start": 0.0, "middle": 0.5, "end": 1.0}
 # Latin, Greek, Cyrillic, punctuation and signs, which are set one after another from left to right.

@@ -7,8 +7,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from conceptgauge.arrays import Array
 from conceptgauge.report.lettering import width_of, wrapped
+from conceptgauge.utilities.arrays import Array
 
 INK = "#1d2530"
 SOFT_INK = "#5a6573"

@@ -7,7 +7,6 @@ import pandas as pd
 from torch import Tensor
 
 from conceptgauge.core import (
-    Array,
     Batch,
     Chance,
     Context,
@@ -15,15 +14,16 @@ from conceptgauge.core import (
     Needs,
     Outcome,
     Pass,
-    Pixels,
     Result,
     Rows,
     Steps,
     as_floats,
     interval,
 )
+from conceptgauge.data.inputs import Pixels
 from conceptgauge.metrics.influence.cace.effects import largest_change
 from conceptgauge.metrics.influence.cace.image_edits import ImageEdit, images_of
+from conceptgauge.utilities.arrays import Array
 
 _OUTPUTS = Needs(outputs=True)
 _MOST_DOTS = 12

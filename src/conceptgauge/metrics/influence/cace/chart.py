@@ -2,8 +2,9 @@
 
 import pandas as pd
 
-from conceptgauge.core import Dots, Task
+from conceptgauge.core import Dots
 from conceptgauge.metrics.influence.cace.effects import OTHERS
+from conceptgauge.models.tasks import Task
 
 _USUAL_ROWS = 12
 _CHANGE = ["concept", "from", "to"]

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 import torch
 
-from conceptgauge.core import Array, Batch, Context, Data, Inputs, Needs, Pass, Rows, Steps, as_floats
+from conceptgauge.core import Batch, Context, Data, Needs, Pass, Rows, Steps, as_floats
+from conceptgauge.data.inputs import Inputs
+from conceptgauge.utilities.arrays import Array
 
 _OUTPUTS = Needs(outputs=True)
 

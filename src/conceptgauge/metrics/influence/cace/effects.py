@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from conceptgauge.core import Array, Chance, Context, Result, corrected, defined_mean, interval
+from conceptgauge.core import Chance, Context, Result, interval
 from conceptgauge.metrics.influence.cace.counterfactuals import Contrast
 from conceptgauge.metrics.influence.formulas import mean_change
+from conceptgauge.scores.result import corrected
+from conceptgauge.utilities.arrays import Array, defined_mean
 
 OTHERS = "(others)"
 _SIGN_FLIPS = 100

@@ -4,9 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptgauge.core import Array, Batch, Context, Data, Inputs, Pass, Pixels, Rows, Steps
+from conceptgauge.core import Batch, Context, Data, Pass, Rows, Steps
+from conceptgauge.data.inputs import Inputs, Pixels
 from conceptgauge.metrics.influence.cace.counterfactuals import Maker
 from conceptgauge.metrics.influence.cace.vae import ConditionalVAE, Generator, TrainedVAE
+from conceptgauge.utilities.arrays import Array
 
 LABEL = "(label)"
 DUMMY = "(dummy)"

@@ -13,7 +13,11 @@ from PIL import Image, ImageOps
 from pydantic import NonNegativeInt
 from torch import Tensor
 
-from conceptgauge.core import Array, Context, Data, ExistingPath, InputError, Inputs, Options, Pixels, suggestion
+from conceptgauge.core import Context, Data, InputError
+from conceptgauge.data.inputs import Inputs, Pixels
+from conceptgauge.errors import suggestion
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.options import ExistingPath, Options
 
 
 @dataclass(frozen=True, eq=False)

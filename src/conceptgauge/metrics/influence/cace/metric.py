@@ -9,21 +9,9 @@ import torch
 from pydantic import BeforeValidator, Field, model_validator
 from torch import Tensor
 
-from conceptgauge.core import (
-    Array,
-    ConceptSet,
-    Context,
-    Data,
-    InputError,
-    Metric,
-    Outcome,
-    Pixels,
-    Steps,
-    listing,
-    load_object,
-    suggestion,
-    together,
-)
+from conceptgauge.core import ConceptSet, Context, Data, InputError, Metric, Outcome, Steps, together
+from conceptgauge.data.inputs import Pixels
+from conceptgauge.errors import listing, suggestion
 from conceptgauge.metrics.influence.cace import counterfactuals
 from conceptgauge.metrics.influence.cace.artefacts import artefact_outcome
 from conceptgauge.metrics.influence.cace.chart import effect_chart
@@ -32,7 +20,9 @@ from conceptgauge.metrics.influence.cace.effects import is_diagnostic, summarise
 from conceptgauge.metrics.influence.cace.generating import DUMMY, LABEL, float_values, generating, train_vae, with_dummy
 from conceptgauge.metrics.influence.cace.image_edits import ImageEdit, built_in_edit
 from conceptgauge.metrics.influence.cace.vae import MOST_INPUT_VALUES, ConditionalVAE, Generator
-from conceptgauge.metrics.listing import MOST_NAMED_RESULTS
+from conceptgauge.metrics.shared.listing import MOST_NAMED_RESULTS
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.options import load_object
 
 
 def _as_edit(given: Any) -> Any:

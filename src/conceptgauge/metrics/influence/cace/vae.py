@@ -8,7 +8,7 @@ from pydantic import PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
-from conceptgauge.core import Options
+from conceptgauge.utilities.options import Options
 
 MOST_INPUT_VALUES = 3 * 64 * 64
 _MINIBATCH = 64

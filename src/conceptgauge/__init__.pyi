@@ -1,0 +1,55 @@
+# The public names, which lazy_loader imports on first use.
+from . import core as core, data as data, demo as demo, functional as functional, study as study, testing as testing
+from .concepts.autoencoder import Autoencoder as Autoencoder
+from .concepts.cavs import CAVs as CAVs
+from .concepts.directions import Directions as Directions
+from .concepts.discovered import Discovered as Discovered
+from .concepts.probe import Probe as Probe
+from .concepts.prototypes import Prototypes as Prototypes
+from .concepts.sae.kind import SAE as SAE
+from .concepts.saved import Saved as Saved
+from .concepts.units import Units as Units
+from .data.dataset import Data as Data
+from .engine.state import Rows as Rows, Sum as Sum
+from .errors import InputError as InputError
+from .evaluation import evaluate as evaluate
+from .metrics.accuracy.concept_accuracy import ConceptAccuracy as ConceptAccuracy
+from .metrics.accuracy.intervention import Intervention as Intervention
+from .metrics.accuracy.leakage import Leakage as Leakage
+from .metrics.accuracy.sparse_probing import SparseProbing as SparseProbing
+from .metrics.accuracy.task_accuracy import TaskAccuracy as TaskAccuracy
+from .metrics.influence.cace.metric import CaCE as CaCE
+from .metrics.influence.cace.vae import ConditionalVAE as ConditionalVAE
+from .metrics.influence.completeness import Completeness as Completeness
+from .metrics.influence.concept_shap import ConceptSHAP as ConceptSHAP
+from .metrics.influence.deletion import Deletion as Deletion, Insertion as Insertion
+from .metrics.influence.fidelity import Fidelity as Fidelity
+from .metrics.influence.group_accuracy import GroupAccuracy as GroupAccuracy
+from .metrics.influence.loss_recovered import LossRecovered as LossRecovered
+from .metrics.influence.reconstruction import Reconstruction as Reconstruction
+from .metrics.influence.sobol import Sobol as Sobol
+from .metrics.influence.tcav import TCAV as TCAV
+from .metrics.localisation.locality import Locality as Locality
+from .metrics.localisation.part_consistency import PartConsistency as PartConsistency
+from .metrics.localisation.part_distance import PartDistance as PartDistance
+from .metrics.localisation.part_purity import PartPurity as PartPurity
+from .metrics.neurons.naming import Naming as Naming
+from .metrics.neurons.net2vec import Net2Vec as Net2Vec
+from .metrics.neurons.unit_agreement import UnitAgreement as UnitAgreement
+from .metrics.neurons.unit_iou import UnitIoU as UnitIoU
+from .metrics.redundancy.duplicates import Duplicates as Duplicates
+from .metrics.redundancy.explanation_size import ExplanationSize as ExplanationSize
+from .metrics.redundancy.redundancy import Redundancy as Redundancy
+from .metrics.robustness.dictionary_stability import DictionaryStability as DictionaryStability
+from .metrics.robustness.part_stability import PartStability as PartStability
+from .metrics.robustness.perturbation import Perturbation as Perturbation
+from .metrics.robustness.robustness import Robustness as Robustness
+from .models.model import Model as Model
+from .protocol.concepts import Concepts as Concepts
+from .protocol.metric import Metric as Metric
+from .report.comparison import compare as compare
+from .report.record import Report as Report
+from .scores.outcome import Outcome as Outcome
+from .scores.result import Result as Result
+from .tables import evaluate_tables as evaluate_tables
+from .version import __version__ as __version__

@@ -1,0 +1,90 @@
+"""From the MODEL and DATA of `conceptgauge evaluate` to the tables of a config, whose paths hold in any folder."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from conceptgauge.data.images import IMAGE_SUFFIXES, find_files
+from conceptgauge.errors import InputError, listing
+from conceptgauge.files.tables import find_name, read_table
+from conceptgauge.utilities.options import existing_path
+
+_TABLES = (
+    ".csv",
+    ".tsv",
+    ".xlsx",
+    ".xlsm",
+    ".xls",
+    ".ods",
+    ".parquet",
+    ".pq",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".npy",
+    ".npz",
+)
+_INPUT_COLUMNS = ("image", "text", "sentence", "review", "filename", "file", "path")
+_LABEL_COLUMNS = ("label", "class", "target")
+_NO_FEATURES = ("id", "split", "group")
+
+
+def model_table(source: str, weights: Path | None) -> dict[str, Any]:
+    file, _, function = source.rpartition(":")
+    if file.endswith(".py"):
+        source = f"{existing_path(file).resolve()}:{function}"
+    elif source.startswith("hf:") and Path(source[3:]).expanduser().is_dir():
+        source = f"hf:{Path(source[3:]).expanduser().resolve()}"
+    if weights is None:
+        return {"source": source}
+    return {"source": source, "weights": str(existing_path(weights).resolve())}
+
+
+def data_table(given: Path, inputs: Sequence[str], label: str | None) -> dict[str, Any]:
+    """`inputs` and `label` name a table's columns."""
+    path = existing_path(given).resolve()
+    suffix = path.suffix.lower()
+    if path.is_file() and suffix in _TABLES:
+        return {"format": "table", "path": str(path)} | _columns(path, inputs, label)
+    if inputs or label:
+        raise InputError(f"--input and --label name a table's columns, and {given} is not a table.")
+    if path.is_dir():
+        suffixes = {file.suffix.lower() for file in find_files(path)}
+        has_only_texts = ".txt" in suffixes and suffixes.isdisjoint(IMAGE_SUFFIXES)
+        return {"format": "text" if has_only_texts else "folder", "path": str(path)}
+    if suffix in IMAGE_SUFFIXES:
+        raise InputError(f"{given} is one image. Give a folder of them.")
+    return {"format": "conllu" if suffix == ".conllu" else "text", "path": str(path)}
+
+
+def _columns(path: Path, inputs: Sequence[str], label: str | None) -> dict[str, Any]:
+    rows = read_table(path, required=[name for name in (*inputs, label) if name and "*" not in name])
+    label = label or _first_present(_LABEL_COLUMNS, rows)
+    roles: dict[str, Any] = {"label": label} if label else {}
+    if group := find_name("group", rows.columns):
+        roles["group"] = group
+    if not inputs:
+        inputs = _input_columns(path, rows, label)
+    if len(inputs) > 1 or "*" in inputs[0] or rows[inputs[0]].dtype.kind == "f":
+        return {"features": list(inputs)} | roles
+    is_image = rows[inputs[0]].dropna().str.lower().str.endswith(tuple(IMAGE_SUFFIXES)).mean() > 0.5
+    return {"image" if is_image else "text": inputs[0]} | roles
+
+
+def _input_columns(path: Path, rows: pd.DataFrame, label: str | None) -> list[str]:
+    if named := _first_present(_INPUT_COLUMNS, rows):
+        return [named]
+    others = [name for name in rows.columns if name != label and name.casefold() not in _NO_FEATURES]
+    are_numbers = [rows[name].dtype.kind == "f" for name in others]
+    if len(others) == 1 or (others and all(are_numbers) and label):
+        return others
+    raise InputError(
+        f"{path}: it is not clear which of the columns {listing(rows.columns, 12)} the model takes. "
+        "Name it with --input, and the labels with --label."
+    )
+
+
+def _first_present(names: Sequence[str], rows: pd.DataFrame) -> str | None:
+    return next(filter(None, (find_name(name, rows.columns) for name in names)), None)

@@ -1,0 +1,104 @@
+"""The commands that measure: evaluate, run and accuracy."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from conceptgauge.cli.output import Out, save_and_show
+from conceptgauge.errors import printable
+from conceptgauge.files.writing import check_new_folder, write_atomically
+
+_REPEAT = "# This repeats the run beside it. Edit it, then: conceptgauge run config.toml --out NEW_FOLDER\n\n"
+
+
+def _is_leading() -> bool:
+    """Of several processes, one writes the results."""
+    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
+
+
+def evaluate(
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="timm:NAME, hf:NAME, or file.py:function.")],
+    data: Annotated[Path, typer.Argument(metavar="DATA", help="A folder of images, a table, or a file of texts.")],
+    out: Out,
+    layer: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where to look for concepts. Default: a late layer.")
+    ] = None,
+    weights: Annotated[Path | None, typer.Option(metavar="FILE", help="A checkpoint to load into the model.")] = None,
+    normalize: Annotated[
+        str | None, typer.Option(metavar="imagenet|none", help="For images. Default: as the model says.")
+    ] = None,
+    size: Annotated[int | None, typer.Option(metavar="PIXELS", help="For images. Default: as the model says.")] = None,
+    inputs: Annotated[
+        list[str] | None, typer.Option("--input", metavar="COLUMN", help="A table's column of inputs. Repeatable.")
+    ] = None,
+    label: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of labels.")] = None,
+    seed: Annotated[int, typer.Option(help="The seed of all random draws.")] = 0,
+) -> None:
+    """Discover concepts in a model, and run every metric that it and the data allow.
+
+    The results come with a config.toml, which repeats the run and is the place to change it.
+    """
+    if _is_leading():
+        check_new_folder(out)
+    import tomli_w
+
+    from conceptgauge.cli.argument_tables import data_table, model_table
+    from conceptgauge.config import load_job
+
+    tables: dict[str, Any] = {"seed": seed, "model": model_table(model, weights)}
+    tables["data"] = data_table(data, inputs or (), label)
+    if normalize:
+        tables["model"]["normalize"] = normalize
+    if size:
+        tables["data"]["size"] = size
+    with load_job(None, tables) as job:
+        report = replace(job, layer=layer).run()
+    if _is_leading():
+        assert report.provenance.choices is not None
+        save_and_show(report, out)
+        tables |= report.provenance.choices.config
+        # Written one by one, the metrics are tables to which a user can add their own.
+        metrics = [f"\n[[metrics]]\n{tomli_w.dumps(table)}" for table in tables.pop("metrics")]
+        config = "".join([_REPEAT, tomli_w.dumps(tables), *metrics])
+        write_atomically(out / "config.toml", printable(config).encode())
+        print(printable(f"Config: {out / 'config.toml'}"))
+
+
+def run(config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file.")], out: Out) -> None:
+    """Evaluate a model as a config describes.
+
+    For several processes: torchrun --nproc-per-node N -m conceptgauge run CONFIG --out DIR
+    """
+    if _is_leading():
+        check_new_folder(out)
+    from conceptgauge.config import load_job
+
+    with load_job(config) as job:
+        report = job.run()
+    if _is_leading():
+        save_and_show(report, out)
+
+
+def accuracy(
+    predicted: Annotated[Path, typer.Option(metavar="FILE", help="A table of predicted concepts.")],
+    truth: Annotated[Path, typer.Option(metavar="FILE", help="A table of true concepts.")],
+    out: Out,
+    id: Annotated[str, typer.Option(metavar="COLUMN", help="The column that names each sample.")] = "id",
+    group: Annotated[str | None, typer.Option(metavar="COLUMN", help="Resample its samples together.")] = None,
+    categorical: Annotated[
+        list[str] | None, typer.Option(metavar="CONCEPT", help="Its numbers are categories.")
+    ] = None,
+    continuous: Annotated[list[str] | None, typer.Option(metavar="CONCEPT", help="Its numbers are amounts.")] = None,
+    scale: Annotated[str, typer.Option(metavar="auto|probability|logit", help="Of binary concepts' scores.")] = "auto",
+    seed: Annotated[int, typer.Option(help="For the intervals.")] = 0,
+) -> None:
+    """Score saved concept predictions against true labels."""
+    check_new_folder(out)
+    from conceptgauge.tables import evaluate_tables
+
+    types = dict.fromkeys(categorical or (), "categorical") | dict.fromkeys(continuous or (), "continuous")
+    options: dict[str, Any] = {"id": id, "group": group, "types": types, "scale": scale, "seed": seed}
+    save_and_show(evaluate_tables(predicted, truth, **options), out)

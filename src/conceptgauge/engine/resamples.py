@@ -1,0 +1,47 @@
+"""`Resamples`: a bootstrap's weights on the run's device, where a formula's sums are made."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from conceptgauge.scores.bootstrap import Bootstrap, Sampling
+from conceptgauge.utilities.tensors import exact, ratio
+
+
+class Resamples:
+    """The resamples that all metrics share, as `context.resamples`. A formula runs under all of them at once.
+
+    Attributes:
+        bootstrap: The same in NumPy, with each sample's independent unit in `groups`, their number, and `folds`.
+        device: Where the sums are made.
+
+    Examples:
+        >>> with cg.testing.toy_case().opened() as (context, encoder):
+        ...     context.resamples.means(torch.ones(24, 5)).shape
+        torch.Size([301, 5])
+    """
+
+    def __init__(self, bootstrap: Bootstrap, device: torch.device) -> None:
+        self.bootstrap = bootstrap
+        self.device = device
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """draws x samples: how often each sample is drawn. Row 0 is the data as observed."""
+        return exact(self.bootstrap.weights, self.device)
+
+    def sums(self, values: Any) -> Tensor:
+        """draws x anything: the sum of samples x anything under each row of weights."""
+        return torch.as_tensor(torch.tensordot(self.weights, exact(values, self.device), dims=1))
+
+    def means(self, values: Any) -> Tensor:
+        """The same for the mean, leaving NaN out."""
+        values = exact(values, self.device)
+        is_known = ~values.isnan()
+        return ratio(self.sums(values.where(is_known, 0)), self.sums(is_known))
+
+    def among(self, selected: Any = None) -> Sampling:
+        """What a score rests on: the samples that a mask marks, or all. The mask may have a column for each row."""
+        return self.bootstrap.among(selected)

@@ -1,0 +1,1 @@
+"""Dimension 2: whether concepts land on parts of the object."""

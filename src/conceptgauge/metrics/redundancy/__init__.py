@@ -1,0 +1,1 @@
+"""Dimension 3: whether different concepts stand for the same thing."""

@@ -1,0 +1,93 @@
+"""A dictionary's directions, and the cosines between them, worked out in blocks."""
+
+import torch
+from torch import Tensor
+
+from conceptgauge.core import ConceptSet, Encoder, InputError, LinearDecoder, as_floats
+from conceptgauge.utilities.arrays import Array
+
+_COSINES_AT_ONCE = 2**24
+_DECODED_AT_ONCE = 256
+MOST_MATCHED = 8192
+"""One-to-one matching needs all cosines at once, so larger dictionaries get nearest neighbours."""
+
+
+def check_directions(user: str, concept_set: ConceptSet) -> None:
+    if concept_set.known is not None and concept_set.known.coder.directions is None:
+        _linear_decoder_rows(user, concept_set.known, 2)
+
+
+def direction_rows(user: str, encoder: Encoder) -> Tensor:
+    """concepts x channels: the rows of the decoder, or else the concepts' vectors."""
+    decoder = encoder.coder.decoder
+    rows = decoder.basis if isinstance(decoder, LinearDecoder) else encoder.coder.directions
+    if rows is None:
+        return _linear_decoder_rows(user, encoder, encoder.count)
+    return rows
+
+
+def unit_directions(user: str, encoder: Encoder) -> tuple[Tensor, Array]:
+    """The concepts' directions that are not zero, at length 1, and the indices of those concepts."""
+    rows = direction_rows(user, encoder)
+    lengths = rows.norm(dim=1, keepdim=True)
+    is_kept = lengths[:, 0] > 0
+    return rows[is_kept].div_(lengths[is_kept]), is_kept.nonzero()[:, 0].cpu().numpy()
+
+
+def _linear_decoder_rows(user: str, encoder: Encoder, count: int) -> Tensor:
+    """What each of the first `count` concepts adds to the reconstruction."""
+    decoder = encoder.coder.decoder
+    refusal = (
+        f"{user} needs a direction for each concept, and those at {encoder.layer} have no vectors or linear decoder."
+    )
+    if decoder is None:
+        raise InputError(refusal)
+    nothing = torch.zeros(1, encoder.count, dtype=encoder.layer.dtype, device=encoder.layer.device)
+    offset = decoder(nothing)
+    count = min(count, encoder.count)
+    blocks = []
+    for concepts in torch.arange(count, device=nothing.device).split(_DECODED_AT_ONCE):
+        blocks.append(decoder(torch.nn.functional.one_hot(concepts, encoder.count).to(nothing)) - offset)
+    rows = torch.cat(blocks)
+    mixture = nothing.clone()
+    mixture[0, :count] = torch.linspace(2, 3, count)
+    expected = mixture[:, :count] @ rows + offset
+    if (decoder(mixture) - expected).norm() > 1e-2 * (expected.norm() + offset.norm()):
+        raise InputError(refusal)
+    return rows
+
+
+def nearest(rows: Tensor, others: Tensor | None, *, is_signless: bool = False) -> tuple[Array, Array]:
+    """For each unit row, the largest cosine with one of `others`, and which. With None, among the other rows."""
+    candidates = rows if others is None else others
+    cosines = []
+    neighbours = []
+    for block in torch.arange(len(rows), device=rows.device).split(max(_COSINES_AT_ONCE // len(candidates), 1)):
+        products = rows[block] @ candidates.T
+        if is_signless:
+            products.abs_()
+        if others is None:
+            products[torch.arange(len(block), device=rows.device), block] = -torch.inf
+        largest, places = products.max(1)
+        cosines.append(largest)
+        neighbours.append(places)
+    return as_floats(torch.cat(cosines)).clip(-1, 1), torch.cat(neighbours).cpu().numpy()
+
+
+def matched_cosines(rows: Tensor, others: Tensor, *, is_signless: bool) -> Array:
+    """Each unit row's cosine with its partner, where the pairs have the largest sum. A row without one has 0."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
+    if max(len(rows), len(others)) > MOST_MATCHED:
+        return nearest(rows, others, is_signless=is_signless)[0]
+    products = rows @ others.T
+    cosines = (products.abs_() if is_signless else products).cpu().numpy()
+    own, partners = linear_sum_assignment(cosines, maximize=True)
+    matched = as_floats(torch.zeros(len(rows)))
+    matched[own] = cosines[own, partners].clip(-1, 1)
+    return matched
+
+
+def reaches(cosines: Array, threshold: float) -> Array:
+    """At or above it, give or take float32's rounding: an exact copy must reach a threshold of 1."""
+    return cosines >= threshold - 1e-6

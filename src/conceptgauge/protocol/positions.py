@@ -1,0 +1,141 @@
+"""Which positions count, their codes, and the rotations that give the chance level."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAlias
+
+import numpy as np
+import torch
+from pydantic import Field
+from scipy import sparse
+from torch import Tensor
+
+from conceptgauge.data.dataset import Data
+from conceptgauge.engine.context import Context
+from conceptgauge.engine.passes import Batch, Pass, Steps
+from conceptgauge.engine.state import Contribution, Sum
+from conceptgauge.errors import InputError
+from conceptgauge.models.layout import Layer
+from conceptgauge.models.trace import Needs
+from conceptgauge.protocol.chance import Rotation, random_rotation
+from conceptgauge.protocol.concept_set import ConceptSet
+from conceptgauge.protocol.encoder import Encoder
+from conceptgauge.protocol.metric import Metric
+from conceptgauge.utilities.arrays import Array, as_array, as_floats
+
+Rotations: TypeAlias = Annotated[int, Field(ge=3)] | None
+ROTATED = "the same concepts on randomly rotated activations"
+_FEW_CONCEPTS = 64
+
+
+class CountingMetric(Metric):
+    """A metric of the positions that count: a text's ordinary tokens after the first, and an image's patches."""
+
+    class_token: bool = False
+    """Also count the class token of a ViT, or the first token of a text classifier."""
+
+    def _positions(self, context: Context, layer: Layer) -> "Positions":
+        key = ("counted positions", layer, self.class_token)
+        return context.work.remembered(key, lambda: Positions(context, layer, self.class_token))
+
+    def _require_decoder(self, concept_set: ConceptSet) -> None:
+        if not concept_set.reconstructs:
+            raise InputError(
+                f"{self.name} needs concepts that decode back to their layer, and {concept_set} does not. "
+                "List the sets that do in its `concepts`."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Positions:
+    """The counted positions of one layer. Rows are in the order of the batch, and then of the positions."""
+
+    context: Context
+    layer: Layer
+    class_token: bool
+
+    @property
+    def _reads_tokens(self) -> bool:
+        return self.layer.is_padded and self.context.has_model
+
+    @property
+    def conventions(self) -> dict[str, Any]:
+        if self.context.task.name == "next_token":
+            return {"counted": "tokens, without the first and special ones"}
+        return {"class_token": self.class_token}
+
+    def visit(self, data: Data, update: Callable[[Batch], Mapping[str, Contribution]], *, keep: bool = False) -> Pass:
+        """A pass whose `update` may use this object."""
+        return Pass(data, update, Needs([self.layer]), inputs=self._reads_tokens, keep=keep)
+
+    def mask(self, batch: Batch) -> Tensor:
+        """samples x positions."""
+        return batch.remembered((self, "mask"), lambda: self._mask(batch))
+
+    def activations(self, batch: Batch) -> Tensor:
+        """rows x channels."""
+        return batch.remembered((self, "activations"), lambda: batch.features(self.layer).values[self.mask(batch)])
+
+    def sums(self, batch: Batch, values: Any) -> Array:
+        """samples x anything, in float64, from rows x anything."""
+        return np.asarray(self.membership(batch) @ as_floats(values))
+
+    def membership(self, batch: Batch) -> Any:
+        """A SciPy sparse array of samples x rows, with 1 where a row is that sample's."""
+        owners = as_array(self.mask(batch)).nonzero()[0]
+        rows = np.arange(len(owners))
+        return sparse.csr_array((np.ones(len(rows)), (owners, rows)), shape=(len(batch.samples), len(rows)))
+
+    def codes(self, batch: Batch, encoder: Encoder, rotation: Rotation | None = None) -> Tensor:
+        """rows x concepts; a sparse tensor if the coder is sparse."""
+        if rotation is not None:
+            return encoder.coder.encode_rows(rotation(self.activations(batch)), encoder.count)
+        mask = self.mask(batch)
+        if not encoder.coder.is_sparse:
+            return encoder.codes(batch).values[mask]
+        is_counted = mask[batch.features(self.layer).is_valid]
+        if is_counted.all():
+            return encoder.sparse_codes(batch)
+        return encoder.sparse_codes(batch).index_select(0, is_counted.nonzero()[:, 0]).coalesce()
+
+    def mean(self) -> Steps[Tensor]:
+        """The mean activation of the fit data; without any, of the data."""
+        context = self.context
+        data = context.data if context.fit_data is None else context.fit_data
+
+        def update(batch: Batch) -> dict[str, Sum]:
+            activations = as_floats(self.activations(batch))
+            return {"total": Sum(activations.sum(0)), "positions": Sum(len(activations))}
+
+        def measure() -> Steps[Tensor]:
+            state = yield self.visit(data, update, keep=data is context.data)
+            if state["positions"] == 0:
+                raise InputError(f"No position of {self.layer} counts: the texts have only first or special tokens.")
+            return torch.as_tensor(state["total"] / state["positions"]).to(self.layer.dtype).to(self.layer.device)
+
+        return context.work.once((self, "mean"), measure)
+
+    def rotations(self, count: int | None, encoder: Encoder) -> Steps[list[Rotation]]:
+        """Few concepts have a skewed chance level, which takes more draws to see. They are also cheap to encode."""
+        if count is None:
+            count = 30 if encoder.count <= _FEW_CONCEPTS else 5
+        mean = yield from self.mean()
+        return [Rotation(mean, random_rotation(self.context, self.layer, draw)) for draw in range(count)]
+
+    def _mask(self, batch: Batch) -> Tensor:
+        features = batch.features(self.layer)
+        mask = features.is_valid.clone()
+        if self.context.task.name == "next_token":
+            return mask
+        mask[:, int(self.class_token) : features.prefix] = False
+        tokens = self.context.model.tokens(batch.inputs) if self._reads_tokens else None
+        if tokens is not None:
+            mask &= tokens.is_counted | (tokens.is_first & self.class_token)
+        return mask
+
+
+def as_scipy(codes: Tensor) -> Any:
+    """Sparse codes as a SciPy sparse array, and dense ones as a NumPy array. Both are in float64."""
+    if not codes.is_sparse:
+        return as_floats(codes)
+    return sparse.csr_array((as_floats(codes.values()), tuple(as_array(codes.indices()))), shape=tuple(codes.shape))

@@ -1,0 +1,185 @@
+"""Resampling a data set, and what an estimate rests on."""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from conceptgauge.scores.intervals import UNBOUNDED, UNIT, Bounds, Widening, interval
+from conceptgauge.utilities.arrays import Array, as_array, as_floats, ratio
+from conceptgauge.utilities.seeds import seed_for
+
+RESAMPLES = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """What a score's draws rest on, as `context.resamples.among(...)` gives it. A count may be one for each row.
+
+    Args:
+        units: How many independent samples or groups were resampled. Under two, there is no interval or verdict.
+        n: How many samples those hold.
+        pairing: Scores with the same text were resampled alike, so a comparison can subtract their draws.
+        is_exact: Whether nothing is sampled. There is no interval then, and the verdict rests on chance's band.
+
+    Examples:
+        >>> cg.core.Sampling.exact(n=16).is_exact
+        True
+    """
+
+    units: Any
+    n: Any
+    pairing: str = ""
+    is_exact: bool = False
+
+    @classmethod
+    def exact(cls, n: int) -> Self:
+        """For a value that samples no data, such as a property of `n` vectors."""
+        return cls(0, n, is_exact=True)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A value with its 95% interval. NaN is undefined.
+
+    Two estimates with the same `pairing` were resampled alike, so their `replicates` can be subtracted.
+
+    Args:
+        value: The number.
+        low: The interval's lower limit.
+        high: The interval's upper limit.
+        n: How many samples it rests on.
+
+    Examples:
+        >>> cg.core.Bootstrap(4, seed=0).mean([1, 2, 3, 6]).value
+        3.0
+    """
+
+    value: float
+    low: float = np.nan
+    high: float = np.nan
+    n: int = 0
+    replicates: tuple[float, ...] = ()
+    pairing: str = ""
+
+
+class Bootstrap:
+    """Resamples of a data set, as NumPy weights: `context.bootstrap`. `context.resamples` has them on the device.
+
+    The weights depend only on the seed, the label and the groups, so all metrics of a run, and all runs with
+    one seed on one data set, share them. That is what makes paired comparisons possible.
+
+    Args:
+        count: How many samples there are.
+        seed: The run's seed.
+        groups: One value for each sample. Samples with the same one are drawn together.
+        label: Tells apart resamples of different things.
+        originals: For each sample, the first one with the same content. Copies are drawn together, as one.
+
+    Examples:
+        >>> estimate = cg.core.Bootstrap(4, seed=0).share([1, 1, 1, 0])
+        >>> estimate.value, estimate.n
+        (0.75, 4)
+    """
+
+    def __init__(
+        self,
+        count: int,
+        seed: int,
+        *,
+        groups: ArrayLike | None = None,
+        label: str = "samples",
+        originals: Array | None = None,
+    ) -> None:
+        given = np.arange(count) if groups is None else np.unique(np.asarray(groups), return_inverse=True)[1]
+        self._given_groups = int(given.max(initial=-1)) + 1
+        self._seed = seed_for(seed, "bootstrap", label, _digest(given))
+        self._drawn_as = given if originals is None else _joined_by_copies(given, originals)
+        self._pairing = (
+            f"{self._seed:x}"
+            if np.array_equal(given, self._drawn_as)
+            else f"{self._seed:x}{_digest(self._drawn_as)[:8]}"
+        )
+        self.groups: Array = np.unique(self._drawn_as, return_inverse=True)[1]
+        """Each sample's independent unit, counted from 0."""
+        self.units = int(self.groups.max(initial=-1)) + 1
+
+    @cached_property
+    def weights(self) -> Array:
+        """(1 + RESAMPLES) x samples: how often each sample is drawn. Row 0 is the data as observed."""
+        random = np.random.default_rng(self._seed)
+        count = self._given_groups
+        weights = np.ones((1 + RESAMPLES, len(self.groups)))
+        if count:
+            for row in weights[1:]:
+                # A copy takes its original's count, so finding one changes no other sample's weights.
+                row[:] = np.bincount(random.integers(count, size=count), minlength=count)[self._drawn_as]
+        return weights
+
+    def folds(self, count: int) -> Array:
+        """Each sample's fold, of up to `count`, for scoring a choice on samples that did not make it."""
+        return np.asarray(np.random.default_rng(self._seed + 1).permutation(self.units)[self.groups] % count)
+
+    def means(self, values: ArrayLike) -> Array:
+        """The mean over samples (axis 0) under each row of weights, leaving NaN out."""
+        array = as_floats(values)
+        flat = array.reshape(len(array), -1)
+        defined = ~np.isnan(flat)
+        means = ratio(self.weights @ np.where(defined, flat, 0), self.weights @ defined)
+        return means.reshape(-1, *array.shape[1:])
+
+    def among(self, selected: Any = None) -> Sampling:
+        """What a score rests on: the samples that a mask marks, or all. The mask may have a column for each row."""
+        if selected is None:
+            return Sampling(self.units, len(self.groups), self._pairing)
+        is_selected = as_array(selected)
+        samples, *rows = is_selected.nonzero()
+        has_unit = np.zeros((self.units, *is_selected.shape[1:]), bool)
+        has_unit[self.groups[samples], *rows] = True
+        return Sampling(has_unit.sum(0), is_selected.sum(0), self._pairing)
+
+    def units_in(self, selected: Array) -> int:
+        """How many independent units the selected samples come from."""
+        return len(np.unique(self.groups[selected]))
+
+    def estimate(
+        self,
+        draws: ArrayLike,
+        *,
+        bounds: Bounds = UNBOUNDED,
+        among: Array | None = None,
+        widening: Widening | None = None,
+    ) -> Estimate:
+        """From one value for each row of weights. `among` marks the samples that it rests on."""
+        values = as_floats(draws)
+        selected = np.ones(len(self.groups), bool) if among is None else among
+        low, high = interval(values, self.units_in(selected), bounds=bounds, widening=widening)
+        replicates = tuple(values[1:].tolist())
+        return Estimate(float(values[0]), low.item(), high.item(), int(selected.sum()), replicates, self._pairing)
+
+    def mean(self, values: ArrayLike, *, bounds: Bounds = UNBOUNDED) -> Estimate:
+        """The mean of one value for each sample, leaving NaN out."""
+        return self.estimate(self.means(values), bounds=bounds, among=~np.isnan(as_floats(values)))
+
+    def share(self, hits: ArrayLike) -> Estimate:
+        """The share of samples that are hits, leaving NaN out."""
+        known = ~np.isnan(as_floats(hits))
+        return self.estimate(self.means(hits), bounds=UNIT, among=known, widening=Widening(share=True))
+
+
+def _digest(groups: Array) -> str:
+    return hashlib.sha256(groups.astype(np.int64).tobytes()).hexdigest()
+
+
+def _joined_by_copies(groups: Array, originals: Array) -> Array:
+    """For each sample, the first of the groups that copies link its own group with."""
+    from scipy import sparse  # slow to import
+
+    count = int(groups.max()) + 1
+    links = sparse.coo_array((np.ones(len(groups)), (groups, groups[originals])), shape=(count, count))
+    component = sparse.csgraph.connected_components(links, directed=False)[1]
+    first_group = np.unique(component, return_index=True)[1]
+    return np.asarray(first_group[component][groups])

@@ -1,0 +1,167 @@
+"""`Result`: one finished number, as a report holds it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from conceptgauge.scores.bootstrap import Estimate
+from conceptgauge.scores.chance import ALPHA, Chance
+from conceptgauge.scores.verdicts import Better, Finding, Verdicts, holm, in_words, judge
+from conceptgauge.utilities.arrays import as_floats
+
+
+def _finite(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One named score of one metric on one concept set. A `Score` gives these, and so does `Result.of`.
+
+    Args:
+        id: The name of this use of the metric. The run fills in `id`, `metric`, `dimension` and `set`.
+        metric: The metric's own name.
+        dimension: Which of the seven dimensions it belongs to, from 1.
+        set: The concept set; empty for a metric that uses none.
+        score: The score's name.
+        value: The number. It, `interval` and `baseline` are None where undefined.
+        interval: The 95% interval, as (low, high).
+        baseline: The chance level.
+        n: How many samples, pairs or participants it rests on.
+        better: Whether `higher` or `lower` is better, or `neither`.
+        meaning: What the number means, in a sentence.
+        reason: Why the value, the interval or the baseline is undefined, if one is.
+        warnings: What a reader should know before trusting it.
+        conventions: The choices made where sources differ, by name. A model's results have its `task` here.
+        replicates: The value in each bootstrap resample.
+        pairing: Results with the same text here were resampled alike.
+        concept: The name of the concept that the score is about, if it is about one. Unnamed concepts go by their
+            numbers, and are not compared between concept sets.
+        baseline_interval: The band that holds 95% of the values where there is nothing to find; None if the chance
+            level is exact.
+        p_value: That of the test against chance, corrected where the metric tests many concepts.
+        finding: The test's outcome, which `verdict` puts in words. If None, the interval is held against the baseline.
+        older_verdict: Whether it comes from a version 1 run, whose verdicts took an estimated chance level as exact.
+
+    Examples:
+        >>> result = cg.Result(
+        ...     score="size", value=0.6, interval=(0.5, 0.7), baseline=0.2, n=100, better="higher", meaning="The size."
+        ... )
+        >>> result.beats_baseline
+        True
+    """
+
+    id: str = ""
+    metric: str = ""
+    dimension: int = 0
+    set: str = ""
+    score: str
+    value: float | None
+    interval: tuple[float, float] | None
+    baseline: float | None
+    n: int
+    better: Better
+    meaning: str
+    reason: str | None = None
+    warnings: tuple[str, ...] = ()
+    conventions: Mapping[str, Any] = field(default_factory=dict)
+    replicates: tuple[float | None, ...] = field(default=(), repr=False)
+    pairing: str = field(default="", repr=False)
+    concept: str | None = None
+    baseline_interval: tuple[float, float] | None = None
+    p_value: float | None = None
+    finding: Finding | None = None
+    older_verdict: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        score: str,
+        estimate: Estimate,
+        *,
+        baseline: Chance | float | None,
+        better: Better,
+        meaning: str,
+        undefined: str = "No sample has a defined value.",
+        no_interval: str = "There is no interval: it needs at least two independent samples.",
+        no_baseline: str = "The baseline is undefined on these samples.",
+        concept: str | None = None,
+    ) -> Self:
+        """A result from an estimate. NaN becomes None, with the matching one of the three reasons.
+
+        Args:
+            score: The score's name.
+            estimate: The value with its interval, as `context.bootstrap` gives it.
+            baseline: A `Chance`, or a number if the chance level is exact.
+            better: Whether `higher` or `lower` is better, or `neither`.
+            meaning: What the number means, in a sentence.
+            undefined: The reason to give if the value is undefined.
+            no_interval: The reason to give if there is no interval.
+            no_baseline: The reason to give if the chance level is undefined.
+            concept: The name of the concept that the score is about, if it is about one.
+        """
+        level = baseline.level if isinstance(baseline, Chance) else baseline
+        value, low, high, chance = map(_finite, (estimate.value, estimate.low, estimate.high, level))
+        interval = None if value is None or low is None or high is None else (low, high)
+        reasons = []
+        if interval is None:
+            reasons.append(no_interval)
+        if chance is None:
+            reasons.append(no_baseline)
+        if value is None:
+            reasons = [undefined]
+        result = cls(
+            score=score,
+            value=value,
+            interval=interval,
+            baseline=chance,
+            n=estimate.n,
+            better=better,
+            meaning=meaning,
+            reason=" ".join(reasons) or None,
+            replicates=tuple(map(_finite, estimate.replicates)) if interval else (),
+            pairing=estimate.pairing,
+            concept=concept,
+        )
+        if not isinstance(baseline, Chance):
+            return result
+        verdicts = judge(estimate.value, estimate.low, estimate.high, baseline, better)
+        return replace(result, baseline_interval=baseline.band).judged(verdicts, 0)
+
+    def judged(self, verdicts: Verdicts, row: int) -> Self:
+        """With the test in one row of some verdicts."""
+        note = verdicts.notes[row]
+        warnings = (note, *self.warnings) if note else self.warnings
+        finding = verdicts.findings[row].item()
+        return replace(self, p_value=_finite(verdicts.p_values[row]), finding=finding, warnings=warnings)
+
+    @property
+    def verdict(self) -> str | None:
+        """`better than chance`, `worse than chance`, `above chance`, `below chance`, `within chance` or `cannot tell`.
+
+        It is None for a score that is not tested.
+        """
+        finding = self.finding
+        if finding is None:
+            value, level, low, high = as_floats([self.value, self.baseline, *(self.interval or (None, None))])
+            finding = judge(value, low, high, Chance(level=level), self.better).findings.item()
+        return in_words(finding, self.better)
+
+    @property
+    def beats_baseline(self) -> bool | None:
+        """Whether the verdict is better than chance; or above or below it, if neither is better. None without one."""
+        if self.verdict is None:
+            return None
+        return self.verdict in ("better than chance", "above chance", "below chance")
+
+
+def corrected(results: Sequence[Result]) -> list[Result]:
+    """The `results` of one score for many concepts, with their verdicts corrected for their number by Holm's method."""
+    adjusted = holm([math.nan if result.p_value is None else result.p_value for result in results])
+    changed = []
+    for result, p_value in zip(results, adjusted.tolist(), strict=True):
+        if result.p_value is not None:
+            result = replace(result, p_value=p_value, finding=result.finding if p_value < ALPHA else "within")
+        changed.append(result)
+    return changed

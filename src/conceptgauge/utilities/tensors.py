@@ -1,0 +1,73 @@
+"""Bringing values to a device, and arithmetic there in which undefined stays undefined."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from conceptgauge.utilities.arrays import as_array
+
+CPU = torch.device("cpu")
+_VALUES_ON_CPU = 2**20  # about what its cache holds
+_VALUES_ON_ACCELERATOR = 2**26
+
+
+@cache
+def exact_dtype(device: torch.device) -> torch.dtype:
+    """The most exact float that a device has: float64, or else float32, as on Apple's GPUs."""
+    try:
+        return torch.zeros(1, dtype=torch.float64, device=device).dtype
+    except (TypeError, RuntimeError):
+        return torch.float32
+
+
+def on_device(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A list, array or tensor on a device, perhaps without a copy. It brings no float64 to a device that lacks it."""
+    if not isinstance(values, Tensor):
+        array = as_array(values)
+        values = torch.from_numpy(array if array.flags.c_contiguous and array.flags.writeable else array.copy())
+    if dtype is None and values.dtype == torch.float64:
+        dtype = exact_dtype(device)
+    if dtype is None or values.device == device:
+        return torch.as_tensor(values.to(device, dtype))
+    is_leaving_cpu = values.device == CPU  # converting happens where float64 is sure to exist
+    return torch.as_tensor(values.to(dtype).to(device) if is_leaving_cpu else values.to(device).to(dtype))
+
+
+def exact(values: Any, device: torch.device | None = None) -> Tensor:
+    """`values` as the most exact floats of a `device`. Default: a tensor's own, and else the CPU.
+
+    Examples:
+        >>> cg.core.exact(torch.tensor([True, False]))
+        tensor([1., 0.], dtype=torch.float64)
+    """
+    if device is None:
+        device = values.device if isinstance(values, Tensor) else CPU
+    return on_device(values, device, exact_dtype(device))
+
+
+def ratio(numerator: Tensor | float, denominator: Tensor | float) -> Tensor:
+    """`numerator` / `denominator` in exact floats, and NaN where that is 0.
+
+    Examples:
+        >>> cg.core.ratio(1, torch.tensor([4, 0]))
+        tensor([0.2500,    nan], dtype=torch.float64)
+    """
+    device = next((part.device for part in (numerator, denominator) if isinstance(part, Tensor)), CPU)
+    bottom = exact(denominator, device)
+    return (exact(numerator, device) / bottom).where(bottom != 0, torch.nan)
+
+
+def sums_by(groups: Tensor, values: Tensor, count: int) -> Tensor:
+    """`count` x anything: the sum of each group's rows of `values`."""
+    return values.new_zeros(count, *values.shape[1:]).index_add_(0, groups, values)
+
+
+def blocks(count: int, values_each: int, device: torch.device) -> Iterator[slice]:
+    """Slices of `count` items, each of as many as a device should work on at once."""
+    budget = _VALUES_ON_CPU if device == CPU else _VALUES_ON_ACCELERATOR
+    step = max(budget // max(values_each, 1), 1)
+    for start in range(0, count, step):
+        yield slice(start, min(start + step, count))
