@@ -73,7 +73,8 @@ class Outcome:
         >>> draws = np.random.default_rng(0).normal([0.7, 0.1], 0.01, size=(301, 2))
         >>> names, sampling = ["wing", "beak"], cg.core.Sampling(100, 100)
         >>> size = cg.core.Score("size", draws, sampling, for_each=names, chance=1, better="lower", meaning="The size.")
-        >>> outcome = cg.Outcome(scores=[size.mean("mean_size"), size], columns={"concept": names, "size": size})
+        >>> mean = size.mean("mean_size", "The mean size.")
+        >>> outcome = cg.Outcome(scores=[mean, size], columns={"concept": names, "size": size})
         >>> [result.score for result in outcome.results], list(outcome.table)
         (['mean_size', 'size/wing', 'size/beak'], ['concept', 'size', 'low', 'high', 'baseline'])
     """

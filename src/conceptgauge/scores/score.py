@@ -118,8 +118,8 @@ class Score:
         """keys x rows, for `np.lexsort` to put the highest row first."""
         return -np.array([as_floats(key) for key in reversed(self.rank or [self.value])])
 
-    def mean(self, name: str, sampling: Sampling | None = None, **changes: Any) -> Self:
-        """The mean over the rows that are defined, with its chance made alike. `changes` are other arguments."""
+    def mean(self, name: str, meaning: str, sampling: Sampling | None = None) -> Self:
+        """The mean over the rows that are defined, with its chance made alike. It rests on `sampling`, if given."""
         chance = self.baseline
         if chance.draws is not None:
             chance = Chance.from_draws(defined_mean(chance.draws, axis=1))
@@ -128,15 +128,8 @@ class Score:
         if sampling is None:
             sampling = replace(self.sampling, units=np.max(self.sampling.units), n=np.max(self.sampling.n))
         draws = defined_mean(self.draws, axis=1)
-        of_one: dict[str, Any] = {
-            "chance": chance,
-            "widening": None,
-            "for_each": None,
-            "rank": (),
-            "family": "",
-            "veto": None,
-        }
-        return replace(self, name=name, draws=draws, sampling=sampling, **of_one | changes)
+        of_one: dict[str, Any] = {"widening": None, "for_each": None, "rank": (), "family": "", "veto": None}
+        return replace(self, name=name, meaning=meaning, draws=draws, sampling=sampling, chance=chance, **of_one)
 
     def paired(self, chance: Chance, sign: int = 1) -> Chance:
         """For a score that differs from `chance` by `sign` times this one, on the same samples: it takes this test."""

@@ -8,66 +8,6 @@ from conceptgauge.models.performance import Performance
 from conceptgauge.utilities.arrays import Array, ratio
 
 
-def tcav_score(gradients: ArrayLike, vectors: ArrayLike) -> Array:
-    """For each vector, the share of inputs with a strictly positive derivative along it (Kim et al. 2018).
-
-    The score is NaN if every derivative is 0.
-
-    Args:
-        gradients: inputs x anything, which is flattened.
-        vectors: concepts x the same.
-
-    Examples:
-        >>> cg.functional.tcav_score([[1, 2], [1, -2]], [[1, 0], [0, 1]])
-        array([1. , 0.5])
-    """
-    slopes = as_floats(gradients)
-    slopes = slopes.reshape(len(slopes), -1)
-    directions = as_floats(vectors)
-    directions = directions.reshape(len(directions), -1)
-    if slopes.shape[1] != directions.shape[1] or not (np.isfinite(slopes).all() and np.isfinite(directions).all()):
-        raise InputError(
-            f"Expected finite gradients and vectors of one length; got {slopes.shape} and {directions.shape}."
-        )
-    once = np.ones((1, len(slopes)))
-    return np.array([positive_share(derivatives[None], once)[0] for derivatives in directions @ slopes.T])
-
-
-def positive_share(derivatives: Array, weights: Array) -> Array:
-    """The TCAV score under each row of weights, from one row of derivatives or from one for each.
-
-    It is NaN throughout if the first row is all 0.
-    """
-    if not derivatives[0].any():
-        return np.full(len(weights), np.nan)
-    return ratio(((derivatives > 0) * weights).sum(1), weights.sum(1))
-
-
-def cace(before: ArrayLike, after: ArrayLike) -> Array:
-    """The mean change of each class probability, or of each other output (Goyal et al. 2019).
-
-    Args:
-        before: pairs x classes.
-        after: The same; or values x pairs x classes, for the N - 1 other values of an N-way concept. Those are
-            averaged: the paper prints a division by N.
-
-    Examples:
-        >>> cg.functional.cace([[0.5, 0.5], [1.0, 0.0]], [[0.25, 0.75], [0.25, 0.75]])
-        array([-0.5,  0.5])
-    """
-    first = as_floats(before)
-    second = as_floats(after)
-    if first.ndim != 2 or second.shape[-2:] != first.shape or not len(first):
-        raise InputError(f"Expected pairs x classes before and after; got {first.shape} and {second.shape}.")
-    changes = (second - first).reshape(-1, first.shape[1])
-    return as_floats(mean_change(changes, np.ones((1, len(changes))))[0])
-
-
-def mean_change(changes: Array, weights: Array) -> Array:
-    """The causal effect on each output under each row of weights, from pairs x outputs of changes."""
-    return ratio(weights @ changes, weights.sum(1, keepdims=True))
-
-
 def completeness(concept_accuracy: ArrayLike, model_accuracy: ArrayLike, *, chance: float) -> Array:
     """(`concept_accuracy` - `chance`) / (`model_accuracy` - `chance`), not clipped (Yeh et al. 2020).
 
@@ -125,17 +65,3 @@ def output_errors(outputs: Array, surrogate: Array, classes: Array | None) -> tu
         outputs = np.take_along_axis(outputs, classes[:, None], axis=1)
         surrogate = np.take_along_axis(surrogate, classes[:, None], axis=1)
     return np.abs(outputs - surrogate).sum(1), np.abs(outputs).sum(1)
-
-
-def sobol_total(at_a: Array, at_mixed: Array) -> Array:
-    """Jansen's total index, sum (y(A) - y(C))^2 / (2 n var y(A)), over the last axis. NaN for a constant output.
-
-    y(A) and y(C) have one variance. Where they show very different ones, it rests on a few points, as that of a
-    saturated probability does. It is then taken from both, and the index is held to 1.
-    """
-    variance, mixed_variance = at_a.var(-1, ddof=1), at_mixed.var(-1, ddof=1)
-    is_steady = np.sqrt(variance) <= 1e-6 * np.abs(at_a).max(-1)  # no more than rounding
-    is_erratic = np.maximum(variance, mixed_variance) > 2 * np.minimum(variance, mixed_variance)
-    variance = np.where(is_erratic, (variance + mixed_variance) / 2, variance)
-    index = ratio(((at_a - at_mixed) ** 2).mean(-1) / 2, np.where(is_steady, 0, variance))
-    return np.where(is_erratic, np.minimum(index, 1), index)

@@ -29,8 +29,8 @@ from conceptgauge.core import (
 )
 from conceptgauge.errors import count_of
 from conceptgauge.metrics.influence.active import ActiveLatents, MeansByTarget
-from conceptgauge.metrics.influence.formulas import sobol_total
 from conceptgauge.metrics.influence.masking import Masked, MaskingMetric
+from conceptgauge.metrics.influence.sobol_formulas import sobol_total
 from conceptgauge.metrics.shared.listing import class_table, highest_first
 from conceptgauge.utilities.arrays import Array, ratio
 

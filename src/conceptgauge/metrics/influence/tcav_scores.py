@@ -11,8 +11,8 @@ import numpy as np
 from scipy import special
 
 from conceptgauge.core import Chance
-from conceptgauge.metrics.influence.formulas import positive_share
 from conceptgauge.metrics.influence.tcav_classes import UNCHECKED, WithinClass
+from conceptgauge.metrics.influence.tcav_formulas import positive_share
 from conceptgauge.scores.bootstrap import Bootstrap
 from conceptgauge.utilities.arrays import Array, ratio
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from conceptgauge.core import Chance, Context, Result, interval
 from conceptgauge.metrics.influence.cace.counterfactuals import Contrast
-from conceptgauge.metrics.influence.formulas import mean_change
+from conceptgauge.metrics.influence.cace.formulas import mean_change
 from conceptgauge.scores.result import corrected
 from conceptgauge.utilities.arrays import Array, defined_mean
 

@@ -1,0 +1,3 @@
+"""Formulas on arrays."""
+
+from conceptgauge.metrics.influence.cace.formulas import cace as cace

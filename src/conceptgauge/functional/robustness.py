@@ -1,0 +1,3 @@
+"""Formulas on arrays."""
+
+from conceptgauge.metrics.robustness.formulas import similarity as similarity

@@ -1,0 +1,3 @@
+"""Formulas on arrays."""
+
+from conceptgauge.metrics.influence.tcav_formulas import tcav_score as tcav_score
