@@ -1,19 +1,29 @@
 """Curves over a growing number of concepts."""
 
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import Any, TypeVar
 
-from conceptgauge.core import as_floats
-from conceptgauge.utilities.arrays import Array, ratio
+import torch
+from torch import Tensor
+
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.tensors import exact, ratio
+
+Curve = TypeVar("Curve", Tensor, Array)
 
 
 def curve_points(count: int, most_steps: int) -> Array:
     """Whole numbers from 0 to `count`, evenly spread."""
-    return np.unique(np.linspace(0, count, min(count, most_steps) + 1).round().astype(int))
+    steps = max(min(count, most_steps), 1)
+    return (exact(range(steps + 1)) * (count / steps)).round().long().unique().numpy()
 
 
-def curve_area(curve: ArrayLike, positions: ArrayLike | None = None) -> Array:
+def curve_area(curve: Curve, positions: Any = None) -> Curve:
     """The mean height of a curve along its last axis, by trapezoids."""
-    heights = as_floats(curve)
-    places = np.arange(heights.shape[-1]) if positions is None else as_floats(positions)
-    return ratio(np.trapezoid(heights, places, axis=-1), places[-1] - places[0])
+    heights = exact(curve)
+    if positions is None:
+        positions = range(heights.shape[-1])
+    places = exact(positions, heights.device)
+    area = ratio(torch.trapezoid(heights, places), places[-1] - places[0])
+    if isinstance(curve, Tensor):
+        return area
+    return area.numpy()
