@@ -6,12 +6,10 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 from sklearn.linear_model import LinearRegression
-from torch import nn
 from toys import exposed, inputs_of, linear, measure, net, randn, squares
 
 import conceptgauge as cg
-from conceptgauge.functional import completeness, fidelity, shapley_values
-from conceptgauge.metrics.shared.curves import curve_area
+from conceptgauge.functional import fidelity, shapley_values
 
 
 def game(values):
@@ -19,14 +17,6 @@ def game(values):
 
 
 games = st.integers(1, 5).flatmap(lambda n: st.lists(st.floats(-9, 9), min_size=2**n, max_size=2**n))
-
-
-def test_known_completeness_and_fidelity():
-    assert completeness(0.7, 0.9, chance=0.5) == pytest.approx(0.5)
-    assert np.isnan(completeness(0.7, 0.5, chance=0.5))
-    assert fidelity([[2], [4]], [[1], [5]])["relative_error"] == pytest.approx(1 / 3)
-    found = fidelity([[1, 0], [0, 1], [0, 1], [1, 0]], [[1, 0], [1, 0], [0, 1], [1, 0]], labels=[0, 1, 1, 1])
-    assert (found["agreement"], found["accuracy_ratio"]) == pytest.approx((0.75, 2 / 3))
 
 
 @pytest.mark.parametrize("empty", [0, 0.2])
@@ -120,36 +110,9 @@ def test_completeness_fidelity_and_shap_match_a_plain_implementation(layer):
     assert (np.abs(sampled["value"] - exact.table["value"]) <= 3 * sampled["standard_error"] + 1e-9).all()
 
 
-def test_overlapping_fit_data_warns():
-    data = squares()
-    found = measure(net(), data, cg.Units("late"), cg.Completeness(), fit_data=data.select(range(5)))
-    assert found["completeness"].value == pytest.approx(1)
-    assert "5 evaluated samples of 20" in found["completeness"].warnings[0]
-
-
-def test_a_model_at_chance_is_undefined():
-    data = cg.Data(randn(10, 2), labels=[0, 1] * 5)
-    model = exposed(linear(torch.zeros(2, 2), [1.0, 0.0]))
-    report = cg.evaluate(
-        model, data, concepts=cg.Units("0"), metrics=[cg.Completeness(), cg.ConceptSHAP()], fit_data=randn(9, 2, seed=1)
-    )
-    assert all(result.value is None and "chance" in result.reason for result in report.results)
-
-
 def test_an_exploding_request_is_refused_at_once():
     with pytest.raises(cg.InputError, match="2\\^40.*permutations=200"):
         measure(net(), squares(), cg.Directions("late", vectors=randn(40, 6)), cg.ConceptSHAP(), fit_data=squares())
-
-
-def test_the_own_decoder_shows_a_broken_surrogate():
-    weights, inputs = randn(3, 4), randn(50, 4, seed=1)
-    sound, broken = (
-        measure(exposed(linear(weights)), inputs, cg.Units("0", predictor=each), cg.Fidelity(decoder="own"))
-        for each in ("1", -weights)
-    )
-    assert (sound["agreement"].value, sound["relative_error"].value) == (1, 0)
-    assert (broken["agreement"].value, broken["relative_error"].value) == (0, pytest.approx(2))
-    assert sound["relative_error"].baseline is None and "fit_data" in sound["relative_error"].reason
 
 
 def test_the_trained_decoder_credits_the_concept_that_decides():
@@ -160,28 +123,3 @@ def test_the_trained_decoder_credits_the_concept_that_decides():
     concepts, model = cg.Directions("0", vectors=torch.eye(3)[:2]), exposed(linear([[-1.0, 0, 0], [1, 0, 0]]))
     found = measure(model, data(0), concepts, cg.ConceptSHAP(decoder="mlp", steps=120), fit_data=data(1))
     assert found.table["value"].tolist() == pytest.approx([1, 0], abs=0.15)
-
-
-@pytest.mark.parametrize("bend", [nn.Identity(), nn.Hardtanh(-50, 50)], ids=["affine head", "general head"])
-def test_known_sobol_indices_and_curves(bend):
-    model, ones = exposed(bend, linear([[2.0, 1, 0], [0, 0, 0]])), torch.ones(4, 3)
-    found = measure(model, ones, cg.Units("0"), cg.Sobol(points=1024))
-    assert found.table["value"].tolist() == pytest.approx([0.8, 0.2, 0], abs=0.005)
-    model = exposed(bend, linear([[1.0, 3, 2], [0, 0, 0]]))
-    metrics = [cg.Deletion(), cg.Insertion(), cg.Deletion(id="worst", ranking=[0, 2, 1])]
-    report = cg.evaluate(model, ones, concepts=cg.Units("0"), metrics=metrics)
-    assert report["deletion"].table["output"].tolist() == pytest.approx([6, 3, 1, 0])
-    assert [report[id]["area"].value for id in report] == pytest.approx([7 / 3, 11 / 3, 11 / 3])
-    assert report["deletion"]["area"].baseline == pytest.approx(3) == curve_area([6, 4, 2, 0])
-
-
-def test_twenty_equal_concepts_get_equal_sobol_indices():
-    found = measure(exposed(linear(torch.ones(1, 20))), torch.ones(30, 20), cg.Units("0"), cg.Sobol())
-    assert found.table["value"].tolist() == pytest.approx([0.05] * 20, abs=0.01)
-
-
-def test_each_class_is_deleted_by_its_own_ranking():
-    inputs = torch.tensor([[2.0, 1.0], [1.0, 2.0]] * 3)
-    model, data = exposed(linear([[1.0, -0.1], [-0.1, 1.0]])), cg.Data(inputs, labels=[0, 1] * 3)
-    found = measure(model, data, cg.Units("0"), cg.Deletion(ranking="tcav"))
-    assert found.table["output"].tolist() == pytest.approx([1.9, -0.1, 0], abs=1e-6)

@@ -1,0 +1,22 @@
+import pytest
+from toys import exposed, linear, measure, randn
+
+import conceptgauge as cg
+from conceptgauge.functional import fidelity
+
+
+def test_known_fidelity():
+    assert fidelity([[2], [4]], [[1], [5]])["relative_error"] == pytest.approx(1 / 3)
+    found = fidelity([[1, 0], [0, 1], [0, 1], [1, 0]], [[1, 0], [1, 0], [0, 1], [1, 0]], labels=[0, 1, 1, 1])
+    assert (found["agreement"], found["accuracy_ratio"]) == pytest.approx((0.75, 2 / 3))
+
+
+def test_the_own_decoder_shows_a_broken_surrogate():
+    weights, inputs = randn(3, 4), randn(50, 4, seed=1)
+    sound, broken = (
+        measure(exposed(linear(weights)), inputs, cg.Units("0", predictor=each), cg.Fidelity(decoder="own"))
+        for each in ("1", -weights)
+    )
+    assert (sound["agreement"].value, sound["relative_error"].value) == (1, 0)
+    assert (broken["agreement"].value, broken["relative_error"].value) == (0, pytest.approx(2))
+    assert sound["relative_error"].baseline is None and "fit_data" in sound["relative_error"].reason
