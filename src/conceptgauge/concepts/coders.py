@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Literal, TypeAlias
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn.functional import normalize, one_hot
 
 from conceptgauge.core import Coder, LinearDecoder
 from conceptgauge.protocol.training import TrainedDecoder, gated_scores
+from conceptgauge.utilities.tensors import CPU, exact
 
 Similarity: TypeAlias = Literal["cosine", "dot", "l2", "protopnet"]
 
@@ -70,9 +72,7 @@ class NonNegative(Coder):
 
     def encode(self, activations: Tensor) -> Tensor:
         gram = self.vectors @ self.vectors.T
-        eigenvalues = torch.linalg.eigvalsh(gram.cpu().double())
-        largest = max(float(eigenvalues[-1]), 1e-30)
-        root_condition = math.sqrt(largest / max(float(eigenvalues[0]), largest / 1e4))
+        largest, root_condition = self._spectrum
         momentum = (root_condition - 1) / (root_condition + 1)
         step = torch.eye(len(gram), dtype=gram.dtype, device=gram.device) - gram / largest
         pull = activations.reshape(-1, activations.shape[-1]) @ self.vectors.T / largest
@@ -85,6 +85,13 @@ class NonNegative(Coder):
     @property
     def decoder(self) -> LinearDecoder:
         return LinearDecoder(self.vectors)
+
+    @cached_property
+    def _spectrum(self) -> tuple[float, float]:
+        """The Gram matrix's largest eigenvalue and the root of its condition, kept so that no batch waits for them."""
+        eigenvalues = torch.linalg.eigvalsh(exact(self.vectors @ self.vectors.T, CPU))
+        largest = max(float(eigenvalues[-1]), 1e-30)
+        return largest, math.sqrt(largest / max(float(eigenvalues[0]), largest / 1e4))
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,6 +151,7 @@ class Gated(Coder):
 
 
 def squared_distances(activations: Tensor, vectors: Tensor) -> Tensor:
+    """... x vectors, from ... x channels."""
     lengths = activations.square().sum(-1, keepdim=True) + vectors.square().sum(-1)
     return (lengths - 2 * activations @ vectors.T).clamp(min=0)
 

@@ -1,7 +1,7 @@
 """Concepts found in a layer's activations."""
 
 import warnings
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -9,7 +9,8 @@ from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from conceptgauge.concepts.coders import Gated, Nearest, NonNegative, Principal
+from conceptgauge.concepts.coders import Gated, Nearest, NonNegative
+from conceptgauge.concepts.pca import principal_components
 from conceptgauge.concepts.semi_nmf import semi_nmf
 from conceptgauge.core import (
     Batch,
@@ -29,6 +30,7 @@ from conceptgauge.core import (
 from conceptgauge.engine.state import Spooled
 from conceptgauge.protocol.training import DecoderTraining, gated_scores
 from conceptgauge.utilities.arrays import Array, as_array
+from conceptgauge.utilities.tensors import on_device
 
 _CLOSENESS_WEIGHT = 0.1
 _OVERLAP_WEIGHT = 0.1
@@ -80,13 +82,17 @@ class Discovered(Concepts):
             coder = self._most_complete(context, layer, training)
         else:
             activations = yield from self._draw_positions(context, layer)
-            coder, notes = self._factorise(activations, seed=int(context.random("start").integers(2**31)))
+            seed = int(context.random("start").integers(2**31))
+            if self.method == "pca":
+                coder = principal_components(activations, self.count, seed)
+            else:
+                coder, notes = self._factorise(as_array(activations), seed)
         return Encoder(layer=layer, coder=coder, count=self.count, fitted_on_fit_data=True, warnings=notes)
 
     def _random_directions(self, context: Context, layer: Layer) -> LinearCoder:
         return LinearCoder.random(self.count, layer.channels, context.random("directions"))
 
-    def _draw_positions(self, context: Context, layer: Layer) -> Steps[Array]:
+    def _draw_positions(self, context: Context, layer: Layer) -> Steps[Tensor]:
         """The activations to fit on, as positions x channels."""
         data = context.require.fit_data("Discovery")
         places = np.sort(context.random("samples").permutation(len(data))[: self.positions])
@@ -105,23 +111,22 @@ class Discovered(Concepts):
             }
 
         state = yield Pass(data, update, Needs([layer]), keep=True)
-        activations = np.concatenate([as_array(state["drawn"].get(sample)) for sample in samples.tolist()])
-        if len(activations) < max(self.count, 2) or not np.ptp(activations, axis=0).any():
+        activations = torch.cat([state["drawn"].get(sample) for sample in samples.tolist()])
+        if len(activations) < max(self.count, 2) or torch.equal(activations.amin(0), activations.amax(0)):
             raise InputError(
                 f"Cannot find {self.count} concepts at {layer}: fit_data has too few different activations."
             )
-        return activations
+        return activations.to(torch.promote_types(activations.dtype, torch.float32))
 
     def _factorise(self, activations: Array, seed: int) -> tuple[Coder, list[str]]:
         from sklearn import cluster, decomposition, exceptions  # slow to import
 
         if self.method == "nmf" and activations.min() < 0:
             return self._factorise_signed(activations, seed)
-        model: Any = {
-            "nmf": decomposition.NMF(self.count, init="nndsvda", max_iter=400, tol=1e-3, random_state=seed),
-            "pca": decomposition.PCA(self.count, random_state=seed),
-            "kmeans": cluster.KMeans(self.count, n_init=3, random_state=seed),
-        }[self.method]
+        if self.method == "nmf":
+            model = decomposition.NMF(self.count, init="nndsvda", max_iter=400, tol=1e-3, random_state=seed)
+        else:
+            model = cluster.KMeans(self.count, n_init=3, random_state=seed)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", exceptions.ConvergenceWarning)
             model.fit(activations)
@@ -131,10 +136,7 @@ class Discovered(Concepts):
         if self.method == "kmeans":
             spread = max(float(model.inertia_) / len(activations), 1e-12)
             return Nearest(torch.tensor(model.cluster_centers_), spread), notes
-        vectors = normalize(torch.tensor(np.ascontiguousarray(model.components_)))
-        if self.method == "nmf":
-            return NonNegative(vectors), notes
-        return Principal(vectors, torch.tensor(model.mean_)), notes
+        return NonNegative(normalize(torch.tensor(np.ascontiguousarray(model.components_)))), notes
 
     def _factorise_signed(self, activations: Array, seed: int) -> tuple[Coder, list[str]]:
         vectors, is_settled = semi_nmf(activations, self.count, seed)
@@ -153,9 +155,9 @@ class Discovered(Concepts):
         # Concepts start at activations of the data: a random direction's gate might never open.
         random = context.random("start")
         samples = random.choice(sorted(training.spool.keys()), self.count)
-        starts = np.stack([random.choice(as_array(training.spool.get(int(sample)))) for sample in samples])
-        vectors = normalize(torch.as_tensor(starts)) + 0.1 * self._random_directions(context, layer).vectors
-        vectors = vectors.to(layer.dtype).to(layer.device).requires_grad_()
+        starts = torch.stack([rows[random.choice(len(rows))] for rows in map(training.spool.get, samples.tolist())])
+        nudges = on_device(self._random_directions(context, layer).vectors, layer.device)
+        vectors = (normalize(starts) + 0.1 * nudges).to(layer.dtype).requires_grad_()
 
         def encode(features: Features) -> tuple[Tensor, Tensor]:
             units = normalize(vectors)
