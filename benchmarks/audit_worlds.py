@@ -134,6 +134,6 @@ def corrections(trial: Trial) -> Found:
     scores = (own - 1e-4 * trial.normal(*own.shape).abs()).abs()
     head = linear(torch.ones(1, trial.concepts), 0.25 - trial.concepts / 2)
     data = cg.Data(scores, labels=head(truth)[:, 0] > 0, concepts=truth if trial.planted else noisy)
-    model = cg.Model(exposed(head), output_scale="binary_logit")
+    model = cg.Model(exposed(head), task="binary")
     metrics: list[cg.Metric] = [cg.Intervention(order="uncertainty")]
     yield "by uncertainty, labels no better", trial.evaluate(model, data, metrics, concepts=cg.Units("0"))

@@ -67,7 +67,7 @@ def splices(trial: Trial) -> Found:
     vectors[:, 0] = 0
     vectors[0, 0] = 100 * trial.planted
     rows = trial.normal(trial.samples, WIDTH)
-    model = cg.Model(exposed(linear(3 * torch.eye(WIDTH)[:1])), output_scale="binary_logit")
+    model = cg.Model(exposed(linear(3 * torch.eye(WIDTH)[:1])), task="binary")
     with dense_and_sparse(vectors) as concepts:
         data, fit_data = cg.Data(rows, labels=rows[:, 0] > 0), trial.normal(300, WIDTH)
         yield from by_set(trial.evaluate(model, data, [cg.LossRecovered()], concepts=concepts, fit_data=fit_data))

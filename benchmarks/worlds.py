@@ -116,7 +116,7 @@ def bottleneck(trial: Trial) -> Found:
     scores = (2 * truth - 1 + 1.5 * trial.normal(*truth.shape)).sigmoid()
     head = linear(torch.ones(1, trial.concepts), 0.01 - trial.concepts / 2)
     data = cg.Data(scores, labels=head(truth)[:, 0] > 0, concepts=truth if trial.planted else unrelated)
-    model = cg.Model(exposed(head), output_scale="binary_logit")
+    model = cg.Model(exposed(head), task="binary")
     yield "", trial.evaluate(model, data, [cg.Intervention(orders=1)], concepts=cg.Units("0"))
 
 
@@ -196,7 +196,7 @@ def counterfactuals(trial: Trial) -> Found:
         trial.normal(2 * trial.samples, 1) + 5 * trial.planted * torch.tensor(truth[:, :, 0]).reshape(-1, 1).float()
     )
     data = cg.Data(inputs, concepts=truth.reshape(len(inputs), -1), groups=np.arange(len(inputs)) // 2)
-    model = cg.Model(linear(torch.ones(1, 1), -2), output_scale="binary_logit")
+    model = cg.Model(linear(torch.ones(1, 1), -2), task="binary")
     yield "", trial.evaluate(model, data, [cg.CaCE()])
 
 
@@ -248,7 +248,7 @@ def own_predictor(trial: Trial) -> Found:
     inputs = trial.normal(trial.samples, CHANNELS)
     vectors = torch.eye(CHANNELS)[1 : 1 + trial.concepts] / trial.concepts**0.5
     vectors[0, 0] = trial.planted
-    model = cg.Model(exposed(linear(torch.eye(CHANNELS)[:1])), output_scale="binary_logit")
+    model = cg.Model(exposed(linear(torch.eye(CHANNELS)[:1])), task="binary")
     concepts = cg.Directions("0", vectors=vectors, predictor=torch.ones(1, trial.concepts))
     metrics = [cg.Completeness(decoder="own"), cg.Fidelity(decoder="own")]
     yield "own predictor", trial.evaluate(model, cg.Data(inputs, labels=inputs[:, 0] > 0), metrics, concepts=concepts)

@@ -22,7 +22,7 @@ def test_encodings_and_line_ends(tmp_path, content, encoding):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a\nпривет!и\n".encode("cp1251"), "line 2.*Save it as UTF-8"),
+        (b"a\n\x81 \x8d \x90 \xff", "line 2.*Save it as UTF-8"),
         (codecs.BOM_UTF8 + b"a\n\xff", "line 2"),
         (b"plain text, and then a zero \0", "not a text file"),
         (b'{\n"a": 1,\n}', "line [23]: not valid JSON"),
@@ -54,13 +54,28 @@ def test_what_is_no_readable_file_is_refused(tmp_path, monkeypatch):
         (["是", "顏色"], "gb18030", "GB18030"),
     ],
 )
-@pytest.mark.parametrize(("plain_rows", "repeats"), [(0, 1), (0, 200), (5000, 1)])
-def test_a_legacy_encoding_is_named_once(tmp_path, words, encoding, name, plain_rows, repeats):
-    content = "".join(f"{row};{word}\n" for row, word in enumerate(["plain"] * plain_rows + words * repeats))
+def test_a_legacy_encoding_is_named_once(tmp_path, words, encoding, name):
+    content = "".join(f"{row};{word}\n" for row, word in enumerate(words))
     (tmp_path / "file").write_bytes(content.encode(encoding))
     with noting_encodings() as notes:
         assert read_text(tmp_path / "file") == read_text(tmp_path / "file") == content
     assert len(notes) == 1 and name in notes[0] and str(tmp_path / "file") in notes[0]
+
+
+@pytest.mark.parametrize("encoding", ["cp1251", "cp1252", "gb18030"])
+@pytest.mark.parametrize(("plain_rows", "repeats"), [(0, 200), (5000, 1)])
+def test_an_encoding_that_may_be_mistaken_is_never_read_in_silence(tmp_path, encoding, plain_rows, repeats):
+    word = {"cp1251": "привет", "cp1252": "créé", "gb18030": "顏色"}[encoding]
+    (tmp_path / "file").write_bytes(("plain\n" * plain_rows + f"{word}\n" * repeats).encode(encoding))
+    with noting_encodings() as notes:
+        read_text(tmp_path / "file")
+    assert len(notes) == 1 and "save it as UTF-8" in notes[0]
+
+
+def test_utf8_is_found_after_any_length_of_ascii(tmp_path):
+    content = "plain\n" * 100_000 + "Möwe\n"
+    (tmp_path / "file").write_text(content, encoding="utf-8")
+    assert read_text(tmp_path / "file") == content
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])

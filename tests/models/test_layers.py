@@ -185,13 +185,13 @@ def test_probabilities_and_a_single_logit_stand_for_logits():
     models = [
         linear([[0], [2]]),
         nn.Sequential(linear([[0], [2]]), nn.Softmax(1)),
-        cg.Model(linear([[2]]), output_scale="binary_logit"),
+        cg.Model(linear([[2]]), task="binary"),
     ]
     for model in models:
         assert measure(model, data, None, cg.CaCE()).table["effect"][1] == pytest.approx(
             torch.sigmoid(torch.tensor(2.0)).item() - 0.5
         )
-    with pytest.raises(cg.InputError, match="binary_logit"):
+    with pytest.raises(cg.InputError, match="'binary'"):
         measure(linear([[2]]), data, None, cg.CaCE())
 
 

@@ -36,7 +36,7 @@ def test_a_sigmoid_is_applied_once(sigmoid):
 
 def test_a_sigmoid_that_is_declared_a_logit_is_refused():
     with pytest.raises(cg.InputError, match="ends in a sigmoid"):
-        effects(cg.Model(nn.Sequential(linear([[4, 0, 0]]), nn.Sigmoid()), output_scale="binary_logit"))
+        effects(cg.Model(nn.Sequential(linear([[4, 0, 0]]), nn.Sigmoid()), task="binary", output_scale="logits"))
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ def test_one_output_passes_through_one_sigmoid(model):
 
 def test_a_probability_is_not_taken_for_a_logit():
     with pytest.raises(cg.InputError, match="ends in a sigmoid"):
-        effects(cg.Model(nn.Sequential(ONE_OUTPUT, nn.Sigmoid()), output_scale="binary_logit"), INPUTS)
+        effects(cg.Model(nn.Sequential(ONE_OUTPUT, nn.Sigmoid()), task="binary", output_scale="logits"), INPUTS)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from conceptgauge.scores.bootstrap import Bootstrap
-from conceptgauge.study.curves import Curves, Group
+from conceptgauge.study.curves import Accuracies, Curves
 from conceptgauge.study.simulation import resample_items
 
 pytestmark = pytest.mark.slow
@@ -27,7 +27,7 @@ def test_intervals_over_participants_cover(count, gain):
     covered, curve_covered = [], []
     for _ in range(TRIALS):
         groups = {
-            name: Group(
+            name: Accuracies(
                 resamples[name].means(people(random, count, means)), np.full(3, count), np.full(3, 7 * count), count
             )
             for name, means in (("baseline", BASE), ("maps", BASE + gain))
@@ -80,7 +80,7 @@ def test_verdicts_on_four_conditions_keep_their_level_and_find_a_gain(count, gai
         groups = {}
         for name in names:
             draws = resamples[name].means(people(random, count, BASE + gain * (name == "a")))
-            groups[name] = Group(draws, np.full(3, count), np.full(3, 7 * count), count)
+            groups[name] = Accuracies(draws, np.full(3, count), np.full(3, 7 * count), count)
         results = Curves(groups, "baseline", KS).results("utility", meaning="Utility.", unit="participants")
         verdicts = {result.score: result.verdict for result in results}
         if gain:

@@ -33,7 +33,7 @@ CHECKS = (
 
 
 @dataclass(frozen=True)
-class Finding:
+class Catch:
     """`gap` is from the sound model. `verdict` is caught or missed if the check is meant for this model's fault."""
 
     result: Result
@@ -41,19 +41,19 @@ class Finding:
     verdict: str = ""
 
 
-def findings(reports: Mapping[str, Sequence[Report]]) -> dict[Check, dict[str, Finding]]:
+def findings(reports: Mapping[str, Sequence[Report]]) -> dict[Check, dict[str, Catch]]:
     """From each model's runs. The sound model has several, so that training noise is not taken for a fault."""
     return {check: _row(check, reports) for check in CHECKS}
 
 
-def _row(check: Check, reports: Mapping[str, Sequence[Report]]) -> dict[str, Finding]:
+def _row(check: Check, reports: Mapping[str, Sequence[Report]]) -> dict[str, Catch]:
     sound = [run[check.id][check.score] for run in reports[SOUND.name]]
-    row = {SOUND.name: Finding(mean_result(sound))}
+    row = {SOUND.name: Catch(mean_result(sound))}
     for recipe in FAULTY:
         results = [run[check.id][check.score] for run in reports[recipe.name]]
         gap = difference_of_runs(results, sound, same_data=True)
         sign = 1 if check.fault_raises_it else -1
         worse = gap.interval is not None and all(sign * end > 0 for end in gap.interval)
         verdicts = ("missed", "caught") if check.meant_for == recipe.name else ("", "also worse")
-        row[recipe.name] = Finding(mean_result(results), gap, verdicts[worse])
+        row[recipe.name] = Catch(mean_result(results), gap, verdicts[worse])
     return row

@@ -12,7 +12,7 @@ from rich.table import Table
 
 from conceptgauge.data.dataset import Data
 from conceptgauge.demo.dataset import CONCEPTS, creatures
-from conceptgauge.demo.findings import Finding, findings
+from conceptgauge.demo.findings import Catch, findings
 from conceptgauge.demo.models import FAULTY, SOUND
 from conceptgauge.report.overview import Column, Overview, Reading, Score
 from conceptgauge.report.record import Report
@@ -51,7 +51,7 @@ def summary(reports: Mapping[str, Sequence[Report]]) -> str:
     return "\n".join(lines)
 
 
-def _cell(finding: Finding) -> str:
+def _cell(finding: Catch) -> str:
     interval = " to ".join(map(number, finding.result.interval or ())) or "no interval"
     verdict = finding.verdict.upper() if finding.verdict in ("caught", "missed") else finding.verdict
     return f"{number(finding.result.value)} {verdict}\n({interval})"
@@ -83,7 +83,7 @@ def overview(reports: Mapping[str, Sequence[Report]]) -> Overview:
     )
 
 
-def _reading(finding: Finding) -> Reading:
+def _reading(finding: Catch) -> Reading:
     gap = finding.gap
     difference = ""
     if gap is not None and gap.value is not None and gap.interval is not None:

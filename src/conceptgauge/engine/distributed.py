@@ -100,10 +100,17 @@ def _group_if_all_come(job: str) -> Any:
 def _meeting_place(purpose: str, wait: timedelta) -> Any:
     """Keys that no earlier meeting has used, nor an earlier attempt of a job that torchrun restarted."""
     _meetings[purpose] += 1
-    store = dist.distributed_c10d._get_default_store() if _has_own_group() else _launchers_store(wait)
+    store = _own_groups_store() if _has_own_group() else _launchers_store(wait)
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     prefix = f"conceptgauge/{attempt}/{purpose}/{_meetings[purpose]}"
     return dist.PrefixStore(prefix, store)  # type: ignore[attr-defined]
+
+
+def _own_groups_store() -> Any:
+    group: Any = dist.group.WORLD
+    if hasattr(group, "get_group_store"):
+        return group.get_group_store()
+    return dist.distributed_c10d._get_default_store()  # older versions of torch have no public way
 
 
 @cache

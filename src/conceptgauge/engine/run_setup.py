@@ -29,6 +29,7 @@ from conceptgauge.models.loading import build_module, own_class_names
 from conceptgauge.models.model import SAVED, Model
 from conceptgauge.models.model_inputs import Feeder
 from conceptgauge.models.network import Network, Precision
+from conceptgauge.models.output_signs import with_task_found
 from conceptgauge.utilities.options import Options, plain
 from conceptgauge.utilities.seeds import seed_for
 
@@ -143,13 +144,13 @@ def open_run(
 def _tried(model: Model, module: nn.Module, feeder: Feeder, data: Data, precision: Precision) -> tuple[Network, Data]:
     """The network after its trial batch, and the data: in grey, if the model takes its images only in that form."""
     try:
-        return Network(model, module, feeder, data, precision), data
+        return with_task_found(Network(model, module, feeder, data, precision), data), data
     except InputError as error:
         if not isinstance(data.item(0), Image.Image):
             raise
         grey = _in_grey(data)
         try:
-            network = Network(model, module, feeder, grey, precision)
+            network = with_task_found(Network(model, module, feeder, grey, precision), grey)
         except InputError as error_in_grey:
             if _takes_one_channel(module):
                 raise error_in_grey from None

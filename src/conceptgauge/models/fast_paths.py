@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import nn
@@ -38,9 +37,11 @@ def plain_torch() -> Iterator[None]:
     classes that do it are replaced: one for `use_reentrant=True`, one for False.
     """
     run_once = SimpleNamespace(apply=lambda function, _keeps_random_state, *arguments: function(*arguments))
+    stand_ins = {"CheckpointFunction": run_once, "_checkpoint_hook": lambda *_, **__: nullcontext()}
     with ExitStack() as stack:
-        stack.enter_context(patch.object(checkpoint, "CheckpointFunction", run_once))
-        stack.enter_context(patch.object(checkpoint, "_checkpoint_hook", lambda *_, **__: nullcontext()))
+        for name, stand_in in stand_ins.items():
+            stack.callback(setattr, checkpoint, name, getattr(checkpoint, name))
+            setattr(checkpoint, name, stand_in)
         if "torch._dynamo" in sys.modules:  # else nothing is compiled, and importing it takes seconds
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield

@@ -47,9 +47,9 @@ class Model(Options):
     """For `next_token`: whether each text runs after a BOS token. Default: yes, unless a dictionary's files say no."""
     output: int | str | None = None
     """Which item of a tuple or dict holds the class outputs. Default: the first, or `logits`."""
-    output_scale: Literal["auto", "logits", "probabilities", "binary_logit"] = "auto"
+    output_scale: Literal["auto", "logits", "probabilities"] = "auto"
     """What the outputs are. `auto` takes rows that sum to 1, and what a sigmoid gives under the tasks `binary` and
-    `multilabel`, as probabilities. `binary_logit` is one logit for class 1."""
+    `multilabel`, as probabilities."""
     class_names: Sequence[str] | None = None
     """A name for each output. Default: the model's own, else the data's."""
     heads: Mapping[str, Function] = Field(default_factory=dict)
@@ -59,8 +59,6 @@ class Model(Options):
     def _options_agree(self) -> Any:
         if self.transform is not None and self.normalize is not None:
             raise ValueError("a transform gives the model's input itself, so leave normalize out.")
-        if self.output_scale == "binary_logit" and self.task not in ("auto", "binary"):
-            raise ValueError(f"output_scale='binary_logit' is for the task 'binary', not {self.task!r}.")
         if self.output_scale == "probabilities" and self.task == "regression":
             raise ValueError("the task 'regression' uses outputs as they are, so leave output_scale out.")
         if self.task == "next_token" and (

@@ -27,10 +27,8 @@ from conceptgauge.models.lineage import Lineage
 from conceptgauge.models.log_probabilities import LogitCatcher
 from conceptgauge.models.model import Model
 from conceptgauge.models.model_inputs import Feeder, Prepared
-from conceptgauge.models.output_signs import output_signs
 from conceptgauge.models.sites import Site, describe, hooked, lengths_of
-from conceptgauge.models.task_finding import find_task
-from conceptgauge.models.tasks import Task
+from conceptgauge.models.tasks import NoOutputs, Task
 from conceptgauge.models.trace import MASK, OUTPUTS, Needs, Trace
 from conceptgauge.models.trial import TRIAL_SAMPLES, Trial
 from conceptgauge.utilities.arrays import Array
@@ -45,7 +43,8 @@ class _Finished(BaseException):
 class Network:
     """A module that is already `borrowed`.
 
-    `data` gives the inputs for trials, and the labels that show the task. A retrained model has the task `like`.
+    `data` gives the inputs for trials. A retrained model has the task `like`; any other gets its own from
+    `with_task_found`.
     """
 
     def __init__(
@@ -78,10 +77,7 @@ class Network:
         if self.unembedding is not None:
             like = NextToken(names=Vocabulary(self.unembedding.vocabulary, feeder.known_tokenizer))
         self._takes_one_sample = self._try_one_sample()  # now, while no metric has hooked or altered the model
-        if like is None:
-            like, notes = find_task(model, output_signs(self, data), data)
-            feeder.notes.update(dict.fromkeys(notes))
-        self.task = like
+        self.task = like or NoOutputs(names=())
         if self.half_weights:
             feeder.notes[
                 f"The model's weights are in {self.half_weights}, so the run is in that precision and not in full. "

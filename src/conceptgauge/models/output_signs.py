@@ -1,7 +1,5 @@
 """Trial runs that show what a model's outputs are, from which its task is found."""
 
-from typing import TYPE_CHECKING
-
 from torch import Tensor
 
 from conceptgauge.data.batches import trial_samples
@@ -9,16 +7,22 @@ from conceptgauge.data.dataset import Data
 from conceptgauge.errors import InputError
 from conceptgauge.models.fast_paths import unwrapped
 from conceptgauge.models.log_probabilities import LogitCatcher
+from conceptgauge.models.network import Network
 from conceptgauge.models.output_choice import doubt_of_first, rival_items
 from conceptgauge.models.sites import Site, describe
-from conceptgauge.models.task_finding import Maker, OutputSigns
+from conceptgauge.models.task_finding import Maker, OutputSigns, find_task
 from conceptgauge.models.trial import TRIAL_SAMPLES
 
-if TYPE_CHECKING:
-    from conceptgauge.models.network import Network
+
+def with_task_found(network: Network, data: Data) -> Network:
+    """The network, once it has been given the task that its outputs and the data's labels show."""
+    if network.unembedding is None:  # a language model's task is known from the start
+        network.task, notes = find_task(network.model, _output_signs(network, data), data)
+        network.feeder.notes.update(dict.fromkeys(notes))
+    return network
 
 
-def output_signs(network: "Network", data: Data) -> OutputSigns:
+def _output_signs(network: Network, data: Data) -> OutputSigns:
     trial, absence = _trial_outputs(network, data)
     site = Site("", output=network.model.output)
 
@@ -46,7 +50,7 @@ def output_signs(network: "Network", data: Data) -> OutputSigns:
     )
 
 
-def _trial_outputs(network: "Network", data: Data) -> tuple[Tensor | None, str]:
+def _trial_outputs(network: Network, data: Data) -> tuple[Tensor | None, str]:
     """The class outputs on the trial batch, or else what there is in their place."""
     returned = network.trial.calls[-1].output
     if network.model.output is not None:

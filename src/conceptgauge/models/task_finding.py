@@ -61,8 +61,7 @@ def find_task(model: Model, signs: OutputSigns, data: Data) -> tuple[Task, list[
     outputs = signs.trial.shape[1]
     name, notes = _task_name(model, signs, data, outputs)
     if name == "binary" and outputs != 1:
-        setting = "output_scale='binary_logit'" if model.task == "auto" else "task='binary'"
-        raise InputError(f"{setting} needs one output, but the model has {outputs}.")
+        raise InputError(f"task='binary' needs one output, but the model has {outputs}.")
     task = TASKS[name](names=[str(index) for index in range(2 if name == "binary" else outputs)])
     if name == "regression":
         return task, notes
@@ -103,12 +102,12 @@ def _task_name(model: Model, signs: OutputSigns, data: Data, outputs: int) -> tu
         labels = data.given_labels(_SAMPLES_LOOKED_AT)  # reading a Dataset's labels loads its items
     fitting = list(TASKS) if labels is None else _tasks_that_fit(labels, outputs)
 
-    stated, origin = _PROBLEM_TYPES.get(signs.problem_type or ""), "The model's config"
-    if model.output_scale == "binary_logit":
-        stated, origin = "binary", "output_scale='binary_logit'"
+    stated = _PROBLEM_TYPES.get(signs.problem_type or "")
     if stated is not None:
         if stated not in fitting:
-            raise InputError(f"{origin} shows the task {stated!r}, but the labels are {_described(labels)}. {_ASK}")
+            raise InputError(
+                f"The model's config shows the task {stated!r}, but the labels are {_described(labels)}. {_ASK}"
+            )
         return stated, []
     if labels is None:
         return "classification", []
@@ -193,9 +192,7 @@ def _with_class_scale(task: Task, model: Model, signs: OutputSigns) -> tuple[Tas
     return task, []
 
 
-def _sigmoid_scale(
-    model: Model, signs: OutputSigns, samples: int
-) -> Literal["logits", "probabilities", "binary_logit"] | None:
+def _sigmoid_scale(model: Model, signs: OutputSigns, samples: int) -> Literal["logits", "probabilities"] | None:
     """For outputs that each have a sigmoid of their own. None if nothing tells."""
     assert signs.trial is not None
     stated = model.output_scale
@@ -210,11 +207,6 @@ def _sigmoid_scale(
             raise InputError(
                 "The model ends in a sigmoid, so its outputs are probabilities, and a second sigmoid would flatten "
                 "them. Leave output_scale='logits' out."
-            )
-        if stated == "binary_logit":
-            raise InputError(
-                "The model ends in a sigmoid, so its output is a probability and not a logit. "
-                "Set task='binary' in the place of output_scale='binary_logit'."
             )
         return "probabilities"
     if stated != "auto":

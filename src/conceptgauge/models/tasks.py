@@ -40,7 +40,7 @@ class Task(ABC):
     has_probabilities: ClassVar[bool] = True
 
     names: Sequence[str]
-    given_as: Literal["logits", "probabilities", "log_probabilities", "binary_logit"] = "logits"
+    given_as: Literal["logits", "probabilities", "log_probabilities"] = "logits"
     obstacle: str = ""
     """Why the outputs cannot be read, as the end of a sentence."""
     _not_logits: str = ""  # why a softmax of them would mean nothing, though the highest is the prediction
@@ -77,7 +77,7 @@ class Task(ABC):
         if quantity != "logit" and not self.can_predict:
             raise InputError(
                 f"{user} needs class outputs, but the model has a single output. Set the model's task to 'binary' if "
-                "that is the probability or logit of class 1 (as output_scale='binary_logit' does), or to 'regression'."
+                "that is the probability or logit of class 1, or to 'regression'."
             )
         if quantity.endswith("probability") and not self.has_probabilities:
             raise InputError(f"{user} follows a probability, and the task {self.name!r} has none. Use output='logit'.")

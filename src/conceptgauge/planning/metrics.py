@@ -15,7 +15,7 @@ from conceptgauge.planning.layers import head_cost
 from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.metric import Metric
 
-Table: TypeAlias = dict[str, Any]
+MetricOptions: TypeAlias = dict[str, Any]
 """A metric's `name` and options, as in a config."""
 
 _CHEAP_HEAD = 0.01
@@ -126,7 +126,7 @@ _CANDIDATES: Mapping[str, tuple[Objection, ...]] = {
 
 def choose_metrics(
     context: Context, source: Source, sets: Mapping[str, ConceptSet]
-) -> tuple[list[Table], dict[str, str]]:
+) -> tuple[list[MetricOptions], dict[str, str]]:
     """The metrics to run; and by name, why each of the others is left out."""
     run = _Run(context, source)
     chosen = []
@@ -147,7 +147,7 @@ def choose_metrics(
     return chosen, left_out
 
 
-def _tables(context: Context) -> Iterator[Table]:
+def _tables(context: Context) -> Iterator[MetricOptions]:
     for name in _CANDIDATES:
         if name == "robustness" and context.has_model and isinstance(context.data.item(0), str):
             yield {"name": name, "perturbation": "typos"}
@@ -155,12 +155,12 @@ def _tables(context: Context) -> Iterator[Table]:
             yield {"name": name}
 
 
-def as_metric(table: Table) -> Metric:
+def as_metric(table: MetricOptions) -> Metric:
     options = dict(table)
     return METRICS[options.pop("name")](**options)
 
 
-def _reason_against(table: Table, run: _Run, concepts: ConceptSet | None) -> str | None:
+def _reason_against(table: MetricOptions, run: _Run, concepts: ConceptSet | None) -> str | None:
     try:
         as_metric(table).check_needs(run.context, [] if concepts is None else [concepts])
         for objection in _CANDIDATES[table["name"]]:

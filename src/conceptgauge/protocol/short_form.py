@@ -39,7 +39,7 @@ class Scored:
     def outputs(self) -> Array:
         """samples x outputs: logits, or a regression's outputs. The metric must set `needs_outputs`."""
         outputs = as_array(self._batch.outputs).copy()
-        if self._task.name == "binary" and self._task.given_as != "binary_logit":
+        if self._task.name == "binary":
             return np.diff(outputs, axis=1)  # the model's one logit
         return outputs
 

@@ -11,7 +11,7 @@ from conceptgauge.study import from_model, from_pictures, from_texts
 from conceptgauge.study.design import Design
 from conceptgauge.utilities.options import Options, relative_to
 
-Table = TypeVar("Table", bound=Options)
+AnyOptions = TypeVar("AnyOptions", bound=Options)
 
 
 def create_from_config(path: Path, out: Path) -> None:
@@ -41,7 +41,7 @@ def create_from_config(path: Path, out: Path) -> None:
             from_texts.build(_options(from_texts.Passages, table, place), design, out, tuple(notes))
 
 
-def _options(kind: type[Table], table: Any, place: str) -> Table:
+def _options(kind: type[AnyOptions], table: Any, place: str) -> AnyOptions:
     if not isinstance(table, dict):
         raise InputError(f"{place}: expected a table of keys, got {table!r}.")
     try:

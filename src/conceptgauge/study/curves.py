@@ -33,7 +33,7 @@ def utility_charts(axis: str) -> list[charts.Chart]:
 
 
 @dataclass(frozen=True)
-class Group:
+class Accuracies:
     """One condition's accuracy in each block."""
 
     draws: Array
@@ -46,10 +46,10 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Curves:
+class LearningCurves:
     """The groups of a study. `ks` is the number of examples seen at each block."""
 
-    groups: Mapping[str, Group]
+    groups: Mapping[str, Accuracies]
     baseline: str
     ks: Sequence[int]
     pairing: str = ""

@@ -15,7 +15,7 @@ from conceptgauge.report.record import Report
 from conceptgauge.scores.bootstrap import Bootstrap
 from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.scores.outcome import Outcome
-from conceptgauge.study.curves import BASELINE, Curves, Group, utility_charts
+from conceptgauge.study.curves import BASELINE, Accuracies, LearningCurves, utility_charts
 from conceptgauge.study.responses import read_responses
 from conceptgauge.utilities.arrays import Array
 
@@ -105,7 +105,7 @@ def _accuracies(answers: pd.DataFrame, conditions: Sequence[str], ks: Sequence[i
 
 def resample(
     answers: pd.DataFrame, conditions: Sequence[str], ks: Sequence[int], seed: int, pairing: str = ""
-) -> Curves:
+) -> LearningCurves:
     """Each group is resampled on its own. The first condition is the baseline."""
     counts = answers.groupby(["condition", "k"])["correct"].count()
     groups = {}
@@ -113,8 +113,8 @@ def resample(
         rows = people if len(people) else np.full((1, len(ks)), np.nan)
         draws = Bootstrap(len(rows), seed, label=f"participants of {name}").means(rows)
         given = np.array([counts.get((name, k), 0) for k in ks])
-        groups[name] = Group(draws, (~np.isnan(rows)).sum(axis=0), given, len(people))
-    return Curves(groups, conditions[0], ks, pairing)
+        groups[name] = Accuracies(draws, (~np.isnan(rows)).sum(axis=0), given, len(people))
+    return LearningCurves(groups, conditions[0], ks, pairing)
 
 
 def _tests(answers: pd.DataFrame, conditions: Sequence[str], ks: Sequence[int]) -> dict[str, pd.DataFrame]:
@@ -152,7 +152,7 @@ def _exclusions(answers: pd.DataFrame) -> pd.DataFrame:
     return people[["participant", "condition", "excluded"]].rename(columns={"excluded": "reason"})
 
 
-def _cautions(answers: pd.DataFrame, curves: Curves) -> list[str]:
+def _cautions(answers: pd.DataFrame, curves: LearningCurves) -> list[str]:
     cautions = []
     if small := [f"{name} ({group.n})" for name, group in curves.groups.items() if group.n < _SMALL_GROUP]:
         cautions.append(f"Groups of under {_SMALL_GROUP} people give rough intervals and weak tests: {listing(small)}.")

@@ -13,7 +13,7 @@ from conceptgauge.scores.bootstrap import Bootstrap
 from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.scores.outcome import Outcome
 from conceptgauge.study import learner
-from conceptgauge.study.curves import BASELINE, RANDOM, Curves, Group, utility_charts
+from conceptgauge.study.curves import BASELINE, RANDOM, Accuracies, LearningCurves, utility_charts
 from conceptgauge.study.design import CODES
 from conceptgauge.study.manifest import Study, open_study
 from conceptgauge.study.perception import perception_of
@@ -88,7 +88,7 @@ def _design(study: Study) -> dict[str, object]:
     return {key: value for key, value in plain(study.manifest.design).items() if key not in private}
 
 
-def resample_items(chances: Mapping[str, Array], ks: list[int], seed: int, pairing: str = "") -> Curves:
+def resample_items(chances: Mapping[str, Array], ks: list[int], seed: int, pairing: str = "") -> LearningCurves:
     """From each condition's chance of a right answer, blocks x test items.
 
     Simulated participants can be had in any number, so an interval over them would say nothing. Items are scarce.
@@ -97,7 +97,7 @@ def resample_items(chances: Mapping[str, Array], ks: list[int], seed: int, pairi
     resamples = [Bootstrap(items, seed, label=f"test items of block {number}") for number in range(blocks)]
     counts = np.full(blocks, items)
     groups = {
-        name: Group(
+        name: Accuracies(
             np.stack([resample.means(row) for resample, row in zip(resamples, rows, strict=True)], axis=1),
             counts,
             counts,
@@ -105,7 +105,7 @@ def resample_items(chances: Mapping[str, Array], ks: list[int], seed: int, pairi
         )
         for name, rows in chances.items()
     }
-    return Curves(groups, BASELINE, ks, pairing)
+    return LearningCurves(groups, BASELINE, ks, pairing)
 
 
 def _chances(study: Study, participants: int, seed: int) -> dict[str, Array]:
