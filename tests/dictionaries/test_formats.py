@@ -23,7 +23,7 @@ def coded(folder, rows=X, **options):
     case = cg.testing.Case(model=cg.Model(exposed()), data=cg.Data(rows), concepts=cg.SAE(folder, layer="0", **options))
     with case.opened() as (_, encoder):
         codes = encoder.coder.encode_rows(rows, encoder.count)
-        assert codes.is_sparse
+        assert not isinstance(codes, torch.Tensor)
         return codes.to_dense(), encoder.coder.decode_rows(codes, rows)
 
 

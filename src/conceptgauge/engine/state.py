@@ -12,6 +12,7 @@ from scipy import sparse
 from torch import Tensor
 
 from conceptgauge.engine import processes
+from conceptgauge.engine.codes import SparseCodes
 from conceptgauge.engine.spool import Spool
 from conceptgauge.engine.top_samples import NOBODY, TopSamples
 from conceptgauge.errors import InputError
@@ -55,7 +56,7 @@ class Sum:
 class Rows:
     """`values` with one row for each sample of the batch. They are joined in the order of the data.
 
-    The rows of a SciPy sparse array stay sparse.
+    The rows of `SparseCodes` stay sparse, and are merged as such.
 
     Examples:
         >>> def update(self, batch):
@@ -138,7 +139,12 @@ class State(Mapping[str, Any]):
     @cached_property
     def tensors(self) -> dict[str, Any]:
         """The same as tensors on the run's device, where a formula should stay."""
-        return {name: _converted(own, lambda part: on_device(part, self._device)) for name, own in self._merged.items()}
+        return {name: self._on_device(merged) for name, merged in self._merged.items()}
+
+    def _on_device(self, merged: Any) -> Any:
+        if isinstance(merged, SparseCodes):
+            return merged.to(self._device)
+        return _converted(merged, lambda part: on_device(part, self._device))
 
 
 def _converted(merged: Any, convert: Callable[[Any], Any]) -> Any:
@@ -149,7 +155,7 @@ def _converted(merged: Any, convert: Callable[[Any], Any]) -> Any:
 
 def _for_other_ranks(values: Any) -> Any:
     """On the CPU if other processes will read it."""
-    return values.cpu() if isinstance(values, Tensor) and processes.world_size() > 1 else values
+    return values.to(CPU) if isinstance(values, Tensor | SparseCodes) and processes.world_size() > 1 else values
 
 
 class _SumCollector(Collector):
@@ -183,14 +189,18 @@ class _RowsCollector(Collector):
 
     def add(self, contribution: Rows, samples: Array) -> None:
         rows = contribution.values
-        if not isinstance(rows, Tensor) and not sparse.issparse(rows):
+        if not isinstance(rows, Tensor | SparseCodes) and not sparse.issparse(rows):
             rows = as_array(rows)
         if rows.shape[:1] != samples.shape:
             raise InputError(
                 f"Rows needs one row for each of the batch's {len(samples)} samples; got shape {tuple(rows.shape)}."
             )
         # They are copied, since a view would keep its whole batch alive.
-        self.parts.append((samples, rows.detach().clone() if isinstance(rows, Tensor) else rows.copy()))
+        if isinstance(rows, SparseCodes):
+            rows = rows.with_values(rows.values.detach().clone())
+        else:
+            rows = rows.detach().clone() if isinstance(rows, Tensor) else rows.copy()
+        self.parts.append((samples, rows))
 
     def merged(self) -> Any:
         ranks = processes.gather([(samples, _for_other_ranks(rows)) for samples, rows in self.parts])
@@ -201,6 +211,8 @@ class _RowsCollector(Collector):
         joined: Any
         if all(isinstance(rows, Tensor) for rows in blocks):
             joined = torch.cat(blocks)
+        elif isinstance(blocks[0], SparseCodes):
+            joined = SparseCodes.concatenate(blocks)
         elif sparse.issparse(blocks[0]):
             joined = sparse.vstack(blocks, format="csr")
         else:

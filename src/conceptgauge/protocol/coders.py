@@ -9,9 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from conceptgauge.engine.codes import Codes, SparseCodes
 from conceptgauge.errors import InputError
+from conceptgauge.utilities.tensors import CPU
 
 _CODES_AT_ONCE = 30 * 2**18  # 30 MB of float32, which the allocator can still reuse
+_CODES_ON_ACCELERATOR = 2**26
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +33,7 @@ class LinearDecoder:
     basis: Tensor
     offset: Tensor | float = 0.0
 
-    def __call__(self, codes: Tensor) -> Tensor:
+    def __call__(self, codes: Codes) -> Tensor:
         return codes @ self.basis + self.offset
 
 
@@ -77,21 +80,24 @@ class Coder(ABC):
         """Whether `decode_rows` works."""
         return self.decoder is not None
 
-    def encode_rows(self, activations: Tensor, count: int) -> Tensor:
-        """rows x `count` concepts, from rows x channels. If it `is_sparse`, they are a sparse tensor."""
+    def encode_rows(self, activations: Tensor, count: int) -> Codes:
+        """rows x `count` concepts, from rows x channels. If it `is_sparse`, they are `SparseCodes`."""
         if not self.is_sparse:
             return self.encode(activations)
-        blocks = [self.encode(rows).to_sparse() for rows in activations.split(_rows_at_once(count))]
-        return torch.cat(blocks).coalesce()
+        blocks = activations.split(rows_at_once(count, activations.device))
+        return SparseCodes.concatenate([SparseCodes.from_dense(self.encode(rows)) for rows in blocks])
 
-    def decode_rows(self, codes: Tensor, activations: Tensor) -> Tensor:
+    def decode_rows(self, codes: Codes, activations: Tensor) -> Tensor:
         """rows x channels, from codes that may be sparse or changed. One that normalises needs their activations."""
         decoder = self.decoder
         assert decoder is not None
-        if not codes.is_sparse or isinstance(decoder, LinearDecoder):
+        if isinstance(decoder, LinearDecoder):
             return decoder(codes)
-        blocks = torch.arange(len(codes), device=codes.device).split(_rows_at_once(codes.shape[1]))
-        return torch.cat([decoder(codes.index_select(0, rows).to_dense()) for rows in blocks])
+        if isinstance(codes, Tensor):
+            return decoder(codes)
+        device = activations.device
+        blocks = torch.arange(len(codes), device=device).split(rows_at_once(codes.shape[1], device))
+        return torch.cat([decoder(codes[rows].to_dense()) for rows in blocks])
 
     @property
     def directions(self) -> Tensor | None:
@@ -112,8 +118,10 @@ class Coder(ABC):
         return replace(self, **moved)
 
 
-def _rows_at_once(concepts: int) -> int:
-    return max(_CODES_AT_ONCE // concepts, 1)
+def rows_at_once(concepts: int, device: torch.device) -> int:
+    """For how many rows a large dictionary's codes may be dense at one time."""
+    budget = _CODES_AT_ONCE if device == CPU else _CODES_ON_ACCELERATOR
+    return max(budget // concepts, 1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor
 
+from conceptgauge.engine.codes import SparseCodes
 from conceptgauge.engine.context import Context
 from conceptgauge.engine.spool import Spool
 from conceptgauge.errors import InputError
@@ -113,10 +114,12 @@ class Encoder:
         """samples x positions x concepts, with 0 at padding: what a decoder takes."""
         return trace.remembered((self, "codes"), lambda: trace.features(self.layer).mapped(self.coder.encode))
 
-    def sparse_codes(self, trace: Trace) -> Tensor:
-        """If the coder `is_sparse`: a sparse tensor of rows x concepts, for the rows of `features.valid()`."""
+    def sparse_codes(self, trace: Trace) -> SparseCodes:
+        """If the coder `is_sparse`: rows x concepts, for the rows of `features.valid()`."""
         activations = trace.features(self.layer)
-        return trace.remembered((self, "sparse"), lambda: self.coder.encode_rows(activations.valid(), self.count))
+        codes = trace.remembered((self, "sparse"), lambda: self.coder.encode_rows(activations.valid(), self.count))
+        assert isinstance(codes, SparseCodes)
+        return codes
 
     def responses(self, trace: Trace) -> Features:
         """samples x positions x concepts, with 0 at padding: what maps and scores are made of."""
@@ -140,9 +143,8 @@ class Encoder:
         is_pooled = positions >= features.prefix
         sizes = features.is_valid[:, features.prefix :].sum(1, keepdim=True).clamp(min=1)
         codes = self.sparse_codes(trace)
-        rows, concepts = codes.indices()
-        totals = codes.values().new_zeros(len(sizes), self.count)
-        return totals.index_put_((samples[rows], concepts), codes.values() * is_pooled[rows], accumulate=True) / sizes
+        pooled = codes.with_values(codes.values * is_pooled[codes.rows])
+        return pooled.dense_sums_by(samples, len(sizes)) / sizes
 
 
 def _some_rows(features: Features) -> Tensor:

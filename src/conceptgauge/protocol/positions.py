@@ -11,6 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from conceptgauge.data.dataset import Data
+from conceptgauge.engine.codes import Codes
 from conceptgauge.engine.context import Context
 from conceptgauge.engine.passes import Batch, Pass, Steps
 from conceptgauge.engine.state import Contribution, Sum
@@ -22,6 +23,7 @@ from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.protocol.metric import Metric
 from conceptgauge.utilities.arrays import Array, as_array, as_floats
+from conceptgauge.utilities.tensors import exact, sums_by
 
 Rotations: TypeAlias = Annotated[int, Field(ge=3)] | None
 ROTATED = "the same concepts on randomly rotated activations"
@@ -72,6 +74,10 @@ class Positions:
         """samples x positions."""
         return batch.remembered((self, "mask"), lambda: self._mask(batch))
 
+    def owners(self, batch: Batch) -> Tensor:
+        """Each row's sample, as a row of the batch."""
+        return batch.remembered((self, "owners"), lambda: self.mask(batch).nonzero()[:, 0])
+
     def activations(self, batch: Batch) -> Tensor:
         """rows x channels."""
         return batch.remembered((self, "activations"), lambda: batch.features(self.layer).values[self.mask(batch)])
@@ -86,17 +92,24 @@ class Positions:
         rows = np.arange(len(owners))
         return sparse.csr_array((np.ones(len(rows)), (owners, rows)), shape=(len(batch.samples), len(rows)))
 
-    def codes(self, batch: Batch, encoder: Encoder, rotation: Rotation | None = None) -> Tensor:
-        """rows x concepts; a sparse tensor if the coder is sparse."""
+    def codes(self, batch: Batch, encoder: Encoder, rotation: Rotation | None = None) -> Codes:
+        """rows x concepts, of the activations as they are or under a rotation."""
         if rotation is not None:
             return encoder.coder.encode_rows(rotation(self.activations(batch)), encoder.count)
         mask = self.mask(batch)
         if not encoder.coder.is_sparse:
             return encoder.codes(batch).values[mask]
         is_counted = mask[batch.features(self.layer).is_valid]
-        if is_counted.all():
-            return encoder.sparse_codes(batch)
-        return encoder.sparse_codes(batch).index_select(0, is_counted.nonzero()[:, 0]).coalesce()
+        return encoder.sparse_codes(batch)[is_counted]
+
+    def mean_codes(self, batch: Batch, encoder: Encoder, rotation: Rotation | None = None) -> Codes:
+        """samples x concepts, in exact floats. They are 0 for a sample without a counted position."""
+        codes = self.codes(batch, encoder, rotation)
+        sizes = self.mask(batch).sum(1).clamp(min=1)
+        if isinstance(codes, Tensor):
+            return sums_by(self.owners(batch), exact(codes), len(sizes)) / sizes[:, None]
+        totals = codes.with_values(exact(codes.values)).sums_by(self.owners(batch), len(sizes))
+        return totals.with_values(totals.values / sizes[totals.rows])
 
     def mean(self) -> Steps[Tensor]:
         """The mean activation of the fit data; without any, of the data."""
@@ -134,8 +147,10 @@ class Positions:
         return mask
 
 
-def as_scipy(codes: Tensor) -> Any:
+def as_scipy(codes: Codes) -> Any:
     """Sparse codes as a SciPy sparse array, and dense ones as a NumPy array. Both are in float64."""
-    if not codes.is_sparse:
+    if isinstance(codes, Tensor):
         return as_floats(codes)
-    return sparse.csr_array((as_floats(codes.values()), tuple(as_array(codes.indices()))), shape=tuple(codes.shape))
+    return sparse.csr_array(
+        (as_floats(codes.values), (as_array(codes.rows), as_array(codes.concepts))), shape=codes.shape
+    )

@@ -91,11 +91,10 @@ def _sparse(batch: Batch, encoder: Encoder) -> tuple[Tensor, Responses]:
     features = batch.features(encoder.layer)
     size, length = features.values.shape[:2]
     codes = encoder.sparse_codes(batch)
-    valid_rows, active_concepts = codes.indices()
-    active_rows, positions = features.is_valid.nonzero()[valid_rows].T
-    pairs = active_rows * encoder.count + active_concepts
-    scores = codes.values().new_full((size * encoder.count,), -torch.inf)
-    scores = scores.scatter_reduce_(0, pairs, codes.values(), "amax").view(size, encoder.count)
+    active_rows, positions = features.is_valid.nonzero()[codes.rows].T
+    pairs = active_rows * encoder.count + codes.concepts
+    scores = codes.values.new_full((size * encoder.count,), -torch.inf)
+    scores = scores.scatter_reduce_(0, pairs, codes.values, "amax").view(size, encoder.count)
     if not encoder.layer.is_padded:
         scores = encoder.scores(batch).masked_fill(scores.isinf(), -torch.inf)
 
@@ -103,8 +102,8 @@ def _sparse(batch: Batch, encoder: Encoder) -> tuple[Tensor, Responses]:
         wanted, order = (rows * encoder.count + concepts).sort()
         is_wanted = torch.isin(pairs, wanted)
         winners = order[torch.searchsorted(wanted, pairs[is_wanted])]
-        responses = codes.values().new_zeros(len(rows), length)
-        return responses.index_put_((winners, positions[is_wanted]), codes.values()[is_wanted])
+        responses = codes.values.new_zeros(len(rows), length)
+        return responses.index_put_((winners, positions[is_wanted]), codes.values[is_wanted])
 
     return scores, responses_of
 

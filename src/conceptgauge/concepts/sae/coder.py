@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from conceptgauge.core import Coder, LinearDecoder
+from conceptgauge.engine.codes import Codes, SparseCodes
+from conceptgauge.protocol.coders import rows_at_once
 
 Architecture: TypeAlias = Literal["standard", "topk", "groupmax", "jumprelu", "gated"]
 Normalization: TypeAlias = Literal["none", "constant_norm_rescale", "layer_norm"]
@@ -49,29 +51,61 @@ class SparseCoder(Coder):
         return LinearDecoder(self.W_dec, self.b_dec)
 
     def encode(self, activations: Tensor) -> Tensor:
-        shift, divisor, _ = self._standardisation(activations)
-        inputs = (activations - shift) / divisor
-        if self.subtracts_b_dec:
-            inputs = inputs - self.b_dec
+        if self._keeps_largest:
+            values, latents = self._largest(activations.flatten(0, -2))
+            codes = values.new_zeros(len(values), len(self.W_dec)).scatter_(1, latents, values)
+            return codes.view(*activations.shape[:-1], len(self.W_dec))
         if self.architecture == "gated":
             assert self.r_mag is not None and self.b_mag is not None
-            products = inputs @ self.W_enc
+            products = self._inputs(activations) @ self.W_enc
             return (products * self.r_mag.exp() + self.b_mag).relu() * (products + self.b_enc > 0)
-        positive = torch.nn.functional.linear(inputs, self.W_enc.T, self.b_enc).relu_()
+        positive = self._pre_activations(activations).relu_()
         if self.architecture == "jumprelu":
             assert self.threshold is not None
             return positive * (positive > self.threshold)
-        if self.architecture == "topk":
-            return _largest(positive, self.k)
         if self.architecture == "groupmax":
             groups = positive.unflatten(-1, (self.k, -1))
             values, places = groups.max(-1, keepdim=True)
             return torch.zeros_like(groups).scatter_(-1, places, values).flatten(-2)
         return positive
 
-    def decode_rows(self, codes: Tensor, activations: Tensor) -> Tensor:
+    def encode_rows(self, activations: Tensor, count: int) -> Codes:
+        if not self._keeps_largest:
+            return super().encode_rows(activations, count)
+        values, latents = self._largest(activations)
+        return SparseCodes.from_slots(latents, values, count)
+
+    def decode_rows(self, codes: Codes, activations: Tensor) -> Tensor:
         shift, _, factor = self._standardisation(activations)
         return (codes @ self.W_dec + self.b_dec) * factor + shift
+
+    @property
+    def _keeps_largest(self) -> bool:
+        return self.architecture == "topk" and self.k < len(self.W_dec)
+
+    def _largest(self, activations: Tensor) -> tuple[Tensor, Tensor]:
+        """rows x k: each row's largest codes, and their latents. Ties go to the lowest latent."""
+        k = self.k
+        step = rows_at_once(len(self.W_dec), activations.device)
+        blocks = [self._pre_activations(rows).topk(k + 1) for rows in activations.split(step)]
+        values = torch.cat([block.values for block in blocks])
+        latents = torch.cat([block.indices for block in blocks])
+        # topk may take any of the equal values. Such rows are looked for once, since that waits for the device.
+        tied = ((values[:, k] == values[:, k - 1]) & (values[:, k] > 0)).nonzero()[:, 0]
+        for start in range(0, len(tied), step):
+            rows = tied[start : start + step]
+            ranked = self._pre_activations(activations[rows]).sort(descending=True, stable=True)
+            values[rows] = ranked.values[:, : k + 1]
+            latents[rows] = ranked.indices[:, : k + 1]
+        return values[:, :k].relu(), latents[:, :k]
+
+    def _pre_activations(self, activations: Tensor) -> Tensor:
+        return torch.nn.functional.linear(self._inputs(activations), self.W_enc.T, self.b_enc)
+
+    def _inputs(self, activations: Tensor) -> Tensor:
+        shift, divisor, _ = self._standardisation(activations)
+        inputs = (activations - shift) / divisor
+        return inputs - self.b_dec if self.subtracts_b_dec else inputs
 
     def _standardisation(self, activations: Tensor) -> tuple[Tensor | float, Tensor | float, Tensor | float]:
         """What each position is shifted by, what it is then divided by, and the factor that undoes the division."""
@@ -86,15 +120,3 @@ class SparseCoder(Coder):
             size = torch.where(size > 0, size, 1)
             return shift, size, size
         return shift, 1.0, 1.0
-
-
-def _largest(positive: Tensor, k: int) -> Tensor:
-    """The `k` largest of each position, and 0 elsewhere. Ties go to the lowest index."""
-    if k >= positive.shape[-1]:
-        return positive
-    values, places = positive.topk(k + 1)
-    is_tied = (values[..., k] == values[..., k - 1]) & (values[..., k] > 0)
-    if is_tied.any():  # topk may take any of the equal values
-        places = places.clone()
-        places[is_tied] = positive[is_tied].argsort(dim=-1, descending=True, stable=True)[:, : k + 1]
-    return torch.zeros_like(positive).scatter_(-1, places[..., :k], positive.gather(-1, places[..., :k]))

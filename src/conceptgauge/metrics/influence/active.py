@@ -11,6 +11,7 @@ from scipy import sparse
 from torch import Tensor
 
 from conceptgauge.core import Batch, Context, Encoder, InputError, Outcome, Pass, Steps, Sum, as_floats
+from conceptgauge.engine.codes import SparseCodes
 from conceptgauge.utilities.arrays import Array, as_array, ratio
 
 
@@ -18,7 +19,7 @@ from conceptgauge.utilities.arrays import Array, as_array, ratio
 class ActiveLatents:
     """Each sample has its own list of latents, the strongest first. A place in such a list is a slot."""
 
-    codes: Tensor
+    codes: SparseCodes
     """The batch's sparse codes."""
     latents: Array
     """samples x slots. Beyond a sample's `counts` they mean nothing."""
@@ -35,8 +36,8 @@ class ActiveLatents:
     @classmethod
     def _find(cls, batch: Batch, encoder: Encoder) -> Self:
         codes = encoder.sparse_codes(batch)
-        rows, concepts = as_array(codes.indices())
-        values = as_floats(codes.values())
+        rows, concepts = as_array(codes.rows), as_array(codes.concepts)
+        values = as_floats(codes.values)
         samples = as_array(batch.features(encoder.layer).is_valid).nonzero()[0][rows]
         pairs, pair_of_code = np.unique(samples * encoder.count + concepts, return_inverse=True)
         pair_samples, pair_latents = np.divmod(pairs, encoder.count)
@@ -49,15 +50,12 @@ class ActiveLatents:
         latents[pair_samples, slots] = pair_latents
         totals = np.zeros(latents.shape)
         totals[pair_samples, slots] = np.bincount(pair_of_code, values, len(pairs))
-        on_device = [torch.as_tensor(indices, device=codes.device) for indices in (samples, slots[pair_of_code])]
+        on_device = [torch.as_tensor(indices, device=codes.values.device) for indices in (samples, slots[pair_of_code])]
         return cls(codes, latents, counts, totals, *on_device)
 
-    def scaled(self, mask: Tensor) -> Tensor:
+    def scaled(self, mask: Tensor) -> SparseCodes:
         """The sparse codes, each times its entry in samples x slots."""
-        values = self.codes.values() * mask[self.sample_of_code, self.slot_of_code]
-        return torch.sparse_coo_tensor(
-            self.codes.indices(), values, self.codes.shape, check_invariants=False, is_coalesced=True
-        )
+        return self.codes.with_values(self.codes.values * mask[self.sample_of_code, self.slot_of_code])
 
     def by_latent(self, values: Array) -> Any:
         """A SciPy sparse array of samples x all latents, from samples x the first slots."""

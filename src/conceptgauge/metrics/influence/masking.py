@@ -101,7 +101,10 @@ class MaskingMetric(Metric):
                 if folded:
                     return torch.einsum("sl,slt->st", mask * means, folded.basis[active.latents]) + folded.offset
                 codes = active.scaled(mask)
-                rows = decoder(codes) if decoder and is_fitted else encoder.coder.decode_rows(codes, activations)
+                if isinstance(decoder, LinearDecoder):
+                    rows = decoder(codes)
+                else:
+                    rows = encoder.coder.decode_rows(codes, activations)
                 return bound_head(head, encoder, batch)(features.values.index_put((features.is_valid,), rows))
 
             def masked(masks: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from conceptgauge.core import (
     Sum,
     as_floats,
 )
+from conceptgauge.engine.codes import Codes
 from conceptgauge.metrics.shared.formulas import explained_variance
 from conceptgauge.protocol.chance import Rotation
 from conceptgauge.protocol.positions import ROTATED, CountingMetric, Positions, Rotations
@@ -107,11 +108,11 @@ def _sums(batch: Batch, encoder: Encoder, positions: Positions, rotations: list[
     }
 
 
-def _non_zero_counts(codes: Tensor) -> tuple[Tensor, Tensor]:
+def _non_zero_counts(codes: Codes) -> tuple[Tensor, Tensor]:
     """In each row, and in each column."""
-    if not codes.is_sparse:
+    if isinstance(codes, Tensor):
         return codes.count_nonzero(1), codes.count_nonzero(0)
-    rows, columns = codes.indices()
+    rows, columns = codes.rows, codes.concepts
     return rows.bincount(minlength=codes.shape[0]), columns.bincount(minlength=codes.shape[1])
 
 

@@ -23,12 +23,13 @@ from conceptgauge.core import (
     Rows,
     Score,
     Steps,
+    exact,
     together,
 )
 from conceptgauge.errors import count_of
 from conceptgauge.files.text import read_text
 from conceptgauge.metrics.neurons.image_text import HuggingFaceEmbedder, photo_of, unit_embeddings
-from conceptgauge.metrics.shared.formulas import correlation, soft_log_likelihood, word_probabilities
+from conceptgauge.metrics.shared.formulas import correlation
 from conceptgauge.protocol.positions import CountingMetric, as_scipy
 from conceptgauge.utilities.arrays import Array, defined_mean, ratio
 from conceptgauge.utilities.options import existing_path
@@ -220,7 +221,7 @@ class _Scores:
             own = codes[:, units[block]].toarray().astype(float)
             of_name = cosines[:, word_of[block]]
             terms = (np.ones_like(own[:, :1]), own, of_name, own**2, of_name**2, own * of_name)
-            draws = correlation(*(weights @ term for term in terms))
+            draws = correlation(*(exact(weights @ term) for term in terms)).numpy()
             is_scored = ~np.isnan(draws[0])
             # A resample in which a rare unit never fires shows no agreement.
             draws = np.where(is_scored, np.nan_to_num(draws), np.nan)
@@ -249,4 +250,21 @@ class _Scores:
 def _all_correlations(codes: Array, cosines: Array) -> Array:
     """units x words."""
     sums = (codes.sum(0)[:, None], cosines.sum(0), (codes**2).sum(0)[:, None], (cosines**2).sum(0), codes.T @ cosines)
-    return correlation(np.array(len(codes)), *sums)
+    return correlation(exact(len(codes)), *map(exact, sums)).numpy()
+
+
+def word_probabilities(cosines: Array) -> Array:
+    """images x words: CLIP-Dissect's p(word | image)."""
+    return np.asarray(special.softmax(10 * cosines, axis=1))
+
+
+def soft_log_likelihood(probabilities: Array, top_images: Array) -> Array:
+    """units x words: log E[p(word | a unit's top images)], the first term of soft-WPMI (Oikarinen and Weng 2023).
+
+    `top_images` is ranks x units. An image belongs to its unit with a probability that falls with its rank.
+    """
+    total = np.zeros((top_images.shape[1], probabilities.shape[1]))
+    for rank, images in enumerate(top_images):
+        belongs = 0.998 - 0.028 * rank / len(top_images)
+        total += np.log(1 + belongs * (probabilities[images] - 1) + 1e-7)
+    return total

@@ -17,6 +17,7 @@ from conceptgauge.core import (
     Rows,
     Steps,
     Sum,
+    exact,
     interval,
 )
 from conceptgauge.metrics.shared.formulas import correlation
@@ -110,7 +111,8 @@ def _best_units(fit: FitSums) -> Array:
     for version, label in np.ndindex(units.shape):
         totals, squares, among_positives = fit.of(version, label)
         positives = fit.positives[label]
-        correlations = correlation(fit.known[label], totals, positives, squares, positives, among_positives)
+        sums = (fit.known[label], totals, positives, squares, positives, among_positives)
+        correlations = correlation(*map(exact, sums)).numpy()
         if not np.isnan(correlations).all():
             units[version, label] = np.nanargmax(correlations.round(12))  # ties must not fall by rounding
     return units
@@ -125,7 +127,7 @@ def _moments(codes: Array, labels: Array) -> Array:
 
 
 def _correlations(moments: Array) -> Array:
-    return correlation(*np.moveaxis(moments, -1, 0))
+    return correlation(*exact(moments).unbind(-1)).numpy()
 
 
 def _results(context: Context, names: list[str], draws: Array, rotated: Array, is_observed: Array) -> list[Result]:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from conceptgauge.core import Encoder, Features, Gradient, InputError, LinearCoder, LinearDecoder, Needs
+from conceptgauge.engine.codes import SparseCodes
 from conceptgauge.models.tasks import Task
 from conceptgauge.models.trace import Trace
 
@@ -53,12 +54,12 @@ def importance(encoder: Encoder, trace: Trace, task: Task, targets: Tensor | Non
     return codes.with_values(codes.values * pull_back(gradient.values)[0]).total()
 
 
-def _sparse_importance(codes: Tensor, gradient: Features, basis: Tensor) -> Tensor:
+def _sparse_importance(codes: SparseCodes, gradient: Features, basis: Tensor) -> Tensor:
     samples = gradient.is_valid.nonzero()[:, 0]
     slopes = gradient.valid()
     totals = slopes.new_zeros(len(gradient.values), len(basis))
-    blocks = zip(codes.indices().split(_CODES_AT_ONCE, dim=1), codes.values().split(_CODES_AT_ONCE), strict=True)
-    for (rows, concepts), values in blocks:
+    blocks = (part.split(_CODES_AT_ONCE) for part in (codes.rows, codes.concepts, codes.values))
+    for rows, concepts, values in zip(*blocks, strict=True):
         totals.index_put_((samples[rows], concepts), values * (slopes[rows] * basis[concepts]).sum(1), accumulate=True)
     return totals
 
