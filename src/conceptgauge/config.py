@@ -28,6 +28,7 @@ _DEFAULTS = {"cache": True, "processes": "shared"}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    """The tables of a TOML file. A syntax error names its line."""
     try:
         return tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:

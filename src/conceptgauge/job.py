@@ -76,6 +76,7 @@ class Job:
             yield setup, context, {name: ConceptSet(name, kind, context) for name, kind in self.concepts.items()}
 
     def run(self) -> Report:
+        """Check the request, choose what was left out, and measure."""
         self._check_request()
         if self.metrics is None and self.fit_data is None:
             data = as_data(self.data)

@@ -40,6 +40,7 @@ app.add_typer(study.app, name="study")
 
 
 def main() -> None:
+    """Run a command. A user's mistake ends with a message and status 2."""
     try:
         app(prog_name="conceptgauge")
     except InputError as error:

@@ -32,6 +32,7 @@ _NO_FEATURES = ("id", "split", "group")
 
 
 def model_table(source: str, weights: Path | None) -> dict[str, Any]:
+    """The [model] table for a MODEL argument."""
     file, _, function = source.rpartition(":")
     if file.endswith(".py"):
         source = f"{existing_path(file).resolve()}:{function}"

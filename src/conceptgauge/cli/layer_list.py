@@ -20,6 +20,7 @@ from conceptgauge.models.sites import Site
 
 
 def describe_layers(source: str, shape: str | None, depth: int | None) -> str:
+    """The list of a model's layers, from its source or from a config."""
     if source.lower().endswith(".toml"):
         with load_job(Path(source)) as job, open_run(job.model, job.data, settings=job.settings) as setup:
             return _describe(setup.source, depth)

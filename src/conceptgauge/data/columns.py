@@ -60,6 +60,7 @@ class DatasetItems:
                 self.notes.append("The Dataset's items were read as (input, label, concept labels).")
 
     def get(self, index: int, field: str) -> Any:
+        """One field of one item. The item is read only if the field is not remembered."""
         if field in self.remembered.get(index, ()):
             return self.remembered[index][field]
         item = self._remember(index, self.dataset[index])
@@ -98,6 +99,8 @@ def _named_fields(item: Any) -> dict[str, Any]:
 
 
 class DatasetColumn:
+    """One field of a Dataset's items, indexed like a list."""
+
     def __init__(self, items: DatasetItems, field: str) -> None:
         self.items, self._field = items, field
 

@@ -155,6 +155,7 @@ class Data(Samples):
 
     @property
     def concepts(self) -> ConceptLabels:
+        """The concept labels of these samples."""
         if not isinstance(self._concepts, ConceptLabels):
             everything = gather(self._concepts, np.arange(len(self._inputs)))
             self._concepts = ConceptLabels.of(everything, names=self._concept_names, types=self._concept_types)
@@ -162,12 +163,15 @@ class Data(Samples):
 
     @property
     def groups(self) -> Array | None:
+        """Each sample's group, which is resampled as one; None without groups."""
         return None if self._groups is None else self._groups[self._rows]
 
     def class_name(self, label: int) -> str:
+        """A class's name, or its number if it has none."""
         return self.class_names[label] if self.class_names and 0 <= label < len(self.class_names) else str(label)
 
     def labels_at(self, samples: Array) -> Array:
+        """The labels of some samples. Without any labels, each is -1."""
         if self._labels is None:
             return np.full(len(samples), -1)
         given = targets.checked_numbers(gather(self._labels, self._rows[samples]))
@@ -216,6 +220,7 @@ class Data(Samples):
         return as_floats(gather(self._landmarks, self._rows[[sample]])[0])
 
     def masks_at(self, sample: int, size: tuple[int, int]) -> SampleMasks:
+        """A sample's masks, framed as its image is, at a size of (height, width)."""
         assert self.mask_source is not None
         frame = self.frame(sample)
         with self._naming(sample):
@@ -264,6 +269,7 @@ class Data(Samples):
 
 
 def as_data(given: Any) -> Data:
+    """A `Data`, from one or from anything that makes one."""
     return given if isinstance(given, Data) else Data(given)
 
 

@@ -31,10 +31,12 @@ class Frame:
 
     @property
     def is_padded(self) -> bool:
+        """Whether the window reaches beyond the scaled image."""
         return self.size[0] > self.scaled[0] or self.size[1] > self.scaled[1]
 
     @property
     def size(self) -> tuple[int, int]:
+        """The window's (width, height)."""
         left, top, right, bottom = self.window
         return right - left, bottom - top
 
@@ -45,6 +47,7 @@ class Frame:
         return np.array([self.scaled[0] / (right - left), self.scaled[1] / (bottom - top)])
 
     def image(self, image: Image.Image) -> Image.Image:
+        """The image as the model sees it."""
         if self.box != (0, 0, *image.size):
             image = image.crop(self.box)
         if self.is_grey:

@@ -23,6 +23,7 @@ class Pixels:
         return len(self.values)
 
     def floats(self) -> Tensor:
+        """The values from 0 to 1."""
         return self.values / 255 if self.values.dtype == torch.uint8 else self.values
 
 
@@ -31,6 +32,7 @@ Inputs: TypeAlias = Pixels | Tensor | list[str] | dict[str, Tensor]
 
 
 def as_item(value: Any) -> Item:
+    """A user's input as a text, a Pillow image, a tensor or a dict of tensors."""
     if isinstance(value, Image.Image | str):
         return value
     try:
@@ -80,6 +82,7 @@ def _check_shapes(shapes: Sequence[tuple[int, ...]]) -> None:
 
 
 def batch_size_of(inputs: Inputs) -> int:
+    """How many samples a batch of inputs holds."""
     return len(next(iter(inputs.values()))) if isinstance(inputs, dict) else len(inputs)
 
 
@@ -103,6 +106,7 @@ def take(inputs: Inputs, row: int) -> Inputs:
 
 
 def tensor_bytes(tensor: Tensor) -> memoryview:
+    """The raw content, for a digest."""
     return tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
 
 

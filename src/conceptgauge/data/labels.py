@@ -92,10 +92,12 @@ class ConceptLabels:
 
     @property
     def names(self) -> list[str]:
+        """One for each concept."""
         return [concept.name for concept in self.concepts]
 
     @property
     def score_names(self) -> list[str]:
+        """One for each score that predicts them. A categorical concept has one for each value."""
         return [name for concept in self.concepts for name in concept.score_names]
 
     @property
@@ -104,6 +106,7 @@ class ConceptLabels:
         return np.array([concept.type for concept in self.concepts for _ in concept.score_names])
 
     def select(self, samples: Array) -> Self:
+        """The labels of some samples."""
         return replace(self, values=self.values[samples])
 
     def targets(self) -> Array:

@@ -18,6 +18,7 @@ VOID = -1
 
 
 def is_void_name(name: str) -> bool:
+    """Whether a mask of this name marks pixels that do not count."""
     return name.strip("_ ").casefold() in ("void", "ignore", "ignored")
 
 

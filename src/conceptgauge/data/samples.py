@@ -64,6 +64,7 @@ class Samples:
         return isinstance(self._inputs, DatasetColumn)
 
     def id(self, sample: int) -> str:
+        """What messages and pages call a sample."""
         row = int(self._rows[sample])
         if self._ids is not None:
             return self._ids[row]
@@ -146,6 +147,7 @@ class Samples:
             return Framing().frame((tensor.shape[-1], tensor.shape[-2]))
 
     def box_at(self, sample: int) -> Array:
+        """A sample's box as (x, y, width, height), in the original's pixels."""
         return gather(self._boxes, self._rows[[sample]]).ravel()
 
     def framed_by(self, defaults: Framing) -> Self:

@@ -41,6 +41,7 @@ class Scene:
 
     @classmethod
     def drawn(cls, random: np.random.Generator, hidden: str | None) -> Self:
+        """A scene with a random pose."""
         angle, scale, facing = random.uniform(-0.35, 0.35), random.uniform(0.85, 1.0), random.choice([-1, 1])
         turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
         swell = Image.fromarray(random.normal(0, 9, (6, 6)).astype(np.float32))
@@ -54,6 +55,7 @@ class Scene:
         )
 
     def place(self, points: Sequence[tuple[float, float]] | Array) -> Array:
+        """Points in the creature's own coordinates, as pixels."""
         return np.asarray(np.asarray(points) @ self.axes + self.centre)
 
 

@@ -50,9 +50,11 @@ class Laboratory:
         self.fit_data = self.draw("fit", 200)
 
     def draw(self, purpose: str, count: int, **options: Any) -> cg.Data:
+        """Creatures that depend only on the seed and their `purpose`."""
         return creatures(count, occlusion=OCCLUSION, seed=seed_for(self.seed, purpose), **options)
 
     def train(self, recipe: Recipe, retraining: int = 0) -> cg.Model:
+        """The recipe's model. Each `retraining` starts from another seed."""
         if recipe.shortcut not in self._training:
             self._training[recipe.shortcut] = self.draw("training", 1000, shortcut=recipe.shortcut)
         seed = seed_for(self.seed, "retraining", retraining) if retraining else self.seed
@@ -60,6 +62,7 @@ class Laboratory:
         return cg.Model(network, normalize="none", class_names=SPECIES)
 
     def evaluate(self, recipe: Recipe, model: cg.Model) -> cg.Report:
+        """The report that every one of the models gets."""
         names = list(TRAITS)[: recipe.named]
         concepts = {
             "bottleneck": cg.Units("bottleneck", names=names),
@@ -96,5 +99,6 @@ class Laboratory:
 
 
 def prototypes() -> cg.Prototypes:
+    """The network's prototype layer as a concept set."""
     names = [f"{species} {number}" for species in SPECIES for number in range(1, len(TRAITS) + 1)]
     return cg.Prototypes("prototypes", maps="similarity", classes=PROTOTYPE_CLASSES, names=names)

@@ -20,6 +20,7 @@ class Similarities(nn.Conv2d):
     """The cosine between each position's features and each prototype."""
 
     def forward(self, features: Tensor) -> Tensor:
+        """Each prototype's map of similarities."""
         # The floor keeps a position with hardly any activation from matching a prototype by accident.
         lengths = (features.square().sum(1, keepdim=True) + 0.1).sqrt()
         return torch.conv2d(features / lengths, normalize(self.weight))
@@ -46,6 +47,7 @@ class CreatureNet(nn.Module):
         self.bypass = nn.Linear(count, len(SPECIES)) if named < len(TRAITS) else None
 
     def forward(self, images: Tensor) -> Tensor:
+        """The species' logits."""
         return self.stages(images)[-1]
 
     def stages(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:

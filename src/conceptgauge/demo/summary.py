@@ -32,6 +32,7 @@ _NOTE = (
 
 
 def summary(reports: Mapping[str, Sequence[Report]]) -> str:
+    """The findings as text for a terminal."""
     sound = reports[SOUND.name][0]
     headlines = sorted((sound[id].results[0] for id in sound), key=lambda result: result.dimension)
     table = Table("metric", *reports, box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)

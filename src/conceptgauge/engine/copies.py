@@ -32,6 +32,7 @@ def are_rows_of_features(inputs: Inputs) -> bool:
 
 
 def copy_warning(originals: Array, groups: Array | None, *, are_features: bool) -> list[str]:
+    """A sentence on the samples that repeat another, if it matters."""
     is_copy = originals != np.arange(len(originals))
     if groups is not None:
         is_copy &= groups != groups[originals]

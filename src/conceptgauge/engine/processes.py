@@ -26,17 +26,20 @@ def sharing(group: Any) -> Iterator[None]:
 
 
 def rank() -> int:
+    """This process's number among those that share the run."""
     group = _group.get()
     return 0 if group is None else int(group.rank())
 
 
 def world_size() -> int:
+    """How many processes share the run."""
     group = _group.get()
     return 1 if group is None else int(group.size())
 
 
 @contextmanager
 def in_contact() -> Iterator[None]:
+    """A block in which a failed exchange becomes a clear error."""
     try:
         yield
     except RuntimeError as error:

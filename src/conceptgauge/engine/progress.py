@@ -14,6 +14,8 @@ _LONG_SECONDS = 30
 
 
 class Progress:
+    """The bars and notices of one run. Only the first process shows them."""
+
     def __init__(self, enabled: bool) -> None:
         self._console = Console(stderr=True)
         self._speaks = enabled and processes.rank() == 0

@@ -54,6 +54,7 @@ class Scheduler:
         self._shared: dict[Hashable, tuple[_Job, object]] = {}
 
     def once(self, key: Hashable, make: Callable[[], Steps[T]]) -> Steps[T]:
+        """The result of some steps, which run once for all who ask under this key."""
         if key not in self._shared:
             # Holding `make` keeps alive the objects whose ids are in the key.
             self._shared[key] = _Job(as_steps(make())), make
@@ -63,6 +64,7 @@ class Scheduler:
         return result
 
     def finish(self, steps: Steps[T]) -> T:
+        """Serve passes until the steps have ended, and give their result."""
         root = _Job(steps)
         self._start(root)
         self._advance_ready_jobs()

@@ -20,6 +20,7 @@ _ENTRY = re.compile(r"[0-9a-f]{64}\.entry|\.[0-9a-f]{64}\.entry\.[0-9a-f]{8}\.pa
 
 
 def default_folder() -> Path:
+    """`CONCEPTGAUGE_CACHE`, or else a folder in the user's own cache."""
     if chosen := os.environ.get("CONCEPTGAUGE_CACHE"):
         return Path(chosen)
     base = os.environ.get("LOCALAPPDATA" if sys.platform == "win32" else "XDG_CACHE_HOME")
@@ -56,6 +57,7 @@ class CacheFolder:
         self._writing = self._writer.submit(write_all)
 
     def close(self) -> None:
+        """Wait for the writes that are under way."""
         self._writer.shutdown()
 
     def _finish_writing(self) -> None:
@@ -63,6 +65,7 @@ class CacheFolder:
             self._writing.result()
 
     def read(self, key: str) -> bytes | None:
+        """An entry's content; None if it is absent or damaged."""
         if key in self._unwritten:
             return self._unwritten[key]
         path = self.folder / f"{key}.entry"
@@ -79,6 +82,7 @@ class CacheFolder:
         return content
 
     def write(self, key: str, content: bytes) -> None:
+        """Store an entry, if there is room."""
         if self._full:
             return
         path, size = self.folder / f"{key}.entry", len(content) + 4
@@ -100,6 +104,7 @@ class CacheFolder:
         self._in_use.add(path)
 
     def entries(self) -> dict[Path, os.stat_result]:
+        """The entries' files, with their sizes and times."""
         found = {}
         for path in self.folder.glob("*"):
             with suppress(FileNotFoundError):  # removed by another process

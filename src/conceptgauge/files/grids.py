@@ -27,6 +27,7 @@ Grid: TypeAlias = dict[int, list[str]]
 
 
 def check_shape(path: Path, rows: int, columns: int) -> None:
+    """Refuse a table beyond the limits on columns and cells."""
     if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
         raise InputError(
             f"{path} is too large, at {count_of(rows, 'row')} by {count_of(columns, 'column')}. "
@@ -35,12 +36,14 @@ def check_shape(path: Path, rows: int, columns: int) -> None:
 
 
 def check_archive(path: Path) -> None:
+    """Refuse a workbook that would unpack to more than a file may hold."""
     with zipfile.ZipFile(path) as archive:
         if (size := sum(member.file_size for member in archive.infolist())) > MAX_BYTES:
             raise InputError(f"{path} unpacks to {size:,} bytes; the limit is {MAX_BYTES:,}.")
 
 
 def text_grid(text: str, path: Path) -> Grid:
+    """The cells of delimited text, whatever its delimiter."""
     if hint := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to declare the delimiter
         delimiter, text = hint[1], text[hint.end() - 1 :]
     else:

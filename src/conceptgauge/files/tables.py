@@ -163,6 +163,7 @@ def _typed(columns: dict[str, list[str]], lines: pd.Index, source: Path | str) -
 
 
 def check_filled(table: pd.DataFrame, columns: Iterable[str], source: Path | str) -> None:
+    """Refuse an empty cell in any of these columns."""
     for name in columns:
         if len(gaps := table.index[table[name].isna()]):
             raise InputError(f"{source}, line {gaps[0]}: the column {name!r} has no value.")

@@ -28,6 +28,7 @@ def _scratch_name(path: Path) -> Path:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
+    """Write a file whole or not at all."""
     scratch = _scratch_name(path)
     try:
         scratch.write_bytes(content)
@@ -103,6 +104,7 @@ def defuse(cell: object) -> object:
 
 
 def restore(cell: str) -> str:
+    """A cell without the mark that kept a spreadsheet from running it."""
     return cell.removeprefix("'")
 
 

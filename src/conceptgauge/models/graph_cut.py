@@ -15,6 +15,7 @@ from conceptgauge.models.sites import INPUT, Site
 
 
 def copied(value: Any) -> Any:
+    """With every tensor in it cloned."""
     return tree_map_only(Tensor, Tensor.clone, value)
 
 
@@ -85,6 +86,7 @@ class _Tracer(fx.Tracer):
 
 
 def cut_graph(network: Network, site: Site) -> fx.GraphModule:
+    """The model's graph from a site onward."""
     wrapper, layer = _Wrapper(network.module), network.module_at(site)
     if not isinstance(network.trial.calls[network.trial.position(layer, site)].output, Tensor):
         raise ValueError("the layer gives more than one tensor")

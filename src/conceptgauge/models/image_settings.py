@@ -22,6 +22,8 @@ NAMED_NORMALIZATIONS = {
 
 @dataclass(frozen=True)
 class ImageDefaults:
+    """How a model's own settings frame and normalise its images."""
+
     framing: Framing = field(default_factory=Framing)
     normalization: Normalization | None = None
 

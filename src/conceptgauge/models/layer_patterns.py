@@ -20,6 +20,7 @@ EVERY_CALL = "[*]"
 
 
 def is_spread(site: Site) -> bool:
+    """Whether a site names several modules or calls."""
     return "*" in site.layer
 
 
@@ -34,6 +35,7 @@ class Part:
 
     @property
     def channels(self) -> int:
+        """How many values it gives for each sample."""
         return self.output[0].numel()
 
 
@@ -70,6 +72,7 @@ class Spread:
 
     @property
     def layout(self) -> Layout:
+        """That of the parts, joined into one vector."""
         return Layout("channels_last", sum(part.channels for part in self.parts), (), self.parts[0].output.dtype)
 
     @property

@@ -101,11 +101,13 @@ class Layout:
     """Whether the positions are the tokens of a padded text."""
 
     def features(self, raw: Tensor, mask: Tensor | None = None) -> Features:
+        """A layer's own output in the common form."""
         values = channels_last(raw, self.order).reshape(raw.shape[self.order == "sequence_first"], -1, self.channels)
         values = values if values.dtype == torch.float64 else values.float()
         return Features(values, mask if self.padded else None, self.grid, self.prefix)
 
     def extent_of(self, raw: Tensor) -> tuple[int, ...]:
+        """The shape of an output's position axes."""
         return tuple(channels_last(raw, self.order).shape[1:-1])
 
     def raw(self, values: Tensor) -> Tensor:
@@ -170,6 +172,7 @@ class Layer:
 
 
 def channels_last(raw: Tensor, order: AxisOrder) -> Tensor:
+    """A view that starts with the samples and ends with the channels."""
     if raw.ndim == 1:
         return raw[:, None]
     if order == "channels_last":

@@ -71,6 +71,7 @@ def _hf_model(name: str, arguments: Mapping[str, Any]) -> Any:
 
 
 def load_tokenizer(model: Model, module: nn.Module) -> Any:
+    """The tokenizer that the user gave, or else the one beside the model."""
     own = getattr(unwrapped(module), "name_or_path", None)
     source = model.tokenizer if model.tokenizer is not None else own and f"hf:{own}"
     if source is None or source == "":
@@ -101,6 +102,7 @@ def able_to_pad(tokenizer: Any, module: nn.Module) -> Any:
 
 
 def own_class_names(module: nn.Module) -> list[str] | None:
+    """Those in a Hugging Face config, unless they are placeholders."""
     labels = getattr(getattr(unwrapped(module), "config", None), "id2label", None)
     if not labels or labels.get(0) in (None, "LABEL_0"):
         return None

@@ -13,6 +13,8 @@ SAVED = "saved"
 
 
 class Normalization(Options):
+    """What pixels from 0 to 1 are shifted and divided by, for each channel."""
+
     mean: Annotated[Sequence[float], Field(min_length=1)]
     std: Annotated[Sequence[PositiveFloat], Field(min_length=1)]
 

@@ -46,14 +46,17 @@ class Feeder:
 
     @cached_property
     def normalization(self) -> Normalization:
+        """That of the model's images."""
         return self._colours.normalization
 
     @property
     def channel_order(self) -> tuple[int, ...]:
+        """The order in which the model takes red, green and blue."""
         return self._colours.order
 
     @cached_property
     def tokenizer(self) -> Any:
+        """Loaded when a text first needs it."""
         tokenizer = load_tokenizer(self._model, self._module)
         if hasattr(tokenizer, "pad_token") and not self.predicts_tokens:
             return able_to_pad(tokenizer, self._module)
@@ -157,6 +160,7 @@ class Feeder:
         return None
 
     def tokens(self, prepared: Prepared) -> Tokens | None:
+        """The tokens in prepared inputs; None if they have none."""
         return tokens_in(prepared, self._special_ids)
 
     def mask(self, prepared: Prepared) -> Tensor | None:
@@ -200,4 +204,5 @@ class Feeder:
 
 
 def padding_mask(prepared: Prepared) -> Tensor | None:
+    """samples x tokens, False at padding; None for inputs without a mask."""
     return prepared["attention_mask"].bool() if isinstance(prepared, dict) and "attention_mask" in prepared else None

@@ -95,6 +95,7 @@ class Network:
         return load_inputs(self._data, trial_samples(self._data, count))
 
     def call(self, prepared: Prepared) -> Any:
+        """Whatever the module returns."""
         with self.autocast():
             if (tower := self.tower(prepared)) is not None:
                 return tower()
@@ -103,6 +104,7 @@ class Network:
             return self.module(prepared, **self._arguments)
 
     def autocast(self) -> torch.autocast:
+        """A block in the run's precision."""
         dtype = None if self.precision == "full" else getattr(torch, self.precision)
         return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
 
@@ -137,11 +139,13 @@ class Network:
         return lineage.is_cosine(tensors[0])
 
     def module_at(self, site: Site) -> nn.Module:
+        """The submodule that a site names."""
         if site not in self._modules:
             self._modules[site] = site.module_in(self.module)
         return self._modules[site]
 
     def spread_at(self, site: Site) -> Spread:
+        """The parts of a layer that is spread over several modules or calls."""
         if site not in self._spreads:
             self._spreads[site] = Spread.find(site, self.module, self.trial)
         return self._spreads[site]
@@ -153,6 +157,7 @@ class Network:
         return hooked(self.module_at(site), site, lambda output: values.to(site.tensor_in(output).device))
 
     def layer(self, site: Site) -> Layer:
+        """A site with the layout that the trial batch showed."""
         if is_spread(site):
             return Layer(site, self.spread_at(site).layout, self.device)
         if site not in self._layers:
@@ -238,6 +243,7 @@ class Network:
                 )
 
     def own_outputs(self, output: Any) -> Tensor:
+        """samples x outputs from what the module returned, before the task reads them."""
         return as_outputs(Site("", output=self.model.output).tensor_in(output))
 
     def tower(self, prepared: Prepared) -> Callable[[], Any] | None:
@@ -253,11 +259,13 @@ class Network:
         return None
 
     def returned_at(self, samples: Array) -> Any:
+        """What the module returns for some samples of the data."""
         if self.needs_company(len(samples)):
             samples = samples.repeat(2)
         return self.call(self.feeder.prepare(load_inputs(self._data, samples)))
 
     def with_lineage(self) -> tuple[Any, Lineage]:
+        """What the module returns for the trial batch, and the operations that made it."""
         prepared = self.feeder.prepare(self.sample(TRIAL_SAMPLES))
         with Lineage() as lineage:
             return self.call(prepared), lineage

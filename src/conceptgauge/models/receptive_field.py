@@ -22,6 +22,7 @@ class Axis:
     field: float = 1.0
 
     def windowed(self, kernel: int, stride: int, padding: int, dilation: int, cells: int) -> "Axis | None":
+        """After a convolution or pooling that gives this many `cells`; None if it cannot have."""
         span = dilation * (kernel - 1)
         exact = (self.cells + 2 * padding - span - 1) / stride + 1
         if cells not in (math.floor(exact), math.ceil(exact)):
@@ -31,9 +32,11 @@ class Axis:
         )
 
     def padded(self, before: int, after: int) -> "Axis":
+        """After cells are added at both ends."""
         return Axis(self.cells + before + after, self.jump, self.centre - before * self.jump, self.field)
 
     def rescaled(self, cells: int) -> "Axis":
+        """After it is resized to this many cells."""
         jump = self.jump * self.cells / cells
         return Axis(cells, jump, self.centre + (jump - self.jump) / 2, self.field + max(jump - self.jump, 0))
 

@@ -35,9 +35,11 @@ class Site:
 
     @property
     def key(self) -> str:
+        """Names its tensor in a trace and in the cache."""
         return f"{self.layer}|{self.call or 0}|{self.output}"
 
     def module_in(self, model: nn.Module) -> nn.Module:
+        """The submodule of this name. An unknown name is refused with the nearest one."""
         modules: dict[str, nn.Module] = dict(model.named_modules(remove_duplicate=False))
         if self.layer not in modules:
             raise InputError(
@@ -56,6 +58,7 @@ class Site:
         return None
 
     def tensor_in(self, output: Any) -> Tensor:
+        """The site's tensor among what its module returned."""
         if (packed := self.packed_in(output)) is not None:
             return pad_packed_sequence(packed, batch_first=True)[0]
         key = self._item(output)
@@ -105,6 +108,7 @@ def _packed_like(packed: PackedSequence, padded: Tensor) -> PackedSequence:
 
 
 def describe(output: Any) -> str:
+    """For a message: what kind of thing a module returned."""
     if isinstance(output, Tensor):
         return f"a tensor of shape {tuple(output.shape)}"
     if isinstance(output, Mapping):

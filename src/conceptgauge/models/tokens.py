@@ -24,6 +24,7 @@ class Tokens:
 
     @property
     def is_first(self) -> Tensor:
+        """Marks each text's first token that is not padding."""
         return self.is_real & (self.is_real.cumsum(1) == 1)
 
     @property

@@ -37,6 +37,7 @@ class Gradient:
 
     @property
     def key(self) -> str:
+        """Names its tensor in a trace and in the cache."""
         return f"gradient|{self.target}|{self.of}|{self.layer.site.key}"
 
 
@@ -75,12 +76,14 @@ class Needs:
 
     @property
     def keys(self) -> set[str]:
+        """The names of all the tensors that are needed."""
         keys = {layer.site.key for layer in self.layers} | {gradient.key for gradient in self.gradients}
         if self.outputs:
             keys.add(OUTPUTS)
         return keys
 
     def without(self, keys: Iterable[str]) -> "Needs":
+        """What is still needed where the tensors of these keys are at hand."""
         known = set(keys)
         return Needs(
             [layer for layer in self.layers if layer.site.key not in known],

@@ -31,6 +31,8 @@ _MOST_PREFIX_TOKENS = 16
 
 @dataclass(frozen=True, eq=False)
 class Call:
+    """One call of one module in the trial pass."""
+
     name: str
     module: nn.Module
     output: Any
@@ -54,6 +56,7 @@ class Trial:
 
     @classmethod
     def record(cls, model: nn.Module, forward: Callable[[Any], Any], prepared: Any, samples: int) -> "Trial":
+        """Run the model once, and keep every module's calls."""
         calls: list[Call] = []
         with ExitStack() as stack:
             for name, module in model.named_modules():

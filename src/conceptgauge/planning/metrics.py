@@ -156,6 +156,7 @@ def _tables(context: Context) -> Iterator[MetricOptions]:
 
 
 def as_metric(table: MetricOptions) -> Metric:
+    """The metric that a config's table describes."""
     options = dict(table)
     return METRICS[options.pop("name")](**options)
 

@@ -18,6 +18,8 @@ _CONCEPTS = 10
 
 @dataclass(frozen=True)
 class Plan:
+    """What a run will measure, and what was chosen for the user."""
+
     sets: Mapping[str, ConceptSet]
     metrics: list[Metric]
     choices: Choices

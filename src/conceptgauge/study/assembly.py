@@ -17,6 +17,7 @@ from conceptgauge.study.words import control_marks
 
 
 def check_condition_names(names: Iterable[str]) -> None:
+    """Refuse names that the table of answers could not tell apart or read back."""
     if unfit := _unreadable([BASELINE, CONTROL, RANDOM, *names]):
         raise InputError(
             f"A condition cannot be called {unfit[0]!r}. Names must differ in more than case or spacing, and not "

@@ -15,6 +15,7 @@ AnyOptions = TypeVar("AnyOptions", bound=Options)
 
 
 def create_from_config(path: Path, out: Path) -> None:
+    """Write the study folder that a TOML file describes."""
     check_new_folder(out)
     with noting_encodings() as notes:
         tables = read_toml(path)

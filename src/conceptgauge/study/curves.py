@@ -94,6 +94,7 @@ class LearningCurves:
         return table.assign(n=[group.n for group in self.groups.values()]).reset_index()
 
     def curve(self) -> pd.DataFrame:
+        """A row for each condition and block."""
         parts = []
         for condition, group in self.groups.items():
             accuracy = group.draws[0]

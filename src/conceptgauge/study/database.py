@@ -57,6 +57,8 @@ class Refused(Exception):
 
 @dataclass(frozen=True)
 class Participant:
+    """One person's place in the study."""
+
     number: int
     pseudonym: str
     token_sha256: str
@@ -71,11 +73,14 @@ class Participant:
 
     @property
     def link(self) -> Prolific:
+        """The ids that they arrived with."""
         return Prolific(self.prolific_pid, self.prolific_study, self.prolific_session)
 
 
 @dataclass(frozen=True)
 class Answer:
+    """One answer, to one step of a participant's plan."""
+
     participant: int
     position: int
     kind: str
@@ -128,6 +133,7 @@ class Database:
                 sql.execute("PRAGMA user_version = 2")
 
     def close(self) -> None:
+        """Release the file."""
         self._connection.close()
 
     @contextmanager
@@ -137,10 +143,12 @@ class Database:
             yield self._connection
 
     def find(self, token: str) -> Participant | None:
+        """The participant whose cookie holds this token, if there is one."""
         with self._transaction("DEFERRED") as sql:
             return _with_token(sql, token)
 
     def find_by_link(self, link: Prolific) -> Participant | None:
+        """The participant who arrived with this Prolific id, if there is one."""
         with self._transaction("DEFERRED") as sql:
             return _with_link(sql, link)
 
@@ -202,6 +210,7 @@ class Database:
             )
 
     def everything(self) -> tuple[list[Participant], list[Answer]]:
+        """All participants and answers, as of one moment."""
         with self._transaction("DEFERRED") as sql:
             people = [Participant(*row) for row in sql.execute("SELECT * FROM participants ORDER BY pseudonym")]
             return people, [Answer(*row) for row in sql.execute("SELECT * FROM answers ORDER BY participant, position")]

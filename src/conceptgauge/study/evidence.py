@@ -69,6 +69,8 @@ class Evidence:
 def gather_evidence(
     context: Context, encoder: Encoder, data: Data, classes: list[int], answers: Array
 ) -> Steps[Evidence]:
+    """What the concepts show in each sample, from one pass."""
+
     def contributions_to(target: int, batch: Batch) -> Array:
         targets = torch.full(batch.outputs.shape[:1], target, device=batch.outputs.device)
         if encoder.predictor:

@@ -21,6 +21,7 @@ class Conduct:
 
 
 def conduct_of_each(manifest: Manifest, people: Iterable[Participant], answers: Iterable[Answer]) -> list[Conduct]:
+    """What the rules of exclusion need to know of each participant."""
     by_person: dict[int, list[Answer]] = defaultdict(list)
     for answer in answers:
         by_person[answer.participant].append(answer)

@@ -22,6 +22,8 @@ _REFERENCE_SAMPLES = 400
 
 
 class Explainer:
+    """Turns concept sets into the conditions of one study."""
+
     def __init__(self, context: Context, draft: Draft) -> None:
         self._context, self._draft = context, draft
         self._reference = _reference_samples(draft)
@@ -29,6 +31,7 @@ class Explainer:
         self.warnings: list[str] = []
 
     def condition(self, concept_set: ConceptSet) -> Steps[Condition]:
+        """The panel and the figures of one concept set."""
         context, draft = self._context, self._draft
         encoder = yield from concept_set.fitted()
         self.warnings += [f"{concept_set.name}: {warning}" for warning in encoder.warnings]

@@ -57,6 +57,7 @@ def create(
 
 
 def build(job: Job, design: Design, out: Path, notes: tuple[str, ...] = ()) -> None:
+    """Write a study folder from a job's model, data and concept sets."""
     check_new_folder(out)
     given = job.concepts if isinstance(job.concepts, Mapping) else {}
     if not given or not all(isinstance(name, str) and isinstance(kind, Concepts) for name, kind in given.items()):

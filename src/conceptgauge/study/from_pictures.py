@@ -71,6 +71,7 @@ def create_from_pictures(
 
 
 def build(pictures: Pictures, design: Design, out: Path, notes: tuple[str, ...] = ()) -> None:
+    """Write a study folder from checked options."""
     check_new_folder(out)
     check_condition_names(pictures.conditions)
     path = Path(pictures.items)

@@ -69,6 +69,7 @@ def create_from_texts(
 
 
 def build(passages: Passages, design: Design, out: Path, notes: tuple[str, ...] = ()) -> None:
+    """Write a study folder from checked options."""
     check_new_folder(out)
     check_condition_names(passages.conditions)
     path = Path(passages.items)

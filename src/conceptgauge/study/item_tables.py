@@ -24,6 +24,7 @@ def draft_from_table(
     content: Callable[[int], Image.Image | str],
     source: Callable[[int], str],
 ) -> Draft:
+    """A study whose items are chosen from a table of the model's predictions."""
     if not set(table["label"]) & set(table["model_prediction"]):
         raise InputError(
             f"{path}: the labels ({listing(table['label'].unique())}) and the model's predictions "
@@ -43,4 +44,5 @@ def draft_from_table(
 
 
 def fingerprints_of(path: Path) -> dict[str, str | None]:
+    """Those of a study that has a table in place of a model."""
     return {"model": None, "data": hashlib.sha256(path.read_bytes()).hexdigest()}

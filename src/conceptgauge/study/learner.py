@@ -55,6 +55,7 @@ def highlighted(image: Array, explanation: Array, highlight: Highlight) -> Array
 
 
 def random_highlight(random: np.random.Generator) -> Array:
+    """A smooth region that covers half of a picture."""
     heat = ndimage.gaussian_filter(random.normal(size=(SIDE, SIDE)), SIDE / 12, mode="wrap")
     return _upper_half(heat)
 

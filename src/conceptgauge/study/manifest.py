@@ -34,6 +34,8 @@ class Item:
 
 @dataclass(frozen=True, kw_only=True)
 class Block:
+    """Examples with the model's answers, and then the questions that follow them."""
+
     training: tuple[Item, ...]
     test: tuple[Item, ...]
 
@@ -53,6 +55,8 @@ class Figure:
 
 @dataclass(frozen=True, kw_only=True)
 class Passage:
+    """A text with some of its words marked."""
+
     text: str
     marks: tuple[Span, ...]
 
@@ -80,6 +84,8 @@ class Condition:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
+    """Everything that participants will see."""
+
     design: Design
     classes: tuple[str, ...]
     practice: Block
@@ -90,13 +96,16 @@ class Manifest:
 
     @property
     def shows_texts(self) -> bool:
+        """Whether the items are texts, and not images."""
         return next(self.items()).text is not None
 
     def items(self) -> Iterator[Item]:
+        """Those of the practice and of every block."""
         for block in (self.practice, *self.blocks):
             yield from (*block.training, *block.test)
 
     def pictures(self) -> set[str]:
+        """The names of all the picture files."""
         names: set[str | None] = {item.picture for item in self.items()}
         for condition in self.conditions.values():
             names.update(figure.picture for figures in condition.explanations.values() for figure in figures)
@@ -123,6 +132,7 @@ def _sha256(record: Any) -> str:
 
 
 def write_study(folder: Path, manifest: Manifest, pictures: Mapping[str, bytes]) -> None:
+    """Write a new study folder, whole or not at all."""
     record = {"format_version": FORMAT_VERSION, **TypeAdapter(Manifest).dump_python(manifest, mode="json")}
     text = json.dumps({"sha256": _sha256(record), **record}, indent=1, ensure_ascii=False, allow_nan=False)
     with new_folder(folder) as scratch:
@@ -133,6 +143,7 @@ def write_study(folder: Path, manifest: Manifest, pictures: Mapping[str, bytes])
 
 
 def open_study(folder: Path) -> Study:
+    """Read a study folder, and refuse one that was changed."""
     path = folder / "study.json"
     if not path.is_file():
         raise InputError(f"{folder} is not a study folder: it has no study.json. `study create` makes one.")
@@ -150,6 +161,7 @@ def open_study(folder: Path) -> Study:
 
 
 def check_version(path: Path, version: object, newest: int) -> None:
+    """Refuse a format that this release cannot read."""
     if version not in range(1, newest + 1):
         raise InputError(
             f"{path} has format version {version!r}, and this release reads versions 1 to {newest}. "

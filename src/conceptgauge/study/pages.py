@@ -18,6 +18,8 @@ _TEMPLATE_OF = {"practice": "test", "catch": "test"}
 
 
 class Pages:
+    """The HTML of one study's pages."""
+
     def __init__(self, manifest: Manifest) -> None:
         self._manifest, self._design, self._texts = manifest, manifest.design, manifest.design.texts
         folder = resources.files("conceptgauge.study").joinpath("assets")
@@ -44,6 +46,7 @@ class Pages:
         return self._templates.get_template(f"{template}.html").render(common | values)
 
     def consent(self, link: Prolific) -> str:
+        """The first page."""
         return self._render("consent", {"consent": self._design.consent, "link": link})
 
     def error(self, back: Prolific | None) -> str:
@@ -74,6 +77,7 @@ class Pages:
         return self._render("end", {"texts": texts, "way": way, "stored_as": pseudonym})
 
     def step(self, person: Participant, steps: Sequence[Step]) -> str:
+        """The page of the step that a participant has reached."""
         manifest, design, step = self._manifest, self._design, steps[person.position]
         condition = manifest.conditions[person.condition]
         if person.status != "active":

@@ -29,12 +29,15 @@ class Looking:
         return learner.look_at(self._study.pictures[picture or ""])
 
     def describe(self, items: Sequence[Item]) -> Array:
+        """items x features, of each whole picture."""
         return np.stack([learner.features(self._pixels(item.picture)).mean(axis=0) for item in items])
 
     def regions(self, condition: Condition) -> Array:
+        """examples x features, of what a condition's explanations highlight."""
         return learner.attended(self._seen, np.stack([self._highlight(condition, item) for item in self._training]))
 
     def random_regions(self, random: np.random.Generator) -> Array:
+        """The same for random highlights."""
         return learner.attended(self._seen, np.stack([learner.random_highlight(random) for _ in self._training]))
 
     def _highlight(self, condition: Condition, item: Item) -> Array:
@@ -68,12 +71,15 @@ class Reading:
         return shares
 
     def describe(self, items: Sequence[Item]) -> Array:
+        """items x features, of each whole text."""
         return np.stack([self._shares(item) for item in items])
 
     def regions(self, condition: Condition) -> Array:
+        """examples x features, of the words that a condition's explanations mark."""
         return np.stack([self._shares(item, self._highlight(condition, item)) for item in self._training])
 
     def random_regions(self, random: np.random.Generator) -> Array:
+        """The same for random words."""
         regions = []
         for item in self._training:
             chosen = random.permutation(len(word_spans(item.text or ""))) < _RANDOM_WORDS
@@ -92,4 +98,5 @@ class Reading:
 
 
 def perception_of(study: Study) -> type[Looking] | type[Reading]:
+    """How the simulated learner takes in this study's items."""
     return Reading if study.manifest.shows_texts else Looking

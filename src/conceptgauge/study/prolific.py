@@ -44,6 +44,7 @@ class Prolific:
         return cls(*map(ids.get, LINK_FIELDS))
 
     def fields(self) -> dict[str, str]:
+        """The ids that are present, under their names in a link."""
         values = (self.pid, self.study, self.session)
         return {name: value for name, value in zip(LINK_FIELDS, values, strict=True) if value}
 
@@ -54,6 +55,7 @@ class Prolific:
         return "?" + urlencode(self.fields())
 
     def is_person(self, other: "Prolific") -> bool:
+        """Whether two links are of one person, whatever the letter case."""
         return (self.pid or "").lower() == (other.pid or "").lower()
 
     def is_submission(self, other: "Prolific") -> bool:

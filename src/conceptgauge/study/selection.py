@@ -33,18 +33,22 @@ class Pool:
 
     @cached_property
     def holds_texts(self) -> bool:
+        """Whether the samples are texts, and not images."""
         return isinstance(self.content(0), str)
 
     @property
     def noun(self) -> str:
+        """What a message calls one sample."""
         return "text" if self.holds_texts else "image"
 
     def image(self, sample: int) -> Image.Image:
+        """A sample that must be an image."""
         if isinstance(content := self.content(sample), str):
             raise InputError(f"A study shows images or texts, not both, and {self.source(sample)} is a text.")
         return content
 
     def text(self, sample: int) -> str:
+        """A sample that must be a text."""
         if not isinstance(content := self.content(sample), str):
             raise InputError(f"A study shows images or texts, not both, and {self.source(sample)} is an image.")
         return content
@@ -70,14 +74,17 @@ class Selection:
 
     @property
     def training(self) -> list[int]:
+        """The samples that are shown with the model's answer."""
         return [sample for training, _ in self.blocks for sample in training]
 
     @property
     def test(self) -> list[int]:
+        """The samples that are asked about."""
         return [sample for _, test in self.blocks for sample in test]
 
 
 def select(pool: Pool, design: Design) -> Selection:
+    """Choose each block's samples as the design asks."""
     classes, warnings = _classes(pool, design)
     plan = _plan(design, len(classes))
     needed = Counter(cell for block in plan for trials in block for cell in trials)

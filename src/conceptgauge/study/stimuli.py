@@ -20,6 +20,7 @@ class Album:
         self.files: dict[str, bytes] = {}
 
     def add(self, image: Image.Image, largest: int = LARGEST) -> str:
+        """Store a picture without its metadata, and give its file's name."""
         buffer = io.BytesIO()
         Image.fromarray(np.asarray(_fitted(image, largest))).save(buffer, "JPEG", quality=92, subsampling=0)
         name = picture_name(buffer.getvalue())

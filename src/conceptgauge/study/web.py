@@ -200,6 +200,7 @@ class _Routes:
 
 
 def make_app(study: Study, database: Database) -> FastAPI:
+    """The web application of one study."""
     routes = _Routes(study, database)
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     app.get("/")(routes.page)

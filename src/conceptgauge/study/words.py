@@ -42,6 +42,7 @@ def words_of(text: str) -> list[str]:
 
 
 def places_of_words(text: str) -> dict[str, list[Span]]:
+    """Where each word occurs in a text."""
     places: dict[str, list[Span]] = {}
     for word, span in zip(words_of(text), word_spans(text), strict=True):
         places.setdefault(word, []).append(span)
@@ -58,6 +59,7 @@ def find_phrase(text: str, phrase: str) -> list[Span]:
 
 
 def without(text: str, spans: Iterable[Span]) -> str:
+    """The text with some spans cut out."""
     for start, end in sorted(spans, reverse=True):
         before, after = text[:start], text[end:]
         if not before or before.endswith(" "):

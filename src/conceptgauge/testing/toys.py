@@ -23,6 +23,7 @@ class ToyNetwork(nn.Module):
         self.classifier = nn.Linear(3, outputs)
 
     def forward(self, images: Tensor) -> Tensor:
+        """The outputs, through every layer in turn."""
         outputs: Tensor = self.classifier(self.bottleneck(self.late(self.early(images)).mean((2, 3))))
         return outputs
 
@@ -64,6 +65,7 @@ def _labels(task: str, is_green: Array, is_large: Array) -> Array:
 
 
 def inputs_of(data: Data) -> Tensor:
+    """All the samples' inputs as one tensor."""
     return torch.stack([torch.as_tensor(data.item(sample)) for sample in range(len(data))])
 
 

@@ -69,6 +69,7 @@ def _run_file(path: Path, module_name: str) -> None:
 
 
 def load_reference(value: Any) -> Any:
+    """The object that a text names; anything else as it is."""
     return load_object(value) if isinstance(value, str) else value
 
 
@@ -85,6 +86,7 @@ ONE_OR_MORE = BeforeValidator(_as_tuple)
 
 
 def height_width(size: int | tuple[int, int]) -> tuple[int, int]:
+    """A size that may be one number, as (height, width)."""
     return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 

@@ -49,6 +49,7 @@ def class_labels(
 
 
 def concept_labels(table: pd.DataFrame, types: Types, source: Path) -> ConceptLabels:
+    """A table's columns as concept labels. An error names the `source`."""
     try:
         return ConceptLabels.of(table, types=types)
     except InputError as error:

@@ -15,6 +15,8 @@ Id: TypeAlias = int | str
 
 @dataclass(slots=True)
 class Picture:
+    """An entry of `images`."""
+
     id: Id
     file_name: str
     width: PositiveInt | None  # Label Studio knows no size of some images without annotations
@@ -23,6 +25,8 @@ class Picture:
 
 @dataclass(slots=True)
 class Category:
+    """An entry of `categories`."""
+
     id: int
     name: str
     isthing: bool | None = None
@@ -31,18 +35,24 @@ class Category:
 
 @dataclass(slots=True)
 class Segment:
+    """One region of a panoptic annotation."""
+
     id: int
     category_id: int
 
 
 @dataclass(slots=True)
 class RunLengths:
+    """A mask in COCO's run-length encoding."""
+
     size: tuple[int, int]
     counts: str | list[int]
 
 
 @dataclass(slots=True)
 class Annotation:
+    """An entry of `annotations`, of any of COCO's kinds."""
+
     image_id: Id
     category_id: int | None = None
     segmentation: list[list[FiniteFloat]] | RunLengths | None = None
@@ -54,6 +64,8 @@ class Annotation:
 
 @dataclass(slots=True)
 class CocoFile:
+    """The parts of a COCO file that are read."""
+
     images: list[Picture]
     annotations: list[Annotation]
     categories: list[Category]

@@ -23,6 +23,7 @@ warnings.filterwarnings("ignore", "__array__ implementation doesn't accept a cop
 
 
 def check_size(picture: Picture, actual: tuple[int, int], path: Path) -> None:
+    """Refuse a picture whose size is not the one that the COCO file states."""
     if picture.width and picture.height and actual != (picture.width, picture.height):
         raise InputError(
             f"{picture.file_name} is {actual[0]} x {actual[1]}, but {path} says {picture.width} x {picture.height}. "
@@ -47,6 +48,8 @@ class _CocoMasks(MaskSource):
 
 
 class PanopticMasks(_CocoMasks):
+    """Masks from PNGs whose colours are segment ids."""
+
     def __init__(self, content: CocoFile, path: Path, folder: Path) -> None:
         super().__init__(content, path)
         for image, annotations in self._annotations.items():
@@ -73,6 +76,8 @@ class PanopticMasks(_CocoMasks):
 
 
 class InstanceMasks(_CocoMasks):
+    """Masks from polygons and run lengths."""
+
     def __init__(self, content: CocoFile, path: Path) -> None:
         super().__init__(content, path)
         self._codec()

@@ -21,6 +21,7 @@ def _loose(name: str) -> str:
 
 
 def first_existing(what: str, *candidates: Path) -> Path:
+    """The first of some paths that exists. Without one, the error says `what` was looked for."""
     if found := next((path for path in candidates if path.exists()), None):
         return found
     raise InputError(f"Cannot find {what}. Looked for: {listing(dict.fromkeys(candidates))}.")
