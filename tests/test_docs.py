@@ -11,7 +11,7 @@ import pytest
 import conceptgauge as cg
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCKS = {
     f"{page.name} {number}": code
     for page in PAGES
@@ -38,6 +38,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_api_page_shows_every_name_of_core():
+    shown = re.findall(
+        r"^::: conceptgauge(?:\.core)?\.(\w+)$", (ROOT / "docs/api.md").read_text(encoding="utf-8"), re.M
+    )
+    assert set(cg.core.__all__) <= set(shown)
 
 
 def test_the_reference_is_current():

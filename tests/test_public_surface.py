@@ -1,10 +1,16 @@
-"""The public surface is a promise. After adding to it, run this file to write public_surface.txt again."""
+"""The public surface is a promise. After adding to it, run this file to write public_surface.txt again.
 
+Nothing writes released_surface.txt. A release adds its new lines there, and a line leaves only with a changelog entry.
+"""
+
+import ast
 import inspect
+import re
 from functools import cache
 from pathlib import Path
 
 import pandas as pd
+import pytest
 import typer
 from test_docstrings import HANDED_TO_USERS
 from toys import net, squares
@@ -16,6 +22,7 @@ from conceptgauge.planning.catalogue import KINDS, METRICS
 from conceptgauge.utilities.options import Options
 
 PINNED = Path(__file__).with_name("public_surface.txt")
+RELEASED = Path(__file__).with_name("released_surface.txt")
 # The documented members of public classes, and of the objects that users are handed, whose classes have no public name.
 MEMBERS = {
     "Data": "select item id has labels concepts groups notes class_names landmark_names with_activations in_classes",
@@ -169,6 +176,36 @@ def surface():
 
 def test_the_public_surface_is_as_pinned():
     assert surface() == PINNED.read_text().splitlines()
+
+
+def promises(lines):
+    """Each name, each flag, each parameter with its default, and the place of each positional one."""
+    found = set()
+    for line in lines:
+        if command := re.match(r"(conceptgauge (?:study )?\w+)(.*)", line):
+            found |= {(command[1], flag) for flag in ["", *re.split("[ /]", command[2])]}
+            continue
+        name, _, parameters = line.partition("(")
+        found.add((name, ""))
+        if parameters:
+            arguments = ast.parse(f"def f({re.sub('<[^<>]*>', '...', parameters)}: pass").body[0].args
+            names = [argument.arg for argument in arguments.args]
+            defaults = [None] * (len(names) - len(arguments.defaults)) + arguments.defaults + arguments.kw_defaults
+            found |= {(name, f"{own} at {place}") for place, own in enumerate(names)}
+            for argument, default in zip(arguments.args + arguments.kwonlyargs, defaults, strict=True):
+                found |= {(name, argument.arg), (name, (default and f"{argument.arg}={ast.unparse(default)}") or "")}
+    return found
+
+
+def test_nothing_that_was_released_is_gone():
+    assert not promises(RELEASED.read_text().splitlines()) - promises(surface())
+
+
+@pytest.mark.parametrize("changed", ["", "f(a, *, c=2)", "f(b, a=1, *, c=2)", "f(a, b=0, *, c=2)", "f(a, *, b=1, c=2)"])
+def test_a_removal_is_noticed_and_an_addition_is_not(changed):
+    released = promises(["f(a, b=1, *, c=2)"])
+    assert released - promises([changed])
+    assert not released - promises(["f(a, b=1, d=3, *, c=2, e=4)", "g"])
 
 
 def test_no_public_signature_takes_arbitrary_keywords():

@@ -107,6 +107,7 @@ class Spooled:
 
 
 Contribution: TypeAlias = Sum | Rows | Largest | Best | Spooled
+"""What a pass's `update` may give under each name."""
 
 
 class State(Mapping[str, Any]):
