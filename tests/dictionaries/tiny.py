@@ -86,6 +86,11 @@ def decoded(codes, tensors):
     return codes @ tensors["W_dec"].to(codes) + tensors["b_dec"].to(codes)
 
 
+def reconstructed(rows):
+    """By the default dictionary."""
+    return decoded(top_codes(rows, weights()), weights())
+
+
 def ids_of(text):
     return torch.tensor([[0, *tokenizer()(text)["input_ids"]]])
 

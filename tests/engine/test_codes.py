@@ -25,12 +25,15 @@ def assert_equal(got, expected):
 
 
 @pytest.mark.parametrize("dense", [DENSE, DENSE * 0, DENSE[:0]])
-def test_products_are_those_of_the_dense_codes(dense, device):
+def test_products_and_counts_are_those_of_the_dense_codes(dense, device):
     codes = SparseCodes.from_dense(dense.to(device))
     basis, weights = randn(9, 4).float(), randn(3, len(dense)).float()
     assert_equal(codes, dense)
     assert_equal(codes @ basis.to(device), dense @ basis)
     assert_equal(weights.to(device) @ codes, weights @ dense)
+    assert_equal(codes.square(), dense.square())
+    for axis in (0, 1):
+        assert_equal(codes.count_nonzero(axis), dense.count_nonzero(axis))
 
 
 @pytest.mark.parametrize("rows", [slice(1, 4), torch.tensor([4, 0, 4, 1]), torch.arange(6) > 1, torch.arange(6) > 9])

@@ -7,14 +7,15 @@ from typing import Self, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from conceptgauge.utilities.tensors import on_device, sums_by
+from conceptgauge.utilities.tensors import exact, on_device, sums_by
 
 
 @dataclass(frozen=True, eq=False)
 class SparseCodes:
     """A matrix of rows x concepts, as a list of entries. They are plain tensors, which every device has.
 
-    `len`, `codes[rows]`, `codes @ basis`, `weights @ codes` and `to_dense` work as they do for a dense tensor.
+    `len`, `codes[rows]`, `codes @ basis`, `weights @ codes`, `count_nonzero`, `square` and `to_dense` work as they do
+    for a dense tensor.
 
     Args:
         rows: Each entry's row, in rising order.
@@ -77,6 +78,15 @@ class SparseCodes:
         transposed = SparseCodes(concepts, self.rows[order], self.values[order], (self.shape[1], len(self)))
         return (transposed @ weights.T).T
 
+    def count_nonzero(self, dim: int) -> Tensor:
+        """How many values other than 0 each concept has, along axis 0; or each row, along axis 1."""
+        places = self.rows if dim == 1 else self.concepts
+        return sums_by(places, (self.values != 0).long(), self.shape[1 - dim])
+
+    def square(self) -> Self:
+        """The square of each value."""
+        return self.with_values(self.values.square())
+
     def to(self, device: torch.device) -> Self:
         """The same codes on a device."""
         return type(self)(self.rows.to(device), self.concepts.to(device), on_device(self.values, device), self.shape)
@@ -108,6 +118,13 @@ class SparseCodes:
 
 Codes: TypeAlias = Tensor | SparseCodes
 """rows x concepts, which are sparse if their coder is."""
+
+
+def exact_codes(codes: Codes) -> Codes:
+    """The same codes in the most exact floats of their device."""
+    if isinstance(codes, Tensor):
+        return exact(codes)
+    return codes.with_values(exact(codes.values))
 
 
 def columns_of(codes: Codes, concepts: Tensor) -> Tensor:

@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
-import torch
 from pydantic import Field
 from scipy import sparse
 from torch import Tensor
 
 from conceptgauge.data.dataset import Data
-from conceptgauge.engine.codes import Codes
+from conceptgauge.engine.codes import Codes, exact_codes
 from conceptgauge.engine.context import Context
 from conceptgauge.engine.passes import Batch, Pass, Steps
 from conceptgauge.engine.state import Contribution, Sum
@@ -22,8 +21,8 @@ from conceptgauge.protocol.chance import Rotation, random_rotation
 from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.protocol.metric import Metric
-from conceptgauge.utilities.arrays import Array, as_array, as_floats
-from conceptgauge.utilities.tensors import exact, sums_by
+from conceptgauge.utilities.arrays import as_array, as_floats
+from conceptgauge.utilities.tensors import exact, on_device, sums_by
 
 Rotations: TypeAlias = Annotated[int, Field(ge=3)] | None
 ROTATED = "the same concepts on randomly rotated activations"
@@ -62,6 +61,7 @@ class Positions:
 
     @property
     def conventions(self) -> dict[str, Any]:
+        """Which positions count, for a metric's conventions."""
         if self.context.task.name == "next_token":
             return {"counted": "tokens, without the first and special ones"}
         return {"class_token": self.class_token}
@@ -82,9 +82,9 @@ class Positions:
         """rows x channels."""
         return batch.remembered((self, "activations"), lambda: batch.features(self.layer).values[self.mask(batch)])
 
-    def sums(self, batch: Batch, values: Any) -> Array:
-        """samples x anything, in float64, from rows x anything."""
-        return np.asarray(self.membership(batch) @ as_floats(values))
+    def sums(self, batch: Batch, values: Tensor) -> Tensor:
+        """samples x anything, in exact floats, from rows x anything."""
+        return sums_by(self.owners(batch), exact(values), len(batch.samples))
 
     def membership(self, batch: Batch) -> Any:
         """A SciPy sparse array of samples x rows, with 1 where a row is that sample's."""
@@ -104,11 +104,11 @@ class Positions:
 
     def mean_codes(self, batch: Batch, encoder: Encoder, rotation: Rotation | None = None) -> Codes:
         """samples x concepts, in exact floats. They are 0 for a sample without a counted position."""
-        codes = self.codes(batch, encoder, rotation)
+        codes = exact_codes(self.codes(batch, encoder, rotation))
         sizes = self.mask(batch).sum(1).clamp(min=1)
         if isinstance(codes, Tensor):
-            return sums_by(self.owners(batch), exact(codes), len(sizes)) / sizes[:, None]
-        totals = codes.with_values(exact(codes.values)).sums_by(self.owners(batch), len(sizes))
+            return self.sums(batch, codes) / sizes[:, None]
+        totals = codes.sums_by(self.owners(batch), len(sizes))
         return totals.with_values(totals.values / sizes[totals.rows])
 
     def mean(self) -> Steps[Tensor]:
@@ -117,14 +117,14 @@ class Positions:
         data = context.data if context.fit_data is None else context.fit_data
 
         def update(batch: Batch) -> dict[str, Sum]:
-            activations = as_floats(self.activations(batch))
+            activations = exact(self.activations(batch))
             return {"total": Sum(activations.sum(0)), "positions": Sum(len(activations))}
 
         def measure() -> Steps[Tensor]:
             state = yield self.visit(data, update, keep=data is context.data)
             if state["positions"] == 0:
                 raise InputError(f"No position of {self.layer} counts: the texts have only first or special tokens.")
-            return torch.as_tensor(state["total"] / state["positions"]).to(self.layer.dtype).to(self.layer.device)
+            return on_device(state.tensors["total"] / state.tensors["positions"], self.layer.device, self.layer.dtype)
 
         return context.work.once((self, "mean"), measure)
 

@@ -1,77 +1,25 @@
 """How well a few concepts predict each label (Gurnee et al. 2023)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Self
+from itertools import product
+from typing import Annotated, Any, ClassVar
 
-import numpy as np
-import pandas as pd
 import torch
 from pydantic import Field, PositiveInt
-from torch.nn.utils.rnn import pad_sequence
+from torch import Tensor
+from torch.nn.functional import pad
 
-from conceptgauge.core import (
-    Batch,
-    Chance,
-    Context,
-    Contribution,
-    Dots,
-    Encoder,
-    Features,
-    Outcome,
-    Result,
-    Rows,
-    Steps,
-    Sum,
-    Widening,
-    interval,
-)
+from conceptgauge.core import Batch, Chance, Context, Dots, Encoder, Features, Outcome, Score, Steps, Widening, ratio
 from conceptgauge.engine.state import Spooled
-from conceptgauge.metrics.shared.formulas import balanced_accuracy
-from conceptgauge.metrics.shared.labelled import FitSums, LabelledMetric, label_counts
-from conceptgauge.metrics.shared.listing import chance_columns
-from conceptgauge.metrics.shared.observations import Observations
-from conceptgauge.utilities.arrays import Array, defined_mean, ratio
+from conceptgauge.metrics.shared.labelled import Choice, LabelledMetric, LabelSums
+from conceptgauge.protocol.fitting import fit_logistic
+from conceptgauge.scores.intervals import UNIT
+from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.options import ONE_OR_MORE
+from conceptgauge.utilities.tensors import blocks
 
-_UNIT = (0.0, 1.0)
-
-
-@dataclass(frozen=True, eq=False)
-class _Probes:
-    """For each label and each k, a logistic regression on the first k of the label's units."""
-
-    units: Array
-    """labels x the largest k."""
-    weights: Array
-    """labels x ks x the largest k, with 0 beyond k."""
-    intercepts: Array
-
-    @classmethod
-    def fit(cls, units: Array, codes: Array, labels: Array, ks: Sequence[int], is_frequent: Array) -> Self:
-        """`codes` is observations x labels x the largest k."""
-        from sklearn.linear_model import LogisticRegression  # slow to import
-
-        weights = np.zeros((len(units), len(ks), units.shape[1]))
-        intercepts = np.zeros(weights.shape[:2])
-        for label in np.flatnonzero(is_frequent):
-            is_known = ~np.isnan(labels[:, label])
-            inputs = codes[is_known, label]
-            mean = inputs.mean(0)
-            deviation = inputs.std(0)
-            deviation[deviation <= 1e-6 * np.abs(mean)] = np.inf  # a constant code gets no weight
-            for place, k in enumerate(ks):
-                regression = LogisticRegression(C=1, class_weight="balanced", solver="newton-cholesky", tol=1e-8)
-                regression.fit(((inputs - mean) / deviation)[:, :k], labels[is_known, label])
-                weights[label, place, :k] = regression.coef_[0] / deviation[:k]
-                intercepts[label, place] = regression.intercept_[0] - weights[label, place] @ mean
-        return cls(units, weights, intercepts)
-
-    def counts(self, codes: Any, labels: Array) -> Array:
-        """observations x labels x ks x the four terms whose sums `balanced_accuracy` takes."""
-        says_yes = np.einsum("olu,lku->olk", _codes_of(self.units, codes), self.weights) + self.intercepts > 0
-        is_positive, is_negative = np.broadcast_arrays(labels[..., None] == 1, labels[..., None] == 0, says_yes)[:2]
-        return np.stack([is_positive & says_yes, is_positive, is_negative & ~says_yes, is_negative], axis=-1)
+_CHART = Dots(label="{concept}, k = {k}", value="balanced_accuracy", axis="balanced accuracy", drop_undefined=True)
+_CONVENTIONS = {"choice": "difference of means", "classes": "balanced weights"}
 
 
 class SparseProbing(LabelledMetric):
@@ -99,121 +47,118 @@ class SparseProbing(LabelledMetric):
         return sorted(set(given))
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        fit = yield from self._fit_sums(context, encoder)
-        probes = yield from self._probes(context, encoder, fit)
-        observer = self._observer(context, encoder, context.data)
-
-        def update(batch: Batch) -> dict[str, Contribution]:
-            observed = observer.observe(batch)
-            counts = []
-            for rotation, of_version in zip(fit.versions, probes, strict=True):
-                counts.append(of_version.counts(observer.codes(batch, encoder, rotation), observed.labels))
-            return label_counts(observer, batch) | {
-                "counts": Rows(observed.by_sample(counts[0], len(batch.samples)).astype(np.int32)),
-                "rotated": Sum(np.stack(counts[1:]).sum(1)),
-            }
-
-        state = yield observer.positions.visit(context.data, update)
-        is_frequent = self._is_frequent(fit.positives, fit.known)
-        is_frequent &= self._is_frequent(state["positives"], state["known"])
-        draws = balanced_accuracy(np.tensordot(context.bootstrap.weights, state["counts"], axes=1))
-        rotated = balanced_accuracy(state["rotated"])
-        draws[:, ~is_frequent] = np.nan
-        rotated[:, ~is_frequent] = np.nan
-        is_observed = state["counts"].any((1, 2, 3))
-        results = []
+        choice = yield from self._choose(context, encoder, self._most_different)
+        probes = yield from self._probes(context, choice)
+        held_out = yield from self._held_out(context, choice, lambda codes, labels: _counts(probes, codes, labels))
+        is_frequent = held_out.is_frequent[:, None]
+        draws = _balanced_accuracy(context.resamples.sums(held_out.by_sample)).where(is_frequent, torch.nan)
+        rotated = _balanced_accuracy(held_out.by_rotation).where(is_frequent, torch.nan)
+        sampling = context.resamples.among(held_out.by_sample.flatten(1).any(1))
+        scores = []
         for place, k in enumerate(self._ks):
-            mean = defined_mean(draws[:, :, place], axis=1)
-            result = Result.of(
+            top_k = Score(
                 f"top_{k}",
-                context.bootstrap.estimate(mean, bounds=_UNIT, among=is_observed),
-                baseline=Chance.from_draws(defined_mean(rotated[:, :, place], axis=1), bounds=_UNIT),
+                draws[..., place].nanmean(1),
+                sampling,
+                chance=Chance.from_draws(rotated[..., place].nanmean(1)),
+                bounds=UNIT,
                 better="higher",
                 meaning=f"The held-out balanced accuracy of a probe on a label's best {min(k, encoder.count)} of the "
                 "concepts, averaged over labels. Guessing gives 0.5.",
                 undefined="No label has enough positives and negatives.",
             )
-            results.append(result)
+            scores.append(top_k)
 
-        positives = state["positives"].repeat(len(self._ks))
-        negatives = state["known"].repeat(len(self._ks)) - positives
-        # A mean of two shares varies as one share of this many trials does.
-        widening = Widening(share=True, trials=ratio(4 * positives * negatives, positives + negatives))
-        draws = draws.reshape(len(draws), -1)
-        low, high = interval(draws, context.bootstrap.units_in(is_observed), bounds=_UNIT, widening=widening)
-        table = self._rows(observer.names, encoder, probes[0], is_frequent).assign(
-            balanced_accuracy=draws[0],
-            positives=positives,
-            low=low,
-            high=high,
-            **chance_columns(rotated.reshape(len(rotated), -1), _UNIT),
+        names, ks = zip(*product(self._names(context), self._ks), strict=True)
+        positives = held_out.positives.repeat_interleave(len(self._ks))
+        known = held_out.known.repeat_interleave(len(self._ks))
+        of_probes = Score(
+            "balanced_accuracy",
+            draws.flatten(1),
+            sampling,
+            chance=Chance.from_draws(rotated.flatten(1)),
+            bounds=UNIT,
+            better="higher",
+            for_each=names,
+            meaning="The held-out balanced accuracy of one probe.",
+            # A mean of two shares varies as one share of this many trials does.
+            widening=Widening(share=True, trials=as_array(ratio(4 * positives * (known - positives), known))),
         )
-        chart = Dots(
-            label="{concept}, k = {k}", value="balanced_accuracy", axis="balanced accuracy", drop_undefined=True
-        )
+        listed = []
+        for units, has_score in zip(choice.units[0].tolist(), held_out.is_frequent.tolist(), strict=True):
+            unit_names = [encoder.names[unit] for unit in units]
+            listed += [", ".join(unit_names[:k]) if has_score else None for k in self._ks]
+        columns = {"concept": names, "k": ks, "units": listed, of_probes.name: of_probes.value, "positives": positives}
         return Outcome(
             title="Sparse probing",
-            results=results,
-            table=table,
-            charts=[chart],
-            warnings=self._warnings(context, is_frequent, int(state["left out"] + fit.state["left out"])),
-            conventions=self._conventions(context, encoder)
-            | {"choice": "difference of means", "classes": "balanced weights"},
+            scores=scores,
+            columns=columns | of_probes.columns(of_probes.name),
+            charts=[_CHART],
+            warnings=held_out.warnings,
+            conventions=self._conventions(context, encoder) | _CONVENTIONS,
         )
 
-    def _probes(self, context: Context, encoder: Encoder, fit: FitSums) -> Steps[list[_Probes]]:
-        """One for each version of the concepts."""
-        units = [_most_different(fit, version, max(self._ks)) for version in range(len(fit.versions))]
-        observer = fit.observer
+    def _most_different(self, sums: LabelSums) -> Tensor:
+        """The concepts whose mean codes differ most between positives and negatives, as many as the largest k."""
+        mean_of_positives = sums.among_positives / sums.positives
+        mean_of_negatives = (sums.totals - sums.among_positives) / (sums.known - sums.positives)
+        order = (mean_of_positives - mean_of_negatives).abs().argsort(descending=True, stable=True)
+        return order[..., : max(self._ks)].clone()  # a view would keep the whole order alive
+
+    def _probes(self, context: Context, choice: Choice) -> Steps[Tensor]:
+        """versions x labels x ks x (each unit's weight, and then the intercept). A rare label's are 0."""
+        observer = self._observer(context, choice.encoder, context.require.fit_data(self.name))
 
         def update(batch: Batch) -> dict[str, Spooled]:
-            observed = observer.observe(batch)
-            kept = {"labels": _spooled(observed.labels, observed, batch)}
-            for version, rotation in enumerate(fit.versions):
-                codes = _codes_of(units[version], observer.codes(batch, encoder, rotation))
-                kept[str(version)] = _spooled(codes.reshape(len(codes), units[version].size), observed, batch)
-            return kept
+            kept = {str(version): codes for version, codes in enumerate(choice.codes(batch, observer).unbind(1))}
+            kept["labels"] = observer.observe(batch).labels
+            is_first = batch.samples == batch.samples[0]  # one entry for all of a batch's observations is faster
+            return {name: Spooled(Features(values[None]), is_first) for name, values in kept.items()}
 
-        fit_data = context.require.fit_data(self.name)
-        state = yield observer.positions.visit(fit_data, update)
+        spools = yield observer.positions.visit(observer.data, update)
 
-        def gathered(name: str) -> Array:
-            return np.concatenate([state[name].get(sample).cpu() for sample in range(len(fit_data))])
+        def gathered(name: str) -> Tensor:
+            return torch.cat(list(map(spools[name].get, sorted(spools[name].keys())))).transpose(0, 1)
 
         labels = gathered("labels")
-        is_frequent = self._is_frequent(fit.positives, fit.known)
-        probes = []
-        for version, chosen in enumerate(units):
-            codes = gathered(str(version)).reshape(len(labels), *chosen.shape)
-            probes.append(_Probes.fit(chosen, codes, labels, self._ks, is_frequent))
+        frequent = choice.is_frequent.nonzero()[:, 0]
+        version_count, label_count, unit_count = choice.units.shape
+        probes = labels.new_zeros(version_count, label_count, len(self._ks), unit_count + 1)
+        for versions in blocks(version_count, labels.numel() * unit_count, context.device):
+            codes = torch.stack([gathered(str(version)) for version in range(version_count)[versions]])
+            for block in blocks(len(frequent), codes[:, 0].numel() * len(self._ks), context.device):
+                chosen = frequent[block]
+                probes[versions, chosen] = _fit(codes[:, chosen], labels[chosen], self._ks)
         return probes
 
-    def _rows(self, names: list[str], encoder: Encoder, probes: _Probes, is_frequent: Array) -> pd.DataFrame:
-        rows = []
-        for name, units, has_score in zip(names, probes.units.tolist(), is_frequent, strict=True):
-            for k in self._ks:
-                listed = ", ".join(encoder.names[unit] for unit in units[:k])
-                rows.append({"concept": name, "k": k, "units": listed if has_score else None})
-        return pd.DataFrame(rows)
+
+def _fit(codes: Tensor, labels: Tensor, ks: list[int]) -> Tensor:
+    """All the probes at once, from versions x labels x observations x units and from labels x observations."""
+    # Each k gets its own problem, on a new third axis, in which the units beyond the first k are 0.
+    is_used = torch.arange(codes.shape[-1]) < torch.tensor(ks)[:, None, None]
+    labels = labels[:, None, :, None]
+    codes = codes[:, :, None].masked_fill(labels.isnan(), torch.nan)
+    mean = codes.nanmean(-2, keepdim=True)
+    deviation = (codes - mean).square().nanmean(-2, keepdim=True).sqrt()
+    varies = deviation > 1e-6 * mean.abs()
+    scale = deviation.reciprocal().where(varies & is_used.to(codes.device), 0)
+    inputs = (codes - mean).nan_to_num() * scale
+    share = labels.nanmean(-2, keepdim=True)
+    class_weights = 0.5 / torch.where(labels == 1, share, 1 - share)
+    weights, intercepts = fit_logistic(inputs, labels.expand(*inputs.shape[:-1], 1), class_weights)
+    weights = weights * scale.mT
+    return torch.cat([weights[..., 0], intercepts - (mean @ weights)[..., 0]], dim=-1)
 
 
-def _most_different(fit: FitSums, version: int, count: int) -> Array:
-    """labels x `count`: the concepts whose mean codes differ most between positives and negatives."""
-    units = []
-    for label, (positives, known) in enumerate(zip(fit.positives, fit.known, strict=True)):
-        totals, _, among_positives = fit.of(version, label)
-        difference = ratio(among_positives, positives) - ratio(totals - among_positives, known - positives)
-        units.append(np.argsort(-np.abs(difference), kind="stable")[:count])
-    return np.array(units)
+def _counts(probes: Tensor, codes: Tensor, labels: Tensor) -> Tensor:
+    """... x ks x 4: whether an observation is a positive that was found, a positive, and the same for negatives."""
+    says_yes = torch.einsum("ovlu,vlku->ovlk", pad(codes, (0, 1), value=1), probes) > 0
+    is_positive = labels[..., None] == 1
+    is_negative = labels[..., None] == 0
+    terms = torch.broadcast_tensors(is_positive & says_yes, is_positive, is_negative & ~says_yes, is_negative)
+    return torch.stack(terms, dim=-1).float()
 
 
-def _codes_of(units: Array, codes: Any) -> Array:
-    """observations x labels x units, from sparse observations x concepts."""
-    return np.asarray(codes[:, units.ravel()].toarray().reshape(codes.shape[0], *units.shape))
-
-
-def _spooled(values: Array, observed: Observations, batch: Batch) -> Spooled:
-    """observations x anything, to be kept under their samples."""
-    sizes = torch.as_tensor(np.bincount(observed.owners, minlength=len(batch.samples)))
-    padded = pad_sequence(list(torch.as_tensor(values).split(sizes.tolist())), batch_first=True)
-    return Spooled(Features(padded, torch.arange(padded.shape[1]) < sizes[:, None]))
+def _balanced_accuracy(counts: Tensor) -> Tensor:
+    found_positives, positives, found_negatives, negatives = counts.unbind(-1)
+    return (ratio(found_positives, positives) + ratio(found_negatives, negatives)) / 2

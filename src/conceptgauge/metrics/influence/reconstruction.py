@@ -1,34 +1,17 @@
 """How much of a layer's variance its concepts give back, and with how many of them."""
 
+import math
 from dataclasses import replace
 from typing import ClassVar
 
-import numpy as np
-import pandas as pd
 import torch
 from torch import Tensor
 
-from conceptgauge.core import (
-    Batch,
-    Chance,
-    ConceptSet,
-    Context,
-    Contribution,
-    Encoder,
-    Outcome,
-    Result,
-    Rows,
-    State,
-    Steps,
-    Sum,
-    as_floats,
-)
+from conceptgauge.core import Batch, Chance, ConceptSet, Context, Encoder, Outcome, Rows, Sampling, Score, Steps, Sum
 from conceptgauge.engine.codes import Codes
-from conceptgauge.metrics.shared.formulas import explained_variance
-from conceptgauge.protocol.chance import Rotation
-from conceptgauge.protocol.positions import ROTATED, CountingMetric, Positions, Rotations
-from conceptgauge.scores.bootstrap import Estimate
-from conceptgauge.utilities.arrays import Array, ratio
+from conceptgauge.metrics.shared.formulas import variation
+from conceptgauge.protocol.positions import ROTATED, CountingMetric, Rotations
+from conceptgauge.utilities.tensors import exact, ratio, sums_by
 
 _OUTLIER_NORM = 5
 _NORM_STEPS = 64
@@ -62,111 +45,102 @@ class Reconstruction(CountingMetric):
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         positions = self._positions(context, encoder.layer)
         rotations = yield from positions.rotations(self.rotations, encoder)
-        state = yield positions.visit(context.data, lambda batch: _sums(batch, encoder, positions, rotations))
-        results = _results(context, state)
-        headline = results[0]
-        low, high = headline.interval or (None, None)
-        row = {result.score: result.value for result in results}
-        row |= {"positions": int(state["positions"].sum()), "low": low, "high": high, "baseline": headline.baseline}
+        mean = yield from positions.mean()
+
+        def update(batch: Batch) -> dict[str, Rows | Sum]:
+            x = positions.activations(batch)
+            # Turning a reconstruction back would not change its distance from the activation.
+            versions = [_coded(encoder, x, positions.codes(batch, encoder))]
+            for rotation in rotations:
+                rotated = rotation(x)
+                versions.append(_coded(encoder, rotated, encoder.coder.encode_rows(rotated, encoder.count)))
+            errors, active, uses = (torch.stack(parts, dim=1) for parts in zip(*versions, strict=True))
+            deviations = exact(x) - mean  # about a point near the mean, squares lose nothing to cancellation
+            squares = deviations.square().sum(1)
+            by_row = {"positions": torch.ones_like(squares), "totals": deviations, "squares": squares}
+            by_row |= {"errors": errors, "active": active}
+            by_sample = {name: Rows(positions.sums(batch, values)) for name, values in by_row.items()}
+            return {**by_sample, "uses": Sum(uses), "by norm": _by_norm(x, squares)}
+
+        state = (yield positions.visit(context.data, update)).tensors
+        scores = _scores(context, state)
+        columns = {score.name: score.value for score in scores} | {"positions": int(state["positions"].sum())}
         return Outcome(
             title="Reconstruction",
-            results=results,
-            table=pd.DataFrame([row]).astype(dict.fromkeys(row.keys() - {"positions"}, float)),
+            scores=scores,
+            columns=columns | scores[0].columns("explained_variance"),
             charts=[],
-            warnings=_outlier_warnings(state),
+            warnings=_outlier_warnings(*state["by norm"].T),
             conventions=positions.conventions | {"variance": "about each channel's mean", "baseline": ROTATED},
         )
 
 
-def _sums(batch: Batch, encoder: Encoder, positions: Positions, rotations: list[Rotation]) -> dict[str, Contribution]:
-    """`errors`, `active` and `is_used` have a column for the concepts as they are, and then one for each rotation."""
-    activations = positions.activations(batch)
-    errors = []
-    active = []
-    is_used = []
-    for rotation in (None, *rotations):
-        codes = positions.codes(batch, encoder, rotation)
-        # Turning the reconstruction back would not change its distance from the activation.
-        encoded = activations if rotation is None else rotation(activations)
-        errors.append((encoded - encoder.coder.decode_rows(codes, encoded)).square().sum(1))
-        in_rows, in_columns = _non_zero_counts(codes)
-        active.append(in_rows)
-        is_used.append(in_columns > 0)
-    # About a fixed point near the mean, the sums of squares lose nothing to cancellation.
-    deviations = as_floats(activations) - as_floats(rotations[0].mean)
-    squares = (deviations**2).sum(1)
-    log_norms = as_floats(activations.norm(dim=1).log2().nan_to_num(neginf=-64))
-    norm_bins = np.clip(log_norms * _NORM_STEPS + _NORM_BINS / 2, 0, _NORM_BINS - 1).astype(np.int64)
-    return {
-        "positions": Rows(positions.mask(batch).sum(1)),
-        "totals": Rows(positions.sums(batch, deviations)),
-        "squares": Rows(positions.sums(batch, squares)),
-        "errors": Rows(positions.sums(batch, torch.stack(errors, dim=1))),
-        "active": Rows(positions.sums(batch, torch.stack(active, dim=1))),
-        "is_used": Sum(torch.stack(is_used, dim=1)),
-        "by norm": Sum(np.column_stack([np.ones(len(squares)), squares]), at=(norm_bins,), shape=(_NORM_BINS, 2)),
-    }
+def _coded(encoder: Encoder, x: Tensor, codes: Codes) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's |x - y|^2, how many concepts are active in it, and in how many rows each concept is."""
+    y = encoder.coder.decode_rows(codes, x)
+    return (x - y).square().sum(1), codes.count_nonzero(1), codes.count_nonzero(0)
 
 
-def _non_zero_counts(codes: Codes) -> tuple[Tensor, Tensor]:
-    """In each row, and in each column."""
-    if isinstance(codes, Tensor):
-        return codes.count_nonzero(1), codes.count_nonzero(0)
-    rows, columns = codes.rows, codes.concepts
-    return rows.bincount(minlength=codes.shape[0]), columns.bincount(minlength=codes.shape[1])
-
-
-def _results(context: Context, state: State) -> list[Result]:
-    bootstrap = context.bootstrap
-    errors, squares, totals, positions, active = (
-        bootstrap.weights @ state[name] for name in ("errors", "squares", "totals", "positions", "active")
-    )
-    explained = explained_variance(errors.T, squares, totals, positions).T
+def _scores(context: Context, state: dict[str, Tensor]) -> list[Score]:
+    """`errors`, `active` and `uses` have a column for the concepts as they are, and then one for each rotation."""
+    names = ("errors", "squares", "totals", "positions", "active")
+    errors, squares, totals, positions, active = (context.resamples.sums(state[name]) for name in names)
+    explained = 1 - ratio(errors, variation(squares, totals.square().sum(1), positions)[:, None])
     l0 = ratio(active, positions[:, None])
-    has_positions = state["positions"] > 0
-    dead_share: Array = (state["is_used"] == 0).mean(0) if positions[0] else l0[0]
-    no_positions = "No position counts."
-    rotated = Chance.from_draws(explained[0, 1:], bounds=(-np.inf, 1))
-    # Turning about an estimated mean also shifts the data a little, which costs the rotations this much.
-    rotated = replace(rotated, high=rotated.high + 2 / len(context.fit_data or context.data))
+    dead_share = exact(state["uses"] == 0).mean(0).where(positions[0] > 0, torch.nan)
+    sampling = context.resamples.among(state["positions"] > 0)
+    rotated = Chance.from_draws(explained[0, 1:])
     return [
-        Result.of(
+        Score(
             "explained_variance",
-            bootstrap.estimate(explained[:, 0], bounds=(-np.inf, 1), among=has_positions),
-            baseline=rotated,
+            explained[:, 0],
+            sampling,
+            # Turning about an estimated mean also shifts the data a little, which costs the rotations this much.
+            chance=replace(rotated, high=rotated.high + 2 / len(context.fit_data or context.data)),
+            bounds=(-math.inf, 1),
             better="higher",
             meaning="The share of the layer's variance that is left after encoding and decoding it.",
             undefined="The activations do not vary over the counted positions.",
         ),
-        Result.of(
+        Score(
             "l0",
-            bootstrap.estimate(l0[:, 0], bounds=(0, len(state["is_used"])), among=has_positions),
-            baseline=replace(Chance.from_draws(l0[0, 1:], bounds=(0, np.inf)), is_tested=False),
+            l0[:, 0],
+            sampling,
+            chance=replace(Chance.from_draws(l0[0, 1:], bounds=(0, math.inf)), is_tested=False),
+            bounds=(0, len(state["uses"])),
             better="lower",
             meaning="How many concepts are active at a position, on average.",
-            undefined=no_positions,
+            undefined="No position counts.",
         ),
-        Result.of(
+        Score(
             "dead_share",
-            Estimate(float(dead_share[0]), n=int(has_positions.sum())),
-            baseline=Chance(level=float(dead_share[1:].mean()), is_tested=False),
+            dead_share[:1],
+            Sampling(0, sampling.n),
+            chance=Chance(level=float(dead_share[1:].mean()), is_tested=False),
             better="lower",
             meaning=f"The share of concepts that are active at none of the {int(positions[0]):,} positions.",
-            undefined=no_positions,
+            undefined="No position counts.",
             no_interval="It has no interval: more data can only lower it.",
         ),
     ]
 
 
-def _outlier_warnings(state: State) -> list[str]:
-    counts, squares = state["by norm"].T
-    median_bin = np.searchsorted(counts.cumsum(), counts.sum() / 2)
-    first_outlier_bin = median_bin + round(np.log2(_OUTLIER_NORM) * _NORM_STEPS)
-    share = float(ratio(squares[first_outlier_bin:].sum(), squares.sum()))
+def _by_norm(x: Tensor, squares: Tensor) -> Sum:
+    """For each bin of the rows' norms, how many rows it has, and the sum of their `squares`."""
+    bins = (exact(x.norm(dim=1).log2()) * _NORM_STEPS + _NORM_BINS / 2).clamp(0, _NORM_BINS - 1).long()
+    filled, bin_of_row = bins.unique(return_inverse=True)
+    sums = sums_by(bin_of_row, torch.stack([torch.ones_like(squares), squares], dim=1), len(filled))
+    return Sum(sums, at=(filled,), shape=(_NORM_BINS, 2))
+
+
+def _outlier_warnings(counts: Tensor, squares: Tensor) -> list[str]:
+    median_bin = int((counts.cumsum(0) < counts.sum() / 2).sum())
+    outliers = slice(median_bin + round(math.log2(_OUTLIER_NORM) * _NORM_STEPS), None)
+    share = float(ratio(squares[outliers].sum(), squares.sum()))
     if not share > 0.5:
         return []
     return [
-        f"{counts[first_outlier_bin:].sum():,.0f} of {counts.sum():,.0f} positions have over {_OUTLIER_NORM} times the "
+        f"{int(counts[outliers].sum()):,} of {int(counts.sum()):,} positions have over {_OUTLIER_NORM} times the "
         f"median norm, and hold {share:.0%} of the variance. The explained variance is mostly about those, which "
         "flatters it."
     ]

@@ -2,32 +2,17 @@
 
 from typing import ClassVar
 
-import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
-from conceptgauge.core import (
-    Batch,
-    Chance,
-    Context,
-    Contribution,
-    Dots,
-    Encoder,
-    Outcome,
-    Result,
-    Rows,
-    Steps,
-    Sum,
-    exact,
-    interval,
-)
-from conceptgauge.metrics.shared.formulas import correlation
-from conceptgauge.metrics.shared.labelled import FitSums, LabelledMetric, label_counts
-from conceptgauge.metrics.shared.listing import chance_columns, highest_first
-from conceptgauge.scores.result import corrected
-from conceptgauge.utilities.arrays import Array, defined_mean
+from conceptgauge.core import Chance, Context, Dots, Encoder, Outcome, Score, Steps
+from conceptgauge.metrics.shared.formulas import correlation, rounding
+from conceptgauge.metrics.shared.labelled import LabelledMetric, LabelSums
+from conceptgauge.scores.score import MOST_LISTED
 
-_BOUNDS = (-1.0, 1.0)
 _NO_UNIT = -1
+_CHART = Dots(label="{concept}: unit {unit}", value="correlation", axis="held-out correlation", drop_undefined=True)
 
 
 class UnitAgreement(LabelledMetric):
@@ -47,110 +32,64 @@ class UnitAgreement(LabelledMetric):
     dimension: ClassVar[int] = 5
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        fit = yield from self._fit_sums(context, encoder)
-        units = _best_units(fit)
-        observer = self._observer(context, encoder, context.data)
-
-        def update(batch: Batch) -> dict[str, Contribution]:
-            observed = observer.observe(batch)
-            moments = []
-            for rotation, chosen in zip(fit.versions, units, strict=True):
-                codes = observer.codes(batch, encoder, rotation)[:, chosen.clip(min=0)].toarray()
-                moments.append(_moments(codes * (chosen != _NO_UNIT), observed.labels))
-            return label_counts(observer, batch) | {
-                "moments": Rows(observed.by_sample(moments[0], len(batch.samples))),
-                "rotated": Sum(np.stack(moments[1:]).sum(1)),
-            }
-
-        state = yield observer.positions.visit(context.data, update)
-        is_frequent = self._is_frequent(fit.positives, fit.known)
-        is_frequent &= self._is_frequent(state["positives"], state["known"])
-        has_unit = is_frequent & (units[0] != _NO_UNIT)
-        draws = _correlations(np.tensordot(context.bootstrap.weights, state["moments"], axes=1))
-        draws[:, ~has_unit] = np.nan
-        rotated = _correlations(state["rotated"])
-        is_scored = ~np.isnan(draws[0])
+        choice = yield from self._choose(context, encoder, _best_units)
+        has_unit = choice.units != _NO_UNIT
+        held_out = yield from self._held_out(context, choice, lambda codes, labels: _moments(codes * has_unit, labels))
+        draws = correlation(*context.resamples.sums(held_out.by_sample).unbind(-1))
+        rotated = correlation(*held_out.by_rotation.unbind(-1))
+        is_scored = held_out.is_frequent & ~draws[0].isnan()
+        is_observed = held_out.by_sample[..., 0] > 0
+        names = self._names(context)
         # A resample, or a rotation, in which the unit never varies shows no agreement.
-        draws = np.where(is_scored, np.nan_to_num(draws), np.nan)
-        rotated = np.where(is_scored, np.nan_to_num(rotated), np.nan)
-
-        is_observed = state["moments"][:, :, 0] > 0
-        independent = [context.bootstrap.units_in(column) for column in is_observed.T]
-        low, high = interval(draws, independent, bounds=_BOUNDS)
-        table = {
-            "concept": observer.names,
-            "unit": pd.Series([encoder.names[unit] for unit in units[0]]).where(has_unit),
-            "correlation": draws[0],
-            "positives": state["positives"],
-            "low": low,
-            "high": high,
-        }
-        warnings = self._warnings(context, is_frequent, int(state["left out"] + fit.state["left out"]))
-        if silent := int((is_frequent & ~is_scored).sum()):
+        agreement = Score(
+            "correlation",
+            draws.nan_to_num().where(is_scored, torch.nan),
+            context.resamples.among(is_observed),
+            chance=Chance.from_draws(rotated.nan_to_num().where(is_scored, torch.nan)),
+            bounds=(-1, 1),
+            better="higher",
+            for_each=names,
+            listed=min(int(is_scored.sum()), MOST_LISTED),
+            meaning=lambda label: f"How well the best unit for {names[label]!r} follows it on held-out data.",
+            undefined="No label has both enough positives and negatives, and a unit that varies.",
+        )
+        mean = agreement.mean(
+            "mean_correlation",
+            "How well a label's best unit follows it on held-out data, as a correlation, averaged over labels.",
+            context.resamples.among(is_observed.any(1)),
+        )
+        warnings = held_out.warnings
+        if silent := int((held_out.is_frequent & ~is_scored).sum()):
             warnings.append(f"For {silent} of the labels no unit varies in both data sets, so they have no score.")
+        unit_names = pd.Series([encoder.names[unit] for unit in choice.units[0].tolist()])
+        units = unit_names.where((held_out.is_frequent & has_unit[0]).tolist())
+        columns = {
+            "concept": names,
+            "unit": units,
+            "correlation": agreement.value,
+            "positives": held_out.positives,
+        }
         return Outcome(
             title="Agreement of units with labels",
-            results=_results(context, observer.names, draws, rotated, is_observed),
-            table=pd.DataFrame(table | chance_columns(rotated, _BOUNDS)),
-            charts=[
-                Dots(
-                    label="{concept}: unit {unit}",
-                    value="correlation",
-                    axis="held-out correlation",
-                    drop_undefined=True,
-                )
-            ],
+            scores=[mean, agreement],
+            columns=columns | agreement.columns("correlation"),
+            charts=[_CHART],
             warnings=warnings,
             conventions=self._conventions(context, encoder) | {"measure": "Pearson"},
         )
 
 
-def _best_units(fit: FitSums) -> Array:
-    """versions x labels."""
-    units = np.full((len(fit.versions), len(fit.positives)), _NO_UNIT)
-    for version, label in np.ndindex(units.shape):
-        totals, squares, among_positives = fit.of(version, label)
-        positives = fit.positives[label]
-        sums = (fit.known[label], totals, positives, squares, positives, among_positives)
-        correlations = correlation(*map(exact, sums)).numpy()
-        if not np.isnan(correlations).all():
-            units[version, label] = np.nanargmax(correlations.round(12))  # ties must not fall by rounding
-    return units
+def _best_units(sums: LabelSums) -> Tensor:
+    """The first of the concepts with the highest correlation. A label of 0 or 1 is its own square."""
+    of_units = correlation(sums.known, sums.totals, sums.positives, sums.squares, sums.positives, sums.among_positives)
+    highest = of_units.nan_to_num(-1).amax(-1, keepdim=True)
+    is_best = of_units >= highest - rounding(of_units.dtype)
+    return is_best.byte().argmax(-1).where(is_best.any(-1), _NO_UNIT)
 
 
-def _moments(codes: Array, labels: Array) -> Array:
-    """observations x labels x the six terms whose sums `correlation` takes."""
-    is_known = ~np.isnan(labels)
+def _moments(codes: Tensor, labels: Tensor) -> Tensor:
+    """... x the six terms whose sums `correlation` takes."""
+    is_known = ~labels.isnan()
     codes = codes * is_known
-    labels = np.nan_to_num(labels)
-    return np.stack([is_known, codes, labels, codes**2, labels, codes * labels], axis=-1)
-
-
-def _correlations(moments: Array) -> Array:
-    return correlation(*exact(moments).unbind(-1)).numpy()
-
-
-def _results(context: Context, names: list[str], draws: Array, rotated: Array, is_observed: Array) -> list[Result]:
-    bootstrap = context.bootstrap
-    mean = Result.of(
-        "mean_correlation",
-        bootstrap.estimate(defined_mean(draws, axis=1), bounds=_BOUNDS, among=is_observed.sum(1) > 0),
-        baseline=Chance.from_draws(defined_mean(rotated, axis=1), bounds=_BOUNDS),
-        better="higher",
-        meaning="How well a label's best unit follows it on held-out data, as a correlation, averaged over labels.",
-        undefined="No label has both enough positives and negatives, and a unit that varies.",
-    )
-    scored = np.flatnonzero(~np.isnan(draws[0]))
-    by_label = []
-    for label in scored.tolist():
-        result = Result.of(
-            f"correlation/{names[label]}",
-            bootstrap.estimate(draws[:, label], bounds=_BOUNDS, among=is_observed[:, label]),
-            baseline=Chance.from_draws(rotated[:, label], bounds=_BOUNDS),
-            better="higher",
-            meaning=f"How well the best unit for {names[label]!r} follows it on held-out data.",
-            concept=names[label],
-        )
-        by_label.append(result)
-    by_label = corrected(by_label)
-    return [mean, *(by_label[place] for place in highest_first(draws[0, scored]))]
+    labels = labels.nan_to_num()
+    return torch.stack(torch.broadcast_tensors(is_known, codes, labels, codes**2, labels, codes * labels), dim=-1)

@@ -1,58 +1,61 @@
 """What the metrics share that choose concepts for a label on the fit data, and score them on the data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
-import numpy as np
+import torch
 from pydantic import PositiveInt
-from scipy import sparse
+from torch import Tensor
 
-from conceptgauge.core import (
-    Batch,
-    ConceptSet,
-    Context,
-    Contribution,
-    Data,
-    Encoder,
-    InputError,
-    State,
-    Steps,
-    Sum,
-    together,
-)
+from conceptgauge.core import Batch, ConceptSet, Context, Data, Encoder, InputError, Rows, Steps, Sum, exact, together
+from conceptgauge.engine.codes import Codes, columns_of
 from conceptgauge.errors import count_of, listing
 from conceptgauge.metrics.shared.observations import Labels, Observer, has_labels, label_names
 from conceptgauge.protocol.chance import Rotation
 from conceptgauge.protocol.positions import ROTATED, CountingMetric, Rotations
-from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.tensors import blocks, sums_by
 
 _KINDS: tuple[Labels, ...] = ("words", "concepts", "classes")
 
 
+class LabelSums(NamedTuple):
+    """Sums over the observations whose label is known, as labels x versions x concepts. The counts are broadcast."""
+
+    known: Tensor
+    positives: Tensor
+    totals: Tensor
+    squares: Tensor
+    among_positives: Tensor
+
+
 @dataclass(frozen=True, eq=False)
-class FitSums:
-    """Sums over the fit data's observations. A version is the concepts as they are, or under one of the rotations."""
+class Choice:
+    """The units chosen on the fit data. A version is the concepts as they are, or under one of the rotations."""
 
-    observer: Observer
+    encoder: Encoder
     versions: list[Rotation | None]
-    state: State
+    units: Tensor
+    """versions x labels x anything."""
+    is_frequent: Tensor
+    left_out: int
 
-    @property
-    def positives(self) -> Array:
-        return np.asarray(self.state["positives"])
+    def codes(self, batch: Batch, observer: Observer) -> Tensor:
+        """The units' codes, as observations x versions x labels x anything."""
+        pairs = zip(self.versions, self.units, strict=True)
+        return torch.stack([columns_of(observer.codes(batch, self.encoder, turn), units) for turn, units in pairs], 1)
 
-    @property
-    def known(self) -> Array:
-        return np.asarray(self.state["known"])
 
-    def of(self, version: int, label: int) -> tuple[Array, Array, Array]:
-        """For each concept: the sum of its codes and of their squares where the label is known, and where it is 1."""
-        row = label if self.observer.has_gaps else 0
-        totals, squares, among_positives = (
-            self.state[f"{name} {version}"] for name in ("totals", "squares", "positive")
-        )
-        return totals[row], squares[row], among_positives[label]
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Sums of a metric's terms over the data, with the labels on their second axis."""
+
+    by_sample: Tensor
+    by_rotation: Tensor
+    positives: Tensor
+    known: Tensor
+    is_frequent: Tensor
+    warnings: list[str]
 
 
 class LabelledMetric(CountingMetric):
@@ -66,6 +69,10 @@ class LabelledMetric(CountingMetric):
     rotations: Rotations = None
     """How many rotations give the chance level, with the concepts chosen again under each. Default: 30 up to 64
     concepts, else 5."""
+
+    @property
+    def uses_fit_data(self) -> bool:
+        return True
 
     def check_run(self, context: Context, sets: Sequence[ConceptSet]) -> None:
         if self._kind(context) == "words":
@@ -97,36 +104,44 @@ class LabelledMetric(CountingMetric):
         positions = self._positions(context, encoder.layer)
         kind = self._kind(context)
         key = ("observer", positions, data, kind)
-        return context.work.remembered(key, lambda: Observer.of(positions, data, kind, self._names(context)))
+        return context.work.remembered(key, lambda: Observer(positions, data, kind, self._names(context)))
 
-    def _fit_sums(self, context: Context, encoder: Encoder) -> Steps[FitSums]:
-        fit_data = context.require.fit_data(self.name)
-        observer = self._observer(context, encoder, fit_data)
-        positions = observer.positions
+    def _choose(self, context: Context, encoder: Encoder, best: Callable[[LabelSums], Tensor]) -> Steps[Choice]:
+        """`best` gives labels x versions x anything, which are the units that it chooses."""
+        observer = self._observer(context, encoder, context.require.fit_data(self.name))
+        key = ("label sums", observer, encoder, self.rotations)
+        versions, state = yield from context.work.once(key, lambda: _fit_sums(encoder, observer, self.rotations))
+        known, positives, among_positives = state["known"], state["positives"], state["among positives"]
+        totals, squares = (state[name].expand_as(among_positives) for name in ("totals", "squares"))
+        sums = (known[:, None, None], positives[:, None, None], totals, squares, among_positives)
+        units = []
+        for labels in blocks(len(known), totals[0].numel(), context.device):
+            units.append(best(LabelSums(*(part[labels] for part in sums))))
+        by_version = torch.cat(units).transpose(0, 1)
+        return Choice(encoder, versions, by_version, self._is_frequent(state), int(state["left out"]))
 
-        def keep_activations() -> Steps[Any]:
-            return (yield positions.visit(fit_data, lambda _: {}, keep=True))
+    def _held_out(self, context: Context, choice: Choice, terms: Callable[[Tensor, Tensor], Tensor]) -> Steps[HeldOut]:
+        """`terms` takes the chosen codes and the labels, and gives observations x versions x labels x anything."""
+        observer = self._observer(context, choice.encoder, context.data)
 
-        def measure() -> Steps[FitSums]:
-            rotations, _ = yield from together([positions.rotations(self.rotations, encoder), keep_activations()])
-            versions = [None, *rotations]
-            state = yield positions.visit(fit_data, lambda batch: _sums(batch, encoder, observer, versions))
-            return FitSums(observer, versions, state)
+        def update(batch: Batch) -> dict[str, Rows | Sum]:
+            observed = observer.observe(batch)
+            values = terms(choice.codes(batch, observer), observed.labels[:, None])
+            by_sample = sums_by(observed.owners, values[:, 0], len(batch.samples))
+            return {"own": Rows(by_sample), "rotated": Sum(values[:, 1:].sum(0)), **_label_counts(observer, batch)}
 
-        return context.work.once(("label sums", observer, encoder, self.rotations), measure)
-
-    def _is_frequent(self, positives: Array, known: Array) -> Array:
-        return np.asarray(np.minimum(positives, known - positives) >= self.min_count)
-
-    def _warnings(self, context: Context, is_frequent: Array, left_out: int) -> list[str]:
-        warnings = context.overlap_warnings()
-        if not is_frequent.all():
-            rare = np.array(self._names(context))[~is_frequent]
+        state = (yield observer.positions.visit(context.data, update)).tensors
+        is_frequent = choice.is_frequent & self._is_frequent(state)
+        warnings = []
+        if rare := [name for name, is_kept in zip(observer.names, is_frequent.tolist(), strict=True) if not is_kept]:
             warnings.append(f"No score for {listing(rare)}: fewer than {self.min_count} positives or negatives.")
-        if left_out:
+        if left_out := choice.left_out + int(state["left out"]):
             what = count_of(left_out, "word" if self._kind(context) == "words" else "sample")
             warnings.append(f"Left out {what} without a counted token, as beyond the model's max_length.")
-        return warnings
+        return HeldOut(state["own"], state["rotated"], state["positives"], state["known"], is_frequent, warnings)
+
+    def _is_frequent(self, counts: dict[str, Tensor]) -> Tensor:
+        return torch.minimum(counts["positives"], counts["known"] - counts["positives"]) >= self.min_count
 
     def _conventions(self, context: Context, encoder: Encoder) -> dict[str, Any]:
         kind = self._kind(context)
@@ -139,31 +154,43 @@ class LabelledMetric(CountingMetric):
         return self._positions(context, encoder.layer).conventions | conventions
 
 
-def label_counts(observer: Observer, batch: Batch) -> dict[str, Contribution]:
+def _fit_sums(encoder: Encoder, observer: Observer, rotation_count: int | None) -> Steps[Any]:
+    """The versions of the concepts, and the sums of their codes over the fit data."""
+    positions = observer.positions
+
+    def keep_activations() -> Steps[Any]:
+        return (yield positions.visit(observer.data, lambda _: {}, keep=True))
+
+    rotations, _ = yield from together([positions.rotations(rotation_count, encoder), keep_activations()])
+    versions = [None, *rotations]
+
+    def update(batch: Batch) -> dict[str, Sum]:
+        labels = observer.observe(batch).labels
+        is_known = ~labels.isnan() if observer.has_gaps else ~labels[:, :1].isnan()
+        codes = [observer.codes(batch, encoder, rotation) for rotation in versions]
+        return _label_counts(observer, batch) | {
+            "totals": _sum_among(is_known, codes),
+            "squares": _sum_among(is_known, [own.square() for own in codes]),
+            "among positives": _sum_among(labels == 1, codes),
+        }
+
+    state = yield positions.visit(observer.data, update)
+    return versions, state.tensors
+
+
+def _label_counts(observer: Observer, batch: Batch) -> dict[str, Sum]:
     """For each label, how many observations have it, and for how many it is known."""
     observed = observer.observe(batch)
     return {
         "positives": Sum((observed.labels == 1).sum(0)),
-        "known": Sum((~np.isnan(observed.labels)).sum(0)),
+        "known": Sum((~observed.labels.isnan()).sum(0)),
         "left out": Sum(observed.left_out),
     }
 
 
-def _sums(
-    batch: Batch, encoder: Encoder, observer: Observer, versions: list[Rotation | None]
-) -> dict[str, Contribution]:
-    labels = observer.observe(batch).labels
-    is_known = ~np.isnan(labels if observer.has_gaps else labels[:, :1])
-    kept = label_counts(observer, batch)
-    for version, rotation in enumerate(versions):
-        codes = observer.codes(batch, encoder, rotation)
-        kept[f"totals {version}"] = _sum_among(is_known, codes)
-        kept[f"squares {version}"] = _sum_among(is_known, codes * codes)
-        kept[f"positive {version}"] = _sum_among(labels == 1, codes)
-    return kept
-
-
-def _sum_among(groups: Array, codes: Any) -> Sum:
-    """groups x concepts, from observations x groups and observations x concepts."""
-    sums = (sparse.csr_array(groups.T.astype(float)) @ codes).tocoo()
-    return Sum(sums.data, at=(sums.row.astype(np.int64), sums.col.astype(np.int64)), shape=sums.shape)
+def _sum_among(groups: Tensor, versions: list[Codes]) -> Sum:
+    """groups x versions x concepts, from a mask of observations x groups. A batch may have few of the groups."""
+    present = groups.any(0).nonzero()[:, 0]
+    members = exact(groups.T[present])
+    sums = torch.stack([members @ codes for codes in versions], dim=1)
+    return Sum(sums, at=(present,), shape=(groups.shape[1], *sums.shape[1:]))

@@ -1,20 +1,23 @@
 """What is labelled, words or whole samples, and each one's code."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
-from scipy import sparse
+import torch
+from torch import Tensor
 
-from conceptgauge.core import Batch, Data, Encoder
+from conceptgauge.core import Batch, Data, Encoder, exact
+from conceptgauge.engine.codes import Codes, exact_codes
 from conceptgauge.protocol.chance import Rotation
-from conceptgauge.protocol.positions import Positions, as_scipy
-from conceptgauge.utilities.arrays import Array, as_array, ratio
+from conceptgauge.protocol.positions import Positions
+from conceptgauge.utilities.arrays import Array, as_array
 
 Labels: TypeAlias = Literal["words", "concepts", "classes"]
 
 
 def has_labels(data: Data, kind: Labels) -> bool:
+    """Whether the data has labels of this kind."""
     if kind == "classes":
         return data.has("labels") and data.label_form != "numbers"
     return data.has(kind)
@@ -34,6 +37,7 @@ def sample_labels(data: Data, kind: Labels) -> dict[str, Array]:
 
 
 def label_names(data: Data, kind: Labels) -> list[str]:
+    """The names of the data's labels of this kind."""
     if kind != "words":
         return list(sample_labels(data, kind))
     return sorted({word.label for sample in range(len(data)) for word in data.words_at(sample)})
@@ -41,89 +45,68 @@ def label_names(data: Data, kind: Labels) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class Observations:
-    """A batch's words or samples, without those that have no counted position."""
+    """A batch's words or samples. Those without a counted position are left out."""
 
-    owners: Array
+    owners: Tensor
     """Each one's sample, as a row of the batch."""
-    labels: Array
+    labels: Tensor
     """observations x names: 1, 0 or NaN."""
-    pooling: Any
-    """A SciPy sparse array of observations x counted rows, which gives their codes."""
+    rows: Tensor
+    """Each one's code, as a row of the counted positions' codes for words, and else of the samples' mean codes."""
     left_out: int
 
-    def by_sample(self, values: Array, samples: int) -> Array:
-        """samples x anything: the sums of observations x anything."""
-        sums = np.zeros((samples, *values.shape[1:]))
-        np.add.at(sums, self.owners, values)
-        return sums
 
-
-@dataclass(frozen=True, eq=False)
 class Observer:
     """Reads one data set's labels, in the order of `names`."""
 
-    positions: Positions
-    names: list[str]
-    of_samples: Array | None
-    """samples x names; None where the labels are of words."""
-
-    @classmethod
-    def of(cls, positions: Positions, data: Data, kind: Labels, names: list[str]) -> Self:
-        if kind == "words":
-            return cls(positions, names, None)
-        labels = sample_labels(data, kind)
-        unknown = np.full(len(data), np.nan)
-        return cls(positions, names, np.column_stack([labels.get(name, unknown) for name in names]))
-
-    @property
-    def has_gaps(self) -> bool:
+    def __init__(self, positions: Positions, data: Data, kind: Labels, names: list[str]) -> None:
+        self.positions = positions
+        self.data = data
+        self.names = names
+        self.has_gaps = False
         """Whether one observation can have some labels and lack others."""
-        if self.of_samples is None:
-            return False
-        is_missing = np.isnan(self.of_samples)
-        return bool((is_missing.any(1) != is_missing.all(1)).any())
+        self._of_words = kind == "words"
+        if not self._of_words:
+            labels = sample_labels(data, kind)
+            unknown = np.full(len(data), np.nan)
+            self._sample_labels = np.column_stack([labels.get(name, unknown) for name in names])
+            is_missing = np.isnan(self._sample_labels)
+            self.has_gaps = bool((is_missing.any(1) != is_missing.all(1)).any())
 
     def observe(self, batch: Batch) -> Observations:
-        return batch.remembered(self, lambda: self._words(batch) if self.of_samples is None else self._samples(batch))
+        """A batch's observations, which are read once."""
+        read = self._words if self._of_words else self._samples
+        return batch.remembered(self, lambda: read(batch))
 
-    def codes(self, batch: Batch, encoder: Encoder, rotation: Rotation | None) -> Any:
-        """A SciPy sparse array of observations x concepts."""
-
-        def pool() -> Any:
-            return sparse.csr_array(
-                self.observe(batch).pooling @ as_scipy(self.positions.codes(batch, encoder, rotation))
-            )
-
-        return batch.remembered((self, encoder, rotation and id(rotation.matrix)), pool)
+    def codes(self, batch: Batch, encoder: Encoder, rotation: Rotation | None) -> Codes:
+        """observations x concepts, in exact floats."""
+        read = self.positions.codes if self._of_words else self.positions.mean_codes
+        key = (self, encoder, rotation and id(rotation.matrix))
+        return batch.remembered(key, lambda: exact_codes(read(batch, encoder, rotation)[self.observe(batch).rows]))
 
     def _samples(self, batch: Batch) -> Observations:
-        assert self.of_samples is not None
-        membership = self.positions.membership(batch)
-        sizes = membership.sum(1)
-        owners = np.flatnonzero(sizes)
-        means = sparse.diags_array(np.nan_to_num(ratio(1, sizes))).tocsr() @ membership
-        return Observations(owners, self.of_samples[batch.samples[owners]], means[owners], len(sizes) - len(owners))
+        owners = self.positions.mask(batch).any(1).nonzero()[:, 0]
+        labels = exact(self._sample_labels[batch.samples], owners.device)
+        return Observations(owners, labels[owners], owners, len(labels) - len(owners))
 
     def _words(self, batch: Batch) -> Observations:
         """A word has the code of the last token whose span holds its last character."""
-        is_counted = as_array(self.positions.mask(batch))
+        mask = self.positions.mask(batch)
+        is_counted = as_array(mask)
         row_of = is_counted.cumsum().reshape(is_counted.shape) - 1
+        column_of = {name: column for column, name in enumerate(self.names)}
         texts: Any = batch.inputs
         spans = self.positions.context.model.token_spans(texts)
-        owners = []
-        rows = []
-        labels = []
+        found = []
         left_out = 0
         for owner, sample in enumerate(batch.samples.tolist()):
             starts, ends = spans[owner].T
-            for word in batch.data.words_at(sample):
+            for word in self.data.words_at(sample):
                 tokens = np.flatnonzero((starts < word.end) & (word.end <= ends))
-                if len(tokens) == 0 or not is_counted[owner, tokens[-1]]:
+                if len(tokens) > 0 and is_counted[owner, tokens[-1]]:
+                    found.append((owner, row_of[owner, tokens[-1]], column_of.get(word.label, -1)))
+                else:
                     left_out += 1
-                    continue
-                owners.append(owner)
-                rows.append(row_of[owner, tokens[-1]])
-                labels.append(word.label)
-        one_hot = np.array(labels, str)[:, None] == np.array(self.names, str)
-        pooling = sparse.eye_array(int(is_counted.sum()), format="csr")[np.array(rows, np.int64)]
-        return Observations(np.array(owners, np.int64), one_hot.astype(float), pooling, left_out)
+        owners, rows, columns = torch.tensor(found, dtype=torch.int64, device=mask.device).reshape(-1, 3).T
+        labels = columns[:, None] == torch.arange(len(self.names), device=mask.device)
+        return Observations(owners, exact(labels), rows, left_out)

@@ -1,0 +1,67 @@
+"""Reconstruction: known answers, and the positions that count."""
+
+import pytest
+import torch
+from dictionaries import tiny
+from toys import exposed, measure, randn
+
+import conceptgauge as cg
+
+WEIGHTS = tiny.weights()
+
+
+@pytest.fixture(scope="module")
+def sae(tmp_path_factory):
+    return cg.SAE(tiny.sae_lens_folder(tmp_path_factory.mktemp("sae")))
+
+
+class FirstChannel:
+    def encode(self, rows):
+        return rows.clamp(max=13)
+
+    def decode(self, codes):
+        return codes
+
+
+def test_reconstructions_known_answer():
+    results = measure(
+        exposed(), torch.tensor([[10.0, 0], [14, 0]]), cg.Autoencoder("0", FirstChannel()), cg.Reconstruction()
+    )
+    assert [result.value for result in results] == [0.875, 1, 0.5]
+    assert results["dead_share"].interval is None
+
+
+def test_huge_positions_that_flatter_the_variance_are_warned_of():
+    rows = randn(50, 4)
+    assert not measure(exposed(), rows, cg.Units("0"), cg.Reconstruction()).results[0].warnings[:-1]
+    rows[0] *= 100
+    assert "1 of 50 positions" in measure(exposed(), rows, cg.Units("0"), cg.Reconstruction()).results[0].warnings[0]
+
+
+def test_discovery_finds_signed_parts_and_saves_them_as_nmf(tmp_path):
+    parts = randn(3, 10)
+    rows = randn(300, 3, seed=1).relu() @ parts
+    concepts = {"nmf": cg.Discovered("0", count=3)}
+    report = cg.evaluate(exposed(), rows[:100], fit_data=rows[100:], concepts=concepts, metrics=cg.Reconstruction())
+    assert report.results[0].value == pytest.approx(1, abs=1e-3)
+    report.save(tmp_path / "run")
+    saved = cg.Saved(tmp_path / "run/concepts/nmf.safetensors")
+    assert measure(exposed(), rows[:100], saved, cg.Reconstruction()).results[0].value == pytest.approx(
+        report.results[0].value
+    )
+
+
+def test_reconstruction_counts_neither_the_first_nor_special_tokens(sae):
+    texts = ["the cat", "", "<|endoftext|>dog<|endoftext|> sat"]
+    rows = [tiny.run_alone(tiny.network(), text, tiny.LAYER)[0] for text in (texts[0], "dog<|endoftext|> sat")]
+    rows = torch.cat([rows[0], rows[1][:2], rows[1][3:]])
+    table = measure(tiny.model(), texts, sae, cg.Reconstruction()).table
+    codes = tiny.top_codes(rows, WEIGHTS)
+    assert table.iloc[0][["explained_variance", "l0", "dead_share", "positions"]].tolist() == pytest.approx(
+        [
+            1 - ((rows - tiny.reconstructed(rows)) ** 2).sum().item() / ((rows - rows.mean(0)) ** 2).sum().item(),
+            codes.count_nonzero().item() / len(rows),
+            (codes == 0).all(0).double().mean().item(),
+            len(rows),
+        ]
+    )

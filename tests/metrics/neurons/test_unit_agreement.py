@@ -1,0 +1,62 @@
+"""The agreement of units with the labels of samples and of words."""
+
+import numpy as np
+import pytest
+import torch
+from dictionaries import tiny
+from toys import exposed, measure
+
+import conceptgauge as cg
+
+DATA, FIT_DATA = tiny.sentences(9, 0), tiny.sentences(12, 1)
+WEIGHTS = tiny.weights()
+
+
+@pytest.fixture(scope="module")
+def sae(tmp_path_factory):
+    return cg.SAE(tiny.sae_lens_folder(tmp_path_factory.mktemp("sae")))
+
+
+def column(codes, labels):
+    return cg.Data(torch.tensor(codes).float()[:, None], concepts={"a": labels})
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"), [([1, 1, 0, 0], 1), ([1, 0, 0, 0], 0.577), ([1, 1, 1, 0], 0.577), ([1, None, 0, 0], 1)]
+)
+def test_unit_agreements_known_answers(labels, expected):
+    data = column([2, 2, 0, 0], labels)
+    results = measure(exposed(), data, cg.Units("0"), cg.UnitAgreement(min_count=1), fit_data=data)
+    assert results["correlation/a"].value == pytest.approx(expected, abs=1e-3)
+
+
+def test_probes_and_discovered_concepts_are_scored_side_by_side():
+    case = cg.testing.toy_case()
+    concepts = {"probe": cg.Probe("late"), "pca": cg.Discovered("late", method="pca", count=3)}
+    table = measure(case.model, case.data, concepts, cg.UnitAgreement(), fit_data=case.fit_data).table
+    assert table["unit"][:3].tolist() == ["red", "green", "large"]
+    assert table["correlation"].notna().all()
+
+
+def test_a_word_has_the_code_of_the_last_token_that_holds_its_last_character(sae):
+    # "don't" is the tokens "don" and "'t", and each byte of "é" is a token.
+    texts = ["don't é", "the don't", "cat é don't"]
+    words = [
+        [(0, 2, "a"), (2, 5, "b"), (6, 7, "a")],
+        [(0, 3, "b"), (4, 6, "a"), (6, 9, "b")],
+        [(0, 3, "b"), (4, 5, "a"), (6, 8, "a"), (8, 11, "b")],
+    ]
+    tokens = [[0, 1, 4], [0, 2, 3], [0, 3, 5, 6]]
+    rows = [tiny.run_alone(tiny.network(), text, tiny.LAYER)[0][at] for text, at in zip(texts, tokens, strict=True)]
+    codes = tiny.top_codes(torch.cat(rows), WEIGHTS).numpy()
+    is_a = [word[2] == "a" for of_text in words for word in of_text]
+    correlations = {unit: np.corrcoef(code, is_a)[0, 1] for unit, code in enumerate(codes.T) if code.any()}
+    data = cg.Data(texts, words=words)
+    row = measure(tiny.model(), data, sae, cg.UnitAgreement(min_count=1), fit_data=data).table.iloc[0]
+    assert (row["positives"], row["correlation"]) == (5, pytest.approx(max(correlations.values())))
+
+
+def test_words_beyond_the_length_limit_are_left_out_with_a_warning(sae):
+    results = measure(tiny.model(max_length=6), DATA, sae, cg.UnitAgreement(min_count=1), fit_data=FIT_DATA)
+    assert 0 < results.table["positives"].sum() < sum(len(DATA.words_at(sample)) for sample in range(len(DATA)))
+    assert any("without a counted token" in warning for warning in results["mean_correlation"].warnings)
