@@ -18,7 +18,7 @@ from .metrics.accuracy.intervention import Intervention as Intervention
 from .metrics.accuracy.leakage import Leakage as Leakage
 from .metrics.accuracy.sparse_probing import SparseProbing as SparseProbing
 from .metrics.accuracy.task_accuracy import TaskAccuracy as TaskAccuracy
-from .metrics.influence.cace.metric import CaCE as CaCE
+from .metrics.influence.cace.cace import CaCE as CaCE
 from .metrics.influence.cace.vae import ConditionalVAE as ConditionalVAE
 from .metrics.influence.completeness import Completeness as Completeness
 from .metrics.influence.concept_shap import ConceptSHAP as ConceptSHAP

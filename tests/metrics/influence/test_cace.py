@@ -86,3 +86,17 @@ def test_every_pair_of_a_group_counts_once_and_only_if_one_concept_differs():
 def test_data_without_counterfactuals_is_refused():
     with pytest.raises(cg.InputError, match="needs counterfactuals"):
         measure(linear([[1, 0], [0, 1]]), bars(), None, cg.CaCE())
+
+
+def test_the_diagnostic_is_listed_after_the_twenty_largest_effects():
+    class Copying(Exact):
+        def decode(self, latent, concepts, labels):
+            return concepts
+
+    concepts = np.random.default_rng(0).integers(2, size=(12, 22))
+    data = cg.Data(
+        torch.tensor(concepts).float(), labels=np.arange(12) % 2, concepts=pd.DataFrame(concepts).add_prefix("c")
+    )
+    weights = [[0.0] * 22, [0.001 * (place + 1) for place in range(22)]]
+    found = measure(linear(weights), data, None, cg.CaCE(generator=Copying(), diagnostics=True))
+    assert [result.concept for result in found] == [*(f"c{place}" for place in range(21, 1, -1)), "(label)"]

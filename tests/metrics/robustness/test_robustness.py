@@ -15,6 +15,7 @@ from toys import exposed, inputs_of, linear, measure, net, randn, seeded, square
 import conceptgauge as cg
 from conceptgauge.functional import similarity
 from conceptgauge.metrics.robustness.attention import AttentionReader
+from conceptgauge.metrics.robustness.similarity import similarities, unit_vectors
 
 PIXELS = (inputs_of(squares(10)) * 255).byte()
 
@@ -199,3 +200,21 @@ def test_zero_explanations_are_left_out_and_counted():
     )
     assert (some.value, some.n) == (pytest.approx(1), 4) and "3 samples" in some.warnings[0]
     assert none.value is None and "zero" in none.reason
+
+
+@pytest.mark.parametrize("measure_by", ["cosine", "spearman", "top_k"])
+def test_padding_takes_no_part_in_a_similarity(measure_by):
+    before, after = torch.as_tensor(np.random.default_rng(0).integers(-3, 4, size=(2, 3, 9)))
+    lengths = [9, 6, 4]
+    is_entry = torch.arange(9) < torch.tensor(lengths)[:, None]
+    found = similarities(*(unit_vectors(rows, measure_by, 2, is_entry) for rows in (before, after)))
+    for row, length in enumerate(lengths):
+        assert found[row].item() == pytest.approx(
+            similarity(before[row, :length], after[row, :length], measure=measure_by, k=2)[0]
+        )
+
+
+@pytest.mark.parametrize("measure_by", ["cosine", "spearman", "top_k"])
+def test_a_gap_makes_a_similarity_undefined(measure_by):
+    found = similarity([[1, np.nan, 3], [1, 2, 3]], [[1, 2, 3], [1, 2, 3]], measure=measure_by, k=1)
+    assert found == pytest.approx([np.nan, 1], nan_ok=True)

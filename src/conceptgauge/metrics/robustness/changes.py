@@ -1,28 +1,30 @@
 """The perturbations of one model and its inputs, as functions from a batch to its changed explanations."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from itertools import count
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import normalize, pad
 
-from conceptgauge.core import Batch, InputError
+from conceptgauge.core import Batch, Context, InputError
 from conceptgauge.data.inputs import Inputs
-from conceptgauge.metrics.robustness import input_changes, model_changes
+from conceptgauge.engine.live_model import LiveModel
+from conceptgauge.metrics.robustness import input_changes
 from conceptgauge.metrics.robustness.explanations import Explainer, Explanation
 from conceptgauge.metrics.robustness.perturbation import Perturbation
 from conceptgauge.metrics.robustness.typos import with_typos
 
-Change: TypeAlias = Callable[[Batch, list[Explanation]], list[Explanation]]
-"""From a batch and its clean explanations, one for each concept set, to the changed ones."""
+_NOISE_BYTES_KEPT = 2**30
 
 
 @dataclass(frozen=True, eq=False)
 class SimpleChange:
-    """One draw, at one strength, of any kind but `refit` and `checkpoints`."""
+    """One draw, at one strength, of any kind but `refit` and `checkpoints`. It takes an explanation for each set."""
 
     perturbation: Perturbation
     explainer: Explainer
@@ -37,13 +39,13 @@ class SimpleChange:
         kind = self.perturbation.kind
         targets = explainer.targets_of(clean[0].outputs)
         if kind == "weight_noise":
-            with model_changes.noisy_weights(context, self.strength or 0, self.draw):
+            with _noisy_weights(context, self.strength or 0, self.draw):
                 return explainer.of_inputs(batch.inputs, targets)
         if kind == "precision":
             with context.model.altered(precision=self.perturbation.dtype):
                 return explainer.of_inputs(batch.inputs, targets)
         if kind == "dropout":
-            with model_changes.dropout_on(context.model, self.strength):
+            with _dropout_on(context.model, self.strength):
                 return self._one_at_a_time(batch, clean, targets)
         if kind == "typos":
             return explainer.of_inputs(batch.edited(self._mistype), targets, cached=True)
@@ -98,9 +100,7 @@ class SimpleChange:
         steps = self.perturbation.steps
         targets = explainer.targets_of(clean.outputs)
         clean_direction = normalize(clean.values.flatten(1), eps=1e-30)
-        worst = replace(
-            clean, values=clean.values.clone(), outputs=None if clean.outputs is None else clean.outputs.clone()
-        )
+        worst = clean
         lowest = torch.full_like(clean_direction[:, 0], torch.inf)
         offset = start * radius
         for _ in range(steps + 1):
@@ -111,9 +111,54 @@ class SimpleChange:
                     raise InputError("The worst-case search needs an explanation that is differentiable in the input.")
                 (slope,) = torch.autograd.grad(cosines.sum(), offset, materialize_grads=True)
             is_worse = cosines < lowest
-            lowest[is_worse] = cosines[is_worse]
-            worst.values[is_worse] = visited.values[is_worse]
+            lowest = lowest.fmin(cosines)
+            worst = replace(worst, values=_rows_where(is_worse, visited.values, worst.values))
             if worst.outputs is not None and visited.outputs is not None:
-                worst.outputs[is_worse] = visited.outputs[is_worse]
+                worst = replace(worst, outputs=_rows_where(is_worse, visited.outputs, worst.outputs))
             offset = (offset - 2.5 * radius / steps * slope.sign()).clamp(-radius, radius)
         return worst
+
+
+def _rows_where(is_chosen: Tensor, chosen: Tensor, others: Tensor) -> Tensor:
+    return chosen.movedim(0, -1).where(is_chosen, others.movedim(0, -1)).movedim(-1, 0)
+
+
+def _noisy_weights(context: Context, strength: float, draw: int) -> AbstractContextManager[None]:
+    """Gaussian noise on each parameter, `strength` times that parameter's own standard deviation.
+
+    Every batch gets the same noise. On a CPU, drawing it costs as much as a batch does, so it is kept if it is small.
+    """
+    model = context.model
+    generator = context.random.torch("weight noise", draw, on_device=True)
+    size = sum(weight.nbytes for weight in model.module.parameters())
+    kept: dict[int, Tensor] = {}
+    is_kept = model.device.type == "cpu" and (draw + 1) * size <= _NOISE_BYTES_KEPT
+    if is_kept:
+        kept = context.work.remembered(("weight noise", model, draw), dict)
+    places = count()
+
+    def add_noise(weight: Tensor) -> Tensor:
+        if not weight.is_floating_point() or weight.numel() < 2:
+            return weight
+        place = next(places)
+        noise = kept.get(place)
+        if noise is None:
+            noise = torch.randn(weight.shape, generator=generator, device=model.device).to(weight) * weight.std()
+        if is_kept:
+            kept[place] = noise
+        return weight.add(noise, alpha=strength)
+
+    return model.altered(weights=add_noise)
+
+
+@contextmanager
+def _dropout_on(model: LiveModel, rate: float | None) -> Iterator[None]:
+    """Training mode for all but the normalisation layers. `rate` replaces every dropout layer's own."""
+    with model.altered():
+        for part in model.module.modules():
+            part.training = not isinstance(part, nn.modules.batchnorm._NormBase)
+            is_dropout = isinstance(part, nn.modules.dropout._DropoutNd) or type(part).__name__ == "StochasticDepth"
+            attribute = "p" if is_dropout else "drop_prob"
+            if rate is not None and hasattr(part, attribute):
+                setattr(part, attribute, rate)
+        yield

@@ -9,13 +9,25 @@ from torch import Tensor
 
 from conceptgauge.core import Context, Encoder, InputError, Needs
 from conceptgauge.data.inputs import Inputs
+from conceptgauge.errors import suggestion
 from conceptgauge.metrics.robustness.attention import AttentionReader
 from conceptgauge.metrics.shared.importance import importance, importance_needs
 from conceptgauge.models.model_inputs import Prepared
 from conceptgauge.models.trace import Trace
+from conceptgauge.utilities.options import load_object
+from conceptgauge.utilities.tensors import on_device
 
 OF_CONCEPTS = ("scores", "maps", "importance")
-OF_MODEL = ("attention", "saliency")
+_OF_MODEL = ("attention", "saliency")
+
+
+def as_explanation(given: Any) -> Any:
+    """One of the names, or a function, which a config gives as `file.py:name`."""
+    if not isinstance(given, str) or given in OF_CONCEPTS + _OF_MODEL:
+        return given
+    if ".py:" not in given:
+        raise ValueError(f"there is no explanation {given!r}. {suggestion(given, OF_CONCEPTS + _OF_MODEL)}")
+    return load_object(given)
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +53,7 @@ class Explainer:
     encoders: Sequence[Encoder]
 
     def needs(self, *, given: bool = False) -> Needs:
+        """What a trace must hold. With `given`, gradients are of given targets, and not of the predicted ones."""
         if self.kind == "importance":
             target: Any = "given" if given else "predicted"
             return Needs.union(importance_needs(encoder, target) for encoder in self.encoders)
@@ -54,6 +67,7 @@ class Explainer:
         return task.explained(outputs)
 
     def of_trace(self, trace: Trace, targets: Tensor | None = None) -> list[Explanation]:
+        """The explanation by each concept set."""
         outputs = self._outputs(trace)
         explanations = []
         for encoder in self.encoders:
@@ -98,7 +112,7 @@ class Explainer:
         if targets is None:
             targets = self.targets_of(outputs)
         with torch.enable_grad():
-            values = torch.as_tensor(self.kind(model.module, model.prepare(inputs), targets))
+            values = on_device(self.kind(model.module, model.prepare(inputs), targets), model.device)
         if not graph:
             values = values.detach()
         if trace.mask is not None and values.shape[:2] == trace.mask.shape:
@@ -138,9 +152,8 @@ class Explainer:
                 trace = model.trace_prepared(tracked, self.needs(), graph=True)
             else:
                 floats = None
-                with _first_embedding(model.module).register_forward_hook(
-                    lambda _module, _inputs, output: track(output)
-                ):
+                embedding = _first_embedding(model.module)
+                with embedding.register_forward_hook(lambda _module, _inputs, output: track(output)):
                     trace = model.trace_prepared(prepared, self.needs(), graph=True)
             if targets is None:
                 targets = self.context.task.explained(trace.outputs)

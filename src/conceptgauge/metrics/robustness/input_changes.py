@@ -4,14 +4,15 @@ import io
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
-from conceptgauge.core import InputError
-from conceptgauge.data.inputs import Inputs, Pixels
+from conceptgauge.core import InputError, exact
+from conceptgauge.data.inputs import Inputs, Pixels, collate
+from conceptgauge.utilities.arrays import as_array
+from conceptgauge.utilities.tensors import on_device
 
 GEOMETRIC = ("flip", "shift", "rotation")
 _FOR_ANY_TENSOR = ("gaussian_noise", "uniform_noise", "worst_case")
@@ -65,6 +66,7 @@ def noise(like: Tensor, generators: Sequence[torch.Generator], *, uniform: bool)
 
 
 def change(values: Tensor, kind: str, strength: float, generators: Sequence[torch.Generator]) -> Tensor:
+    """The values after a change of this `kind`. Noise comes from each sample's own generator."""
     if kind == "flip":
         return values.flip(3)
     if kind in GEOMETRIC:
@@ -81,9 +83,9 @@ def change(values: Tensor, kind: str, strength: float, generators: Sequence[torc
 
 
 def warp_back(maps: Tensor, kind: str, strength: float, image_size: Sequence[int]) -> tuple[Tensor, Tensor]:
-    """Maps of changed images, moved back onto the originals; and the cells that stayed in view."""
+    """Maps of changed images, moved back onto the originals; and on the CPU, the cells that stayed in view."""
     if kind == "flip":
-        return maps.flip(3), torch.ones(maps.shape[2:], dtype=torch.bool, device=maps.device)
+        return maps.flip(3), torch.ones(maps.shape[2:], dtype=torch.bool)
     return _resample(maps, _motion(kind, strength, image_size), "border")
 
 
@@ -91,22 +93,15 @@ def _motion(kind: str, strength: float, size: Sequence[int]) -> Tensor:
     """Where a point goes, in coordinates from -1 to 1: to the right, or anticlockwise about the centre."""
     height, width = size
     if kind == "shift":
-        return torch.tensor([[1, 0, 2 * round(strength * width) / width], [0, 1, 0], [0, 0, 1]], dtype=torch.float64)
+        return exact([[1, 0, 2 * round(strength * width) / width], [0, 1, 0], [0, 0, 1]])
     cos, sin = math.cos(math.radians(strength)), math.sin(math.radians(strength))
-    return torch.tensor(
-        [[cos, sin * height / width, 0], [-sin * width / height, cos, 0], [0, 0, 1]], dtype=torch.float64
-    )
+    return exact([[cos, sin * height / width, 0], [-sin * width / height, cos, 0], [0, 0, 1]])
 
 
 def _resample(values: Tensor, source_of: Tensor, padding: str) -> tuple[Tensor, Tensor]:
-    grid = (
-        functional.affine_grid(source_of[None, :2], [1, 1, *values.shape[2:]], align_corners=False)
-        .to(values.dtype)
-        .to(values.device)
-    )
-    moved = functional.grid_sample(
-        values, grid.expand(len(values), -1, -1, -1), padding_mode=padding, align_corners=False
-    )
+    grid = functional.affine_grid(source_of[None, :2], [1, 1, *values.shape[2:]], align_corners=False).to(values.dtype)
+    grids = on_device(grid, values.device).expand(len(values), -1, -1, -1)
+    moved = functional.grid_sample(values, grids, padding_mode=padding, align_corners=False)
     return moved, (grid[0].abs() <= 1).all(-1)
 
 
@@ -114,15 +109,16 @@ def _blurred(values: Tensor, sigma: float) -> Tensor:
     radius, channels = math.ceil(3 * sigma), values.shape[1]
     kernel = (-((torch.arange(-radius, radius + 1) / sigma) ** 2) / 2).softmax(0).to(values).expand(channels, 1, 1, -1)
     padded = functional.pad(values, (radius,) * 4, mode="replicate")
-    return functional.conv2d(
-        functional.conv2d(padded, kernel, groups=channels), kernel.transpose(2, 3), groups=channels
-    )
+    along_rows = functional.conv2d(padded, kernel, groups=channels)
+    return functional.conv2d(along_rows, kernel.mT, groups=channels)
 
 
 def _compressed(values: Tensor, quality: int) -> Tensor:
     images = []
-    for pixels in (values * 255).round().byte().permute(0, 2, 3, 1).cpu().numpy():
+    for pixels in as_array((values * 255).round().byte().permute(0, 2, 3, 1)):
         buffer = io.BytesIO()
         Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels).save(buffer, "JPEG", quality=quality)
-        images.append(np.atleast_3d(np.asarray(Image.open(buffer))))
-    return torch.as_tensor(np.stack(images)).permute(0, 3, 1, 2) / 255
+        images.append(Image.open(buffer))
+    compressed = collate(images)
+    assert isinstance(compressed, Pixels)
+    return compressed.floats()

@@ -1,6 +1,6 @@
 """`Perturbation`: what is changed, and by how much."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
@@ -76,3 +76,12 @@ class Perturbation(Options):
     @property
     def _draws(self) -> int:
         return len(self.checkpoints) or self.repeats or (3 if self.kind in ("refit", "weight_noise") else 1)
+
+
+def as_perturbation(given: Any) -> Any:
+    """From a kind, or from a config's table of options."""
+    if isinstance(given, str):
+        given = {"kind": given}
+    if isinstance(given, Mapping):
+        return Perturbation(**given)
+    return given

@@ -1,11 +1,15 @@
 """`Robustness`: the similarity of an explanation before and after a change."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import product
 from typing import Annotated, Any, ClassVar, Literal
 
-import numpy as np
 import pandas as pd
+import torch
 from pydantic import BeforeValidator, PositiveInt
+from torch import Tensor
 
 from conceptgauge.core import (
     Batch,
@@ -18,42 +22,32 @@ from conceptgauge.core import (
     Metric,
     Outcome,
     Pass,
-    Result,
-    Rows,
+    Sampling,
+    Score,
     State,
     Steps,
+    Widening,
+    as_floats,
+    exact,
+    ratio,
+    table_of,
     together,
 )
-from conceptgauge.errors import count_of, suggestion
+from conceptgauge.errors import count_of
 from conceptgauge.metrics.robustness import input_changes
-from conceptgauge.metrics.robustness.chance import chance_of, keep_for_chance
-from conceptgauge.metrics.robustness.changes import Change, SimpleChange
-from conceptgauge.metrics.robustness.comparing import CleanExplanation
-from conceptgauge.metrics.robustness.explanations import OF_CONCEPTS, OF_MODEL, Explainer
-from conceptgauge.metrics.robustness.formulas import Measure, row_similarities, unit_vectors
-from conceptgauge.metrics.robustness.perturbation import Kind, Perturbation
-from conceptgauge.metrics.robustness.refits import find_rivals, retrained_contexts
+from conceptgauge.metrics.robustness.changes import SimpleChange
+from conceptgauge.metrics.robustness.comparison import Comparison
+from conceptgauge.metrics.robustness.explanations import OF_CONCEPTS, Explainer, as_explanation
+from conceptgauge.metrics.robustness.perturbation import Kind, Perturbation, as_perturbation
+from conceptgauge.metrics.robustness.refits import find_refits, retrained_contexts
+from conceptgauge.metrics.robustness.similarity import Measure, chance_of_pairs, check_measure
 from conceptgauge.metrics.shared.directions import MOST_MATCHED
 from conceptgauge.metrics.shared.importance import require_importance
-from conceptgauge.scores.bootstrap import Estimate
-from conceptgauge.utilities.arrays import Array, defined_mean, ratio
-from conceptgauge.utilities.options import load_object
 
-
-def _as_explanation(given: Any) -> Any:
-    if not isinstance(given, str) or given in OF_CONCEPTS + OF_MODEL:
-        return given
-    if ".py:" not in given:
-        raise ValueError(f"there is no explanation {given!r}. {suggestion(given, OF_CONCEPTS + OF_MODEL)}")
-    return load_object(given)
-
-
-def _as_perturbation(given: Any) -> Any:
-    if isinstance(given, str):
-        given = {"kind": given}
-    if isinstance(given, Mapping):
-        return Perturbation(**given)
-    return given
+_COLUMNS = [
+    "strength", "similarity", "low", "high", "baseline", "baseline_low", "baseline_high", "worst",
+    "changed_predictions", "n",
+]  # fmt: skip
 
 
 class Robustness(Metric):
@@ -72,11 +66,11 @@ class Robustness(Metric):
     name: ClassVar[str] = "robustness"
     dimension: ClassVar[int] = 6
 
-    perturbation: Annotated[Perturbation | Kind, BeforeValidator(_as_perturbation)] = Perturbation("gaussian_noise")
+    perturbation: Annotated[Perturbation | Kind, BeforeValidator(as_perturbation)] = Perturbation("gaussian_noise")
     """A `Perturbation` (in a config, a table of its options), or just its kind."""
     explanation: Annotated[
         Literal["scores", "maps", "importance", "attention", "saliency"] | Callable[..., Any],
-        BeforeValidator(_as_explanation),
+        BeforeValidator(as_explanation),
     ] = "scores"
     """Of a concept set: `scores`, `maps` or `importance`. Of the model: `attention`, `saliency`, or a function
     (model, inputs, classes)."""
@@ -131,7 +125,7 @@ class Robustness(Metric):
                 "Set match=False, or use dictionary_stability."
             )
         if self.explanation != "maps":
-            unit_vectors(np.ones((1, concept_set.count)), self.measure, self.k)
+            check_measure(self.measure, self.k, concept_set.count)
         elif concept_set.layer.is_padded:
             self._refuse_edits()
         else:
@@ -144,33 +138,22 @@ class Robustness(Metric):
         perturbation = self._change
         encoders = yield from together(concept_set.fitted() for concept_set in sets)
         explainer = Explainer(self.explanation, context, encoders)
-        is_matched = [self._needs_matching(concept_set) for concept_set in sets]
-        changes: list[Sequence[Change]] = []  # strengths x draws
-        if perturbation.kind in ("refit", "checkpoints"):
-            changes.append((yield from find_rivals(perturbation, explainer, sets, is_matched)))
-        else:
-            for strength in perturbation._strengths:
-                changes.append(
-                    [SimpleChange(perturbation, explainer, strength, draw) for draw in range(perturbation._draws)]
-                )
+        matched = [place for place, concept_set in enumerate(sets) if self._needs_matching(concept_set)]
+        refits = yield from find_refits(perturbation, explainer, sets, matched)
 
         def update(batch: Batch) -> dict[str, Contribution]:
-            return self._compare(explainer, changes, batch)
+            clean = explainer.of_trace(batch) if sets else explainer.of_inputs(batch.inputs, None)
+            kept = {}
+            comparisons = [Comparison(context, batch, *one, self.measure, self.k) for one in enumerate(clean)]
+            for strength, draw in product(perturbation._strengths, range(perturbation._draws)):
+                change = refits[draw] if refits else SimpleChange(perturbation, explainer, strength, draw)
+                for comparison, changed in zip(comparisons, change(batch, clean), strict=True):
+                    kept |= comparison.kept(changed, perturbation.kind, strength, draw)
+            return kept
 
         state = yield Pass(context.data, update, explainer.needs(), inputs=perturbation.kind != "refit")
-        if not sets:
-            return {"": self._outcome(context, state, 0, [], is_matched=False)}
-        return {
-            concept_set.name: self._outcome(
-                context, state, place, list(encoders[place].warnings), is_matched=is_matched[place]
-            )
-            for place, concept_set in enumerate(sets)
-        }
-
-    def _unit_warnings(self, context: Context) -> list[str]:
-        if self._change._cause != "input":
-            return []
-        return input_changes.unit_warnings(context.model.sample(2), self._change.kind)
+        names = [concept_set.name for concept_set in sets] or [""]
+        return {name: self._outcome(context, state, place, place in matched) for place, name in enumerate(names)}
 
     def _refuse_edits(self) -> None:
         if self._change.kind in ("edit", "typos"):
@@ -186,67 +169,20 @@ class Robustness(Metric):
             return not concept_set.has_fixed_order
         return self.match
 
-    def _compare(self, explainer: Explainer, changes: list[Sequence[Change]], batch: Batch) -> dict[str, Contribution]:
-        """What to keep of a batch. The names end in the place of the concept set."""
+    def _outcome(self, context: Context, state: State, place: int, is_matched: bool) -> Outcome:
         perturbation = self._change
-        explanations = explainer.of_trace(batch) if explainer.encoders else explainer.of_inputs(batch.inputs, None)
-        cleans = [CleanExplanation(explainer.context, batch, one, self.measure, self.k) for one in explanations]
-        shape = (len(cleans), len(batch.samples), len(changes), len(changes[0]))
-        similarity = np.empty(shape)
-        prediction_changed = np.empty(shape)
-        kept: dict[str, Contribution] = {}
-        for level, strength in enumerate(perturbation._strengths):
-            for draw, change in enumerate(changes[level]):
-                for place, changed in enumerate(change(batch, explanations)):
-                    before, after = cleans[place].vectors_of(changed, perturbation.kind, strength)
-                    similarity[place, :, level, draw] = row_similarities(before, after)
-                    prediction_changed[place, :, level, draw] = cleans[place].prediction_changed(changed)
-                    kept |= keep_for_chance(f"{place} {level}", batch, draw, before, after)
-        for place in range(len(cleans)):
-            kept[f"similarity {place}"] = Rows(similarity[place])
-            kept[f"changed {place}"] = Rows(prediction_changed[place])
-        if cleans[0].predictions is not None:
-            kept["predictions"] = Rows(cleans[0].predictions)
-        return kept
-
-    def _outcome(self, context: Context, state: State, place: int, warnings: list[str], *, is_matched: bool) -> Outcome:
-        perturbation = self._change
-        similarities = state[f"similarity {place}"]
-        results: list[Result] = []
+        scores: list[Score] = []
         rows = []
-        for level, strength in enumerate(perturbation._strengths):
-            bounds = (0 if self.measure == "top_k" else -1, 1)
-            chance = chance_of(f"{place} {level}", state, perturbation._draws, bounds)
-            mean = context.bootstrap.mean(
-                defined_mean(similarities[:, level], axis=1), bounds=(1, 1) if strength == 0 else bounds
-            )
-            worst = Estimate(float(np.nanmin(similarities[:, level])) if mean.n else np.nan, n=mean.n)
-            changed = context.bootstrap.share(state[f"changed {place}"][:, level].mean(1))
-            at_strength = self._similarity_results(strength, mean, worst, chance)
-            if changed.n:
-                at_strength.append(self._prediction_result(context, strength, changed, state["predictions"]))
-            results = at_strength + results  # the strongest change leads
-            row = {
-                "strength": np.nan if strength is None else strength,
-                "similarity": mean.value,
-                "low": mean.low,
-                "high": mean.high,
-                "baseline": chance.level,
-                "baseline_low": max(chance.low, bounds[0]),
-                "baseline_high": min(chance.high, bounds[1]),
-                "worst": worst.value,
-                "changed_predictions": changed.value,
-                "n": mean.n,
-            }
-            rows.append(row)
-
-        if lost := int(np.isnan(similarities).any((1, 2)).sum()):
-            warnings.append(
-                f"For {count_of(lost, 'sample')} an explanation is zero or constant; those comparisons are left out."
-            )
-        is_unchanged = (np.abs(similarities[:, -1] - 1) < 1e-12).all()
-        if is_unchanged and perturbation._strengths[-1] != 0 and self.measure == "cosine":
-            warnings.append(f"No explanation changed at all. Check that {perturbation.kind} can reach it.")
+        for strength in perturbation._strengths:
+            label = f"{place} {strength}"
+            similarity, worst = self._similarity_scores(context, state, label, strength)
+            at_strength = [similarity, worst]
+            row = {"strength": as_floats(strength), "similarity": similarity, "worst": worst.value}
+            if "predictions" in state:
+                at_strength.append(self._prediction_score(context, state, label, strength))
+                row["changed_predictions"] = at_strength[-1].value
+            scores = at_strength + scores  # the strongest change leads
+            rows.append(table_of(row | {"n": similarity.sampling.n}))
         chart = Curves(
             x="strength",
             y="similarity",
@@ -256,60 +192,83 @@ class Robustness(Metric):
         )
         return Outcome(
             title="Robustness",
-            results=results,
-            table=pd.DataFrame(rows),
+            scores=scores,
+            table=pd.concat(rows, ignore_index=True).reindex(columns=_COLUMNS),
             charts=[chart],
-            warnings=warnings + self._unit_warnings(context),
+            warnings=self._warnings(context, state, place),
             conventions=self._conventions(is_matched=is_matched),
         )
+
+    def _by_draw(self, state: State, name: str) -> Tensor:
+        return torch.stack([state.tensors[f"{name} {draw}"] for draw in range(self._change._draws)])
 
     def _score_name(self, score: str, strength: float | None) -> str:
         if len(self._change._strengths) > 1:
             return f"{score}/{strength:g}"
         return score
 
-    def _similarity_results(
-        self, strength: float | None, mean: Estimate, worst: Estimate, chance: Chance
-    ) -> list[Result]:
+    def _similarity_scores(self, context: Context, state: State, label: str, strength: float | None) -> list[Score]:
         cause = self._change.kind.replace("_", " ")
         if strength is not None:
             cause += f" of {strength:g}"
         empty = "zero" if self.measure == "cosine" else "constant"
-        undefined = f"Every explanation is {empty}, before or after the change."
-        return [
-            Result.of(
-                self._score_name("similarity", strength),
-                mean,
-                baseline=chance,
-                better="higher",
-                meaning=f"How alike a sample's explanation is before and after the change ({cause}); "
-                "chance is one sample's before and another's after.",
-                undefined=undefined,
-            ),
-            Result.of(
-                self._score_name("worst", strength),
-                worst,
-                baseline=chance.level,
-                better="higher",
-                meaning="The lowest similarity of any sample.",
-                undefined=undefined,
-                no_interval="A minimum has no interval: more samples can only lower it.",
-            ),
-        ]
+        bounds = (0 if self.measure == "top_k" else -1, 1)
+        own = self._by_draw(state, f"own {label}")
+        totals = self._by_draw(state, f"totals {label}")
+        by_sample = own.nanmean(0)
+        mean = Score(
+            self._score_name("similarity", strength),
+            context.resamples.means(by_sample),
+            context.resamples.among(by_sample.isfinite()),
+            chance=chance_of_pairs(own, totals, state.tensors[f"witnesses {label}"], bounds),
+            bounds=(1, 1) if strength == 0 else bounds,
+            better="higher",
+            meaning=f"How alike a sample's explanation is before and after the change ({cause}); "
+            "chance is one sample's before and another's after.",
+            undefined=f"Every explanation is {empty}, before or after the change.",
+        )
+        worst = Score(
+            self._score_name("worst", strength),
+            own.flatten().sort().values[0],  # NaN is sorted last
+            Sampling(units=0, n=mean.sampling.n),
+            chance=mean.baseline.level,
+            better="higher",
+            meaning="The lowest similarity of any sample.",
+            undefined=mean.undefined,
+            no_interval="A minimum has no interval: more samples can only lower it.",
+        )
+        return [mean, worst]
 
-    def _prediction_result(
-        self, context: Context, strength: float | None, changed: Estimate, predictions: Array
-    ) -> Result:
-        counts = np.unique(predictions, axis=0, return_counts=True)[1]
-        two_samples_agree = ratio((counts * (counts - 1)).sum(), len(predictions) * (len(predictions) - 1))
+    def _prediction_score(self, context: Context, state: State, label: str, strength: float | None) -> Score:
+        predictions = state["predictions"]
+        counts = Counter(map(bytes, predictions)).values()
+        two_samples_agree = ratio(sum(math.perm(count, 2) for count in counts), math.perm(len(predictions), 2))
         prediction = "the predicted class" if context.task.has_one_class else "any predicted label"
-        return Result.of(
+        return Score(
             self._score_name("changed_predictions", strength),
-            changed,
-            baseline=Chance(level=1 - float(two_samples_agree), is_tested=False),
+            context.resamples.means(exact(self._by_draw(state, f"changed {label}")).mean(0)),
+            context.resamples.among(),
+            chance=Chance(level=1 - float(two_samples_agree), is_tested=False),
+            bounds=(0, 1),
+            widening=Widening(share=True),
             better="neither",
             meaning=f"How often the change also changes {prediction}, when a different explanation is to be expected.",
         )
+
+    def _warnings(self, context: Context, state: State, place: int) -> list[str]:
+        perturbation = self._change
+        by_strength = [self._by_draw(state, f"own {place} {strength}") for strength in perturbation._strengths]
+        warnings = []
+        if lost := int(torch.cat(by_strength).isnan().any(0).sum()):
+            warnings.append(
+                f"For {count_of(lost, 'sample')} an explanation is zero or constant; those comparisons are left out."
+            )
+        rounding = max(1e-12, 4 * torch.finfo(by_strength[-1].dtype).eps)
+        if (by_strength[-1] > 1 - rounding).all() and perturbation._strengths[-1] != 0 and self.measure == "cosine":
+            warnings.append(f"No explanation changed at all. Check that {perturbation.kind} can reach it.")
+        if perturbation._cause == "input":
+            warnings += input_changes.unit_warnings(context.model.sample(2), perturbation.kind)
+        return warnings
 
     def _conventions(self, *, is_matched: bool) -> dict[str, Any]:
         explanation: Any = self.explanation

@@ -3,20 +3,19 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
-from conceptgauge.core import Batch, Context, Data, Needs, Pass, Rows, Steps, as_floats
+from conceptgauge.core import Batch, Context, Data, Needs, Pass, Rows, Steps, exact
 from conceptgauge.data.inputs import Inputs
 from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.tensors import on_device, sums_by
 
-_OUTPUTS = Needs(outputs=True)
-
-Maker: TypeAlias = Callable[[Batch, str, int], Inputs]
-"""Makes a batch's inputs with a concept set to its nth value."""
+OUTPUTS = Needs(outputs=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,18 +29,21 @@ class Contrast:
     before: str
     after: str
     samples: Array
-    changes: Array
+    changes: Tensor
     pairs: Array
 
 
-def observed_outputs(context: Context) -> Steps[Array]:
+def observed_outputs(context: Context) -> Steps[Tensor]:
     """samples x targets, on the scale that people read."""
+    state = yield Pass(context.data, lambda batch: {"scaled": Rows(context.task.scaled(batch.outputs))}, OUTPUTS)
+    return exact(state.tensors["scaled"])
 
-    def update(batch: Batch) -> dict[str, Rows]:
-        return {"scaled": Rows(context.task.scaled(batch.outputs))}
 
-    state = yield Pass(context.data, update, _OUTPUTS)
-    return as_floats(state["scaled"])
+def outputs_on(context: Context, batch: Batch, inputs: Inputs) -> Tensor:
+    """The model's outputs on a changed version of a batch."""
+    trace = context.model.trace(inputs, OUTPUTS)
+    batch.check_finite(trace, OUTPUTS)
+    return trace.outputs
 
 
 def matched_samples(data: Data) -> pd.DataFrame:
@@ -82,38 +84,41 @@ def _matched_within_groups(data: Data) -> pd.DataFrame:
     return pd.concat(tables, ignore_index=True).astype({"sample": int, "block": int})
 
 
-def paired_contrasts(matched: pd.DataFrame, outputs: Array) -> Iterator[Contrast]:
+def paired_contrasts(matched: pd.DataFrame, outputs: Tensor) -> Iterator[Contrast]:
     """The mean change over a block's pairs is the difference of its two sides' means."""
+    device = outputs.device
     for concept, of_concept in matched.groupby("concept", sort=True):
-        means = {}
-        members = {}
+        blocks, firsts, sizes, means = {}, {}, {}, {}
         for value, side in of_concept.groupby("value", sort=True):
-            means[value] = pd.DataFrame(outputs[side["sample"]]).groupby(side["block"].to_numpy()).mean()
-            members[value] = side.groupby("block")["sample"].agg(["first", "size"])
-        for first, second in combinations(means, 2):
-            blocks = means[first].index.intersection(means[second].index)
-            if len(blocks):
-                before, after = members[first].loc[blocks], members[second].loc[blocks]
-                changes = means[second].loc[blocks] - means[first].loc[blocks]
-                pairs = (before["size"] * after["size"]).to_numpy()
-                yield Contrast(str(concept), first, second, before["first"].to_numpy(), changes.to_numpy(), pairs)
+            samples = side["sample"].to_numpy()
+            blocks[value], first, places, sizes[value] = np.unique_all(side["block"].to_numpy())
+            firsts[value] = samples[first]
+            totals = sums_by(on_device(places, device), outputs[on_device(samples, device)], len(first))
+            means[value] = totals / exact(sizes[value], device)[:, None]
+        for a, b in combinations(means, 2):
+            shared, in_a, in_b = np.intersect1d(blocks[a], blocks[b], assume_unique=True, return_indices=True)
+            if len(shared):
+                changes = means[b][in_b] - means[a][in_a]
+                yield Contrast(str(concept), a, b, firsts[a][in_a], changes, sizes[a][in_a] * sizes[b][in_b])
 
 
 def intervened_contrasts(
-    context: Context, choices: Mapping[str, Sequence[Any]], make: Maker, observed_codes: Mapping[str, Array]
+    context: Context,
+    choices: Mapping[str, Sequence[Any]],
+    make: Callable[[Batch, str, int], Inputs],
+    observed_codes: Mapping[str, Array],
 ) -> Steps[list[Contrast]]:
-    """Give every sample every value of every concept.
+    """Give every sample every value of every concept. `make` gives a batch's inputs with a concept at its nth value.
 
     Where `observed_codes` has a sample's own value of a concept, the sample itself stands for that value.
     """
 
-    def outputs_with(batch: Batch, concept: str, code: int) -> torch.Tensor:
-        trace = context.model.trace(make(batch, concept, code), _OUTPUTS)
-        batch.check_finite(trace, _OUTPUTS)
+    def outputs_with(batch: Batch, concept: str, code: int) -> Tensor:
+        outputs = outputs_on(context, batch, make(batch, concept, code))
         if concept not in observed_codes:
-            return trace.outputs
-        is_own_value = torch.as_tensor(observed_codes[concept][batch.samples] == code, device=trace.outputs.device)
-        return torch.where(is_own_value[:, None], batch.outputs, trace.outputs)
+            return outputs
+        is_own_value = on_device(observed_codes[concept][batch.samples] == code, outputs.device)
+        return torch.where(is_own_value[:, None], batch.outputs, outputs)
 
     def update(batch: Batch) -> dict[str, Rows]:
         by_concept = {}
@@ -122,20 +127,25 @@ def intervened_contrasts(
             by_concept[concept] = Rows(context.task.scaled(torch.stack(versions, dim=1)))
         return by_concept
 
-    state = yield Pass(context.data, update, _OUTPUTS, inputs=True)
+    state = yield Pass(context.data, update, OUTPUTS, inputs=True)
     everyone = np.arange(len(context.data))
     one_pair_each = np.ones_like(everyone)
     contrasts = []
     for concept, values in choices.items():
-        outputs = as_floats(state[concept])
+        outputs = exact(state.tensors[concept])
         for a, b in combinations(range(len(values)), 2):
             changes = outputs[:, b] - outputs[:, a]
             contrasts.append(Contrast(concept, str(values[a]), str(values[b]), everyone, changes, one_pair_each))
     return contrasts
 
 
-def editing(edit: Callable[..., Any], choices: Mapping[str, Sequence[Any]]) -> Maker:
-    def make(batch: Batch, concept: str, code: int) -> Inputs:
-        return batch.edited(lambda item, _sample: edit(item, concept, choices[concept][code]))
-
-    return make
+def value_names(data: Data) -> dict[str, Array]:
+    """For each binary or categorical concept, each sample's value by name; None where it is missing."""
+    if not data.has("concepts"):
+        return {}
+    labels = data.concepts
+    names = {}
+    for concept, codes in zip(labels.concepts, labels.values.T, strict=True):
+        if concept.values:
+            names[concept.name] = np.array([*concept.values, None], object)[np.nan_to_num(codes, nan=-1).astype(int)]
+    return names

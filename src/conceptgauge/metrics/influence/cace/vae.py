@@ -10,7 +10,6 @@ from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
 from conceptgauge.utilities.options import Options
 
-MOST_INPUT_VALUES = 3 * 64 * 64
 _MINIBATCH = 64
 _ROW_ERROR = 0.1
 
@@ -26,9 +25,11 @@ class Generator(Protocol):
 
     latent_size: int
 
-    def encode(self, inputs: Tensor, concepts: Tensor, labels: Tensor) -> Tensor: ...
+    def encode(self, inputs: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
+        """samples x `latent_size`: the codes of inputs that have these concepts and labels."""
 
-    def decode(self, latent: Tensor, concepts: Tensor, labels: Tensor) -> Tensor: ...
+    def decode(self, latent: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
+        """Inputs with these codes, concepts and labels."""
 
 
 class ConditionalVAE(Options):
@@ -130,9 +131,11 @@ class TrainedVAE(nn.Module):
         self.decoder = network(self.latent_size + conditions, self.form.width)
 
     def encode(self, inputs: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
+        """The means of the inputs' latent codes."""
         return self._posterior(self.form.scaled(inputs), self._conditions(concepts, labels))[0]
 
     def decode(self, latent: Tensor, concepts: Tensor, labels: Tensor) -> Tensor:
+        """Inputs in the data's own units."""
         return self.form.made(self.decoder(torch.cat([latent.float(), self._conditions(concepts, labels)], dim=1)))
 
     def fit(self, inputs: Tensor, concepts: Tensor, labels: Tensor, advance: Callable[[int], None]) -> None:

@@ -1,27 +1,21 @@
 """`CaCE`: what changing one concept, and nothing else, does to the model's outputs."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
-import numpy as np
 import pandas as pd
-import torch
 from pydantic import BeforeValidator, Field, model_validator
-from torch import Tensor
 
-from conceptgauge.core import ConceptSet, Context, Data, InputError, Metric, Outcome, Steps, together
-from conceptgauge.data.inputs import Pixels
+from conceptgauge.core import Batch, ConceptSet, Context, InputError, Metric, Outcome, Steps, together
+from conceptgauge.data.inputs import Inputs
 from conceptgauge.errors import listing, suggestion
 from conceptgauge.metrics.influence.cace import counterfactuals
 from conceptgauge.metrics.influence.cace.artefacts import artefact_outcome
-from conceptgauge.metrics.influence.cace.chart import effect_chart
-from conceptgauge.metrics.influence.cace.counterfactuals import Contrast
-from conceptgauge.metrics.influence.cace.effects import is_diagnostic, summarise
-from conceptgauge.metrics.influence.cace.generating import DUMMY, LABEL, float_values, generating, train_vae, with_dummy
+from conceptgauge.metrics.influence.cace.effects import effects_outcome
+from conceptgauge.metrics.influence.cace.generators import check_generator, generated_contrasts
 from conceptgauge.metrics.influence.cace.image_edits import ImageEdit, built_in_edit
-from conceptgauge.metrics.influence.cace.vae import MOST_INPUT_VALUES, ConditionalVAE, Generator
-from conceptgauge.metrics.shared.listing import MOST_NAMED_RESULTS
-from conceptgauge.utilities.arrays import Array
+from conceptgauge.metrics.influence.cace.vae import ConditionalVAE, Generator
 from conceptgauge.utilities.options import load_object
 
 
@@ -117,72 +111,46 @@ class CaCE(Metric):
         else:
             self._choices(context)
         if self.generator is not None:
-            self._check_generator(context)
+            check_generator(context, self.generator, diagnostics=self.diagnostics)
 
     def measure_run(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
         if isinstance(self.edit, ImageEdit):
             return {"": (yield from artefact_outcome(context, self.edit))}
         warnings = []
-        labelled_values = _value_names(context.data)
+        labelled_values = counterfactuals.value_names(context.data)
+        observing = counterfactuals.observed_outputs(context)
         if self._uses_pairs:
             source = "paired data"
             matched = self._matched(context)
-            outputs = yield from counterfactuals.observed_outputs(context)
-            contrasts = list(counterfactuals.paired_contrasts(matched, outputs))
-            if unpaired := [name for name in self.only or labelled_values if name not in set(matched["concept"])]:
+            outputs = yield from observing
+            contrasts = counterfactuals.paired_contrasts(matched, outputs)
+            paired = set(matched["concept"])
+            if unpaired := [name for name in self.only or labelled_values if name not in paired]:
                 warnings.append(f"There is no counterfactual pair for {listing(unpaired)}, so no effect is given.")
         else:
             choices = self._choices(context)
+
+            def edited(batch: Batch, concept: str, code: int) -> Inputs:
+                return batch.edited(lambda item, _sample: self.edit(item, concept, choices[concept][code]))
+
             if self.edit:
                 source = "edit function"
-                edit = counterfactuals.editing(self.edit, choices)
-                making = counterfactuals.intervened_contrasts(context, choices, edit, {})
+                making = counterfactuals.intervened_contrasts(context, choices, edited, {})
             else:
                 source = {"dec": "Dec-CaCE", "encdec": "EncDec-CaCE"}[self.method]
-                making = self._generated_contrasts(context, choices, labelled_values)
+                options = {"encodes": self.method == "encdec", "diagnostics": self.diagnostics}
+                making = generated_contrasts(context, self.generator, choices, labelled_values, **options)
                 warnings.append("The counterfactuals are generated: the effects are only as good as the generator.")
-            parts: list[Steps[Any]] = [counterfactuals.observed_outputs(context), making]
+            parts: list[Steps[Any]] = [observing, making]
             outputs, contrasts = yield from together(parts)
-
-        results, table = summarise(context, contrasts, outputs, labelled_values)
-        outcome = Outcome(
-            title="Causal concept effect",
-            results=[*results[:MOST_NAMED_RESULTS], *filter(is_diagnostic, results[MOST_NAMED_RESULTS:])],
-            table=table,
-            charts=[effect_chart(context.task, table)],
-            warnings=warnings,
-            conventions={
-                "counterfactuals": source,
-                "output": context.task.word_for("probability"),
-                "n_way": "divided by N - 1",
-                "baseline": "directions flipped at random",
-            },
-        )
-        return {"": outcome}
-
-    def _check_generator(self, context: Context) -> None:
-        sample = context.model.sample(1)
-        if not isinstance(sample, Pixels | Tensor):
-            raise InputError(
-                f"{self.name}: a generator needs images or tensors as inputs. For texts, use pairs or `edit`."
-            )
-        if self.diagnostics and context.task.has_one_class:
-            context.require.annotation(self.name, "labels")
-        if not isinstance(self.generator, ConditionalVAE):
-            if self.diagnostics and not context.task.has_one_class:
-                raise InputError(
-                    f"{self.name}: `diagnostics` changes a sample's one class, and the task is {context.task.name!r}."
-                )
-            return
-        size = float_values(sample).numel()
-        if size > MOST_INPUT_VALUES:
-            raise InputError(
-                f"The built-in VAE takes {MOST_INPUT_VALUES:,} values (3 x 64 x 64), not {size:,}. "
-                "Give your own generator."
-            )
-        fit_data = context.fit_data or context.data
-        if not fit_data.has("concepts") or fit_data.concepts.concepts != context.data.concepts.concepts:
-            raise InputError("The VAE learns from fit_data, which needs the same concepts and values as the data.")
+        conventions = {
+            "counterfactuals": source,
+            "output": context.task.word_for("probability"),
+            "n_way": "divided by N - 1",
+            "baseline": "directions flipped at random",
+        }
+        outcome = effects_outcome(context, contrasts, outputs, labelled_values)
+        return {"": replace(outcome, warnings=warnings, conventions=conventions)}
 
     def _matched(self, context: Context) -> pd.DataFrame:
         data = context.data
@@ -221,46 +189,3 @@ class CaCE(Metric):
         if not choices:
             raise InputError(f"{self.name} needs a binary or categorical concept to change, and the data has none.")
         return {name: choices[name] for name in self.only or choices}
-
-    def _generated_contrasts(
-        self, context: Context, choices: dict[str, Sequence[Any]], labelled_values: dict[str, Array]
-    ) -> Steps[list[Contrast]]:
-        """The diagnostic concepts are added to `choices` and to `labelled_values`."""
-        data = context.data
-        generator = self.generator
-        names = data.concepts.names
-        codes = data.concepts.values
-        if isinstance(generator, ConditionalVAE):
-            names = [*names, DUMMY]
-            codes = with_dummy(context, data)
-            generator = yield from context.work.once(("vae", generator), lambda: train_vae(context, self.generator))
-            if self.diagnostics:
-                choices[DUMMY] = (0, 1)
-                labelled_values[DUMMY] = codes[:, -1].astype(int).astype(str)
-        elif isinstance(generator, torch.nn.Module):
-            context.work.borrow(generator)
-
-        observed_codes = dict(zip(names, codes.T, strict=True))
-        if self.diagnostics and context.task.has_one_class:
-            labels = data.labels
-            classes = np.unique(labels[labels >= 0])
-            choices[LABEL] = [data.class_name(label) for label in classes]
-            labelled_values[LABEL] = np.array([data.class_name(label) for label in labels])
-            observed_codes[LABEL] = np.where(labels < 0, -1, np.searchsorted(classes, labels))
-        encodes = self.method == "encdec"
-        make = generating(context, generator, names, codes, encode=encodes)
-        return (
-            yield from counterfactuals.intervened_contrasts(context, choices, make, observed_codes if encodes else {})
-        )
-
-
-def _value_names(data: Data) -> dict[str, Array]:
-    """For each binary or categorical concept, each sample's value by name; None where it is missing."""
-    if not data.has("concepts"):
-        return {}
-    labels = data.concepts
-    names = {}
-    for concept, codes in zip(labels.concepts, labels.values.T, strict=True):
-        if concept.values:
-            names[concept.name] = np.array([*concept.values, None], object)[np.nan_to_num(codes, nan=-1).astype(int)]
-    return names
