@@ -12,18 +12,16 @@ from torch.nn import functional
 from conceptgauge.core import InputError, exact
 from conceptgauge.data.inputs import Inputs, Pixels, collate
 from conceptgauge.utilities.arrays import as_array
-from conceptgauge.utilities.tensors import on_device
+from conceptgauge.utilities.tensors import CPU, on_device
 
 GEOMETRIC = ("flip", "shift", "rotation")
 _FOR_ANY_TENSOR = ("gaussian_noise", "uniform_noise", "worst_case")
 
 
-def changeable(
-    inputs: Inputs, kind: str, device: torch.device | str = "cpu"
-) -> tuple[Tensor, Callable[[Tensor], Inputs]]:
+def changeable(inputs: Inputs, kind: str, device: torch.device = CPU) -> tuple[Tensor, Callable[[Tensor], Inputs]]:
     """The float values that a change acts on, on the `device`; and the way from changed values to inputs."""
     if isinstance(inputs, Pixels):
-        return Pixels(inputs.values.to(device)).floats(), lambda values: Pixels(values.clamp(0, 1))
+        return Pixels(on_device(inputs.values, device)).floats(), lambda values: Pixels(values.clamp(0, 1))
     values = inputs.get("pixel_values") if isinstance(inputs, dict) else inputs
     if not isinstance(values, Tensor) or not values.is_floating_point():
         raise InputError(
@@ -36,8 +34,8 @@ def changeable(
             f"The perturbation {kind!r} needs {wanted}; got float tensors of shape {tuple(values.shape[1:])}."
         )
     if isinstance(inputs, dict):
-        return values.to(device), lambda changed: {**inputs, "pixel_values": changed}
-    return values.to(device), lambda changed: changed
+        return on_device(values, device), lambda changed: {**inputs, "pixel_values": changed}
+    return on_device(values, device), lambda changed: changed
 
 
 def unit_warnings(inputs: Inputs, kind: str) -> list[str]:

@@ -78,7 +78,7 @@ def _match(explainer: Explainer, refits: list[Refit], places: Sequence[int]) -> 
     context = explainer.context
 
     def update(batch: Batch) -> dict[str, Rows]:
-        scores = {}
+        scores: dict[str, Rows] = {}
         for number, refit in enumerate([Refit(explainer), *refits]):
             explanations = refit.explain(batch, "scores")
             scores |= {f"{number} {place}": Rows(explanations[place].values) for place in places}

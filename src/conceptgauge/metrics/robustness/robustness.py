@@ -143,7 +143,7 @@ class Robustness(Metric):
 
         def update(batch: Batch) -> dict[str, Contribution]:
             clean = explainer.of_trace(batch) if sets else explainer.of_inputs(batch.inputs, None)
-            kept = {}
+            kept: dict[str, Contribution] = {}
             comparisons = [Comparison(context, batch, *one, self.measure, self.k) for one in enumerate(clean)]
             for strength, draw in product(perturbation._strengths, range(perturbation._draws)):
                 change = refits[draw] if refits else SimpleChange(perturbation, explainer, strength, draw)

@@ -13,6 +13,7 @@ from conceptgauge.data.inputs import Inputs, Pixels
 from conceptgauge.metrics.influence.cace.counterfactuals import Contrast, intervened_contrasts
 from conceptgauge.metrics.influence.cace.vae import ConditionalVAE, TrainedVAE
 from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.tensors import CPU, on_device
 
 _LABEL = "(label)"
 _DUMMY = "(dummy)"
@@ -63,7 +64,7 @@ def generated_contrasts(
             labelled_values[_DUMMY] = codes[:, -1].astype(int).astype(str)
     elif isinstance(generator, torch.nn.Module):
         context.work.borrow(generator)
-    device = torch.device("cpu")
+    device = CPU
     if isinstance(generator, torch.nn.Module):
         device = next(generator.parameters(), torch.empty(0)).device
 
@@ -81,7 +82,7 @@ def generated_contrasts(
 
     def latent_of(batch: Batch) -> Any:
         if encodes:
-            return generator.encode(_float_values(batch.inputs).to(device, copy=True), *conditions_of(batch))
+            return generator.encode(on_device(_float_values(batch.inputs), device).clone(), *conditions_of(batch))
         streams = [context.random.torch("latent", sample) for sample in batch.samples]
         return torch.stack([torch.randn(generator.latent_size, generator=stream) for stream in streams]).to(device)
 
