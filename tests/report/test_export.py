@@ -8,7 +8,7 @@ from markdown_it import MarkdownIt
 from report.made import AWKWARD, CHINESE, concept_table, metric, named_everywhere, outcome, report, texts_in
 from report.runs import dissection, reviews
 
-from conceptgauge.report.figures.outlines import outlines_of
+from conceptgauge.report.figures.style import fonts_for
 from conceptgauge.report.latex import latex_pages
 from conceptgauge.report.markdown import markdown_table
 from conceptgauge.report.paper_tables import Group, PaperTable
@@ -30,7 +30,7 @@ def test_figures_keep_names_as_text_and_matplotlib_as_it_was(tmp_path):
 
 def test_a_character_that_no_font_has_is_warned_about(tmp_path):
     name = "\U0003134a\U00013455"  # a rare Han character, and a hieroglyph's format sign
-    if not outlines_of(name, 8).missing:
+    if not fonts_for(name)[1]:
         pytest.skip("the installed fonts cover even these")
     with pytest.warns(UserWarning, match="No installed font has"):
         report(metric({"s": outcome(table=concept_table((name, "a\x01b")))})).export(tmp_path)
@@ -39,16 +39,16 @@ def test_a_character_that_no_font_has_is_warned_about(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", [CHINESE, "(größe) \\ 5% $x$", "крыло"])
+@pytest.mark.parametrize("name", [CHINESE, "한국어 and 鸟的左翼", "(größe) \\ 5% $x$", "крыло"])
 def test_a_name_can_be_read_back_from_a_pdf_whose_fonts_are_embedded(tmp_path, name):
-    if outlines_of(name, 8).missing or not shutil.which("pdftotext"):
+    if fonts_for(name)[1] or not shutil.which("pdftotext"):
         pytest.skip("needs a Chinese font and pdftotext")
     report(metric({"s": outcome(table=concept_table((name, "b")))})).export(tmp_path)
     figure = tmp_path / "figures/mine_s.pdf"
     read = subprocess.run(["pdftotext", figure, "-"], capture_output=True, check=True)
     assert (name in read.stdout.decode(), read.stderr) == (True, b"")
     fonts = subprocess.run(["pdffonts", figure], capture_output=True, text=True, check=True).stdout.splitlines()[2:]
-    assert [(font.split()[1], font.split()[3]) for font in fonts] == [("TrueType", "yes")]
+    assert {tuple(font.split()[1:5]) for font in fonts} == {("CID", "TrueType", "Identity-H", "yes")}
 
 
 def table_of(*rows, note=""):

@@ -20,9 +20,7 @@ from report.made import (
     words_of,
 )
 
-from conceptgauge.report.figures.parts import ticks_of
 from conceptgauge.report.metric_plots import plots_of
-from conceptgauge.report.plots import Scale
 from conceptgauge.scores.charts import Curves, Dots, Grid
 
 CURVE = Curves(x="concept", y="iou", x_axis="x", y_axis="y")
@@ -85,28 +83,6 @@ def test_any_table_gets_a_page(charts, table):
     page = page_of(report(metric({"s": outcome(table=table, charts=charts)})))
     assert "What overlap means." in page
     assert not re.search(r"\bnan\b", page)
-
-
-def test_a_curve_is_broken_where_it_is_undefined():
-    table = pd.DataFrame({"concept": range(5), "iou": [1, 0.8, np.nan, 0.2, 0]})
-    page = page_of(report(metric({"s": outcome(table=table, charts=[CURVE])})))
-    line = re.search(r'<path d="([^"]*)"[^>]*stroke="#0072B2" stroke-width="1.5"', page)[1]
-    assert re.sub("[^ML]", "", line) == "MLML"
-
-
-@pytest.mark.parametrize("values", [[0, 1], [0.9999991, 0.9999994], [-3, -3], [0], [], [np.nan, 4e9, -1]])
-def test_a_scale_holds_its_values_and_has_a_few_ticks(values):
-    scale = Scale.around(values)
-    assert all(0 < scale.at(value) < 100 for value in values if not np.isnan(value))
-    ticks = ticks_of(scale)
-    assert 2 <= len(ticks) == len(set(ticks.values())) <= 6
-
-
-def test_tick_labels_that_would_touch_are_thinned():
-    table = concept_table(("a rather long name", "b")).assign(value=[-0.000021, 0.000021])[["concept", "value"]]
-    figure = re.search('<div class="drawing">.*?</svg>', page_of(report(metric({"s": outcome(table=table)}))))[0]
-    ticks = [word for word in words_of(figure).split() if re.fullmatch(r"0|-?\de-05", word)]
-    assert ticks == ["-2e-05", "0", "2e-05"]
 
 
 def test_names_stay_text():

@@ -15,7 +15,7 @@ import pandas as pd
 from conceptgauge.errors import InputError, listing, suggestion
 from conceptgauge.report.concept_tables import ConceptTable, concept_tables
 from conceptgauge.report.examples import Examples, SetExamples
-from conceptgauge.report.lettering import shortened
+from conceptgauge.report.text_lines import shortened
 from conceptgauge.scores.metric_results import MetricResults
 
 MOST_CONCEPTS = 2048

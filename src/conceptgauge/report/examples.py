@@ -13,7 +13,7 @@ from safetensors.numpy import load, save
 
 from conceptgauge.files.text import read_json
 from conceptgauge.report.gallery import Piece
-from conceptgauge.report.lettering import printable_line, shortened
+from conceptgauge.report.text_lines import printable_line, shortened
 from conceptgauge.utilities.arrays import Array
 
 _FILE = "examples.json"

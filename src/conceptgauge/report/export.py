@@ -6,7 +6,6 @@ from pathlib import Path
 from conceptgauge.report.browser import Shelf
 from conceptgauge.report.document import Document
 from conceptgauge.report.examples import Sample
-from conceptgauge.report.figures.drawing import write_figures
 from conceptgauge.report.gallery import Excerpt, Picture
 from conceptgauge.report.latex import latex_pages, latex_paragraph
 from conceptgauge.report.markdown import markdown_paragraph, markdown_table
@@ -26,6 +25,8 @@ _TEXTS_OF_A_ROW = 3
 
 def write_exports(document: Document, folder: Path) -> None:
     """Write `figures/`, `galleries/`, `tables/` and the methods into the folder."""
+    from conceptgauge.report.figures.files import write_figures
+
     files = {}
     names = FileNames()
     for table in paper_tables(document):

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from conceptgauge.report.lettering import one_line, printable_line, width_of, wrapped
 from conceptgauge.report.methods import Sentence
 from conceptgauge.report.paper_tables import Group, PaperTable
+from conceptgauge.report.text_lines import one_line, printable_line, width_of, wrapped
 
 # In ems of \small, for a page of `article` with margins of one inch. Widths are measured in a wider font than LaTeX's.
 _PAGE_WIDTH = 52

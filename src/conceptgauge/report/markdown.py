@@ -3,9 +3,9 @@
 import re
 from collections.abc import Sequence
 
-from conceptgauge.report.lettering import printable_line
 from conceptgauge.report.methods import Sentence
 from conceptgauge.report.paper_tables import PaperTable
+from conceptgauge.report.text_lines import printable_line
 
 _SPECIAL = re.compile(r"[\\`*\[\]<>|&~$@]|(?<![^\W_])_|_(?![^\W_])")
 

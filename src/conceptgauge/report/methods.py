@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from conceptgauge.errors import count_of
 from conceptgauge.report.described import is_simulated
 from conceptgauge.report.document import Document, Section
-from conceptgauge.report.lettering import shortened
 from conceptgauge.report.literature import PAPERS, Paper, papers_of_set
 from conceptgauge.report.provenance import Provenance, facts_of
+from conceptgauge.report.text_lines import shortened
 from conceptgauge.utilities.options import plain
 
 _LONGEST_SETTING = 200

@@ -12,7 +12,6 @@ import jinja2
 from conceptgauge.report.described import is_simulated
 from conceptgauge.report.dimensions import DIMENSIONS
 from conceptgauge.report.document import Document
-from conceptgauge.report.figures.drawing import inline_figure
 from conceptgauge.report.plots import colour
 from conceptgauge.report.summary import chance_text, number, p_text
 from conceptgauge.report.tables import interval_text
@@ -21,7 +20,9 @@ from conceptgauge.utilities.options import plain
 
 def render_page(document: Document) -> str:
     """The page's HTML, with its figures and pictures inside."""
-    figures = {plot: inline_figure(plot) for plot in document.plots}
+    from conceptgauge.report.figures.files import inline_figures
+
+    figures = inline_figures(document.plots)
     return _templates().get_template("page.html").render(document=document, dimensions=DIMENSIONS, figures=figures)
 
 

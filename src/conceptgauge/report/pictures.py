@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from conceptgauge.report.examples import Sample
 from conceptgauge.report.gallery import Gallery, Picture
-from conceptgauge.report.lettering import printable_line, shortened
+from conceptgauge.report.text_lines import printable_line, shortened
 from conceptgauge.scores.outcome import Exhibit
 from conceptgauge.utilities.arrays import Array, as_array
 
@@ -77,6 +77,11 @@ def as_jpeg(image: Image.Image, quality: int = 82) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
+def from_jpeg(jpeg: str) -> Image.Image:
+    """The image that `as_jpeg` stored."""
+    return Image.open(io.BytesIO(base64.b64decode(jpeg))).convert("RGB")
+
+
 def _scaled(image: Image.Image, side: int) -> Image.Image:
     scale = side / max(image.size)
     return image.resize((max(round(image.width * scale), 1), max(round(image.height * scale), 1)))
@@ -105,8 +110,7 @@ class Thumbnails:
 
 def with_map(jpeg: str, strengths: Array) -> str:
     """A stored picture under a concept's map."""
-    image = Image.open(io.BytesIO(base64.b64decode(jpeg))).convert("RGB")
-    return as_jpeg(spotlight(image, strengths), quality=90)
+    return as_jpeg(spotlight(from_jpeg(jpeg), strengths), quality=90)
 
 
 def draw_gallery(id: str, set: str, rows: Mapping[str, Sequence[Exhibit]], thumbnails: Thumbnails) -> Gallery:

@@ -112,12 +112,6 @@ class DotPlot(_Plot):
         """Those of all its dots."""
         return [number for dot in self.dots for number in dot.numbers]
 
-    def has(self, mark: str) -> bool:
-        """Whether any dot has this field of `Dot`."""
-        if mark == "hollow":
-            return any(dot.hollow for dot in self.dots)
-        return any(math.isfinite(getattr(dot, mark)) for dot in self.dots)
-
 
 @dataclass(frozen=True, eq=False)
 class Line:
@@ -139,10 +133,6 @@ class CurvePlot(_Plot):
     lines: Sequence[Line]
     baseline: str = "chance"
 
-    def has(self, column: str) -> bool:
-        """Whether any line has a value in this column of its points."""
-        return any(line.points[column].notna().any() for line in self.lines)
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class GridPlot(_Plot):
@@ -163,16 +153,6 @@ class Point:
     y: Dot
     runs: Sequence[tuple[float, float]]
     series: int
-
-    @property
-    def xs(self) -> list[float]:
-        """All that the horizontal axis must hold."""
-        return [self.x.value, self.x.low, self.x.high, *(x for x, _ in self.runs)]
-
-    @property
-    def ys(self) -> list[float]:
-        """All that the vertical axis must hold."""
-        return [self.y.value, self.y.low, self.y.high, *(y for _, y in self.runs)]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -12,8 +12,8 @@ import pandas as pd
 from conceptgauge.report.browser import Browser
 from conceptgauge.report.concept_tables import concept_column, name_in
 from conceptgauge.report.described import by_set, ranking_column, with_text_headings
-from conceptgauge.report.lettering import shortened
 from conceptgauge.report.summary import number, verdict_text
+from conceptgauge.report.text_lines import shortened
 from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.scores.result import Result
 

@@ -1,1 +1,1 @@
-"""The one chart renderer: each plot is laid out once, on a `Sheet`, which is then written as SVG or PDF."""
+"""Plots as matplotlib figures, and those as SVG and PDF. matplotlib is slow to import, so this is imported on use."""

@@ -1,77 +1,75 @@
-"""A gallery for a paper: rows of pictures, or of texts with their marked words."""
+"""A gallery for a paper: rows of pictures, or of texts with their marked words. y counts ems from the top."""
 
-import base64
-import io
 from collections.abc import Sequence
 from itertools import groupby
 
-from PIL import Image
+from matplotlib.axes import Axes
+from matplotlib.patches import Rectangle
 
-from conceptgauge.report.figures.sheet import SOFT_INK, Pen, Photo, Sheet, Text
+from conceptgauge.report.figures.style import INK, LINE_HEIGHT, SOFT_INK, Format
 from conceptgauge.report.gallery import Picture
-from conceptgauge.report.lettering import printable_line, wrapped
+from conceptgauge.report.pictures import from_jpeg
 from conceptgauge.report.plots import StripPlot
+from conceptgauge.report.text_lines import printable_line, width_of, wrapped
 
 _PICTURES_IN_A_ROW = 5
-_GAP = 3
 _HIGHLIGHTS = {1: "#fbf6c4", 2: "#f0e442"}
 
 
-def draw_strips(sheet: Sheet, plot: StripPlot) -> None:
-    """Pictures stand beside their row's title, and texts under it."""
+def draw_strips(axes: Axes, plot: StripPlot, form: Format) -> float:
+    """Pictures stand beside their row's title, and texts under it. Gives the height that the axes need."""
+    y = 0.0
     for title, pictures in plot.rows.items():
         if all(picture.jpeg for picture in pictures):
-            _draw_pictures(sheet, title, pictures)
+            under_title = _write(axes, 0, y, title, 0.26 * form.width - 1)
+            y = max(under_title, _draw_pictures(axes, y, pictures, 0.26 * form.width, form.width))
         else:
-            sheet.add_paragraph(title)
+            y = _write(axes, 0, y, title, form.width)
             for picture in pictures:
-                _draw_text(sheet, picture)
-        sheet.height += 0.5 * sheet.em
+                under_caption = _write(axes, 4.2, y, picture.caption, 4.2, SOFT_INK, "right")
+                y = max(under_caption, _draw_text(axes, y, picture, 5, form.width)) + 0.2
+        y += 0.5
+    y = max(y, 1)
+    axes.set(xlim=(0, form.width), ylim=(y, 0))
+    axes.set_axis_off()
+    return y
 
 
-def _draw_pictures(sheet: Sheet, title: str, pictures: Sequence[Picture]) -> None:
-    left = 0.26 * sheet.width
-    step = (sheet.width - left) / _PICTURES_IN_A_ROW
-    side = step - _GAP
-    lines = sheet.lines_of(title, left - sheet.em)
-    top = sheet.height
-    title_height = max(len(lines) * sheet.leading, side)
-    sheet.write(Text(0, top + title_height / 2, title), lines)
+def _write(axes: Axes, x: float, y: float, text: str, room: float, ink: str = INK, align: str = "left") -> float:
+    """Gives the y under the text."""
+    for line in wrapped(text, room):
+        axes.text(x, y + 1, line.strip(), color=ink, ha=align, in_layout=False)
+        y += LINE_HEIGHT
+    return y
+
+
+def _draw_pictures(axes: Axes, y: float, pictures: Sequence[Picture], left: float, right: float) -> float:
+    step = (right - left) / _PICTURES_IN_A_ROW
+    side = step - 0.4
     for start in range(0, len(pictures), _PICTURES_IN_A_ROW):
-        row = pictures[start : start + _PICTURES_IN_A_ROW]
-        captions = [sheet.lines_of(picture.caption, side) for picture in row]
-        for place, (picture, caption) in enumerate(zip(row, captions, strict=True)):
+        foot = y + side
+        for place, picture in enumerate(pictures[start : start + _PICTURES_IN_A_ROW]):
             assert picture.jpeg is not None
-            size = Image.open(io.BytesIO(base64.b64decode(picture.jpeg))).size
-            width, height = (side * length / max(size) for length in size)
+            image = from_jpeg(picture.jpeg)
+            width, height = (side * length / max(image.size) for length in image.size)
             middle = left + (place + 0.5) * step
-            sheet.marks.append(Photo(middle - width / 2, sheet.height + side - height, width, height, picture.jpeg))
-            y = sheet.height + side + len(caption) * sheet.leading / 2
-            sheet.write(Text(middle, y, "", "middle", SOFT_INK), caption)
-        sheet.height += side + max(map(len, captions)) * sheet.leading
-    sheet.height = max(sheet.height, top + title_height)
+            axes.imshow(image, extent=(middle - width / 2, middle + width / 2, foot, foot - height), aspect="auto")
+            y = max(y, _write(axes, middle, foot, picture.caption, side, SOFT_INK, "center"))
+    return y
 
 
-def _draw_text(sheet: Sheet, picture: Picture) -> None:
-    left = 5 * sheet.em
-    caption = sheet.lines_of(picture.caption, left - 0.8 * sheet.em)
-    caption_height = len(caption) * sheet.leading
-    bottom = sheet.height + caption_height
-    sheet.write(Text(left - 0.8 * sheet.em, sheet.height + caption_height / 2, "", "end", SOFT_INK), caption)
+def _draw_text(axes: Axes, y: float, picture: Picture, left: float, right: float) -> float:
     pieces = [(printable_line(text), level) for text, level in picture.pieces]
     levels = [level for text, level in pieces for _ in text]
-    for line in wrapped("".join(text for text, _ in pieces), (sheet.width - left) / sheet.em):
+    for line in wrapped("".join(text for text, _ in pieces), right - left):
         x = left
         # Each stretch is placed on its own, so that it stays on its highlight in any font.
         for level, characters in groupby(zip(line.rstrip(), levels, strict=False), key=lambda pair: pair[1]):
             stretch = "".join(character for character, _ in characters)
-            indent = sheet.width_of(stretch) - sheet.width_of(stretch.lstrip())
             if level:
-                sheet.box(
-                    x, sheet.height + 0.5, sheet.width_of(stretch), sheet.leading - 1, Pen(fill=_HIGHLIGHTS[level])
-                )
-            sheet.write(Text(x + indent, sheet.height + sheet.leading / 2, stretch.strip()))
-            x += sheet.width_of(stretch)
+                axes.add_artist(Rectangle((x, y + 0.05), width_of(stretch), 1.25, facecolor=_HIGHLIGHTS[level]))
+            _write(axes, x + width_of(stretch) - width_of(stretch.lstrip()), y, stretch.strip(), right)
+            x += width_of(stretch)
         levels = levels[len(line) :]
-        sheet.height += sheet.leading
-    sheet.height = max(sheet.height, bottom) + 0.2 * sheet.em
+        y += LINE_HEIGHT
+    return y

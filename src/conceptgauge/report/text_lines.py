@@ -1,17 +1,14 @@
-"""Measuring and wrapping text, in ems."""
+"""Cleaning, measuring and wrapping lines of text, for figures and LaTeX tables. Widths are in ems."""
 
 import re
 import unicodedata
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 from PIL import ImageFont
 
 from conceptgauge.errors import printable
 
-FONT = "DejaVu Sans"
-"""It comes with matplotlib, and is wider than most, so text that fits in it fits in a reader's font too."""
 _LONGEST_TEXT = 600
 _MEASURING_SIZE = 2048
 # A line may end after a space or a separator, or after any Chinese, Japanese or Korean character.
@@ -56,16 +53,13 @@ def wrapped(text: str, room: float) -> list[str]:
     return lines
 
 
-def font_file() -> Path:
-    """The file of `FONT`, found without importing matplotlib, which takes longer than drawing a page."""
-    package = find_spec("matplotlib")
-    assert package is not None and package.origin is not None
-    return Path(package.origin).parent / "mpl-data" / "fonts" / "ttf" / "DejaVuSans.ttf"
-
-
 @cache
 def _font() -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype(font_file(), _MEASURING_SIZE, layout_engine=ImageFont.Layout.BASIC)
+    """The figures' font. It is wider than most, so text that fits in it fits in a reader's font too."""
+    import matplotlib
+
+    file = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
+    return ImageFont.truetype(file, _MEASURING_SIZE, layout_engine=ImageFont.Layout.BASIC)
 
 
 @cache
