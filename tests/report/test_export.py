@@ -11,7 +11,7 @@ from report.runs import dissection, reviews
 from conceptgauge.report.figures.style import fonts_for
 from conceptgauge.report.latex import latex_pages
 from conceptgauge.report.markdown import markdown_table
-from conceptgauge.report.paper_tables import Group, PaperTable
+from conceptgauge.report.paper_tables import PaperTable, RowGroup
 
 
 def test_figures_keep_names_as_text_and_matplotlib_as_it_was(tmp_path):
@@ -54,7 +54,7 @@ def test_a_name_can_be_read_back_from_a_pdf_whose_fonts_are_embedded(tmp_path, n
 def table_of(*rows, note=""):
     columns = ["a_b", "value"][: len(rows[0])]
     numeric = [column == "value" for column in columns]
-    return PaperTable(name="t", columns=columns, numeric=numeric, groups=[Group("", rows)], note=note)
+    return PaperTable(name="t", columns=columns, numeric=numeric, groups=[RowGroup("", rows)], note=note)
 
 
 def test_latex_table():

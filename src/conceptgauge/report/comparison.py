@@ -11,12 +11,12 @@ import pandas as pd
 from conceptgauge.errors import InputError, listing
 from conceptgauge.files.writing import csv_bytes, new_folder
 from conceptgauge.report.comparison_document import comparison_document
+from conceptgauge.report.contrasts import Contrast, concept_scores, contrasts
 from conceptgauge.report.document import Document
 from conceptgauge.report.export import write_exports
 from conceptgauge.report.fairness import cautions, sides_frame
 from conceptgauge.report.matching import Match, Side, matches
 from conceptgauge.report.page import notebook_frame, render_page, write_page
-from conceptgauge.report.pairs import Contrast, concept_scores, contrasts
 from conceptgauge.report.record import Report
 from conceptgauge.report.summary import differences_text, frame_text
 from conceptgauge.report.tradeoffs import Tradeoff, tradeoff_of

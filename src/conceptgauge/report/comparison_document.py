@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from conceptgauge.errors import listing
-from conceptgauge.report.described import charts_of, description_of, family_of, tables_by_set, title_of
+from conceptgauge.report.descriptions import charts_of, description_of, family_of, tables_by_set, title_of
 from conceptgauge.report.differences import Difference
 from conceptgauge.report.document import (
     Document,
@@ -25,7 +25,7 @@ from conceptgauge.report.matching import Match
 from conceptgauge.report.metric_plots import curve_plot, file_stem, subtitled
 from conceptgauge.report.plots import CurvePlot, Dot, DotPlot, Plot
 from conceptgauge.report.provenance import Provenance
-from conceptgauge.report.tables import Table, table_of
+from conceptgauge.report.tables import ShownTable, table_of
 from conceptgauge.report.tradeoffs import Tradeoff
 from conceptgauge.scores.charts import Curves
 from conceptgauge.scores.metric_results import chart_fault
@@ -179,6 +179,6 @@ def _difference_plot(name: str, title: str, table: pd.DataFrame, series: Mapping
     return DotPlot(name=name, title=title, axis=axis, dots=dots, baseline="no difference", hollow="unclear")
 
 
-def _differences(name: str, table: pd.DataFrame) -> Table:
+def _differences(name: str, table: pd.DataFrame) -> ShownTable:
     unused = ["dimension", "better", "concept", *([] if table["reason"].any() else ["reason"])]
     return table_of(name, table.drop(columns=unused))

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from conceptgauge.report.described import ranking_column, tables_by_set, title_of
+from conceptgauge.report.descriptions import ranking_column, tables_by_set, title_of
 from conceptgauge.report.summary import verdict_text
 from conceptgauge.scores.metric_results import MetricResults
 

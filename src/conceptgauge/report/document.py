@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from conceptgauge.report.browser import Browser
-from conceptgauge.report.described import family_of
+from conceptgauge.report.descriptions import family_of
 from conceptgauge.report.differences import Difference
 from conceptgauge.report.gallery import Gallery
 from conceptgauge.report.overview import Overview
 from conceptgauge.report.plots import Dot, Plot, Scale
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import verdict_text
-from conceptgauge.report.tables import Table
+from conceptgauge.report.tables import ShownTable
 from conceptgauge.scores.outcome import Mark
 from conceptgauge.scores.result import Result
 
@@ -41,6 +41,7 @@ class Entry:
 
     @property
     def dot(self) -> Dot:
+        """Its result, as a gauge or a chart draws it."""
         return Dot.of(self.result, self.label, self.series)
 
 
@@ -53,7 +54,8 @@ class Row:
 
     @cached_property
     def scale(self) -> Scale:
-        return Scale.around([0, *(number for entry in self.entries for number in entry.dot.numbers)])
+        """The axis that its entries share."""
+        return Scale.of_dots(entry.dot for entry in self.entries)
 
     def shared(self, attribute: str) -> Any:
         """What all the results agree on, or None."""
@@ -71,14 +73,14 @@ class Section:
     title: str
     rows: Sequence[Row]
     warnings: Mapping[str, Sequence[str]]
-    scores: Table
+    scores: ShownTable
     plots: Sequence[Plot]
     conventions: Mapping[str, Mapping[str, Any]]
     meanings: Mapping[str, str]
     galleries: Sequence[Gallery] = ()
     legend: Mapping[Mark, str] = field(default_factory=dict)
     fold_galleries: bool = True
-    tables: Sequence[Table] = ()
+    tables: Sequence[ShownTable] = ()
     results: Sequence[Result] = ()
     """In a run: all its results."""
     differences: pd.DataFrame | None = None
@@ -97,7 +99,7 @@ class Document:
     warnings: Sequence[str]
     sections: Sequence[Section]
     runs: Mapping[str, Provenance]
-    sides: Table | None = None
+    sides: ShownTable | None = None
     """In a comparison: what each side is."""
     tradeoffs: Sequence[Plot] = ()
     """In a comparison: the models' performance against chosen scores."""

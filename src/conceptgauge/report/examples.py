@@ -115,6 +115,7 @@ class SetExamples:
         return [place for place, sample in enumerate(self.samples[concept].tolist()) if sample >= 0]
 
     def marks(self, concept: int, place: int) -> list[list[int]]:
+        """The position and strength of the strongest tokens of one example; none for a picture."""
         return [] if self.tokens is None else list(self.tokens[concept, place].tolist())
 
 

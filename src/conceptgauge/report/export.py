@@ -8,8 +8,9 @@ from conceptgauge.report.document import Document
 from conceptgauge.report.examples import Sample
 from conceptgauge.report.gallery import Excerpt, Picture
 from conceptgauge.report.latex import latex_pages, latex_paragraph
+from conceptgauge.report.literature import bibliography
 from conceptgauge.report.markdown import markdown_paragraph, markdown_table
-from conceptgauge.report.methods import bibliography, methods_of
+from conceptgauge.report.methods import methods_of
 from conceptgauge.report.metric_plots import file_stem, subtitled
 from conceptgauge.report.paper_tables import paper_tables
 from conceptgauge.report.pictures import with_map
@@ -36,7 +37,7 @@ def write_exports(document: Document, folder: Path) -> None:
             files[f"{stem}.tex" if page == 1 else f"{stem}.part{page}.tex"] = text
     methods = methods_of(document)
     files |= {"methods.tex": latex_paragraph(methods), "methods.md": markdown_paragraph(methods)}
-    files["references.bib"] = bibliography(methods)
+    files["references.bib"] = bibliography(key for sentence in methods for key in sentence.papers)
     figures: dict[Path, Plot] = {folder / names.new("figures", plot.name): plot for plot in document.plots}
     figures |= {folder / names.new("galleries", plot.name): plot for plot in _galleries(document)}
     for subfolder in {"tables", *(path.parent.name for path in figures)}:

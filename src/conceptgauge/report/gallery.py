@@ -17,6 +17,7 @@ class Picture:
 
     @property
     def pieces(self) -> list[Piece]:
+        """Its text, in stretches that are marked alike."""
         return [(self.text or "", 0)]
 
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 
 from conceptgauge.report.methods import Sentence
-from conceptgauge.report.paper_tables import Group, PaperTable
-from conceptgauge.report.text_lines import one_line, printable_line, width_of, wrapped
+from conceptgauge.report.paper_tables import PaperTable, RowGroup
+from conceptgauge.report.text_lines import printable_line, width_of, wrapped
 
 # In ems of \small, for a page of `article` with margins of one inch. Widths are measured in a wider font than LaTeX's.
 _PAGE_WIDTH = 52
@@ -79,10 +79,10 @@ def _height(cells: Sequence[str], rooms: Sequence[float | None]) -> int:
     return max(len(wrapped(cell, room)) if room else 1 for cell, room in zip(cells, rooms, strict=True))
 
 
-def _paginated(table: PaperTable, rooms: Sequence[float | None]) -> list[list[Group]]:
+def _paginated(table: PaperTable, rooms: Sequence[float | None]) -> list[list[RowGroup]]:
     """A group that goes on on another page has its heading there too."""
     free = _LINES_ON_A_PAGE - _height(table.columns, rooms) - _height([table.note], [_PAGE_WIDTH])
-    pages: list[list[Group]] = [[]]
+    pages: list[list[RowGroup]] = [[]]
     filled = 0.0
     for group in table.groups:
         rows: list[Sequence[str]] = []
@@ -93,14 +93,14 @@ def _paginated(table: PaperTable, rooms: Sequence[float | None]) -> list[list[Gr
                 pages.append([])
                 rows, filled = [], 0.0
             if not rows:
-                pages[-1].append(Group(group.heading, rows))
+                pages[-1].append(RowGroup(group.heading, rows))
                 filled += heading_height
             rows.append(row)
             filled += height
     return pages
 
 
-def _tabular(table: PaperTable, groups: Sequence[Group], rooms: Sequence[float | None], note: str) -> str:
+def _tabular(table: PaperTable, groups: Sequence[RowGroup], rooms: Sequence[float | None], note: str) -> str:
     def line(cells: Sequence[str]) -> str:
         return " & ".join(escaped(cell, room) for cell, room in zip(cells, rooms, strict=True)) + r" \\"
 
@@ -144,7 +144,7 @@ def latex_paragraph(sentences: Sequence[Sentence]) -> str:
     """A sentence on each line."""
     lines = ["% The papers are in references.bib.", r"\begin{sloppypar}"]
     for text, papers in sentences:
-        keys = ",".join(paper.key for paper in papers)
+        keys = ",".join(papers)
         citation = rf"~\cite{{{keys}}}" if papers else ""
-        lines.append(f"{escaped(one_line(text), _LONGEST_WORD_OF_PROSE)}{citation}.")
+        lines.append(f"{escaped(text, _LONGEST_WORD_OF_PROSE)}{citation}.")
     return "\n".join([*lines, r"\end{sloppypar}"]) + "\n"

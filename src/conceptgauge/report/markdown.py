@@ -31,7 +31,7 @@ def markdown_paragraph(sentences: Sequence[Sentence]) -> str:
     """With citations as Pandoc reads them."""
     parts = []
     for text, papers in sentences:
-        keys = "; ".join(f"@{paper.key}" for paper in papers)
+        keys = "; ".join(f"@{key}" for key in papers)
         citation = f" [{keys}]" if papers else ""
         parts.append(f"{_escaped(text)}{citation}.")
     return " ".join(parts) + "\n"

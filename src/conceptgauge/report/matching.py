@@ -31,6 +31,7 @@ class Run:
 
     @property
     def headline(self) -> Result:
+        """The first result on its concept set."""
         return next(result for result in self.metric if result.set == self.set)
 
     @property
@@ -51,10 +52,12 @@ class Side:
 
     @property
     def set(self) -> str:
+        """The name of its concept set."""
         return self.runs[0].set
 
     @property
     def headline(self) -> Result:
+        """That of its first run."""
         return self.runs[0].headline
 
     @cached_property
@@ -69,6 +72,7 @@ class Side:
         return {score: mean_result(results) for score, results in self.scores.items()}
 
     def shares_data_with(self, other: "Side") -> bool:
+        """Whether all runs of both sides are known to be on the same data."""
         first, *others = (run.provenance for run in (*self.runs, *other.runs))
         data = first.fingerprints.get("data")
         return all(run is first or bool(data and data == run.fingerprints.get("data")) for run in others)
@@ -87,10 +91,12 @@ class Match:
 
     @property
     def comparable(self) -> bool:
+        """Whether any two sides have a score in common."""
         return any(a.results.keys() & b.results.keys() for a, b in combinations(self.sides, 2))
 
     @property
     def label(self) -> str:
+        """What a warning calls it."""
         return self.sides[0].headline.id + (f" [{self.set}]" if self.set else "")
 
 

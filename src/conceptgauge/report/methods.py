@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from conceptgauge.errors import count_of
-from conceptgauge.report.described import is_simulated
+from conceptgauge.report.descriptions import is_simulated
 from conceptgauge.report.document import Document, Section
-from conceptgauge.report.literature import PAPERS, Paper, papers_of_set
+from conceptgauge.report.literature import PAPERS, papers_of_set
 from conceptgauge.report.provenance import Provenance, facts_of
 from conceptgauge.report.text_lines import shortened
 from conceptgauge.utilities.options import plain
@@ -25,10 +25,10 @@ _DIFFERENCES = (
 
 
 class Sentence(NamedTuple):
-    """Without its full stop, which follows the citations."""
+    """Without its full stop, which follows the citations. `papers` are BibTeX keys."""
 
     text: str
-    papers: Sequence[Paper] = ()
+    papers: Sequence[str] = ()
 
 
 def methods_of(document: Document) -> list[Sentence]:
@@ -80,9 +80,3 @@ def _setting(value: Any) -> str:
         return "none"
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return shortened(text, _LONGEST_SETTING).removesuffix(".")
-
-
-def bibliography(sentences: Sequence[Sentence]) -> str:
-    """The cited papers as a BibTeX file."""
-    papers = dict.fromkeys(paper for sentence in sentences for paper in sentence.papers)
-    return "\n".join(paper.bibtex for paper in papers)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from conceptgauge.report.described import charts_of, description_of, split, tables_by_set, title_of
+from conceptgauge.report.descriptions import charts_of, description_of, split, tables_by_set, title_of
 from conceptgauge.report.plots import CurvePlot, Dot, DotPlot, GridPlot, Line, Plot
 from conceptgauge.scores.charts import LABEL_COLUMN, Chart, Curves, Dots, Grid
 from conceptgauge.scores.metric_results import MetricResults
@@ -224,10 +224,10 @@ def _hollow(chart: Dots, table: pd.DataFrame) -> list[bool]:
 
 def _on_shared_axes(plots: Sequence[DotPlot]) -> list[DotPlot]:
     """Charts with the same axis title get the same range, so that they can be compared by eye."""
-    spans: dict[str, list[float]] = {}
+    dots: dict[str, list[Dot]] = {}
     for plot in plots:
-        spans.setdefault(plot.axis, []).extend(plot.numbers)
-    return [replace(plot, span=spans[plot.axis]) for plot in plots]
+        dots.setdefault(plot.axis, []).extend(plot.dots)
+    return [replace(plot, neighbours=dots[plot.axis]) for plot in plots]
 
 
 def _grid_plot(chart: Grid, table: pd.DataFrame, stem: str, title: str) -> GridPlot:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from conceptgauge.report.described import guessed_dots, tables_by_set
+from conceptgauge.report.descriptions import guessed_dots, tables_by_set
 from conceptgauge.scores.charts import Chart, Curves, Dots, Grid
 from conceptgauge.scores.metric_results import Description, MetricResults
 from conceptgauge.scores.outcome import Mark

@@ -28,11 +28,12 @@ class Reading:
 
     @property
     def dot(self) -> Dot:
+        """Its result, as a gauge draws it."""
         return Dot.of(self.result, "")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Score:
+class OverviewRow:
     """One row, with a reading for each column."""
 
     title: str
@@ -41,7 +42,8 @@ class Score:
 
     @property
     def scale(self) -> Scale:
-        return Scale.around([0, *(number for reading in self.readings for number in reading.dot.numbers)])
+        """The axis that its readings share."""
+        return Scale.of_dots(reading.dot for reading in self.readings)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +53,7 @@ class Overview:
     title: str
     lead: str
     columns: Sequence[Column]
-    scores: Sequence[Score]
+    scores: Sequence[OverviewRow]
     note: str
     pictures: Mapping[str, str] = field(default_factory=dict)
     links: Mapping[str, str] = field(default_factory=dict)
@@ -64,3 +66,6 @@ class Overview:
     def without_links(self) -> Self:
         """For a page that may be written elsewhere, from where they would lead nowhere."""
         return replace(self, columns=[replace(column, link="") for column in self.columns], links={})
+
+
+Score = OverviewRow  # the name by which demo/summary.py imports it

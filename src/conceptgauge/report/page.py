@@ -9,7 +9,7 @@ from typing import Any
 
 import jinja2
 
-from conceptgauge.report.described import is_simulated
+from conceptgauge.report.descriptions import is_simulated
 from conceptgauge.report.dimensions import DIMENSIONS
 from conceptgauge.report.document import Document
 from conceptgauge.report.plots import colour

@@ -1,7 +1,7 @@
 """The tables that a paper would print: few columns, in words, with rows grouped under headings."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,8 +10,7 @@ from conceptgauge.report.document import Document, Entry, Row, Section
 from conceptgauge.report.overview import Overview
 from conceptgauge.report.plots import CurvePlot, Dot, DotPlot
 from conceptgauge.report.summary import number, p_text, score_text, verdict_text
-from conceptgauge.report.tables import UNDEFINED, Table, interval_text
-from conceptgauge.scores.result import Result
+from conceptgauge.report.tables import UNDEFINED, ShownTable, interval_text
 
 _INTERVAL = "95% interval"
 _VERDICT = "Verdict"
@@ -24,7 +23,7 @@ _SMALL_TABLE = (30, 8)
 
 
 @dataclass(frozen=True)
-class Group:
+class RowGroup:
     """Rows under one heading, which may be empty."""
 
     heading: str
@@ -38,7 +37,7 @@ class PaperTable:
     name: str
     columns: Sequence[str]
     numeric: Sequence[bool]
-    groups: Sequence[Group]
+    groups: Sequence[RowGroup]
     note: str = ""
 
 
@@ -61,7 +60,7 @@ def paper_tables(document: Document) -> list[PaperTable]:
 
 
 def _table(
-    name: str, groups: Sequence[Group], labels: Sequence[str], findings: Sequence[str], note: str = ""
+    name: str, groups: Sequence[RowGroup], labels: Sequence[str], findings: Sequence[str], note: str = ""
 ) -> PaperTable:
     """`labels` and `findings` are the columns' headings. A column in which every cell is empty is left out."""
     columns = [*labels, *findings]
@@ -72,17 +71,17 @@ def _table(
         name=name,
         columns=[columns[place] for place in kept],
         numeric=[place >= len(labels) and columns[place] != _VERDICT for place in kept],
-        groups=[Group(group.heading, [[row[place] for place in kept] for row in group.rows]) for group in groups],
+        groups=[RowGroup(group.heading, [[row[place] for place in kept] for row in group.rows]) for group in groups],
         note=" ".join(filter(None, (note, cut))),
     )
 
 
-def _first_rows(groups: Sequence[Group]) -> tuple[list[Group], str]:
+def _first_rows(groups: Sequence[RowGroup]) -> tuple[list[RowGroup], str]:
     """Each group keeps an equal share of a long table, and a note says so."""
     total = sum(len(group.rows) for group in groups)
     if total <= _MOST_ROWS:
         return list(groups), ""
-    kept = [Group(group.heading, group.rows[: max(_MOST_ROWS // len(groups), 1)]) for group in groups]
+    kept = [RowGroup(group.heading, group.rows[: max(_MOST_ROWS // len(groups), 1)]) for group in groups]
     shown = sum(len(group.rows) for group in kept)
     return kept, f"Shows {shown:,} of {total:,} rows: the first under each heading. The CSV file has them all."
 
@@ -91,16 +90,8 @@ def _number(value: float | None) -> str:
     return UNDEFINED if value is None or math.isnan(value) else number(value)
 
 
-def _interval(low: float, high: float) -> str:
-    return UNDEFINED if math.isnan(low + high) else interval_text((low, high))
-
-
 def _numbers(dot: Dot) -> list[str]:
-    return [_number(dot.value), _interval(dot.low, dot.high), _number(dot.baseline)]
-
-
-def _result_numbers(result: Result) -> list[str]:
-    return _numbers(Dot.of(result, ""))
+    return [_number(dot.value), interval_text((dot.low, dot.high)), _number(dot.baseline)]
 
 
 def _heading(row: Row) -> str:
@@ -121,10 +112,8 @@ def _scorecard(document: Document) -> PaperTable:
     for row in (row for section in document.sections for row in section.rows):
         lines = []
         for entry in row.entries:
-            lines.append(
-                [_label(entry, row), entry.concepts, *_result_numbers(entry.result), verdict_text(entry.result)]
-            )
-        groups.append(Group(_heading(row), lines))
+            lines.append([_label(entry, row), entry.concepts, *_numbers(entry.dot), verdict_text(entry.result)])
+        groups.append(RowGroup(_heading(row), lines))
     return _table("scorecard", groups, ["Concept set"], ["Concepts", *_NUMBERS, _VERDICT])
 
 
@@ -140,8 +129,9 @@ def _scores(name: str, sections: Sequence[Section]) -> PaperTable:
             lines = []
             for result in section.results:
                 if result.set == entry.result.set:
-                    lines.append([result.score, *_result_numbers(result), p_text(result.p_value), verdict_text(result)])
-            groups.append(Group(heading, lines))
+                    numbers = _numbers(Dot.of(result, ""))
+                    lines.append([result.score, *numbers, p_text(result.p_value), verdict_text(result)])
+            groups.append(RowGroup(heading, lines))
     return _table(name, groups, ["Score"], [*_NUMBERS, "p", _VERDICT])
 
 
@@ -151,7 +141,7 @@ def _drawn_rows(section: Section) -> PaperTable:
     groups = []
     for plot in plots:
         heading = f"{plot.title}: {plot.axis}. {plot.caption}".strip().removesuffix(".")
-        groups.append(Group(heading, [[dot.label, *_numbers(dot)] for dot in plot.dots]))
+        groups.append(RowGroup(heading, [[dot.label, *_numbers(dot)] for dot in plot.dots]))
     return _table(section.name, groups, ["Name"], _NUMBERS)
 
 
@@ -164,7 +154,7 @@ def _curve(plot: CurvePlot) -> PaperTable:
             points = points[np.linspace(0, len(points) - 1, _POINTS_OF_A_CURVE).round().astype(int)]
             note = f"Shows {_POINTS_OF_A_CURVE} points of each longer curve. The run's CSV files have them all."
         rows = [[f"{x:g}", *_numbers(Dot("", *numbers))] for x, *numbers in points.tolist()]
-        groups.append(Group(", ".join(filter(None, (plot.title, line.label))), rows))
+        groups.append(RowGroup(", ".join(filter(None, (plot.title, line.label))), rows))
     numbers = [_capitalized(plot.x_axis), _capitalized(plot.y_axis), _INTERVAL, _capitalized(plot.baseline)]
     return _table(plot.name, groups, [], numbers, note)
 
@@ -178,8 +168,8 @@ def _side_by_side(document: Document) -> PaperTable:
             cells = ["", "reference"]
             if gap:
                 cells = [_with_interval(gap.value, gap.interval), gap.verdict or UNDEFINED]
-            lines.append([entry.label, entry.concepts, *_result_numbers(entry.result), *cells])
-        groups.append(Group(_heading(row), lines))
+            lines.append([entry.label, entry.concepts, *_numbers(entry.dot), *cells])
+        groups.append(RowGroup(_heading(row), lines))
     note = "The difference, with its 95% interval, and the verdict are against the reference."
     return _table("scorecard", groups, ["Side"], ["Concepts", *_NUMBERS, "Difference", _VERDICT], note)
 
@@ -201,22 +191,23 @@ def _differences(name: str, sections: Sequence[Section]) -> PaperTable:
             lines = []
             for row in rows.to_dict("records"):
                 numbers = [_number(row[column]) for column in ("value", "versus_value", "difference")]
-                lines.append([row["score"], *numbers, _interval(row["low"], row["high"]), row["verdict"] or UNDEFINED])
-            groups.append(Group(f"{section.title}: {side} against {versus}", lines))
+                interval = interval_text((row["low"], row["high"]))
+                lines.append([row["score"], *numbers, interval, row["verdict"] or UNDEFINED])
+            groups.append(RowGroup(f"{section.title}: {side} against {versus}", lines))
     return _table(name, groups, ["Score"], ["Value", "Reference", "Difference", _INTERVAL, _VERDICT])
 
 
-def _is_small(table: Table) -> bool:
+def _is_small(table: ShownTable) -> bool:
     most_rows, most_columns = _SMALL_TABLE
     return 0 < len(table.rows) <= most_rows and len(table.columns) <= most_columns
 
 
-def _as_it_is(table: Table) -> PaperTable:
+def _as_it_is(table: ShownTable) -> PaperTable:
     return PaperTable(
         name=table.name,
         columns=[_HEADINGS.get(column, _capitalized(column.replace("_", " "))) for column in table.columns],
         numeric=table.numeric,
-        groups=[Group("", [[cell.text for cell in row] for row in table.rows])],
+        groups=[RowGroup("", [[cell.text for cell in row] for row in table.rows])],
     )
 
 
@@ -225,10 +216,10 @@ def _capitalized(text: str) -> str:
 
 
 def _overview(overview: Overview) -> PaperTable:
-    groups = [Group(score.title, list(_overview_rows(overview, place))) for place, score in enumerate(overview.scores)]
+    groups = []
+    for score in overview.scores:
+        lines = []
+        for column, reading in zip(overview.columns, score.readings, strict=True):
+            lines.append([column.title, *_numbers(reading.dot), reading.difference, reading.verdict])
+        groups.append(RowGroup(score.title, lines))
     return _table("overview", groups, ["Model"], [*_NUMBERS, "Difference", _VERDICT])
-
-
-def _overview_rows(overview: Overview, place: int) -> Iterator[list[str]]:
-    for column, reading in zip(overview.columns, overview.scores[place].readings, strict=True):
-        yield [column.title, *_result_numbers(reading.result), reading.difference, reading.verdict]

@@ -41,6 +41,7 @@ def as_picture(item: Any) -> Image.Image | None:
 
 
 def enlarged(heat: Array, size: tuple[int, int]) -> Array:
+    """The map at a picture's width and height."""
     return np.asarray(Image.fromarray(heat.astype(np.float32)).resize(size, Image.Resampling.BILINEAR))
 
 
@@ -55,6 +56,7 @@ def spotlight(image: Image.Image, heat: Array) -> Image.Image:
 
 
 def outline(image: Image.Image, region: Array, colour: tuple[int, int, int]) -> Image.Image:
+    """The image with a line along the region's edge."""
     inside = Image.fromarray(region.astype(np.uint8) * 255)
     edge = np.asarray(inside.filter(ImageFilter.MaxFilter(3))) != np.asarray(inside.filter(ImageFilter.MinFilter(3)))
     return Image.fromarray(np.where(edge[..., None], np.array(colour, np.uint8), np.asarray(image)))

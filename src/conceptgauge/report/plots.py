@@ -50,6 +50,11 @@ class Scale:
         margin = (high - low) * 0.04
         return cls(low - margin, high + margin)
 
+    @classmethod
+    def of_dots(cls, dots: Iterable["Dot"]) -> Self:
+        """An axis that holds zero and every mark of the dots."""
+        return cls.around([0, *(number for dot in dots for number in dot.numbers)])
+
     def at(self, value: float) -> float:
         """The value's place along the axis, in percent."""
         return round(100 * (value - self.low) / (self.high - self.low), 2)
@@ -104,13 +109,8 @@ class DotPlot(_Plot):
     baseline: str = "chance"
     other: str = ""
     hollow: str = ""
-    span: Sequence[float] = ()
-    """Values that the axis must reach too, so that charts side by side can share it."""
-
-    @property
-    def numbers(self) -> list[float]:
-        """Those of all its dots."""
-        return [number for dot in self.dots for number in dot.numbers]
+    neighbours: Sequence[Dot] = ()
+    """Dots that the axis must hold too, so that charts side by side can share it."""
 
 
 @dataclass(frozen=True, eq=False)

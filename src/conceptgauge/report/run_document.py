@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from conceptgauge.report.browser import Browser
-from conceptgauge.report.described import description_of, title_of
+from conceptgauge.report.descriptions import description_of, title_of
 from conceptgauge.report.document import (
     Document,
     Entry,

@@ -50,6 +50,7 @@ class FileNames:
         self._taken: set[str] = set()
 
     def new(self, subfolder: str, name: str) -> str:
+        """A path in the subfolder that was not handed out before."""
         stem = f"{subfolder}/{_file_stem(name)}"
         while stem.casefold() in self._taken:
             stem += "_"

@@ -17,6 +17,7 @@ _SCORES_SHOWN = 8
 
 
 def number(value: float | None) -> str:
+    """With about three digits, as every page, table and terminal shows it."""
     if value is None or math.isnan(value):
         return "undefined"
     if abs(value) >= 100 or (float(value).is_integer() and abs(value) > 1):
@@ -74,7 +75,7 @@ def _lines(table: Table) -> list[str]:
     return [line.rstrip() for line in buffer.getvalue().splitlines()]
 
 
-def summary_table(results: Sequence[Result]) -> Table:
+def _summary_table(results: Sequence[Result]) -> Table:
     table = _table(("metric", "set", "score"), ("value", "95% interval", "chance (95% band)", "better", "p", "verdict"))
     for (id, name), group in groupby(results, key=lambda result: (result.id, result.set)):
         scores = list(group)
@@ -95,8 +96,9 @@ def summary_table(results: Sequence[Result]) -> Table:
 
 
 def summary_text(results: Sequence[Result]) -> str:
+    """The first scores of each metric and concept set, and why any score is undefined."""
     reasons = [f"{r.id} {r.set} {r.score} is undefined: {r.reason}" for r in results if r.value is None]
-    return "\n".join([*_lines(summary_table(results)), *reasons])
+    return "\n".join([*_lines(_summary_table(results)), *reasons])
 
 
 def differences_text(differences: pd.DataFrame) -> str:

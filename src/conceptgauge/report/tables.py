@@ -11,7 +11,7 @@ import pandas as pd
 
 from conceptgauge.report.browser import Browser
 from conceptgauge.report.concept_tables import concept_column, name_in
-from conceptgauge.report.described import by_set, ranking_column, with_text_headings
+from conceptgauge.report.descriptions import by_set, ranking_column, with_text_headings
 from conceptgauge.report.summary import number, verdict_text
 from conceptgauge.report.text_lines import shortened
 from conceptgauge.scores.metric_results import MetricResults
@@ -31,7 +31,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Table:
+class ShownTable:
     """`name` is the stem of its exported files. `note` says what was cut."""
 
     name: str
@@ -48,7 +48,7 @@ def table_of(
     limit: int = MAIN_ROWS,
     rank_by: str | None = None,
     browser: Browser | None = None,
-) -> Table:
+) -> ShownTable:
     """A long table keeps an equal number of rows from each concept set: the highest in `rank_by`, or the first."""
     notes = []
     if len(frame) > limit:
@@ -64,7 +64,7 @@ def table_of(
     for (heading, _), column in zip(columns, cells, strict=True):
         for row, concept in enumerate(links.get(heading, ())):
             column[row] = column[row]._replace(concept=concept)
-    return Table(
+    return ShownTable(
         name,
         [heading for heading, _ in columns],
         [values.dtype.kind in "fiu" for _, values in columns],
@@ -95,7 +95,7 @@ def _cut(frame: pd.DataFrame, limit: int, rank_by: str | None) -> tuple[pd.DataF
     return kept, f"Shows {len(kept):,} of {len(frame):,} rows: {which}."
 
 
-def tables_of(id: str, metric: MetricResults, browser: Browser) -> Iterator[Table]:
+def tables_of(id: str, metric: MetricResults, browser: Browser) -> Iterator[ShownTable]:
     """The main table, then the extra ones."""
     yield table_of(id, metric.table, rank_by=ranking_column(metric, "", metric.table), browser=browser)
     for name, frame in metric.extra_tables.items():
@@ -116,7 +116,7 @@ def results_frame(results: Sequence[Result]) -> pd.DataFrame:
     return pd.DataFrame(rows).astype(dict.fromkeys(numbers, float))
 
 
-def results_table(name: str, results: Sequence[Result], browser: Browser) -> Table:
+def results_table(name: str, results: Sequence[Result], browser: Browser) -> ShownTable:
     """A row for each result of one metric, with a column of notes if any has a reason."""
     frame = pd.DataFrame([_result_row(result) for result in results])
     frame = frame.astype({"value": float, "chance": float, "p_value": float})
@@ -147,7 +147,10 @@ def _result_row(result: Result) -> dict[str, Any]:
 
 
 def interval_text(interval: tuple[float, float] | None) -> str:
-    return " to ".join(map(number, interval)) if interval else UNDEFINED
+    """The two limits, or a dash."""
+    if interval is None or math.isnan(sum(interval)):
+        return UNDEFINED
+    return " to ".join(map(number, interval))
 
 
 def _cell(value: Any, heading: str) -> Cell:

@@ -15,14 +15,9 @@ _MEASURING_SIZE = 2048
 _WORD = re.compile(r"[^\s/_\u2e80-\ud7ff]*(?:[/_\u2e80-\ud7ff]|\s|$)\s*")
 
 
-def one_line(text: str) -> str:
-    """Without line breaks and control characters, which end a table's row and are not allowed in XML."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]+", " ", text)
-
-
 def printable_line(text: str) -> str:
-    """On one line, and without the lone surrogates of an undecodable file name, which no font can set."""
-    return printable(one_line(text))
+    """Without what ends a table's row, is not allowed in XML or is in no font: control characters, lone surrogates."""
+    return printable(re.sub(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\ufffe\uffff]+", " ", text))
 
 
 def shortened(text: str, characters: int) -> str:

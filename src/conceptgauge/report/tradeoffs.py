@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from conceptgauge.errors import InputError, listing, suggestion
-from conceptgauge.report.described import title_of
+from conceptgauge.report.descriptions import title_of
 from conceptgauge.report.differences import mean_result
 from conceptgauge.report.dimensions import TASK_METRIC
 from conceptgauge.report.metric_plots import file_stem
@@ -28,6 +28,7 @@ class Method:
 
     @property
     def is_defined(self) -> bool:
+        """Whether every run has both values."""
         return all(result.value is not None for result in (*self.scores, *self.performances))
 
 

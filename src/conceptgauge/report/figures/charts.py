@@ -44,7 +44,8 @@ def draw_dots(axes: Axes, plot: DotPlot, form: Format) -> float:
     beside: dict[str, Any] = {"xytext": (value_width * form.font_size, 0), "textcoords": "offset points"}
     for y, value in zip(ys, values, strict=True):
         axes.annotate(value, (1, y), xycoords=("axes fraction", "data"), ha="right", va="center", c=SOFT_INK, **beside)
-    _set_x_axis(axes, [0, *plot.span, *plot.numbers], plot.axis, form.width - label_width - value_width - 1)
+    scale = Scale.of_dots([*plot.dots, *plot.neighbours])
+    _set_x_axis(axes, scale, plot.axis, form.width - label_width - value_width - 1)
     axes.grid(axis="x")
 
     inks = dots["series"].map(colour)
@@ -68,7 +69,7 @@ def draw_curves(axes: Axes, plot: CurvePlot, form: Format) -> float:
     """Bands lie under lines, and chance under values."""
     every = pd.concat([line.points for line in plot.lines])
     room = _set_y_axis(axes, every.drop(columns="x").to_numpy().ravel(), plot.y_axis, form)
-    _set_x_axis(axes, every["x"], plot.x_axis, room, whole=(every["x"] % 1 == 0).all())
+    _set_x_axis(axes, Scale.around(every["x"]), plot.x_axis, room, whole=(every["x"] % 1 == 0).all())
     opacity = min(0.14, 0.4 / len(plot.lines))  # fainter where many bands overlap
     for line in plot.lines:
         points, ink = line.points, colour(line.series)
@@ -115,7 +116,7 @@ def draw_points(axes: Axes, plot: PointPlot, form: Format) -> float:
         axes.plot(x.value, y.value, shape, color=ink, markersize=7, label=_key(point.label))
         axes.plot(*np.reshape(point.runs, (-1, 2)).T, shape, color=ink, markerfacecolor="white", markersize=4, zorder=3)
     room = _set_y_axis(axes, axes.dataLim.intervaly, plot.y_axis, form)
-    _set_x_axis(axes, axes.dataLim.intervalx, plot.x_axis, room)
+    _set_x_axis(axes, Scale.around(axes.dataLim.intervalx), plot.x_axis, room)
     axes.grid(axis="x")
     if any(point.runs for point in plot.points):
         _add_key(axes, "one run", marker="o", markerfacecolor="white", markersize=4, linestyle="")
@@ -148,8 +149,7 @@ def _ticks(scale: Scale, room: float, *, whole: bool = False) -> dict[float, str
     return ticks
 
 
-def _set_x_axis(axes: Axes, values: Iterable[float], title: str, room: float, *, whole: bool = False) -> None:
-    scale = Scale.around(values)
+def _set_x_axis(axes: Axes, scale: Scale, title: str, room: float, *, whole: bool = False) -> None:
     ticks = _ticks(scale, room, whole=whole)
     axes.set_xticks(list(ticks), ticks.values())
     axes.set(xlim=(scale.low, scale.high), xlabel=filled(title, room + 2))

@@ -69,7 +69,7 @@ def _svg(figure: Figure, title: str | None) -> str:
     figure.savefig(file, format="svg", metadata=metadata | ({"Title": title} if title else {}))
     svg = "<svg" + file.getvalue().partition("<svg")[2].rstrip()
     # Every figure numbers its groups alike, and nothing refers to them. A user's `<` is escaped, so it cannot match.
-    svg = re.sub(r'<g id="([^"]*)">', lambda group: "<g>" + tips.get(group[1], ""), svg)
+    svg = re.sub(r'<g id="([^"]*)"(/?>)', lambda group: f"<g{group[2]}{tips.get(group[1], '')}", svg)
     return re.sub(r"\s*\n\s*", " ", svg)
 
 

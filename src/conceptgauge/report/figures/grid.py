@@ -34,14 +34,17 @@ def draw_grid(axes: Axes, plot: GridPlot, form: Format) -> tuple[float, float]:
 
     # A lone 1 is not the darkest, since it is the least that can be counted.
     darkest = max(counts.max(), 2) if (counts % 1 == 0).all() else counts.max()
-    mesh = axes.pcolormesh(xs, ys, counts, cmap="Blues", vmin=min(counts.min(), 0), vmax=darkest, edgecolors="white")
+    palest = min(counts.min(), 0)
+    shades = (counts - palest) / max(darkest - palest, 1e-12)
+    axes.pcolormesh(xs, ys, shades, cmap="Blues", vmin=0, vmax=1, edgecolors="white")
     for (row, column), text in texts.items():
-        ink = "white" if mesh.norm(counts[row, column]) > 0.55 else INK
+        ink = "white" if shades[row, column] > 0.6 else INK
         members = plot.members.iat[row, column]
         axes.text(x_middles[column], y_middles[row], text, ha="center", va="center", color=ink, label=members)
     if any(groups):
-        for y, group in zip([-1, *y_middles], ["largest group", *groups], strict=True):
-            axes.text(xs[-1] + 1, y, group, va="center", color=SOFT_INK)
+        axes.text(xs[-1] + 1, 0, "largest group", va="bottom", color=SOFT_INK)
+        for y, group in zip(y_middles, groups, strict=True):
+            axes.text(xs[-1] + 1, y, group, va="center", color=SOFT_INK, in_layout=False)
     axes.xaxis.tick_top()
     axes.set_xticks(x_middles, headings, color=INK, rotation=90, rotation_mode="anchor", ha="left", va="center")
     axes.set_yticks(y_middles, labels, color=INK)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from conceptgauge.report.described import charts_of, description_of, family_of, tables_by_set
+from conceptgauge.report.descriptions import charts_of, description_of, family_of, tables_by_set
 from conceptgauge.report.differences import Difference, difference_of_runs, mean_result
 from conceptgauge.report.matching import Run, Side, is_unnamed
 from conceptgauge.report.metric_plots import numbers_in
@@ -24,6 +24,7 @@ class Contrast:
 
     @property
     def is_clear(self) -> bool:
+        """Whether the difference has an interval that excludes zero."""
         return self.gap.verdict not in ("", "unclear")
 
 

@@ -34,7 +34,7 @@ def figures_in(page):
     return re.findall(r'<div class="drawing">(<svg.*?</svg>)', page)
 
 
-def test_no_metric_is_named_outside_the_migrations_and_two_lists():
+def test_no_metric_is_named_outside_the_migrations_and_three_lists():
     from conceptgauge.planning.catalogue import METRICS
 
     names = [*METRICS, *(kind.__name__ for kind in METRICS.values()), "utility", "simulated_utility"]
@@ -43,7 +43,7 @@ def test_no_metric_is_named_outside_the_migrations_and_two_lists():
     files = [path for path in Path(conceptgauge.report.__file__).parent.rglob("*.*") if path.suffix != ".pyc"]
     assert {".py", ".html", ".css", ".js"} <= {path.suffix for path in files}
     naming = [path.name for path in files if pattern.search(path.read_text(encoding="utf-8"))]
-    assert sorted(naming) == ["dimensions.py", "literature.py", "migrations.py"]
+    assert sorted(naming) == ["dimensions.py", "literature.py", "migrations.py", "references.bib"]
 
 
 def test_a_metrics_name_does_not_change_its_figures():
