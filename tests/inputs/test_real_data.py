@@ -9,7 +9,7 @@ import conceptgauge as cg
 from conceptgauge.data import cebab, coco, cub, folder
 from conceptgauge.data.readers.broden import read_tables
 from conceptgauge.data.readers.derm7pt import read_cases
-from conceptgauge.metrics.accuracy.table_comparison import compare_tables
+from conceptgauge.tables import evaluate_tables
 
 pytestmark = pytest.mark.slow
 
@@ -20,7 +20,7 @@ def test_cub_attributes_and_their_accuracy(shared_data):
     assert concepts.names == list(truth) == (shared_data / "cub/cbm_112_concept_names.txt").read_text().split()
     np.testing.assert_array_equal(concepts.values, truth)
     expected = pd.read_csv(case / "expected/concept_accuracy.csv")
-    table = compare_tables(case / "predicted.csv", case / "truth.csv").table
+    table = evaluate_tables(case / "predicted.csv", case / "truth.csv")["concept_accuracy"].table
     pd.testing.assert_frame_equal(table[list(expected)], expected, atol=1e-5)
 
 

@@ -1,11 +1,11 @@
 """Linear probes for labelled concepts."""
 
+from itertools import compress
 from typing import ClassVar
 
-import numpy as np
 import torch
 from pydantic import PositiveFloat
-from scipy import optimize, special
+from torch import Tensor
 
 from conceptgauge.core import (
     Batch,
@@ -20,10 +20,15 @@ from conceptgauge.core import (
     Pass,
     Rows,
     Steps,
+    exact,
 )
 from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.errors import listing
-from conceptgauge.utilities.arrays import Array, defined_mean
+from conceptgauge.protocol.fitting import Loss, fit_logistic
+from conceptgauge.utilities.tensors import on_device
+
+_BIAS_PENALTY = 1e-4  # all but free, yet finite for a concept that never varies
+_LOSSES: dict[str, Loss] = {"binary": "logistic", "categorical": "multinomial", "continuous": "squared"}
 
 
 class Probe(Concepts):
@@ -45,9 +50,9 @@ class Probe(Concepts):
         if not data.has("concepts"):
             raise InputError("a probe needs concept labels in fit_data, which has none.")
         labels = data.concepts
-        is_unlabelled = np.isnan(labels.values).all(0)
+        is_unlabelled = exact(labels.values).isnan().all(0)
         if is_unlabelled.any():
-            raise InputError(f"fit_data has no label at all for {listing(np.array(labels.names)[is_unlabelled])}.")
+            raise InputError(f"fit_data has no label at all for {listing(compress(labels.names, is_unlabelled))}.")
         return Outline(count=len(labels.score_names), names=labels.score_names)
 
     def fit_concepts(self, context: Context, layer: Layer) -> Steps[Encoder]:
@@ -58,62 +63,41 @@ class Probe(Concepts):
 
         state = yield Pass(data, update, Needs([layer]), keep=True)
         rows = context.random.resampled(len(data))
-        weights, bias = fit_probes(state["means"][rows], data.concepts.select(rows), self.regularization)
-        coder = LinearCoder(torch.as_tensor(weights.T.copy()), torch.as_tensor(bias))
+        weights, bias = fit_probes(exact(state.tensors["means"])[rows], data.concepts.select(rows), self.regularization)
+        coder = LinearCoder(weights.T.cpu().contiguous(), bias.cpu())
         return Encoder(layer=layer, coder=coder, count=len(bias), scale="logit", fitted_on_fit_data=True)
 
 
-def fit_probes(activations: Array, labels: ConceptLabels, regularization: float) -> tuple[Array, Array]:
-    """Weights (channels x scores) and bias. All probes are one convex problem, so they share each matrix product."""
-    mean = activations.mean(0, dtype=np.float64)
-    deviation = activations.std(0, dtype=np.float64)
-    deviation = np.where(deviation > 1e-6 * np.abs(mean), deviation, np.inf)  # a constant channel gets no weight
-    standardised = (activations - mean) / deviation
-    # In the eigenbasis, scaled by a typical curvature, L-BFGS needs far fewer steps; the optimum is the same.
-    left, singular, basis = np.linalg.svd(standardised, full_matrices=False)
-    curvature = np.sqrt(np.append(singular**2, len(activations)) * 0.02 + regularization)[:, None]
-    design = np.column_stack([left * singular, np.ones(len(activations))]) / curvature.T
-    # The bias is all but free: a trace of penalty keeps it finite for a concept that never varies.
-    penalty = np.append(np.full(len(singular), regularization), 1e-4)[:, None] / curvature**2
+def fit_probes(activations: Tensor, labels: ConceptLabels, regularization: float) -> tuple[Tensor, Tensor]:
+    """Weights (channels x scores) and bias, from exact `activations` of samples x channels."""
+    deviation, mean = torch.std_mean(activations, dim=0, correction=0)
+    deviation = deviation.where(deviation > 1e-6 * mean.abs(), torch.inf)  # a constant channel gets no weight
+    # Along the principal axes the solver needs far fewer steps; the optimum is the same.
+    left, singular, axes = torch.linalg.svd((activations - mean) / deviation, full_matrices=False)
+    inputs = left * singular
 
-    targets = labels.targets()
-    is_continuous = labels.score_types == "continuous"
-    centre = np.where(is_continuous, np.nan_to_num(defined_mean(targets, axis=0)), 0)
-    spread = np.where(is_continuous, np.nan_to_num(np.sqrt(defined_mean((targets - centre) ** 2, axis=0))), 0)
-    spread = np.where(spread > 0, spread, 1)
-    known = ~np.isnan(targets)
-    targets = np.nan_to_num((targets - centre) / spread)
-    categories = _columns_of_categories(labels)
+    targets = exact(labels.targets(), activations.device)
+    is_continuous = on_device(labels.score_types == "continuous", targets.device)
+    centre = targets.nanmean(0).nan_to_num() * is_continuous
+    spread = (targets - centre).square().nanmean(0).sqrt()
+    spread = spread.where(is_continuous & (spread > 0), 1)
+    targets = (targets - centre) / spread
 
-    def loss_and_gradient(flat: Array) -> tuple[float, Array]:
-        weights = flat.reshape(design.shape[1], -1)
-        scores = design @ weights
-        # Each loss is partition(scores) - targets * scores, and the partition's slope is the prediction.
-        partition = np.where(is_continuous, scores**2 / 2, np.logaddexp(0, scores))
-        predicted = np.where(is_continuous, scores, special.expit(scores))
-        for columns in categories:
-            total = special.logsumexp(scores[:, columns], axis=1, keepdims=True)
-            partition[:, columns] = total / (columns.stop - columns.start)
-            predicted[:, columns] = np.exp(scores[:, columns] - total)
-        loss = ((partition - targets * scores) * known).sum() + (penalty * weights**2).sum() / 2
-        return loss, (design.T @ ((predicted - targets) * known) + penalty * weights).ravel()
-
-    start = np.zeros(design.shape[1] * targets.shape[1])
-    optimum = optimize.minimize(
-        loss_and_gradient, start, jac=True, method="L-BFGS-B", options={"maxiter": 500, "ftol": 1e-10}
-    )
-    solution = optimum.x.reshape(design.shape[1], -1) / curvature * spread
-    weights = basis.T @ solution[:-1] / deviation[:, None]
-    return weights, solution[-1] + centre - mean @ weights
+    weights = inputs.new_zeros(len(singular), len(centre))
+    bias = torch.zeros_like(centre)
+    for (loss, _), columns in _fitted_together(labels).items():
+        weights[:, columns], bias[columns] = fit_logistic(
+            inputs, targets[:, columns], regularization=regularization, bias_penalty=_BIAS_PENALTY, loss=loss
+        )
+    weights = axes.T @ weights * spread / deviation[:, None]
+    return weights, bias * spread + centre - mean @ weights
 
 
-def _columns_of_categories(labels: ConceptLabels) -> list[slice]:
-    """Where each categorical concept's scores are."""
-    columns = []
-    start = 0
-    for concept in labels.concepts:
-        end = start + len(concept.score_names)
-        if concept.type == "categorical":
-            columns.append(slice(start, end))
-        start = end
+def _fitted_together(labels: ConceptLabels) -> dict[tuple[Loss, str], list[int]]:
+    """The scores' columns by their loss, and apart for each categorical concept."""
+    columns: dict[tuple[Loss, str], list[int]] = {}
+    owners = [concept for concept in labels.concepts for _ in concept.score_names]
+    for column, concept in enumerate(owners):
+        softmax = concept.name if concept.type == "categorical" else ""
+        columns.setdefault((_LOSSES[concept.type], softmax), []).append(column)
     return columns

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from conceptgauge.data.labels import ConceptLabels, Types, as_frame
+from conceptgauge.data.predicted_columns import match_columns
 from conceptgauge.errors import InputError, count_of
-from conceptgauge.metrics.accuracy.formulas import Comparison
-from conceptgauge.metrics.accuracy.predicted_columns import match_columns
+from conceptgauge.metrics.accuracy.predictions import Predictions
 from conceptgauge.metrics.accuracy.scale import Scale
+from conceptgauge.utilities.tensors import exact
 
 
 def concept_accuracy(
@@ -52,11 +52,12 @@ def concept_accuracy(
     matched = match_columns(guesses, labels, types)
     if lone := matched.unpredicted + matched.unused:
         raise InputError(f"Only one side has {count_of(len(lone), 'column')}, such as {lone[0]!r}.")
-    comparison = Comparison(matched.scores, matched.truth, scale)
-    if comparison.doubt and comparison.scale == "logit":
-        raise InputError(f"{comparison.doubt} Correct them, or pass scale='logit'.")
-    scores = comparison.scores(np.ones((1, len(labels))))
-    return comparison.overview().assign(**{name: score.draws[0] for name, score in scores.items()})
+    predictions = Predictions(exact(matched.scores), matched.truth, scale)
+    if predictions.doubt and predictions.scale == "logit":
+        raise InputError(f"{predictions.doubt} Correct them, or pass scale='logit'.")
+    once = predictions.truth.new_ones(1, len(labels))
+    measures = predictions.errors(once) | predictions.agreements(once)
+    return predictions.table({key: measured.draws[0] for key, measured in measures.items()})
 
 
 def _unnamed(table: pd.DataFrame) -> bool:

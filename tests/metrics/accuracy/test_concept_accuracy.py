@@ -1,24 +1,26 @@
 import numpy as np
 import pandas as pd
 import pytest
-from inputs.miniatures import write
+import torch
 from sklearn import metrics
+from toys import exposed, measure, randn
 
+import conceptgauge as cg
+from conceptgauge.core import Bootstrap, InputError, Resamples, exact, shuffles
 from conceptgauge.data.labels import ConceptLabels
-from conceptgauge.errors import InputError
 from conceptgauge.functional import concept_accuracy
-from conceptgauge.metrics.accuracy.formulas import Comparison
-from conceptgauge.metrics.accuracy.summary import accuracy_outcome
-from conceptgauge.metrics.accuracy.table_comparison import compare_tables
-from conceptgauge.scores.bootstrap import Bootstrap
+from conceptgauge.metrics.accuracy.concept_accuracy import SHUFFLES, accuracy_outcome
+from conceptgauge.metrics.accuracy.predictions import Predictions
+from conceptgauge.utilities.tensors import CPU
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
 def outcome(scores, truth, seed=0, groups=None, **options):
-    labels = ConceptLabels.of(truth)
-    bootstrap = Bootstrap(len(labels), seed, groups=groups)
-    return accuracy_outcome(np.array(scores, float), labels, bootstrap, np.random.default_rng(seed), **options)
+    labels = truth if isinstance(truth, ConceptLabels) else ConceptLabels.of(truth)
+    resamples = Resamples(Bootstrap(len(labels), seed, groups=groups), CPU)
+    orders = shuffles([np.random.default_rng(seed)] * SHUFFLES, len(labels), CPU)
+    return accuracy_outcome(exact(scores), labels, resamples, orders, **options)
 
 
 def by_score(found):
@@ -51,7 +53,8 @@ def test_every_score_agrees_with_scikit_learn_under_every_weighting():
     scores = random.integers(11, size=(80, 5)) / 10  # with ties
     labels = ConceptLabels.of(truth.mask(random.random((80, 3)) < 0.1))
     weights = Bootstrap(80, 0).weights[:4]
-    found = Comparison(scores, labels, "auto").scores(weights)
+    predictions = Predictions(exact(scores), labels, "auto")
+    found = predictions.errors(exact(weights)) | predictions.agreements(exact(weights))
     present, best = scores[:, 0] >= 0.5, scores[:, 1:4].argmax(axis=1)
     oracles = [
         ("error", 0, metrics.zero_one_loss, present, {}),
@@ -67,7 +70,7 @@ def test_every_score_agrees_with_scikit_learn_under_every_weighting():
     for name, column, oracle, said, options in oracles:
         known = ~np.isnan(true := labels.values[:, column])
         expected = [oracle(true[known], said[known], sample_weight=row[known], **options) for row in weights]
-        np.testing.assert_allclose(found[name].draws[:, column], expected, err_msg=name)
+        np.testing.assert_allclose(found[labels.concepts[column].type, name].draws[:, 0], expected, err_msg=name)
 
 
 def test_f1_is_undefined_without_positives():
@@ -142,71 +145,46 @@ def test_intervals_cover_the_population_value(samples, concepts, share, signal, 
         others = labels.targets()[:, concepts:] * signal
         return np.c_[logits, others + random.normal(size=others.shape)], labels
 
-    def measure(count, seed):
-        bootstrap, shuffles = Bootstrap(count, seed), np.random.default_rng(seed)
-        return accuracy_outcome(*draw(count), bootstrap, shuffles, scale="logit").results
+    def results_of(count, seed):
+        return outcome(*draw(count), seed, scale="logit").results
 
-    population = {result.score: result.value for result in measure(40_000, 0)}
+    population = {result.score: result.value for result in results_of(40_000, 0)}
     covered = [
         {r.score: float(r.interval[0] <= population[r.score] <= r.interval[1]) for r in results if r.interval}
-        for results in (measure(samples, seed) for seed in range(400))
+        for results in (results_of(samples, seed) for seed in range(400))
     ]
     coverage = pd.DataFrame(covered).mean()
     print(coverage.round(3).to_dict())
     assert coverage.min() >= 0.9
 
 
-TRUTH = (
-    "id,Has Wings,colour,weight,sure,notes\n"
-    "007,yes,red,1.5,yes,a\n8,no,none,2.5,maybe,b\n9,-,red,3,no,c\n10,no,red,1,no,\n"
-)
-PREDICTED = (
-    "ID,sure,weight,colour::red,colour::none,colour::blue,has_wings,extra\n"
-    "9,no,4,0,0,1,0.9,1\n8,yes,1.5,0.2,0.8,0,0.6,1\n007,Yes,2.5,0.7,0.3,0,0.5,1\n11,no,1,1,0,0,0,1\n"
-)
+@pytest.mark.parametrize("batch_size", [1, 2])
+def test_logit_or_probability_is_decided_once(batch_size):
+    data = cg.Data(torch.tensor([[0.3], [-2]]), concepts=[[1], [0]])
+    found = measure(exposed(), data, cg.Units("0"), cg.ConceptAccuracy(), batch_size=batch_size)["error"]
+    assert (found.value, found.conventions["scale"]) == (0, "logit")
 
 
-def test_tables_are_matched_by_id_and_name_and_leftovers_are_reported(tmp_path):
-    found = compare_tables(write(tmp_path / "p.csv", PREDICTED), write(tmp_path / "t.csv", TRUTH))
-    table = found.table.set_index("concept")
-    assert table["type"].tolist() == ["binary", "categorical", "continuous", "categorical"]
-    assert table["n"].tolist() == [2, 3, 3, 3]
-    np.testing.assert_allclose(table["error"], [1 / 2, 1 / 3, np.nan, 1 / 3])
-    assert (table.loc["weight", "rmse"], found.results[0].value) == (1, 3 / 8)
-    endings = [warning.rpartition(": ")[2] for warning in found.warnings]
-    assert endings == ["11.", "10.", "extra.", "notes.", "blue."]
+def test_scores_are_matched_by_name_and_agree_with_scikit_learn():
+    scores, random = randn(60, 6), np.random.default_rng(0)
+    truth = pd.DataFrame(
+        {
+            "wing": random.integers(2, size=60),
+            "hue": random.choice(["a", "b"], 60),
+            "size": random.normal(size=60),
+            "lone": 1,
+        }
+    )
+    names = ["size", "hue::b", "hue::c", "wing", "hue::a", "extra"]
+    found = measure(exposed(), cg.Data(scores, concepts=truth), cg.Units("0", names=names), cg.ConceptAccuracy())
+    table, hue = found.table.set_index("concept"), np.array(["b", "c", "a"])[scores[:, [1, 2, 4]].argmax(1)]
+    assert table["f1"]["wing"] == pytest.approx(metrics.f1_score(truth["wing"], scores[:, 3] >= 0))
+    assert table["roc_auc"]["wing"] == pytest.approx(metrics.roc_auc_score(truth["wing"], scores[:, 3]))
+    assert table["error"]["hue"] == pytest.approx(1 - metrics.accuracy_score(truth["hue"], hue))
+    assert table["rmse"]["size"] == pytest.approx(metrics.root_mean_squared_error(truth["size"], scores[:, 0]))
+    assert "lone" in found["error"].warnings[0] and "extra" in found["error"].warnings[1]
 
 
-def test_frames_and_bare_arrays(tmp_path):
-    truth = pd.DataFrame({"a": [1, 0, 1], "b": [0, 0, 1]}, index=[5, 6, 7])
-    assert compare_tables(truth.iloc[::-1, ::-1], truth.rename_axis("id").reset_index()).results[0].value == 0
-    assert concept_accuracy(truth[["b", "a"]], truth)["error"].tolist() == [0, 0]
-    np.save(tmp_path / "t.npy", truth)
-    np.save(tmp_path / "p.npy", 1 - truth)
-    found = compare_tables(tmp_path / "p.npy", tmp_path / "t.npy")
-    assert found.results[0].value == 1 and "by position" in found.warnings[0]
-
-
-def test_a_concept_without_any_label_is_undefined(tmp_path):
-    predicted, truth = write(tmp_path / "p.csv", "id,a,c\n1,1,red\n"), write(tmp_path / "t.csv", "id,a,c\n1,1,\n")
-    np.testing.assert_array_equal(compare_tables(predicted, truth).table["error"], [0, np.nan])
-
-
-@pytest.mark.parametrize(
-    ("predicted", "message"),
-    [
-        ("id,has_wings\n8,1\n8,0\n", "lines 2, 3: id '8' occurs more than once"),
-        ("id,has_wings\n7,1\n8,0\n", "'7' and .*'007'"),
-        ("id,has_wings\nx,1\n", "No id is in both"),
-        ("name,has_wings\n8,1\n", "no column 'id'"),
-        ("id,legs\n8,1\n", "No predicted column"),
-        ("id,has_wings\n8,high\n", "has 'high' for '8'"),
-        ("id,has_wings\n8,65\n", "The scores run from"),
-        ("id,colour\n8,0.7\n", "is categorical"),
-        ("id,colour::red\n8,0.7\n", "no predicted column colour::none"),
-        ("id,colour,colour::red\n8,red,1\n", "Keep one kind"),
-    ],
-)
-def test_doubtful_tables_are_refused(tmp_path, predicted, message):
-    with pytest.raises(InputError, match=message):
-        compare_tables(write(tmp_path / "p.csv", predicted), write(tmp_path / "t.csv", TRUTH))
+def test_unnamed_units_of_another_number_are_refused():
+    with pytest.raises(cg.InputError, match="3 unnamed concepts.*need 2"):
+        measure(exposed(), cg.Data(randn(4, 3), concepts=np.eye(4)[:, :2]), cg.Units("0"), cg.ConceptAccuracy())

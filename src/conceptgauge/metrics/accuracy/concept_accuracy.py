@@ -1,15 +1,92 @@
-"""Concept accuracy of a model's layer."""
+"""Concept accuracy: how well predicted concepts agree with their true labels."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import ClassVar
 
-import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
 
-from conceptgauge.core import ConceptSet, Context, Encoder, Metric, Outcome, Pass, Rows, Steps
+from conceptgauge.core import (
+    Chance,
+    ConceptSet,
+    Context,
+    Dots,
+    Encoder,
+    InputError,
+    Metric,
+    Outcome,
+    Pass,
+    Resamples,
+    Rows,
+    Sampling,
+    Score,
+    Steps,
+    Widening,
+    as_floats,
+    exact,
+    shuffles,
+)
+from conceptgauge.data.labels import ConceptLabels
+from conceptgauge.errors import count_of, listing
 from conceptgauge.metrics.accuracy.cosines import are_cosines, without_threshold
 from conceptgauge.metrics.accuracy.matching import match_labels
-from conceptgauge.metrics.accuracy.scale import Scale
-from conceptgauge.metrics.accuracy.summary import accuracy_outcome
+from conceptgauge.metrics.accuracy.predictions import Measured, Predictions
+from conceptgauge.metrics.accuracy.scale import Scale, soft_logits
+from conceptgauge.scores.intervals import NON_NEGATIVE, UNIT
+from conceptgauge.utilities.tensors import on_device
+
+SHUFFLES = 20
+_ERRORS = ("error", "mse", "rmse")
+_HALF_BY_CHANCE = ("balanced_accuracy", "roc_auc")
+_CHARTED = {"f1": ("F1", "shuffled predictions"), "rmse": ("root mean squared error", "a constant answer")}
+_NO_POSITIVE = "neither the labels nor the predictions have a positive"
+_ONE_CLASS = "the labels are all present or all absent"
+_NO_LABELS = "no sample has both a label and a prediction"
+
+
+@dataclass(frozen=True)
+class _Summary:
+    """One result: the `column` of the table, pooled over the concepts of these `types` or else averaged."""
+
+    name: str
+    column: str
+    types: tuple[str, ...]
+    pooled: bool
+    undefined: str
+    meaning: str
+
+    @property
+    def key(self) -> tuple[str, str]:
+        """Where it is among the measures."""
+        return "pooled" if self.pooled else self.types[0], self.column
+
+
+_BINARY = ("binary",)
+_SUMMARIES = (
+    _Summary("error", "error", ("binary", "categorical"), True, _NO_LABELS,
+             "The share of concept labels that are predicted wrongly."),
+    _Summary("mean_f1", "f1", _BINARY, False, _NO_POSITIVE,
+             "How well each concept's presence is found (F1), averaged over the concepts."),
+    _Summary("pooled_f1", "f1", _BINARY, True, _NO_POSITIVE,
+             "How well presence is found (F1) over all labels together, so that common concepts weigh more."),
+    _Summary("balanced_accuracy", "balanced_accuracy", _BINARY, False, _ONE_CLASS,
+             "The mean of the accuracies on present and on absent labels, averaged over the concepts."),
+    _Summary("pooled_balanced_accuracy", "balanced_accuracy", _BINARY, True, _ONE_CLASS,
+             "The mean of the accuracies on present and on absent labels, over all labels together."),
+    _Summary("roc_auc", "roc_auc", _BINARY, False, _ONE_CLASS,
+             "The chance that a sample with a concept scores above one without it, averaged over the concepts."),
+    _Summary("average_precision", "average_precision", _BINARY, False, _ONE_CLASS,
+             "How far the samples with a concept lead its ranking by score, averaged over the concepts."),
+    _Summary("macro_f1", "f1", ("categorical",), False, _NO_LABELS,
+             "How well each value of a categorical concept is found (F1), averaged over values and then concepts."),
+    _Summary("mean_rmse", "rmse", ("continuous",), False, _NO_LABELS,
+             "Each continuous concept's root mean squared error, in its own unit, averaged over the concepts."),
+    _Summary("pooled_rmse", "rmse", ("continuous",), True, _NO_LABELS,
+             "The root mean squared error over all continuous labels together."),
+)  # fmt: skip
 
 
 class ConceptAccuracy(Metric):
@@ -38,14 +115,140 @@ class ConceptAccuracy(Metric):
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         state = yield Pass(context.data, lambda batch: {"scores": Rows(encoder.scores(batch))}, encoder.needs)
         matching = match_labels(encoder, context.data.concepts)
-        scores = state["scores"].astype(np.float64)
-        never_chosen = scores.min() - 1  # for a categorical concept's value that no score predicts
-        scores = np.where(matching.is_scored, scores[:, matching.columns], never_chosen)
+        scores = exact(state.tensors["scores"][:, matching.columns])
+        scores[:, ~matching.is_scored] = -torch.inf  # a categorical concept's value that no score predicts
         scale = encoder.scale if self.scale == "auto" else self.scale
-        outcome = accuracy_outcome(
-            scores, matching.truth, context.bootstrap, context.random("shuffled predictions"), scale=scale
-        )
+        orders = shuffles([context.random("shuffled predictions")] * SHUFFLES, len(scores), context.device)
+        outcome = accuracy_outcome(scores, matching.truth, context.resamples, orders, scale=scale)
         if scale == "auto" and are_cosines(context, encoder):
             outcome = without_threshold(outcome)
         conventions = {**outcome.conventions, "matched_by": matching.by}
         return replace(outcome, warnings=[*matching.warnings, *outcome.warnings], conventions=conventions)
+
+
+def accuracy_outcome(
+    scores: Tensor,
+    truth: ConceptLabels,
+    resamples: Resamples,
+    orders: Tensor,
+    *,
+    scale: Scale = "auto",
+    ids: Sequence[str] | None = None,
+) -> Outcome:
+    """From exact `scores` of samples x `truth.score_names`. `orders` are shuffles; `ids` name samples in warnings."""
+    is_logit, soft_warnings = soft_logits(scores, truth, scale)
+    if is_logit.any():
+        scores = scores.sigmoid().where(on_device(is_logit, scores.device), scores)
+    predictions = Predictions(scores, truth, scale)
+    if not predictions.is_known.any():
+        raise InputError(f"There is nothing to score: {_NO_LABELS}.")
+    measures = predictions.errors(resamples.weights) | predictions.agreements(resamples.weights)
+    chance = _chance_draws(predictions, orders, resamples.weights[:1])
+    summaries = []
+    for summary in _SUMMARIES:
+        names, is_known = predictions.of_types(summary.types)
+        if names:
+            sampling = resamples.among(is_known.any(0))
+            summaries.append(_summary_score(summary, measures[summary.key], chance[summary.key], sampling, names))
+    columns = {}
+    for (kind, column), measured in measures.items():
+        if kind != "pooled":
+            names, is_known = predictions.of_types([kind])
+            score = _score(kind, column, measured, chance[kind, column], resamples.among(is_known.T), names)
+            columns |= {(kind, heading): cells for heading, cells in score.columns(column, f"{column}_").items()}
+    table = predictions.table(columns)
+    conventions = {
+        "baseline": "for errors the commonest value, or the mean; else predictions shuffled among samples",
+        "resampling": "whole samples, with all their labels",
+        "missing": "skipped",
+    }
+    if "binary" in truth.score_types:
+        threshold = "logit >= 0" if predictions.scale == "logit" else "probability >= 0.5"
+        conventions |= {"scale": predictions.scale, "present": threshold, "f1": "of the positive class"}
+    confusion = predictions.confusion()
+    return Outcome(
+        title="Concept accuracy",
+        charts=[_chart(column) for column in _CHARTED if column in table],
+        scores=summaries,
+        table=table,
+        extra_tables={"confusion": confusion} if len(confusion) else {},
+        warnings=[*truth.notes, *soft_warnings, *_warnings(predictions, confusion, ids)],
+        conventions=conventions,
+    )
+
+
+def _chance_draws(predictions: Predictions, orders: Tensor, once: Tensor) -> dict[tuple[str, str], Tensor]:
+    """Errors are held against the best constant answer, which no guess beats, and the rest against shuffles."""
+    draws = {key: measured.draws for key, measured in predictions.constant().errors(once).items()}
+    shuffled = [other.agreements(once) for other in predictions.shuffled(orders)]
+    for key in shuffled[0]:
+        draws[key] = torch.cat([measures[key].draws for measures in shuffled])
+    return draws
+
+
+def _score(
+    kind: str, column: str, measured: Measured, chance_draws: Tensor, sampling: Sampling, names: list[str] | None = None
+) -> Score:
+    """Each formula is a share of some trials, or else a squared error."""
+    level = None
+    if column in _HALF_BY_CHANCE and kind != "pooled":
+        level = torch.where(measured.draws[0].isnan(), torch.nan, 0.5)
+    score = Score(column, measured.draws, sampling, better="higher", meaning="", for_each=names)
+    if column in _ERRORS:
+        score = replace(score, better="lower", chance=Chance(level=as_floats(chance_draws)[0], best=0))
+    else:
+        score = replace(score, chance=Chance.from_draws(chance_draws, level=level))
+    if measured.trials is None:
+        return replace(score, bounds=NON_NEGATIVE, widening=Widening(long_tail=True))
+    widening = Widening(share=True, trials=as_floats(measured.trials), optimism=as_floats(measured.optimism))
+    return replace(score, bounds=UNIT, widening=widening)
+
+
+def _summary_score(
+    summary: _Summary, measured: Measured, chance_draws: Tensor, sampling: Sampling, names: list[str]
+) -> Score:
+    warnings = []
+    is_undefined = measured.draws[0].isnan().tolist()
+    if any(is_undefined) and not all(is_undefined):
+        left_out = list(compress(names, is_undefined))
+        note = f"{summary.name} leaves out {count_of(len(left_out), 'concept')} where {summary.undefined}"
+        warnings.append(f"{note}: {listing(left_out, 3)}.")
+    score = _score(*summary.key, measured.mean(), chance_draws.nanmean(1), sampling)
+    undefined = f"Undefined, because {summary.undefined}."
+    return replace(score, name=summary.name, meaning=summary.meaning, undefined=undefined, warnings=warnings)
+
+
+def _chart(column: str) -> Dots:
+    axis, baseline_name = _CHARTED[column]
+    return Dots(
+        name=column,
+        label="concept",
+        value=column,
+        low=f"{column}_low",
+        high=f"{column}_high",
+        baseline=f"{column}_baseline",
+        baseline_name=baseline_name,
+        axis=axis,
+        drop_undefined=True,
+    )
+
+
+def _warnings(predictions: Predictions, confusion: pd.DataFrame, ids: Sequence[str] | None) -> list[str]:
+    warnings = []
+    if predictions.doubt:
+        read_as = "logits" if predictions.scale == "logit" else "probabilities"
+        warnings.append(f"{predictions.doubt} They were read as {read_as}; check the scale.")
+    if unanswered := int(predictions.is_unanswered.sum()):
+        samples = predictions.is_unanswered.any(0).nonzero()[:, 0].tolist()
+        warnings.append(
+            f"Left out {count_of(unanswered, 'label')} with no usable prediction, "
+            f"in {count_of(len(samples), 'sample')}: {listing(samples if ids is None else (ids[s] for s in samples))}."
+        )
+    categorical = [concept.name for concept in predictions.concepts if concept.type == "categorical"]
+    pairs = confusion[confusion["concept"].isin(categorical)]
+    true = pairs.groupby(["concept", "truth"], sort=False)["count"].sum()
+    said = pairs.groupby(["concept", "predicted"], sort=False)["count"].sum()
+    never_true = [f"{concept}: {value}" for concept, value in said.index[(said.values > 0) & (true.values == 0)]]
+    if never_true:
+        warnings.append(f"These values are predicted but never true, and count as errors: {listing(never_true)}.")
+    return warnings

@@ -1,10 +1,9 @@
 """Concept scores that are cosines: they rank the samples, but have no threshold."""
 
+import math
 from dataclasses import replace
 
-import numpy as np
-
-from conceptgauge.core import Context, Encoder, Outcome, Result
+from conceptgauge.core import Context, Encoder, Outcome
 
 COSINES = (
     "The scores are cosines, which have no threshold for a concept's presence. "
@@ -24,18 +23,18 @@ def without_threshold(outcome: Outcome) -> Outcome:
     """Concept accuracy of cosines: the scores that rank stay, and those that need a threshold are undefined."""
     if "present" not in outcome.conventions:  # no binary concepts
         return outcome
-    results = []
-    for result in outcome.results:
-        if result.score in _NEED_A_THRESHOLD:
-            kept = {"score": result.score, "n": result.n, "better": result.better, "meaning": result.meaning}
-            result = Result(value=None, interval=None, baseline=None, reason=COSINES, **kept)  # type: ignore[arg-type]
-        results.append(result)
+    scores = []
+    for score in outcome.scores:
+        if score.name in _NEED_A_THRESHOLD:
+            score = replace(score, draws=math.nan, chance=None, undefined=COSINES, warnings=())
+        scores.append(score)
     table = outcome.table.copy()
     columns = [name for name in table if name.startswith(("error", "f1", "balanced_accuracy"))]
-    table.loc[table["type"] == "binary", columns] = np.nan
+    table.loc[table["type"] == "binary", columns] = math.nan
     return replace(
         outcome,
-        results=sorted(results, key=lambda result: result.value is None),
+        scores=sorted(scores, key=lambda score: math.isnan(score.value)),
+        results=(),
         table=table,
         extra_tables={},
         charts=[],

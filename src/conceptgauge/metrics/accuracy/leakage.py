@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
-import pandas as pd
+import torch
 from pydantic import PositiveInt
+from torch import Tensor
 
 from conceptgauge.core import (
     Chance,
@@ -17,17 +18,20 @@ from conceptgauge.core import (
     Metric,
     Outcome,
     Pass,
-    Result,
     Rows,
+    Score,
     Steps,
-    as_floats,
+    Widening,
+    exact,
+    ratio,
 )
 from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.errors import count_of, listing
-from conceptgauge.metrics.accuracy.leakage_formulas import Targets, gains, held_out_predictions, one_hot, rank_features
+from conceptgauge.metrics.accuracy.held_out_ridge import HeldOutRidge
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
-from conceptgauge.scores.chance import chance_band
-from conceptgauge.utilities.arrays import Array, defined_mean, ratio
+from conceptgauge.protocol.chance import shuffles_within
+from conceptgauge.utilities.arrays import Array, as_array
+from conceptgauge.utilities.tensors import CPU, blocks, on_device, sums_by
 
 _FOLDS = 5
 _SHUFFLES = 10
@@ -51,19 +55,13 @@ _CHART = Dots(
 
 @dataclass(frozen=True, eq=False)
 class _Concept:
-    """A discrete concept's one-hot `labels`, and the rank `features` of its `channels`."""
+    """A discrete concept's `codes`, the same as one-hot `labels`, and the rank `features` of its `channels`."""
 
     name: str
-    labels: Array
-    features: Array
+    codes: Array
+    labels: Tensor
+    features: Tensor
     channels: int
-
-    def shuffled_features(self, random: np.random.Generator) -> Array:
-        """Dealt anew among the samples that share a label, so that they hold nothing beyond it."""
-        shuffled = self.features.copy()
-        for has_value in self.labels.T == 1:
-            shuffled[has_value] = random.permutation(self.features[has_value])
-        return shuffled
 
 
 class Leakage(Metric):
@@ -94,16 +92,19 @@ class Leakage(Metric):
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         state = yield Pass(context.data, lambda batch: {"scores": Rows(encoder.scores(batch))}, encoder.needs)
         matching = self._matching(encoder, context.data.concepts)
-        concepts = _discrete_concepts(matching, state["scores"].reshape(len(context.data), -1, self.channels))
+        scores = exact(state.tensors["scores"]).reshape(len(context.data), -1, self.channels)
+        concepts = _discrete_concepts(matching, scores)
         folds = context.bootstrap.folds(_FOLDS)
-        of_concepts, table = _concept_leakage(context, concepts, folds)
+        of_concepts, pairs = _concept_leakage(context, concepts, folds)
+        sources, targets = np.nonzero(~np.eye(len(concepts), dtype=bool))
+        names = np.array([concept.name for concept in concepts], object)
         warnings = list(matching.warnings)
         if continuous := [concept.name for concept in matching.truth.concepts if concept.type == "continuous"]:
             warnings.append(f"Continuous concepts are left out: {listing(continuous)}.")
         return Outcome(
             title="Leakage",
-            results=[_task_leakage(context, concepts, folds), of_concepts],
-            table=table,
+            scores=[_task_leakage(context, concepts, folds), of_concepts],
+            columns={"concept": names[sources], "target": names[targets], "leakage": pairs[sources, targets]},
             charts=[_CHART],
             warnings=warnings,
             conventions={
@@ -131,124 +132,157 @@ class Leakage(Metric):
         )
 
 
-def _discrete_concepts(matching: Matching, scores: Array) -> list[_Concept]:
+def _discrete_concepts(matching: Matching, scores: Tensor) -> list[_Concept]:
     """`scores` is samples x scores x channels."""
     ends = np.cumsum([len(concept.score_names) for concept in matching.truth.concepts])
     columns_of = np.split(matching.columns, ends[:-1])
     concepts = []
     for concept, codes, columns in zip(matching.truth.concepts, matching.truth.values.T, columns_of, strict=True):
         if concept.type != "continuous":
-            channels = scores[:, columns[columns >= 0]].reshape(len(scores), -1)
-            labels = one_hot(codes)
-            concepts.append(_Concept(concept.name, labels, rank_features(channels, labels), channels.shape[1]))
+            channels = scores[:, columns[columns >= 0]].flatten(1)
+            labels = _one_hot(codes, scores.device)
+            concepts.append(_Concept(concept.name, codes, labels, _rank_features(channels, labels), channels.shape[1]))
     return concepts
 
 
-def _as_target(one_hot_labels: Array) -> Array:
-    """With NaN where the label is missing. Of two columns one is enough, since the other mirrors it."""
-    target = np.where(one_hot_labels.any(1, keepdims=True), one_hot_labels, np.nan)
-    if target.shape[1] == 2:
-        return target[:, 1:]
-    if target.shape[1] == 0:
-        return np.full((len(target), 1), np.nan)
-    return target
+def _one_hot(codes: Array, device: torch.device) -> Tensor:
+    """samples x the values that occur. A missing code, NaN, gives a row of zeros."""
+    return exact(codes[:, None] == np.unique(codes[~np.isnan(codes)]), device)
 
 
-def _task_targets(context: Context) -> Targets:
+def _rank_features(scores: Tensor, labels: Tensor) -> Tensor:
+    """For each value in the one-hot `labels` and each channel of `scores`: the standardised rank among its samples.
+
+    Ranks within a value hold nothing of the label itself, and are the same for logits and probabilities.
+    """
+    has_value = labels.T[:, None] == 1
+    counts = has_value.sum(2, keepdim=True)
+    within = scores.T.where(has_value, torch.inf).contiguous()
+    rising = within.sort().values
+    below = torch.searchsorted(rising, within)
+    above = counts - torch.searchsorted(rising, within, right=True)
+    ranks = exact(below - above) * has_value
+    features = ratio(ranks, (ranks.square().sum(2, keepdim=True) / counts).sqrt())
+    return features.nan_to_num().flatten(0, 1).T
+
+
+def _as_target(labels: Tensor) -> Tensor:
+    """One-hot labels with NaN where missing. Of two columns one is enough, since the other mirrors it."""
+    if labels.shape[1] == 0:
+        return labels.new_full((len(labels), 1), torch.nan)
+    target = labels.where(labels.any(1, keepdim=True), torch.nan)
+    return target[:, 1:] if labels.shape[1] == 2 else target
+
+
+def _task_targets(context: Context) -> Tensor:
     labels = context.data.labels
     if labels.ndim == 1 and labels.dtype.kind == "i":
-        return Targets(_as_target(one_hot(np.where(labels < 0, np.nan, labels))))
-    targets = Targets(as_floats(labels).reshape(len(labels), -1))
+        return _as_target(_one_hot(np.where(labels < 0, np.nan, labels), context.device))
+    targets = exact(labels, context.device).reshape(len(labels), -1)
     if context.task.has_probabilities:
         return targets
     # A regression's outputs may have different units.
-    varies = np.fmax.reduce(targets.values) > np.fmin.reduce(targets.values)
-    return Targets(ratio(targets.values - defined_mean(targets.values, axis=0), np.sqrt(targets.variances) * varies))
+    varies = targets.nan_to_num(-torch.inf).amax(0) > targets.nan_to_num(torch.inf).amin(0)
+    centred = targets - targets.nanmean(0)
+    return ratio(centred, centred.square().nanmean(0).sqrt() * varies)
 
 
-def _task_leakage(context: Context, concepts: list[_Concept], folds: Array) -> Result:
-    targets = _task_targets(context)
-    labels = np.hstack([concept.labels for concept in concepts])
-    scale = np.sqrt(sum(concept.channels for concept in concepts))
-    variance = targets.variances.sum()
+def _task_leakage(context: Context, concepts: list[_Concept], folds: Array) -> Score:
+    ridge = HeldOutRidge(_task_targets(context), folds)
+    labels = torch.hstack([concept.labels for concept in concepts])[None]
+    scale = sum(concept.channels for concept in concepts) ** 0.5
+    variance = ridge.variances.sum()
 
-    def fit(features: list[Array]) -> tuple[Array, Array]:
-        """The predictions from the labels alone, and each sample's gain."""
-        from_labels, from_both = held_out_predictions(labels, np.hstack(features) / scale, targets, folds)
-        return from_labels, ratio(gains(targets, from_labels, from_both).sum(1), variance)
+    def fit(features: list[Tensor]) -> tuple[Tensor, Tensor]:
+        """The errors from the labels alone, and each sample's gain."""
+        errors, gains = ridge.errors_and_gains(labels, torch.hstack(features)[None] / scale)
+        return errors[0], ratio(gains[0].sum(1), variance)
 
-    from_labels, by_sample = fit([concept.features for concept in concepts])
-    # With few samples for each concept the labels are overfitted, and even noise gains by damping that.
+    errors, by_sample = fit([concept.features for concept in concepts])
+    # With few samples for each concept the labels are overfitted, and even noise gains by damping that. Scores that
+    # are dealt anew among the samples with one label hold nothing beyond it.
     random = context.random("shuffles")
-    shuffled = [fit([concept.shuffled_features(random) for concept in concepts])[1].mean() for _ in range(_SHUFFLES)]
-    _, low, high = chance_band(shuffled)
-    result = _result(
+    shuffled = []
+    for _ in range(_SHUFFLES):
+        donors = torch.cat([shuffles_within(random, concept.codes, 1, CPU) for concept in concepts]).to(context.device)
+        shuffled.append(fit([concept.features[own] for concept, own in zip(concepts, donors, strict=True)])[1].mean())
+    noise = Chance.from_draws(torch.stack(shuffled))
+    score = _score(
         context,
         "task_leakage",
         by_sample,
-        targets.is_known.sum(1) > 0,
-        replace(_NO_LEAKAGE, low=min(float(low), 0), high=max(float(high), 0), freedom=_SHUFFLES - 1),
+        ridge,
+        replace(_NO_LEAKAGE, low=min(noise.low, 0), high=max(noise.high, 0), freedom=_SHUFFLES - 1),
         meaning="The share of the task's variance that the scores explain and the true concept labels do not.",
         undefined="The task's labels do not vary.",
     )
-    error = np.nansum(defined_mean((targets.values - from_labels) ** 2, axis=0))
-    if variance > 0 and (1 - error / variance > _NEARLY_ALL or _labels_fix(labels, targets)):
-        return replace(result, warnings=(*result.warnings, _LABELS_FIX_THE_TASK))
-    return result
+    error = errors.square().where(ridge.is_known, torch.nan).nanmean(0).nansum()
+    if variance > 0 and (1 - error / variance > _NEARLY_ALL or _labels_fix(concepts, ridge)):
+        return replace(score, warnings=(*score.warnings, _LABELS_FIX_THE_TASK))
+    return score
 
 
-def _labels_fix(labels: Array, targets: Targets) -> bool:
+def _labels_fix(concepts: list[_Concept], ridge: HeldOutRidge) -> bool:
     """Whether rows of labels recur and each has one target, as with attributes that are given for each class.
 
     With more classes than concepts, a linear fit does not show that.
     """
-    is_known = targets.is_known.any(1)
-    rows = [row.tobytes() for row in labels[is_known]]
-    with_targets = set(zip(rows, [row.tobytes() for row in targets.filled[is_known]], strict=True))
+    is_known = as_array(ridge.is_known.any(1))
+    codes = np.nan_to_num(np.column_stack([concept.codes for concept in concepts]), nan=-1)
+    rows = [row.tobytes() for row in codes[is_known]]
+    with_targets = set(zip(rows, [row.tobytes() for row in as_array(ridge.targets)[is_known]], strict=True))
     return len(with_targets) == len(set(rows)) <= len(rows) / 2
 
 
-def _concept_leakage(context: Context, concepts: list[_Concept], folds: Array) -> tuple[Result, pd.DataFrame]:
-    blocks = [_as_target(concept.labels) for concept in concepts]
-    targets = Targets(np.hstack(blocks))
-    owner = np.repeat(np.arange(len(concepts)), [block.shape[1] for block in blocks])
-    variances = np.bincount(owner, targets.variances)
-    column_weights = np.nan_to_num(ratio(1, variances))[owner]
+def _concept_leakage(context: Context, concepts: list[_Concept], folds: Array) -> tuple[Score, Tensor]:
+    """The score, and concepts x concepts of how much the row's score tells of the column's label."""
+    targets = [_as_target(concept.labels) for concept in concepts]
+    ridge = HeldOutRidge(torch.hstack(targets), folds)
+    owners = on_device(np.repeat(np.arange(len(concepts)), [target.shape[1] for target in targets]), context.device)
+    variances = sums_by(owners, ridge.variances, len(concepts))
+    column_weights = ratio(1, variances).nan_to_num()[owners]
 
-    pairs = np.empty((len(concepts), len(concepts)))
-    totals = np.zeros(len(folds))
-    for source, concept in enumerate(concepts):
-        features = concept.features / np.sqrt(concept.channels)
-        gained = gains(targets, *held_out_predictions(concept.labels, features, targets, folds))
-        pairs[source] = ratio(np.bincount(owner, gained.mean(0)), variances)
-        totals += gained @ (column_weights * (owner != source))
-
-    sources, predicted = np.nonzero(~np.eye(len(concepts), dtype=bool))
-    names = np.array([concept.name for concept in concepts], object)
-    table = pd.DataFrame({"concept": names[sources], "target": names[predicted], "leakage": pairs[sources, predicted]})
-    result = _result(
+    alike: dict[tuple[int, int], list[int]] = {}  # concepts of one shape are fitted together
+    for place, concept in enumerate(concepts):
+        alike.setdefault((concept.labels.shape[1], concept.channels), []).append(place)
+    pairs = variances.new_empty(len(concepts), len(concepts))
+    totals = variances.new_zeros(len(folds))
+    for (values, channels), places in alike.items():
+        for block in blocks(len(places), ridge.values_each(values * (1 + channels)), context.device):
+            labels = torch.stack([concepts[place].labels for place in places[block]])
+            features = torch.stack([concepts[place].features for place in places[block]])
+            _, gains = ridge.errors_and_gains(labels, features / channels**0.5)
+            sources = on_device(places[block], context.device)
+            pairs[sources] = ratio(sums_by(owners, gains.mean(1).T, len(concepts)).T, variances)
+            totals += (gains @ (column_weights * (owners != sources[:, None]))[..., None]).sum((0, 2))
+    score = _score(
         context,
         "concept_leakage",
-        ratio(totals, table["leakage"].count()),
-        targets.is_known.sum(1) > 0,
+        ratio(totals, (variances > 0).sum() * (len(concepts) - 1)),
+        ridge,
         _NO_LEAKAGE,
         meaning="The share of a concept's variance that another concept's score explains and its true label does not.",
         undefined="It takes two binary or categorical concepts, of which one varies.",
     )
-    return result, table
+    return score, pairs
 
 
-def _result(
-    context: Context, score: str, by_sample: Array, among: Array, chance: Chance, *, meaning: str, undefined: str
-) -> Result:
+def _score(
+    context: Context, name: str, by_sample: Tensor, ridge: HeldOutRidge, chance: Chance, *, meaning: str, undefined: str
+) -> Score:
     """`by_sample` has the score as its mean over all samples."""
-    draws = context.bootstrap.means(np.where(among, by_sample * among.mean(), np.nan))
-    # Each sample both fits and tests, and the resamples only show the second.
-    draws = draws[0] + 2 * (draws - draws[0])
-    estimate = context.bootstrap.estimate(draws, among=among)
-    # True leakage is never negative.
-    estimate = replace(estimate, high=float(np.maximum(estimate.high, 0)))
-    result = Result.of(score, estimate, baseline=chance, better="lower", meaning=meaning, undefined=undefined)
-    if result.finding == "above":
-        return replace(result, warnings=(_WRONG_LABELS,))
-    return result
+    has_target = ridge.is_known.any(1)
+    draws = context.resamples.means((by_sample * exact(has_target).mean()).where(has_target, torch.nan))
+    score = Score(
+        name,
+        draws[0] + 2 * (draws - draws[0]),  # each sample both fits and tests, and the resamples only show the second
+        context.resamples.among(has_target),
+        better="lower",
+        meaning=meaning,
+        chance=chance,
+        widening=Widening(at_least=0),
+        undefined=undefined,
+    )
+    if score.result.finding == "above":
+        return replace(score, warnings=(_WRONG_LABELS,))
+    return score

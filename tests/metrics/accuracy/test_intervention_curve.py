@@ -1,43 +1,9 @@
 import numpy as np
-import pandas as pd
 import pytest
 import torch
-from sklearn import metrics as oracle
-from toys import exposed, linear, measure, randn
+from toys import exposed, linear, measure
 
 import conceptgauge as cg
-
-
-@pytest.mark.parametrize("batch_size", [1, 2])
-def test_logit_or_probability_is_decided_once(batch_size):
-    data = cg.Data(torch.tensor([[0.3], [-2]]), concepts=[[1], [0]])
-    found = measure(exposed(), data, cg.Units("0"), cg.ConceptAccuracy(), batch_size=batch_size)["error"]
-    assert (found.value, found.conventions["scale"]) == (0, "logit")
-
-
-def test_scores_are_matched_by_name_and_agree_with_scikit_learn():
-    scores, random = randn(60, 6), np.random.default_rng(0)
-    truth = pd.DataFrame(
-        {
-            "wing": random.integers(2, size=60),
-            "hue": random.choice(["a", "b"], 60),
-            "size": random.normal(size=60),
-            "lone": 1,
-        }
-    )
-    names = ["size", "hue::b", "hue::c", "wing", "hue::a", "extra"]
-    found = measure(exposed(), cg.Data(scores, concepts=truth), cg.Units("0", names=names), cg.ConceptAccuracy())
-    table, hue = found.table.set_index("concept"), np.array(["b", "c", "a"])[scores[:, [1, 2, 4]].argmax(1)]
-    assert table["f1"]["wing"] == pytest.approx(oracle.f1_score(truth["wing"], scores[:, 3] >= 0))
-    assert table["roc_auc"]["wing"] == pytest.approx(oracle.roc_auc_score(truth["wing"], scores[:, 3]))
-    assert table["error"]["hue"] == pytest.approx(1 - oracle.accuracy_score(truth["hue"], hue))
-    assert table["rmse"]["size"] == pytest.approx(oracle.root_mean_squared_error(truth["size"], scores[:, 0]))
-    assert "lone" in found["error"].warnings[0] and "extra" in found["error"].warnings[1]
-
-
-def test_unnamed_units_of_another_number_are_refused():
-    with pytest.raises(cg.InputError, match="3 unnamed concepts.*need 2"):
-        measure(exposed(), cg.Data(randn(4, 3), concepts=np.eye(4)[:, :2]), cg.Units("0"), cg.ConceptAccuracy())
 
 
 def test_the_curve_is_the_mean_over_orders_and_skips_missing_labels():

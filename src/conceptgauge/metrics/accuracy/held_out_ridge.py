@@ -1,0 +1,69 @@
+"""What features tell about targets beyond the true concept labels, by cross-validated ridge regression."""
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from conceptgauge.core import exact, ratio
+from conceptgauge.utilities.arrays import Array, as_array
+from conceptgauge.utilities.tensors import on_device
+
+_PENALTY = 1.0
+_INTERCEPT_PENALTY = 1e-9  # free, but still solvable where a fold has nothing to learn from
+
+
+class HeldOutRidge:
+    """Predicts each fold of `targets` (samples x columns, with NaN for missing) from the other `folds`."""
+
+    def __init__(self, targets: Tensor, folds: Array) -> None:
+        device = targets.device
+        self.is_known = ~targets.isnan()
+        self.targets = targets.where(self.is_known, 0)
+        self.variances = (targets - targets.nanmean(0)).square().nanmean(0).nan_to_num()
+        self._scales = ratio(self.is_known, exact(self.is_known).mean(0)).nan_to_num()
+        self._folds = [on_device((folds == fold).nonzero()[0], device) for fold in range(folds.max() + 1)]
+
+        # Columns that miss the same samples share one system of equations, in which each has a slot.
+        sharing: dict[bytes, list[int]] = {}
+        for column, is_known in enumerate(as_array(self.is_known).T):
+            sharing.setdefault(is_known.tobytes(), []).append(column)
+        members = pad_sequence(list(map(torch.tensor, sharing.values())), batch_first=True, padding_value=-1)
+        self._members = members.to(device)
+        self._slots = members.flatten().argsort()[-targets.shape[1] :].to(device)
+        self._patterns = exact(self.is_known.T[self._members[:, 0]])
+
+    def values_each(self, width: int) -> int:
+        """About how many values a problem with this many labels and features holds at once."""
+        return 4 * self.targets.numel() + width * self._patterns.numel()
+
+    def errors_and_gains(self, labels: Tensor, features: Tensor) -> tuple[Tensor, Tensor]:
+        """y - a and (y - a)(b - a), where a is predicted from the `labels` alone and b from labels and `features`.
+
+        All four are problems x samples x columns. A column's mean gain over all samples estimates the fall in squared
+        error over its known ones. The plain difference of two errors would also count the cost of fitting more
+        features, and read below 0 where nothing leaks.
+        """
+        intercept = labels.new_ones(*labels.shape[:2], 1)
+        design = torch.cat([intercept, labels, features[..., features.flatten(0, 1).any(0)]], dim=2)
+        penalty = _PENALTY * torch.eye(design.shape[2], dtype=design.dtype, device=design.device)
+        penalty[0, 0] = _INTERCEPT_PENALTY
+        equations = [self._normal_equations(design[:, rows], rows) for rows in self._folds]
+        all_grams, all_moments = (sum(parts) for parts in zip(*equations, strict=True))
+        a, b = design.new_empty(2, len(design), *self.targets.shape)
+        for rows, (own_grams, own_moments) in zip(self._folds, equations, strict=True):
+            grams = all_grams - own_grams + penalty
+            moments = all_moments - own_moments
+            for predictions, width in ((a, 1 + labels.shape[2]), (b, design.shape[2])):
+                solution, _ = torch.linalg.solve_ex(grams[..., :width, :width], moments[..., :width, :])
+                coefficients = solution.transpose(1, 2).flatten(2)[..., self._slots]
+                predictions.index_copy_(1, rows, design[:, rows, :width] @ coefficients)
+        gains = b.sub_(a)
+        errors = a.neg_().add_(self.targets)
+        return errors, gains.mul_(errors).mul_(self._scales)
+
+    def _normal_equations(self, design: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """X'X and X'y over some rows, each with the leading axes problems x systems."""
+        known_design = self._patterns[:, None, rows] * design.mT[:, None]
+        grams = (known_design.flatten(1, 2) @ design).unflatten(1, known_design.shape[1:3])
+        moments = design.mT @ self.targets[rows]
+        return grams, moments[..., self._members].transpose(1, 2)

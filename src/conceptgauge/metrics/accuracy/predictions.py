@@ -1,0 +1,228 @@
+"""Predicted concepts beside their true labels, and the formulas of how well they agree.
+
+Each formula takes `weights` of draws x samples, which is how it is resampled.
+"""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from conceptgauge.core import InputError, as_floats, exact, ratio
+from conceptgauge.data.labels import ConceptLabels
+from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
+from conceptgauge.utilities.tensors import blocks, on_device, sums_by
+
+_EULER_GAMMA = 0.5772156649015329
+
+
+class Measured(NamedTuple):
+    """One formula's `draws`, as draws x concepts.
+
+    A share also has `trials`: the number of independent yes-or-no observations that would make it as certain as it is.
+    `optimism` is how far it is expected to overshoot in a sample of this size, which resampling does not show.
+    """
+
+    draws: Tensor
+    trials: Tensor | None = None
+    optimism: Tensor | float = 0.0
+
+    def mean(self) -> "Measured":
+        """The mean over the last axis, where it is defined."""
+        if self.trials is None:
+            return Measured(self.draws.nanmean(-1))
+        is_defined = ~self.draws[0].isnan()
+        count = is_defined.sum(-1)
+        trials = ratio(count**2, (1 / self.trials).where(is_defined, 0).sum(-1))
+        optimism = ratio((self.optimism * is_defined).nansum(-1), count)
+        return Measured(self.draws.nanmean(-1), trials, optimism)
+
+
+Measures: TypeAlias = dict[tuple[str, str], Measured]
+"""By the concepts' type and the formula's name. The type "pooled" takes all labels as those of one concept."""
+
+
+class Predictions:
+    """`truth` and `answers` are concepts x samples: 0 or 1, a category's code, or a number; NaN if either is missing.
+
+    Args:
+        scores: samples x `labels.score_names`, in exact floats.
+        labels: The true labels.
+        scale: What the binary concepts' scores are.
+    """
+
+    def __init__(self, scores: Tensor, labels: ConceptLabels, scale: Scale) -> None:
+        expected = (len(labels), len(labels.score_names))
+        if scores.shape != expected:
+            raise InputError(
+                f"Expected scores of shape {expected}, as samples x concept scores; got {tuple(scores.shape)}."
+            )
+        self.concepts = labels.concepts
+        self.types = pd.Series([concept.type for concept in self.concepts])
+        self._rows = {kind: on_device(own.index, scores.device) for kind, own in self.types.groupby(self.types)}
+        self._most_values = max(1, *(len(concept.values) for concept in self.concepts))
+        self._is_continuous = on_device(self.types == "continuous", scores.device)
+
+        by_concept = scores.split([len(concept.score_names) for concept in self.concepts], dim=1)
+        answers = torch.stack(list(map(_answer, self.types, by_concept)))
+        truth = exact(labels.values.T, scores.device)
+        self.is_unanswered = answers.isnan() & ~truth.isnan()
+        self.is_known = ~answers.isnan() & ~truth.isnan()
+        is_binary = on_device(self.types == "binary", scores.device)
+        strengths = answers[is_binary]
+        self.scale, self.doubt = decide_scale(strengths, scale)
+        answers[is_binary] = exact(strengths >= (0 if self.scale == "logit" else 0.5))
+        self.truth = truth.where(self.is_known, torch.nan)
+        self.answers = answers.where(self.is_known, torch.nan)
+        lowness = -strengths.where(~strengths.isnan(), 0)
+        self._ranks = torch.searchsorted(lowness.sort().values, lowness)  # how many samples score higher
+
+    def of_types(self, types: Sequence[str]) -> tuple[list[str], Tensor]:
+        """The names of the concepts of some types, and their rows of `is_known`."""
+        rows = [row for row, concept in enumerate(self.concepts) if concept.type in types]
+        return [self.concepts[row].name for row in rows], self.is_known[rows]
+
+    def table(self, columns: Mapping[tuple[str, str], Any]) -> pd.DataFrame:
+        """Each concept's name, type and number of labels, and then `columns` by the concepts' type and a heading."""
+        names = [concept.name for concept in self.concepts]
+        table = pd.DataFrame({"concept": names, "type": self.types, "n": self.is_known.sum(1).tolist()})
+        for kind in sorted(self._rows):
+            for (own_kind, heading), cells in columns.items():
+                if own_kind == kind:
+                    table.loc[self.types == kind, heading] = as_floats(cells)
+        return table
+
+    def constant(self) -> Self:
+        """The same labels, always answered with the commonest value, or with the mean."""
+        codes = self.truth.where(~self._is_continuous[:, None], torch.nan)
+        commonest = _totals(codes, self._most_values, torch.ones_like(codes[:1]))[0].argmax(1)
+        other = copy.copy(self)
+        other.answers = self.truth.nanmean(1).where(self._is_continuous, commonest)[:, None]
+        return other
+
+    def shuffled(self, orders: Tensor) -> Iterator[Self]:
+        """For each order, the samples' labels against the predictions in that order, skipping what is missing."""
+        labels = self.truth[self.is_known]
+        for order in orders:
+            # Moving the labels the other way comes to the same, and keeps the ranks.
+            dealt = torch.full_like(self.truth, torch.nan).masked_scatter_(self.is_known[:, order], labels)
+            other = copy.copy(self)
+            other.truth = dealt[:, order.argsort()]
+            yield other
+
+    def errors(self, weights: Tensor) -> Measures:
+        """The 0-1 error of binary and categorical concepts, and the squared error of continuous ones."""
+        gaps = (self.answers - self.truth).where(self.is_known, 0)
+        losses = weights @ gaps.square().where(self._is_continuous[:, None], gaps != 0).T
+        counts = weights @ exact(self.is_known).T
+        means = ratio(losses, counts)
+        pools = exact(torch.stack([~self._is_continuous, self._is_continuous], dim=1))
+        pooled_counts = counts @ pools
+        pooled = ratio(losses @ pools, pooled_counts)
+        measures = {
+            ("pooled", "error"): Measured(pooled[:, :1], pooled_counts[0, :1]),
+            ("pooled", "rmse"): Measured(pooled[:, 1:].sqrt()),
+        }
+        for kind, rows in self._rows.items():
+            if kind == "continuous":
+                measures[kind, "mse"] = Measured(means[:, rows])
+                measures[kind, "rmse"] = Measured(means[:, rows].sqrt())
+            else:
+                measures[kind, "error"] = Measured(means[:, rows], counts[0, rows])
+        return measures
+
+    def agreements(self, weights: Tensor) -> Measures:
+        """F1, balanced accuracy, ROC AUC and average precision of binary concepts, and macro F1 of categorical ones."""
+        measures = {}
+        if (rows := self._rows.get("binary")) is not None:
+            truth = self.truth[rows]
+            cells = 2 * truth + self.answers[rows]
+            counts = torch.stack([weights @ exact(cells == cell).T for cell in range(4)])
+            for kind, of_kind in (("binary", counts), ("pooled", counts.sum(2, keepdim=True))):
+                rejections, false_alarms, misses, hits = of_kind
+                measures[kind, "f1"] = _f1(hits, false_alarms + misses)
+                measures[kind, "balanced_accuracy"] = _balanced_accuracy(hits, misses, rejections, false_alarms)
+            auc, precision = _ranking(self._ranks, truth, weights)
+            measures |= {("binary", "roc_auc"): auc, ("binary", "average_precision"): precision}
+        if (rows := self._rows.get("categorical")) is not None:
+            truth, answers = self.truth[rows], self.answers[rows]
+            hits = _totals(truth.where(truth == answers, torch.nan), self._most_values, weights)
+            occurrences = _totals(truth, self._most_values, weights) + _totals(answers, self._most_values, weights)
+            measures["categorical", "f1"] = _f1(hits, occurrences - 2 * hits).mean()
+        return measures
+
+    def confusion(self) -> pd.DataFrame:
+        """How often each true value of a binary or categorical concept is answered with each value."""
+        pairs = [(own.name, true, said) for own in self.concepts for true in own.values for said in own.values]
+        sizes = on_device([[len(concept.values)] for concept in self.concepts], self.truth.device)
+        starts = sizes.square().cumsum(0) - sizes.square()
+        cells = starts + self.truth.nan_to_num().long() * sizes + self.answers.nan_to_num().long()
+        cells = cells[self.is_known & (sizes > 0)]
+        counts = sums_by(cells, torch.ones_like(cells), len(pairs))
+        return pd.DataFrame(pairs, columns=["concept", "truth", "predicted"]).assign(count=counts.tolist())
+
+
+def _answer(kind: str, scores: Tensor) -> Tensor:
+    """From one concept's samples x scores: its best value's code if it is categorical, and else its score."""
+    if kind == "binary":
+        return scores[:, 0]
+    if kind == "continuous":
+        return scores[:, 0].where(scores[:, 0].isfinite(), torch.nan)
+    if scores.shape[1] == 0:
+        return scores.new_full((len(scores),), torch.nan)
+    return exact(scores.argmax(1)).where(~scores.isnan().any(1), torch.nan)
+
+
+def _totals(bins: Tensor, count: int, weights: Tensor) -> Tensor:
+    """draws x concepts x `count`: the weight that falls in each bin. `bins` is concepts x samples; NaN is in none."""
+    shape = (len(weights), *bins.shape)
+    totals = weights.new_zeros(len(weights), len(bins), count + 1)
+    totals.scatter_add_(2, bins.nan_to_num(count).long().expand(shape), weights[:, None].expand(shape))
+    return totals[..., :count]
+
+
+def _f1(hits: Tensor, mistakes: Tensor) -> Measured:
+    # F1 = 2J / (1 + J), where J is the share of hits among hits and mistakes; the delta method gives the trials.
+    cases = hits[0] + mistakes[0]
+    return Measured(ratio(2 * hits, 2 * hits + mistakes), cases * (1 + ratio(hits[0], cases)) ** 2 / 2)
+
+
+def _balanced_accuracy(hits: Tensor, misses: Tensor, rejections: Tensor, false_alarms: Tensor) -> Measured:
+    positives = hits + misses
+    negatives = rejections + false_alarms
+    trials = ratio(4 * positives[0] * negatives[0], positives[0] + negatives[0])
+    return Measured((ratio(hits, positives) + ratio(rejections, negatives)) / 2, trials)
+
+
+def _ranking(ranks: Tensor, truth: Tensor, weights: Tensor) -> tuple[Measured, Measured]:
+    """ROC AUC, in which ties count half, and average precision. Both are NaN unless both classes occur."""
+    parts = blocks(len(truth), 3 * weights.numel(), truth.device)
+    auc, precision = torch.cat([_areas(ranks[part], truth[part], weights) for part in parts], dim=2)
+    positives = truth.nansum(1)
+    negatives = (1 - truth).nansum(1)
+    total = positives + negatives
+    # A random ranking's expected average precision exceeds the share of positives by half of this. In simulations,
+    # the excess of a ranking that is better than random is up to twice as large.
+    harmonic = (total + 1).digamma() + _EULER_GAMMA
+    optimism = ratio(2 * negatives * (harmonic - 1), total * (total - 1))
+    return Measured(auc, ratio(2 * positives * negatives, total)), Measured(precision, positives, optimism)
+
+
+def _areas(ranks: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
+    """Both curves step only at the positives' scores, so the weights are summed around those steps, highest first."""
+    is_step = torch.zeros_like(truth).scatter_add_(1, ranks, truth.nan_to_num()) > 0
+    steps_passed = is_step.cumsum(1).gather(1, ranks)
+    is_tied = is_step.gather(1, ranks)
+    count = int(steps_passed.max()) + 1
+    # Each step has three bins: the negatives since the step before, the negatives that tie with it, and its positives.
+    bins = 3 * steps_passed - 2 * is_tied + truth
+    higher, tied, positives = _totals(bins, 3 * count, weights).unflatten(2, (count, 3)).unbind(3)
+    found = positives.cumsum(2)
+    false = (higher + tied).cumsum(2)
+    pairs = found[..., -1] * false[..., -1]
+    auc = 1 - ratio((positives * (false - tied / 2)).sum(2), pairs)
+    precision = ratio((positives * found / (found + false)).nansum(2), found[..., -1])
+    return torch.stack([auc, precision.where(pairs > 0, torch.nan)])
