@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import pandas as pd
 import torch
@@ -150,7 +150,7 @@ def accuracy_outcome(
         if names:
             sampling = resamples.among(is_known.any(0))
             summaries.append(_summary_score(summary, measures[summary.key], chance[summary.key], sampling, names))
-    columns = {}
+    columns: dict[tuple[str, str], Any] = {}
     for (kind, column), measured in measures.items():
         if kind != "pooled":
             names, is_known = predictions.of_types([kind])
