@@ -188,3 +188,11 @@ def test_scores_are_matched_by_name_and_agree_with_scikit_learn():
 def test_unnamed_units_of_another_number_are_refused():
     with pytest.raises(cg.InputError, match="3 unnamed concepts.*need 2"):
         measure(exposed(), cg.Data(randn(4, 3), concepts=np.eye(4)[:, :2]), cg.Units("0"), cg.ConceptAccuracy())
+
+
+def test_shuffles_deal_each_concepts_predictions_among_its_labelled_samples():
+    truth = [[1, 1], [0, None], [0, 0], [1, 0]]
+    predictions = Predictions(exact([[1, 1], [1, 1], [0, 0], [0, 1]]), ConceptLabels.of(truth), "auto")
+    (shuffled,) = predictions.shuffled(torch.tensor([[2, 0, 3, 1]]))
+    # The answers become 0, 1, 0, 1 for the first concept, and 0, none, 1, 1 for the second.
+    assert shuffled.confusion()["count"].tolist() == [1, 1, 1, 1, 0, 2, 1, 0]
