@@ -1,11 +1,12 @@
-"""Dimension 2: whether a concept responds to the place that its map points at."""
+"""Locality: whether a concept responds to the place that its map points at."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import ClassVar, Literal
 
-import numpy as np
-import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import max_pool1d
 
 from conceptgauge.core import (
     Batch,
@@ -18,17 +19,25 @@ from conceptgauge.core import (
     Metric,
     Outcome,
     Pass,
-    Result,
     Rows,
+    Score,
     Steps,
-    as_floats,
+    exact,
+    ratio,
+    table_of,
 )
 from conceptgauge.errors import count_of
-from conceptgauge.metrics.localisation import regions
-from conceptgauge.metrics.localisation.formulas import peak_cells
-from conceptgauge.metrics.localisation.regions import Probing, box_sides, images_in
+from conceptgauge.metrics.localisation.peaks import peak_cells
+from conceptgauge.metrics.localisation.pixels import Pixels, images_in
 from conceptgauge.metrics.shared.linear_predictor import Usage
-from conceptgauge.utilities.arrays import Array, as_array, ratio
+from conceptgauge.metrics.shared.upsampling import enlarge
+from conceptgauge.utilities.tensors import sums_by
+
+_PURPOSE = "locality changes parts of an image"
+_BOX_SIDE = 72 / 224
+_TOP_SHARE, _MARGIN = 0.05, 10
+_STEPS, _STEP, _LARGEST_CHANGE = 40, 0.01, 0.4
+_ROUNDING = 1e-5
 
 
 class Locality(Metric):
@@ -53,76 +62,111 @@ class Locality(Metric):
     (Sacha et al. 2024)."""
 
     def check_run(self, context: Context, sets: Sequence[ConceptSet]) -> None:
-        self._image_size(context)
+        _image_size(context)
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         concept_set.require_maps(self.name)
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         usage = Usage.of(context, encoder)
-        data = context.data
-
-        def donor_of(_own_input: object, sample: int) -> object:
-            return data.item((sample + len(data) // 3) % len(data))
+        probe, summarise = (_swap, _swap_outcome) if self.method == "swap" else (_attack, _attack_outcome)
 
         def update(batch: Batch) -> dict[str, Rows]:
-            can_be_followed = usage.is_used & (peak_cells(as_array(encoder.maps(batch))) >= 0)
-            concepts = np.where(can_be_followed, as_array(encoder.scores(batch)), -np.inf).argmax(1)
-            probing = Probing(context, encoder, batch, context.model.prepare(batch.inputs), concepts)
-            if self.method == "swap":
-                measured = probing.swap_changes(context.model.prepare(batch.edited(donor_of)))
-            else:
-                measured = probing.attacked_scores()
-            return {"concepts": Rows(np.where(can_be_followed.any(1), concepts, -1)), "measured": Rows(measured)}
+            can_be_followed = usage.is_used & (peak_cells(encoder.maps(batch)) >= 0)
+            concepts = encoder.scores(batch).where(can_be_followed, -torch.inf).argmax(1)
+            is_flat = ~can_be_followed.any(1)
+            measured = exact(probe(context, encoder, batch, concepts)).masked_fill(is_flat[:, None], torch.nan)
+            return {"concepts": Rows(concepts), "is_flat": Rows(is_flat), "measured": Rows(measured)}
 
-        state = yield Pass(data, update, encoder.needs, inputs=True)
-        concepts = state["concepts"]
-        measured = np.where(concepts[:, None] >= 0, as_floats(state["measured"]), np.nan)
-        if self.method == "swap":
-            outcome = _swap_outcome(context, encoder, usage, concepts, measured, self._image_size(context))
-        else:
-            outcome = _attack_outcome(context, encoder, usage, concepts, measured)
+        state = yield Pass(context.data, update, encoder.needs, inputs=True)
+        outcome, parts, wholes = summarise(context, *state.tensors["measured"].T)
+        # A concept's value is that of the images in which it is the strongest.
+        counts = ~parts.isnan()
+        followed = state.tensors["concepts"][counts]
+        by_concept = ratio(*(sums_by(followed, values[counts], encoder.count) for values in (parts, wholes)))
+        images = followed.bincount(minlength=encoder.count)
+        table = table_of({"concept": encoder.names, outcome.scores[0].name: by_concept, "n": images, **usage.column})
         warnings = [*usage.warnings, *outcome.warnings]
-        if flat := int((concepts < 0).sum()):
+        if flat := int(state["is_flat"].sum()):
             warnings.append(f"Left out {count_of(flat, 'image')} with only flat maps: a flat map has no location.")
-        return replace(outcome, title="Locality", warnings=warnings)
-
-    def _image_size(self, context: Context) -> tuple[int, int]:
-        images = images_in(context.model.prepare(context.model.sample(1)))
-        if images is None:
-            raise InputError(f"{self.name} changes parts of an image, so it needs images as inputs.")
-        return images.shape[2], images.shape[3]
+        return replace(outcome, title="Locality", table=table, warnings=warnings)
 
 
-def _swap_outcome(
-    context: Context, encoder: Encoder, usage: Usage, concepts: Array, changes: Array, size: tuple[int, int]
-) -> Outcome:
-    inside = changes[:, 0] ** 2
-    both = (changes**2).sum(1)
-    bootstrap = context.bootstrap
-    draws = ratio(bootstrap.means(inside), bootstrap.means(both))
-    box_share = float(np.prod(box_sides(size) / size))
-    result = Result.of(
+def _swap(context: Context, encoder: Encoder, batch: Batch, concepts: Tensor) -> Tensor:
+    """samples x 2: how the response at the peak changes with another image's pixels inside its box, and outside."""
+    data = context.data
+    pixels = Pixels(context, encoder, batch, _PURPOSE)
+    others = batch.edited(lambda _, sample: data.item((sample + len(data) // 3) % len(data)))
+    donors = images_in(context.model.prepare(others), _PURPOSE)
+    if donors.shape != pixels.images.shape:
+        raise InputError("locality needs images of one size. Set the data's `size`.")
+    maps = _own(encoder.maps(batch), concepts)
+    before, cells = maps.flatten(1).max(1)
+    rows, columns = maps.shape[1:]
+    height, width = donors.shape[2:]
+    is_inside = _boxes(_span_at(cells // columns, rows, height), _span_at(cells % columns, columns, width))
+    changes = []
+    for is_swapped in (is_inside, ~is_inside):
+        swapped_maps = _own(encoder.maps(pixels.trace(donors.where(is_swapped, pixels.images))), concepts)
+        change = _own(swapped_maps.flatten(1), cells) - before
+        # The ratio of two rounding errors would look like a finding.
+        changes.append(change * (change.abs() > _ROUNDING * before.abs()))
+    return torch.stack(changes, dim=1)
+
+
+def _swap_outcome(context: Context, inside: Tensor, outside: Tensor) -> tuple[Outcome, Tensor, Tensor]:
+    """With each image's numerator and denominator."""
+    part, whole = inside**2, inside**2 + outside**2
+    height, width = _image_size(context)
+    box = [_box_side(width), _box_side(height)]
+    box_share = (box[0] / width) * (box[1] / height)
+    locality = Score(
         "locality",
-        bootstrap.estimate(draws, bounds=(0, 1), among=both > 0),
-        baseline=Chance(level=box_share, bounds=(0, 1)),
+        ratio(context.resamples.means(part), context.resamples.means(whole)),
+        context.resamples.among(whole > 0),
+        chance=box_share,
+        bounds=(0, 1),
         better="higher",
         meaning="How much of the change at a concept's peak comes from the box around it, and not from the rest.",
         undefined="No peak changed with another image's pixels. It takes at least three different images.",
     )
-    table = _table(encoder, usage, concepts, "locality", inside, both)
     chart = Dots(label="concept", value="locality", axis="locality", baseline=box_share, drop_undefined=True)
-    conventions = {"method": "swap", "box": box_sides(size)[::-1].tolist(), "baseline": "the box's share of the image"}
-    return Outcome(results=[result], table=table, charts=[chart], conventions=conventions)
+    conventions = {"method": "swap", "box": box, "baseline": "the box's share of the image"}
+    return Outcome(scores=[locality], charts=[chart], conventions=conventions), part, whole
 
 
-def _attack_outcome(context: Context, encoder: Encoder, usage: Usage, concepts: Array, measured: Array) -> Outcome:
-    before, after, has_outside = measured.T
-    falls = np.where((before > 0) & (has_outside == 1), 1 - ratio(after, before), np.nan)
-    result = Result.of(
+def _attack(context: Context, encoder: Encoder, batch: Batch, concepts: Tensor) -> Tensor:
+    """samples x 3: the score before and after an attack outside the shown region, and 1 if there is an outside."""
+    pixels = Pixels(context, encoder, batch, _PURPOSE)
+    height, width = pixels.images.shape[2:]
+    heat = enlarge(_own(encoder.maps(batch), concepts), (height, width), "bicubic")
+    lowest_shown = heat.flatten(1).topk(int(_TOP_SHARE * (height * width - 1)) + 1).values[:, -1]
+    is_shown = heat >= lowest_shown[:, None, None]
+    is_open = ~_boxes(_span_around(is_shown.any(2)), _span_around(is_shown.any(1)))
+    change = torch.zeros_like(pixels.images)
+    scores = []
+    for _ in range(_STEPS + 1):
+        with torch.enable_grad():
+            change.requires_grad_()
+            score = _own(encoder.scores(pixels.trace(pixels.images + change, graph=True)), concepts)
+            if not score.requires_grad:
+                raise InputError(f"locality: no gradient flows from {encoder.layer} to the image.")
+            scores.append(score.detach())
+            (gradient,) = torch.autograd.grad(score.sum(), change)
+        change = (change.detach() - _STEP * gradient.sign() * is_open).clamp(-_LARGEST_CHANGE, _LARGEST_CHANGE)
+    return torch.stack([scores[0], scores[-1], is_open.flatten(1).any(1)], dim=1)
+
+
+def _attack_outcome(
+    context: Context, before: Tensor, after: Tensor, has_outside: Tensor
+) -> tuple[Outcome, Tensor, Tensor]:
+    """With each image's numerator and denominator."""
+    falls = (1 - after / before).where((before > 0) & (has_outside == 1), torch.nan)
+    activation_change = Score(
         "activation_change",
-        context.bootstrap.mean(falls),
-        baseline=Chance(level=0, only_above=True),
+        context.resamples.means(falls),
+        context.resamples.among(~falls.isnan()),
+        chance=Chance(level=0, only_above=True),
         better="lower",
         meaning="The share of a concept's score that changes outside the region it shows can take away.",
         undefined="No image has a positive score and pixels outside the shown region.",
@@ -132,22 +176,43 @@ def _attack_outcome(context: Context, encoder: Encoder, usage: Usage, concepts: 
         warnings.append(f"Left out {count_of(not_positive, 'image')} with no positive score to take a share of.")
     if covered := int((has_outside == 0).sum()):
         warnings.append(f"Left out {count_of(covered, 'image')} in which the shown region is the whole image.")
-    table = _table(encoder, usage, concepts, "activation_change", falls, np.ones(len(falls)))
     chart = Dots(label="concept", value="activation_change", axis="share of the score lost", drop_undefined=True)
     conventions = {
         "method": "adversarial",
-        "protected": f"the box around the map's top {regions.TOP_SHARE:.0%}, and {regions.MARGIN} pixels more",
-        "attack": f"{regions.STEPS} steps of {regions.STEP}, within {regions.LARGEST_CHANGE}",
+        "protected": f"the box around the map's top {_TOP_SHARE:.0%}, and {_MARGIN} pixels more",
+        "attack": f"{_STEPS} steps of {_STEP}, within {_LARGEST_CHANGE}",
         "baseline": "no change",
     }
-    return Outcome(results=[result], table=table, charts=[chart], warnings=warnings, conventions=conventions)
+    outcome = Outcome(scores=[activation_change], charts=[chart], warnings=warnings, conventions=conventions)
+    return outcome, falls, torch.ones_like(falls)
 
 
-def _table(encoder: Encoder, usage: Usage, concepts: Array, score: str, parts: Array, wholes: Array) -> pd.DataFrame:
-    """For each concept, the sum of `parts` over the sum of `wholes`, in the images where it is the strongest."""
-    counts = ~np.isnan(parts)
-    followed = concepts[counts]
-    part_sums = np.bincount(followed, parts[counts], encoder.count)
-    whole_sums = np.bincount(followed, wholes[counts], encoder.count)
-    images = np.bincount(followed, minlength=encoder.count)
-    return pd.DataFrame({"concept": encoder.names, score: ratio(part_sums, whole_sums), "n": images, **usage.column})
+def _image_size(context: Context) -> Sequence[int]:
+    return images_in(context.model.prepare(context.model.sample(1)), _PURPOSE).shape[2:]
+
+
+def _own(values: Tensor, columns: Tensor) -> Tensor:
+    """Each sample's values in its one of `columns`."""
+    return values[torch.arange(len(columns), device=columns.device), columns]
+
+
+def _box_side(pixels: int) -> int:
+    return max(round(pixels * _BOX_SIDE), 1)
+
+
+def _span_at(cell: Tensor, cells: int, pixels: int) -> Tensor:
+    """samples x pixels of one axis: a box's side, centred on a cell of an even grid and moved inside the image."""
+    side = _box_side(pixels)
+    start = ((exact(cell) + 0.5) * pixels / cells - side / 2).round().clamp(0, pixels - side)
+    offsets = torch.arange(pixels, device=cell.device) - start[:, None]
+    return (offsets >= 0) & (offsets < side)
+
+
+def _span_around(is_marked: Tensor) -> Tensor:
+    """samples x pixels of one axis: from the first marked one to the last, with a margin."""
+    is_near = max_pool1d(is_marked.float(), 2 * _MARGIN + 1, stride=1, padding=_MARGIN)
+    return (is_near.cumsum(1) > 0) & (is_near.flip(1).cumsum(1).flip(1) > 0)
+
+
+def _boxes(rows: Tensor, columns: Tensor) -> Tensor:
+    return rows[:, None, :, None] & columns[:, None, None, :]

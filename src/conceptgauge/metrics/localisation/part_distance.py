@@ -1,23 +1,19 @@
-"""Dimension 2: part localisation distance."""
+"""Part localisation distance: how far a concept's peak is from its nearest landmark."""
 
+from dataclasses import replace
 from typing import ClassVar
 
-import numpy as np
-import pandas as pd
+from torch import Tensor
 
-from conceptgauge.core import Context, Dots, Encoder, Exhibit, Outcome, Result, Steps, interval
+from conceptgauge.core import Context, Dots, Encoder, Exhibit, Outcome, Sampling, Steps, table_of
 from conceptgauge.metrics.localisation.assignment import AssigningMetric, Assignment
-from conceptgauge.metrics.localisation.peaks import named
-from conceptgauge.metrics.shared.curves import curve_points
-from conceptgauge.metrics.shared.listing import chance_columns
-from conceptgauge.metrics.shared.top_examples import CONCEPTS_SHOWN, SAMPLES_SHOWN
+from conceptgauge.metrics.localisation.draws import split_off_chance
+from conceptgauge.metrics.shared.linear_predictor import Usage
+from conceptgauge.metrics.shared.top_examples import CONCEPTS_SHOWN
+from conceptgauge.protocol.strongest_samples import SAMPLES_SHOWN
 
-_CHART = Dots(
-    label="{concept}: {landmark}",
-    value="distance",
-    axis="distance, as a share of the diagonal",
-    baseline_name="shuffled points",
-)
+_AXIS = "distance, as a share of the diagonal"
+_CHART = Dots(label="{concept}: {landmark}", value="distance", axis=_AXIS, baseline_name="shuffled points")
 
 
 class PartDistance(AssigningMetric):
@@ -37,39 +33,35 @@ class PartDistance(AssigningMetric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         assignment = yield from self._assignment(context, encoder)
-        estimate, baseline = assignment.estimate(context)
-        result = Result.of(
-            "distance",
-            estimate,
-            baseline=baseline,
-            better="lower",
-            meaning="How far a concept's strongest response lies from its landmark, as a share of the diagonal.",
-            undefined=f"No concept has a peak and a visible landmark in {self.min_images} of its images.",
-        )
-        class_names = np.empty(encoder.count, object)
-        for group in assignment.groups:
-            class_names[group.concepts] = group.name
-        low, high = interval(assignment.resampled.distance, assignment.images, bounds=(0, np.inf))
+        usage = Usage.of(context, encoder)
+        nearest = assignment.nearest
+        images = nearest.images[0]
+        draws, chance = split_off_chance(context, nearest.mean)
+        sampling = Sampling(images, images)
+        by_concept = replace(assignment.distance, draws=draws, sampling=sampling, chance=chance, for_each=encoder.names)
+        class_of = {concept: own for own in assignment.classes for concept in own.concepts.tolist()}
         columns = {
             "concept": encoder.names,
-            "class": class_names.tolist(),
-            "landmark": named(assignment.resampled.landmark[0], context.data.landmark_names),
-            "distance": assignment.resampled.distance[0],
-            "low": low,
-            "high": high,
-            **chance_columns(assignment.shuffled.distance, (0, np.inf)),
-            "n": assignment.images,
-            **assignment.usage.column,
+            "class": [class_of[concept].name for concept in range(encoder.count)],
+            "landmark": nearest.named(context.data.landmark_names),
+            "distance": by_concept,
+            "n": images,
         }
-        table = pd.DataFrame(columns)
+        table = table_of(columns | usage.column)
+
+        # A fair sample, not the best: concepts from the nearest to the farthest, each on its first few images.
+        exhibits = {}
+        for concept in usage.spread(table["distance"], CONCEPTS_SHOWN // 2, ascending=True):
+            title = "{concept}: {landmark}, distance {distance:.3f}".format_map(table.loc[concept])
+            exhibits[title] = _exhibits(assignment, concept, class_of[concept].samples)
         return Outcome(
             title="Part distance",
-            results=[result],
+            scores=[assignment.distance],
             table=table,
-            charts=[assignment.usage.chart(_CHART, table)],
+            charts=[usage.chart(_CHART, table)],
             warnings=assignment.warnings,
             conventions=assignment.conventions,
-            exhibits=_exhibits(assignment, encoder, context.data.landmark_names),
+            exhibits=exhibits,
             fold_exhibits=False,
             legend={
                 "point": "predicted point",
@@ -79,23 +71,11 @@ class PartDistance(AssigningMetric):
         )
 
 
-def _exhibits(assignment: Assignment, encoder: Encoder, landmark_names: list[str]) -> dict[str, list[Exhibit]]:
-    """Concepts from the nearest to the farthest, each on its first few images: a fair sample, not the best."""
-    landmarks = assignment.resampled.landmark[0]
-    distances = assignment.resampled.distance[0]
-    shown = np.flatnonzero((landmarks >= 0) & assignment.usage.is_used)
-    ranked = shown[np.argsort(distances[shown])]
-    if not len(ranked):
-        return {}
-    rows = {}
-    for concept in ranked[curve_points(len(ranked) - 1, CONCEPTS_SHOWN // 2 - 1)].tolist():
-        samples = next(group.samples for group in assignment.groups if concept in group.concepts)
-        points = assignment.points[:, concept]
-        truth = assignment.landmarks.points[:, landmarks[concept]]
-        is_complete = ~np.isnan(points + truth).any(1)
-        title = f"{encoder.names[concept]}: {landmark_names[landmarks[concept]]}, distance {distances[concept]:.3f}"
-        rows[title] = [
-            Exhibit(sample=sample, point=tuple(points[sample]), landmark=tuple(truth[sample]))
-            for sample in samples[is_complete[samples]][:SAMPLES_SHOWN].tolist()
-        ]
-    return rows
+def _exhibits(assignment: Assignment, concept: int, samples: Tensor) -> list[Exhibit]:
+    points = assignment.points[:, concept]
+    truth = assignment.landmarks.points[assignment.nearest.landmark[0, concept]]
+    is_complete = (points + truth).isfinite().all(1)
+    return [
+        Exhibit(sample=sample, point=tuple(points[sample].tolist()), landmark=tuple(truth[sample].tolist()))
+        for sample in samples[is_complete[samples]][:SAMPLES_SHOWN].tolist()
+    ]

@@ -2,25 +2,32 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
-import pandas as pd
+import torch
 from pydantic import PositiveFloat, PositiveInt
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
 
-from conceptgauge.core import Chance, Context, Dots, Encoder, Outcome, Result, Steps, together
-from conceptgauge.metrics.localisation.formulas import best_rates, box_hits, cell_points, images_behind
-from conceptgauge.metrics.localisation.hits import left_out_warnings, thin_evidence_warnings
-from conceptgauge.metrics.localisation.peaks import (
-    SHUFFLES,
-    PartMetric,
-    grid_of,
-    named,
-    parts_of,
-    read_landmarks,
-    read_peaks,
+from conceptgauge.core import (
+    Batch,
+    Best,
+    Context,
+    Dots,
+    Encoder,
+    Outcome,
+    Pass,
+    Steps,
+    exact,
+    ratio,
+    shuffles,
+    table_of,
+    together,
 )
+from conceptgauge.metrics.localisation import hits
+from conceptgauge.metrics.localisation.draws import SHUFFLES, Choice, best_landmark
+from conceptgauge.metrics.localisation.landmarks import parts_of, read_landmarks
+from conceptgauge.metrics.localisation.peaks import PartMetric, cell_points, peak_cells
 from conceptgauge.metrics.shared.linear_predictor import Usage
-from conceptgauge.metrics.shared.listing import chance_columns
-from conceptgauge.utilities.arrays import Array, defined_mean
+from conceptgauge.utilities.tensors import CPU, blocks
 
 _CHART = Dots(label="{concept}: {landmark}", value="purity", axis="purity", baseline_name="shuffled patches")
 
@@ -50,83 +57,74 @@ class PartPurity(PartMetric):
     """A part must be visible in this many of the top images. The published 1 lets a single lucky hit count."""
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        reading: list[Steps[Any]] = [read_landmarks(context), read_peaks(context, encoder)]
-        landmarks, (cells, heights) = yield from together(reading)
+        reading: list[Steps[Any]] = [read_landmarks(context), self._strongest(context, encoder)]
+        landmarks, (samples, cells) = yield from together(reading)
         part_of, part_names = parts_of(context.data.landmark_names, merge_sides=self.merge_sides)
-        membership = part_of[:, None] == np.arange(len(part_names))
-        size = np.array(landmarks.size)
-        grid = grid_of(encoder)
-        side = np.full(2, self.patch) if self.patch else size * 32 / 224
-        step = np.rint((size - side) / np.maximum(grid - 1, 1))
+        membership = exact(one_hot(torch.tensor(part_of)).T, context.device)
+        sides = [self.patch or length * 32 / 224 for length in landmarks.size]
+        weights = context.resamples.weights
+        best = Choice.unknown(context, encoder)
+        for some in blocks(encoder.count, samples.shape[1] * max(len(weights), SHUFFLES * len(part_of)), cells.device):
+            centres = _patch_centres(self._with_shuffles(context, cells, some), encoder, landmarks.size, sides)
+            truth = landmarks.points[:, samples[some]].transpose(0, 1)
+            is_hit = hits.box_hits(centres, truth, [side / 2 for side in sides])
+            # A part is held if any of its landmarks is, and unknown if none of them is visible.
+            is_held = ratio(membership @ is_hit.nan_to_num() > 0, membership @ exact(~is_hit.isnan()) > 0)
+            taken_so_far = weights[:, samples[some]].transpose(0, 1).cumsum(2).clamp(max=self.top)
+            taken = pad(taken_so_far, (1, 0)).diff()
+            best[: len(weights), some] = best_landmark(is_held[:1], taken, self.min_images, highest=True)
+            best[len(weights) :, some] = best_landmark(is_held[1:], taken[:, :1], self.min_images, highest=True)
 
-        def hits_of(peaks: Array, samples: Array) -> Array:
-            """samples x 1 x parts: whether the patch at the peak holds the part; NaN if that is not visible."""
-            centres = np.minimum(cell_points(peaks, grid[0], step, 0), size - side) + side / 2
-            hits = box_hits(centres[:, None], landmarks.points[samples], side / 2)
-            return np.where(~np.isnan(hits) @ membership, (hits == 1) @ membership, np.nan)
-
-        weights = context.bootstrap.weights
-        purity = np.full((len(weights), encoder.count), np.nan)
-        shuffled = np.full((SHUFFLES, encoder.count), np.nan)
-        best_part = np.full(encoder.count, -1)
-        images = np.zeros(encoder.count, np.int64)
         usage = Usage.of(context, encoder)
         used = usage.is_used
-        is_scored = np.zeros(len(cells), bool)
-        for concept in range(encoder.count):
-            located = np.flatnonzero(cells[:, concept] >= 0)
-            if not len(located):
-                continue
-            # Some more than `top`, since a resample that drops a strong image takes the next one.
-            ranked = located[np.argsort(-heights[located, concept], kind="stable")][: 3 * self.top + 10]
-            is_scored[ranked] |= used[concept]
-            times_taken = np.diff(np.minimum(weights[:, ranked].cumsum(1), self.top), axis=1, prepend=0)
-            hits = hits_of(cells[ranked, concept], ranked)
-            is_seen_enough = (~np.isnan(hits[: self.top])).sum(0) >= self.min_images
-            best, rates = best_rates(np.where(is_seen_enough, hits, np.nan), times_taken, 1)
-            best_part[concept] = best[0, 0]
-            purity[:, concept] = rates[:, 0]
-            images[concept] = images_behind(hits[: self.top], best[0])[0]
-            strongest = ranked[: self.top]
-            once = np.ones((1, len(strongest)))
-            for draw in range(SHUFFLES):
-                moved = context.random("shuffle patches", concept, draw).permutation(cells[strongest, concept])
-                shuffled[draw, concept] = best_rates(hits_of(moved, strongest), once, self.min_images)[1][0, 0]
-
-        result = Result.of(
-            "purity",
-            context.bootstrap.estimate(defined_mean(purity[:, used], axis=1), bounds=(0, 1), among=is_scored),
-            baseline=Chance.from_draws(defined_mean(shuffled[:, used], axis=1), bounds=(0, 1)),
-            better="higher",
-            meaning=f"How often the patch at a concept's peak holds one and the same part, "
-            f"in its top {self.top} images.",
-            undefined="No concept has a peak in an image with a visible landmark.",
-        )
-        columns = {
-            "concept": encoder.names,
-            "landmark": named(best_part, part_names),
-            "purity": purity[0],
-            **chance_columns(shuffled, (0, 1)),
-            "n": images,
-            **usage.column,
-        }
-        table = pd.DataFrame(columns)
+        meaning = f"How often the patch at a concept's peak holds one and the same part, in its top {self.top} images."
+        is_scored = torch.isin(torch.arange(len(context.data), device=context.device), samples[used])
+        observed, images = best.mean[0], best.images[0]
+        columns = {"concept": encoder.names, "landmark": best.named(part_names), "purity": observed}
+        table = table_of({**columns, **hits.shuffled_columns(context, best.mean), "n": images, **usage.column})
+        thin_evidence = hits.thin_evidence_warnings(images[used & (observed > 0.5)])
         return Outcome(
             title="Part purity",
-            results=[result],
+            scores=[hits.mean_share(context, "purity", best.mean[:, used], is_scored, meaning)],
             table=table,
             charts=[usage.chart(_CHART, table)],
-            warnings=[
-                *landmarks.warnings,
-                *usage.warnings,
-                *thin_evidence_warnings(images[used & (purity[0] > 0.5)]),
-                *left_out_warnings(purity[0, used]),
-            ],
+            warnings=[*landmarks.warnings, *usage.warnings, *thin_evidence, *hits.left_out_warnings(observed[used])],
             conventions={
                 "top": self.top,
-                "patch": side.tolist(),
+                "patch": sides,
                 "merge_sides": self.merge_sides,
                 "min_images": self.min_images,
                 "baseline": "patches shuffled among the top images",
             },
         )
+
+    def _strongest(self, context: Context, encoder: Encoder) -> Steps[tuple[Tensor, Tensor]]:
+        """concepts x places: the samples with the highest peaks, and those peaks' cells; -1 in an empty place."""
+
+        def update(batch: Batch) -> dict[str, Best]:
+            maps = encoder.maps(batch)
+            cells = peak_cells(maps)
+            # Some more than `top`, since a resample that drops a strong image takes the next one.
+            return {"top": Best(maps.amax((2, 3)).where(cells >= 0, -torch.inf), cells, 3 * self.top + 10)}
+
+        state = yield Pass(context.data, update, encoder.needs)
+        samples, _, cells = state.tensors["top"]
+        return samples.T, cells.where(samples >= 0, -1).T
+
+    def _with_shuffles(self, context: Context, cells: Tensor, some: slice) -> Tensor:
+        """orders x `some` concepts x places: the cells as they are, and then shuffled among the top images."""
+        own = cells[some]
+        orders = torch.arange(own.shape[1]).repeat(1 + SHUFFLES, len(own), 1)
+        for row, count in enumerate((own[:, : self.top] >= 0).sum(1).tolist()):
+            generators = context.random.each(SHUFFLES, "shuffle patches", some.start + row)
+            orders[1:, row, :count] = shuffles(generators, count, CPU)
+        return own.expand_as(orders).gather(2, orders.to(own.device))
+
+
+def _patch_centres(cells: Tensor, encoder: Encoder, size: tuple[int, int], sides: list[float]) -> Tensor:
+    assert encoder.layer.grid is not None
+    rows, columns = encoder.layer.grid
+    last_corner = exact(size) - exact(sides)
+    step = (last_corner / exact([columns - 1, rows - 1]).clamp(min=1)).round()
+    corners = cell_points(cells, columns, step).minimum(exact(last_corner, cells.device))
+    return corners + exact(sides, cells.device) / 2

@@ -1,56 +1,86 @@
-"""Where each concept's map peaks and where the landmarks are: what all the part metrics start from."""
+"""Where a concept's map peaks, and on which samples that counts: what all the part metrics start from."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from conceptgauge.core import Batch, ConceptSet, Context, Data, Encoder, InputError, Metric, Pass, Rows, Steps
-from conceptgauge.errors import count_of
-from conceptgauge.metrics.localisation.formulas import peak_cells
+from conceptgauge.core import Batch, ConceptSet, Context, Encoder, InputError, Metric, Pass, Rows, Steps, exact
 from conceptgauge.metrics.shared.linear_predictor import Usage
-from conceptgauge.utilities.arrays import Array, as_array
+from conceptgauge.metrics.shared.upsampling import enlarge
+from conceptgauge.utilities.tensors import blocks, on_device
 
-SHUFFLES = 20
+
+def peak_cells(maps: Tensor) -> Tensor:
+    """The row-major index of each map's first maximum; -1 for a flat map."""
+    values = maps.flatten(-2)
+    highest, cells = values.max(-1)
+    return cells.int().where(highest > values.amin(-1), -1)
+
+
+def cell_points(cells: Tensor, columns: int, jump: Any = 1, centre: Any = 0) -> Tensor:
+    """... x 2: (x, y) = (column, row) * jump + centre of row-major cell indices; NaN for -1."""
+    places = exact(torch.stack([cells % columns, cells // columns], dim=-1))
+    points = places * exact(jump, cells.device) + exact(centre, cells.device)
+    return points.where(cells[..., None] >= 0, torch.nan)
+
+
+def enlarged_peaks(encoder: Encoder, batch: Batch, maps: Tensor) -> Tensor:
+    """samples x concepts: the peak pixel of each bicubically enlarged map; -1 if flat or of another class."""
+    width, height = batch.data.frame(0).size
+    is_scored = peak_cells(maps) >= 0
+    if encoder.classes is not None:
+        is_own = (encoder.classes < 0) | batch.data.in_classes(encoder.classes.clip(0), batch.samples)
+        is_scored &= on_device(is_own, maps.device)
+    peaks = torch.full_like(is_scored, -1, dtype=torch.int32)
+    samples, concepts = is_scored.nonzero().T
+    for some in blocks(len(samples), height * width, maps.device):
+        enlarged = enlarge(maps[samples[some], concepts[some]], (height, width), "bicubic")
+        row = enlarged.amax(2).argmax(1)  # far faster than one argmax over all pixels
+        column = enlarged[torch.arange(len(row), device=row.device), row].argmax(1)
+        peaks[samples[some], concepts[some]] = (row * width + column).int()
+    return peaks
+
+
+def read_peaks(context: Context, encoder: Encoder, *, enlarged: bool = False) -> Steps[Tensor]:
+    """samples x concepts: each map's peak cell, or its `enlarged` peak, in a pass that the metrics share."""
+
+    def update(batch: Batch) -> dict[str, Rows]:
+        maps = encoder.maps(batch)
+        return {"peaks": Rows(enlarged_peaks(encoder, batch, maps) if enlarged else peak_cells(maps))}
+
+    def read() -> Steps[Any]:
+        state = yield Pass(context.data, update, encoder.needs)
+        return state.tensors["peaks"]
+
+    return context.work.once(("peaks", encoder, enlarged), read)
 
 
 @dataclass(frozen=True, eq=False)
-class Landmarks:
-    """`points` is samples x landmarks x 2 in input pixels, NaN if hidden or outside the input.
-
-    `size` is the input's (width, height), `scale` each sample's input pixels for an original pixel, and
-    `original` each sample's own (width, height).
-    """
-
-    points: Array
-    size: tuple[int, int]
-    scale: Array
-    original: Array
-    cropped_out: int
-
-    @property
-    def warnings(self) -> list[str]:
-        if not self.cropped_out:
-            return []
-        return [
-            f"Left out {count_of(self.cropped_out, 'visible landmark')} that fell outside the network's input. "
-            'If a centre crop cut them off, set resize = "stretch".'
-        ]
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """The concepts of one class, and the samples that they are scored on."""
+class ConceptClass:
+    """The indices of one class's concepts, of those that are in use, and of the samples that they are scored on."""
 
     name: str
-    concepts: Array
-    samples: Array
+    concepts: Tensor
+    used: Tensor
+    samples: Tensor
 
-    def shuffles(self, context: Context) -> Iterator[Array]:
-        """Permutations of the places of its samples, for the baseline."""
-        for shuffle in range(SHUFFLES):
-            yield context.random("shuffle points", self.name, shuffle).permutation(len(self.samples))
+
+def concept_classes(context: Context, encoder: Encoder) -> list[ConceptClass]:
+    """A class's concepts are scored on the samples that have that label, and those of no class on all."""
+    data = context.data
+    is_used = Usage.of(context, encoder).is_used.cpu().numpy()
+    owners = np.full(encoder.count, -1) if encoder.classes is None else np.maximum(encoder.classes, -1)
+    classes = []
+    for owner in np.unique(owners).tolist():
+        name, is_member = "all", np.ones(len(data), bool)
+        if owner >= 0:
+            name, is_member = data.class_name(owner), data.in_classes([owner])
+        masks = (owners == owner, (owners == owner) & is_used, is_member)
+        classes.append(ConceptClass(name, *(on_device(np.flatnonzero(mask), context.device) for mask in masks)))
+    return classes
 
 
 class PartMetric(Metric):
@@ -71,85 +101,10 @@ class PartMetric(Metric):
         if context.task.name == "regression":
             raise InputError(f"{self.name}: {concept_set} has `classes`, and the task 'regression' has none.")
         classes = first_labels.shape[1] if first_labels.ndim == 2 else len(data.class_names or ())
-        if classes and encoder.classes.max() >= classes:
-            raise InputError(
-                f"{concept_set} has the class {encoder.classes.max()}, but the data's are 0 to {classes - 1}."
-            )
-        if not data.is_dataset and not class_groups(encoder, data, nonempty=True):
+        highest = encoder.classes.max()
+        if classes and highest >= classes:
+            raise InputError(f"{concept_set} has the class {highest}, but the data's are 0 to {classes - 1}.")
+        if not data.is_dataset and not any(len(own.samples) for own in concept_classes(context, encoder)):
             raise InputError(
                 f"No sample belongs to a class of {concept_set}. Its `classes` must count from 0, as labels do."
             )
-
-
-def class_groups(encoder: Encoder, data: Data, *, nonempty: bool = False) -> list[Group]:
-    """A class's concepts are scored on the samples that have that label, and those of no class on all."""
-    classes = np.full(encoder.count, -1) if encoder.classes is None else np.maximum(encoder.classes, -1)
-    groups = []
-    if (classes < 0).any():
-        groups.append(Group("all", np.flatnonzero(classes < 0), np.arange(len(data))))
-    owners = np.unique(classes[classes >= 0])
-    if len(owners):
-        for owner, is_member in zip(owners.tolist(), data.in_classes(owners).T, strict=True):
-            if is_member.any() or not nonempty:
-                groups.append(
-                    Group(data.class_name(owner), np.flatnonzero(classes == owner), np.flatnonzero(is_member))
-                )
-    return groups
-
-
-def grid_of(encoder: Encoder) -> Array:
-    """The columns and rows of the maps, in the order (x, y)."""
-    assert encoder.layer.grid is not None
-    return np.array(encoder.layer.grid[::-1])
-
-
-def read_landmarks(context: Context) -> Steps[Landmarks]:
-    data = context.data
-
-    def update(batch: Batch) -> dict[str, Rows]:
-        frames = [data.frame(sample) for sample in batch.samples.tolist()]
-        given = np.stack([data.landmarks_at(sample) for sample in batch.samples.tolist()])
-        moved = np.stack([frame.points(points) for frame, points in zip(frames, given, strict=True)])
-        lost = (np.isnan(moved).any(2) & ~np.isnan(given).any(2)).sum(1)
-        sizes = np.array([(frame.size, frame.scale, frame.original) for frame in frames])
-        return {"points": Rows(moved), "lost": Rows(lost), "sizes": Rows(sizes)}
-
-    def read() -> Steps[Landmarks]:
-        state = yield Pass(data, update)
-        size, scale, original = state["sizes"].transpose(1, 0, 2)
-        if np.ptp(size, axis=0).any():
-            raise InputError("The part metrics need inputs of one size. Set the data's `size`.")
-        return Landmarks(state["points"], (int(size[0, 0]), int(size[0, 1])), scale, original, int(state["lost"].sum()))
-
-    return context.work.once("landmarks", read)
-
-
-def read_peaks(context: Context, encoder: Encoder) -> Steps[tuple[Array, Array]]:
-    """samples x concepts: each map's peak cell, and its value there."""
-
-    def update(batch: Batch) -> dict[str, Rows]:
-        maps = encoder.maps(batch)
-        return {"cells": Rows(peak_cells(as_array(maps))), "heights": Rows(maps.amax((2, 3)))}
-
-    def read() -> Steps[tuple[Array, Array]]:
-        state = yield Pass(context.data, update, encoder.needs)
-        return state["cells"], state["heights"]
-
-    return context.work.once(("peaks", encoder), read)
-
-
-def parts_of(landmark_names: list[str], *, merge_sides: bool) -> tuple[Array, list[str]]:
-    """Each landmark's part, and the parts' names. With `merge_sides`, 'left' and 'right' are dropped from them."""
-    if not merge_sides:
-        return np.arange(len(landmark_names)), landmark_names
-    names = []
-    for name in landmark_names:
-        words = name.replace("_", " ").replace("-", " ").split()
-        names.append(" ".join(word for word in words if word.lower() not in ("left", "right")) or name)
-    distinct = list(dict.fromkeys(names))
-    return np.array([distinct.index(name) for name in names]), distinct
-
-
-def named(indices: Array, names: list[str]) -> list[str | None]:
-    """For a table: the name at each index, and None for a negative one."""
-    return [names[index] if index >= 0 else None for index in indices]

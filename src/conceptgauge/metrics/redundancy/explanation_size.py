@@ -1,10 +1,10 @@
-"""Dimension 3: how many concepts a reader must take in to follow a prediction."""
+"""Explanation size: how many concepts a reader must take in to follow a prediction."""
 
 from dataclasses import replace
 from typing import ClassVar
 
-import numpy as np
-import pandas as pd
+import torch
+from torch import Tensor
 
 from conceptgauge.core import (
     Batch,
@@ -18,22 +18,23 @@ from conceptgauge.core import (
     Needs,
     Outcome,
     Pass,
-    Result,
     Rows,
+    Sampling,
+    Score,
     Steps,
     Sum,
-    as_floats,
+    exact,
+    ratio,
 )
 from conceptgauge.metrics.shared.linear_predictor import USED_WEIGHT, linear_weights
-from conceptgauge.scores.bootstrap import Estimate
-from conceptgauge.utilities.arrays import Array, as_array
+from conceptgauge.utilities.tensors import blocks
 
 _SHARE = 0.95
 _NONZERO_WEIGHT = 1e-5
 _LEAST_CONTRIBUTION = 1e-3
 _RANDOM_PREDICTORS = 10
 _RANDOM_CLASSES = 10  # random rows are all alike, so a few of each predictor show their ncc
-_VALUES_AT_ONCE = 2**21
+_NO_INTERVAL = "It is a count of the predictor's weights, so it does not vary with the data."
 _MEANINGS = {
     "ncc": "How many concepts it takes to make up 95% of all that contributes to an output.",
     "ncc_predicted": "How many concepts it takes to make up 95% of all that contributes to the top class.",
@@ -68,49 +69,57 @@ class ExplanationSize(Metric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         weights = self._weights(context, encoder, f"the concept set at {encoder.layer}")
-        random_weights = context.random("random predictors").normal(size=(_RANDOM_PREDICTORS, *weights.shape))
-        largest_weights = np.abs(weights).max(0)
+        drawn = context.random("random predictors").normal(size=(_RANDOM_PREDICTORS, *weights.shape))
+        random_weights = exact(drawn, context.device)
+        largest_weights = torch.cat([weights.abs().amax(0)[None], random_weights.abs().amax(1)])
 
         def update(batch: Batch) -> dict[str, Contribution]:
-            scores = as_floats(encoder.scores(batch))
-            top_class = np.zeros(len(scores), np.int64)
-            if len(weights) > 1:
-                top_class = as_array(context.task.explained(batch.outputs))
-            sizes = [sample_sizes(scores, weights, top_class)]
-            for drawn in random_weights:
-                sizes.append(sample_sizes(scores, drawn, (scores @ drawn.T).argmax(1), _RANDOM_CLASSES))
-            kept: dict[str, Contribution] = {}
-            for score in sizes[0]:
-                kept[score] = Rows(np.column_stack([of_predictor[score] for of_predictor in sizes]))
-            kept["contributes"] = Sum((np.abs(scores) * largest_weights > _LEAST_CONTRIBUTION).sum(0))
-            return kept
+            """Each size is samples x predictors: first the set's own, and then the random ones."""
+            scores = exact(encoder.scores(batch))
+            own_top = weights.expand_as(scores) if len(weights) == 1 else weights[context.task.explained(batch.outputs)]
+            random_top = random_weights.take_along_dim((scores @ random_weights.mT).argmax(2, keepdim=True), 1)
+            to_top_class = (scores * torch.cat([own_top[None], random_top])).abs().transpose(0, 1)
+            contributes = scores.abs()[:, None] * largest_weights > _LEAST_CONTRIBUTION
+            ncc = [_ncc(scores, weights[None]), _ncc(scores, random_weights[:, :_RANDOM_CLASSES])]
+            return {
+                "ncc": Rows(torch.cat(ncc, dim=1)),
+                "ncc_predicted": Rows(_fewest_to_reach(to_top_class)),
+                "local_size": Rows(contributes.count_nonzero(2)),
+                "local_size_predicted": Rows((to_top_class > _LEAST_CONTRIBUTION).count_nonzero(2)),
+                "contributes": Sum(contributes[:, 0].sum(0)),
+            }
 
         state = yield Pass(context.data, update, encoder.needs | Needs(outputs=True))
+        is_nonzero = torch.cat([weights[None], random_weights]).abs_() > _NONZERO_WEIGHT
+        counts = {"nec": ratio(is_nonzero.count_nonzero((1, 2)), len(weights))}
+        counts["global_size"] = (largest_weights > USED_WEIGHT).sum(1)
         bounds = (0, encoder.count)
-        results = []
-        for score, meaning in _MEANINGS.items():
-            if score.endswith("_predicted") and not context.task.has_probabilities:
+        scores = []
+        for name, meaning in _MEANINGS.items():
+            if name.endswith("_predicted") and not context.task.has_probabilities:
                 continue
-            if score in state:
-                estimate = context.bootstrap.mean(state[score][:, 0], bounds=bounds)
-                chance = Chance.from_draws(state[score][:, 1:].mean(0), bounds=bounds)
-                if score.startswith("local_"):
-                    # One weight near 0 takes a whole concept off the count, which is too rare for the draws to show.
-                    chance = replace(chance, low=min(chance.low, chance.level - 1))
-                results.append(Result.of(score, estimate, baseline=chance, better="lower", meaning=meaning))
+            if name in counts:
+                draws, sampling = counts[name][0], Sampling(units=0, n=len(weights))
+                chance = Chance.from_draws(counts[name][1:])
             else:
-                results.append(_result_of_weights(score, weights, random_weights))
-        table = {
-            "concept": encoder.names,
-            "used": largest_weights > USED_WEIGHT,
-            "largest_weight": largest_weights,
-            "outputs": (np.abs(weights) > _NONZERO_WEIGHT).sum(0),
-            "share_of_samples": state["contributes"] / len(context.data),
-        }
+                sizes = exact(state.tensors[name])
+                draws, sampling = context.resamples.means(sizes[:, 0]), context.resamples.among()
+                chance = Chance.from_draws(sizes[:, 1:].mean(0))
+            if name.startswith("local_"):
+                # One weight near 0 takes a whole concept off the count, which is too rare for the draws to show.
+                chance = replace(chance, low=min(chance.low, chance.level - 1))
+            score = Score(name, draws, sampling, chance=chance, bounds=bounds, better="lower", meaning=meaning)
+            scores.append(replace(score, no_interval=_NO_INTERVAL) if name in counts else score)
         return Outcome(
             title="Explanation size",
-            results=results,
-            table=pd.DataFrame(table),
+            scores=scores,
+            columns={
+                "concept": encoder.names,
+                "used": largest_weights[0] > USED_WEIGHT,
+                "largest_weight": largest_weights[0],
+                "outputs": is_nonzero[0].sum(0),
+                "share_of_samples": ratio(state.tensors["contributes"], len(context.data)),
+            },
             charts=[],
             rank_by={"": "largest_weight"},
             conventions={
@@ -119,7 +128,7 @@ class ExplanationSize(Metric):
             },
         )
 
-    def _weights(self, context: Context, encoder: Encoder, title: str) -> Array:
+    def _weights(self, context: Context, encoder: Encoder, title: str) -> Tensor:
         if encoder.predictor is None:
             raise InputError(
                 f"{self.name} counts the weights of a linear `predictor`, and {title} has none. "
@@ -134,45 +143,27 @@ class ExplanationSize(Metric):
         return weights
 
 
-def sample_sizes(scores: Array, weights: Array, top_class: Array, most_classes: int | None = None) -> dict[str, Array]:
-    """Each sample's sizes, from samples x concepts and classes x concepts. `ncc` is over the first `most_classes`."""
-    score_sizes = np.abs(scores)
-    weight_sizes = np.abs(weights)
-    averaged = weight_sizes[:most_classes]
-    samples_at_once = max(_VALUES_AT_ONCE // averaged.size, 1)
-    ncc = []
-    for start in range(0, len(scores), samples_at_once):
-        contributions = score_sizes[start : start + samples_at_once, None] * averaged
-        ncc.append(_fewest_to_reach(contributions).mean(1))
-    to_top_class = score_sizes * weight_sizes[top_class]
-    return {
-        "ncc": np.concatenate(ncc),
-        "ncc_predicted": _fewest_to_reach(to_top_class),
-        "local_size": (score_sizes * weight_sizes.max(0) > _LEAST_CONTRIBUTION).sum(1),
-        "local_size_predicted": (to_top_class > _LEAST_CONTRIBUTION).sum(1),
-    }
+def _ncc(scores: Tensor, weights: Tensor) -> Tensor:
+    """samples x predictors: the mean over classes, from samples x concepts and predictors x classes x concepts."""
+    by_block = []
+    for some in blocks(len(scores), weights.numel(), scores.device):
+        contributions = (scores[some, None, None] * weights).abs_()
+        by_block.append(exact(_fewest_to_reach(contributions)).mean(2))
+    return torch.cat(by_block)
 
 
-def _fewest_to_reach(contributions: Array) -> Array:
+def _fewest_to_reach(contributions: Tensor) -> Tensor:
     """How many of the last axis's largest values make up 95% of its total; 0 if that is 0."""
-    running_totals = np.sort(contributions)[..., ::-1].cumsum(-1)
-    total = running_totals[..., -1:]
-    falling_short = (running_totals < _SHARE * total * (1 - 1e-12)).sum(-1)
-    return np.where(total[..., 0] > 0, falling_short + 1, 0)
+    running_totals = _sorted(contributions).cumsum_(-1)
+    rounding = max(1e-12, 8 * torch.finfo(contributions.dtype).eps)
+    spare = running_totals[..., -1:] * (1 - _SHARE * (1 - rounding))
+    dispensable = torch.searchsorted(running_totals, spare.contiguous(), right=True)
+    return contributions.shape[-1] - dispensable[..., 0]
 
 
-def _result_of_weights(score: str, weights: Array, random_weights: Array) -> Result:
-    def count(matrix: Array) -> float:
-        if score == "nec":
-            return float((np.abs(matrix) > _NONZERO_WEIGHT).sum(1).mean())
-        return float((np.abs(matrix) > USED_WEIGHT).any(0).sum())
-
-    chance = Chance.from_draws([count(drawn) for drawn in random_weights], bounds=(0, weights.shape[1]))
-    return Result.of(
-        score,
-        Estimate(count(weights), n=len(weights)),
-        baseline=chance,
-        better="lower",
-        meaning=_MEANINGS[score],
-        no_interval="It is a count of the predictor's weights, so it does not vary with the data.",
-    )
+def _sorted(values: Tensor) -> Tensor:
+    if not values.is_cpu:
+        return values.contiguous().sort().values
+    ordered = values.clone(memory_format=torch.contiguous_format)
+    ordered.numpy().sort()  # torch's sort takes over ten times as long on a CPU
+    return ordered

@@ -1,34 +1,41 @@
-"""Dimension 3: concept redundancy."""
+"""Redundancy: how many of a class's prototypes repeat another one's landmark."""
 
+from dataclasses import replace
 from typing import ClassVar
 
-import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
 
-from conceptgauge.core import Chance, Context, Dots, Encoder, Grid, Outcome, Result, Steps, interval
+from conceptgauge.core import Context, Dots, Encoder, Grid, Outcome, Sampling, Score, Steps, as_floats, ratio
 from conceptgauge.metrics.localisation.assignment import AssigningMetric
-from conceptgauge.metrics.localisation.formulas import class_redundancy
-from conceptgauge.metrics.localisation.peaks import Group, parts_of
-from conceptgauge.metrics.shared.listing import chance_columns
-from conceptgauge.utilities.arrays import Array, defined_mean, ratio
+from conceptgauge.metrics.localisation.draws import split_off_chance
+from conceptgauge.metrics.localisation.landmarks import parts_of
+from conceptgauge.metrics.localisation.peaks import ConceptClass
 
+_MEANING = "The share of a class's concepts that repeat another one's landmark."
+_ARBITRARY = "The part distance is no better than its baseline, so the landmarks behind this score may be arbitrary."
+_CAPTION = "How many of a class's concepts sit on each landmark. A count above 1 is redundant."
 _CHARTS = (
     Dots(label="class", value="redundancy", axis="redundancy", baseline_name="shuffled points"),
-    Grid(
-        table="landmarks",
-        row="class",
-        column="landmark",
-        count="count",
-        members="concepts",
-        caption="How many of a class's concepts sit on each landmark. A count above 1 is redundant.",
-    ),
+    Grid(table="landmarks", row="class", column="landmark", count="count", members="concepts", caption=_CAPTION),
 )
+
+
+def redundancy(landmarks: Tensor) -> Tensor:
+    """1 - distinct landmarks / prototypes, from ... x prototypes of one class. One without a landmark has -1."""
+    prototypes = (landmarks >= 0).sum(-1)
+    rising = pad(landmarks, (1, 0), value=-1).sort().values
+    distinct = rising.diff().count_nonzero(-1)  # each step up from -1 is another landmark
+    return 1 - ratio(distinct, prototypes)
 
 
 class Redundancy(AssigningMetric):
     """The share of a class's prototypes that repeat another's landmark: 1 - distinct landmarks / prototypes.
 
-    It is averaged over the classes. Concepts without classes form one.
+    It is averaged over the classes. Concepts without classes form one. Each prototype has the landmark that
+    `part_distance` assigns to it. Chance is the same with the peaks shuffled among the images.
 
     Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.Redundancy())
@@ -44,65 +51,57 @@ class Redundancy(AssigningMetric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         assignment = yield from self._assignment(context, encoder)
-        groups = [group for group in assignment.counted_groups if len(group.concepts)] or assignment.counted_groups
+        classes = [own for own in assignment.classes if len(own.used)] or assignment.classes
         part_of, part_names = parts_of(context.data.landmark_names, merge_sides=self.merge_sides)
-        part_of = np.append(part_of, -1)  # so that index -1, no landmark, stays -1
-        parts = part_of[assignment.resampled.landmark]
-        draws = _by_class(parts, groups)
-        shuffled = _by_class(part_of[assignment.shuffled.landmark], groups)
+        # draws x concepts. The added last entry keeps -1, no landmark, as it is.
+        parts = torch.tensor([*part_of, -1], device=context.device)[assignment.nearest.landmark]
 
-        prototypes = np.array([(parts[0, group.concepts] >= 0).sum() for group in groups])
-        floors = np.maximum(0, 1 - ratio(len(part_names), prototypes))
-        floor = float(defined_mean(floors))
-        bounds = (float(np.fmin(floor, 1)), 1.0)
-        low, high = interval(draws, [len(group.samples) for group in groups], bounds=(0, 1))
-        table = {
-            "class": [group.name for group in groups],
-            "redundancy": draws[0],
-            "low": np.maximum(low, floors),
-            "high": high,
-            **chance_columns(shuffled, (0, 1)),
-            "floor": floors,
-            "prototypes": prototypes,
-        }
-        result = Result.of(
+        draws, chance = split_off_chance(context, torch.stack([redundancy(parts[:, own.used]) for own in classes], 1))
+        names = [own.name for own in classes]
+        images = [len(own.samples) for own in classes]
+        by_class = Score(
             "redundancy",
-            context.bootstrap.estimate(defined_mean(draws, axis=1), bounds=bounds, among=assignment.is_scored),
-            baseline=Chance.from_draws(defined_mean(shuffled, axis=1), bounds=bounds),
+            draws,
+            Sampling(images, images),
+            for_each=names,
+            chance=chance,
+            bounds=(0, 1),
             better="lower",
-            meaning="The share of a class's concepts that repeat another one's landmark. "
-            f"It cannot fall below {floor:.2f} here.",
-            undefined=f"No concept has a peak and a visible landmark in {self.min_images} of its images.",
+            meaning=_MEANING,
+            undefined=assignment.distance.undefined,
         )
+
+        # A class with more prototypes than there are landmarks must repeat some.
+        prototypes = torch.stack([(parts[0, own.used] >= 0).sum() for own in classes])
+        floors = (1 - ratio(len(part_names), prototypes)).clamp(min=0)
+        floor = float(floors.nanmean()) if prototypes.any() else None
+        meaning = f"{_MEANING} It cannot fall below {float(floors.nanmean()):.2f} here."
+        mean = by_class.mean("redundancy", meaning, assignment.distance.sampling)
+        columns = {"class": names, **by_class.columns("redundancy"), "floor": floors, "prototypes": prototypes}
+        columns["low"] = columns["low"].clip(min=as_floats(floors))
+
         warnings = list(assignment.warnings)
-        estimate, chance = assignment.estimate(context)
-        distance = Result.of("distance", estimate, baseline=chance, better="lower", meaning="")
+        distance = assignment.distance.result
         if distance.value is not None and not distance.beats_baseline:
-            warnings.append(
-                "The part distance is no better than its baseline, so the landmarks behind this score may be arbitrary."
-            )
+            warnings.append(_ARBITRARY)
         return Outcome(
             title="Redundancy",
-            results=[result],
-            table=pd.DataFrame(table),
-            extra_tables={"landmarks": _sharing_table(encoder, groups, parts[0], part_names)},
+            scores=[replace(mean, bounds=(floor or 0, 1))],
+            columns=columns,
+            extra_tables={"landmarks": _sharing_table(encoder, classes, parts[0].tolist(), part_names)},
             charts=_CHARTS,
             warnings=warnings,
-            conventions=assignment.conventions
-            | {"merge_sides": self.merge_sides, "floor": None if np.isnan(floor) else floor},
+            conventions=assignment.conventions | {"merge_sides": self.merge_sides, "floor": floor},
         )
 
 
-def _by_class(parts: Array, groups: list[Group]) -> Array:
-    """draws x classes of redundancy, from draws x concepts of parts."""
-    return np.stack([class_redundancy(parts[:, group.concepts]) for group in groups], axis=1)
-
-
-def _sharing_table(encoder: Encoder, groups: list[Group], parts: Array, part_names: list[str]) -> pd.DataFrame:
+def _sharing_table(encoder: Encoder, classes: list[ConceptClass], parts: list[int], names: list[str]) -> pd.DataFrame:
+    """Which of a class's concepts sit on each landmark."""
     rows = []
-    for group in groups:
-        assigned = parts[group.concepts]
-        for part in np.unique(assigned[assigned >= 0]):
-            members = [encoder.names[concept] for concept in group.concepts[assigned == part]]
-            rows.append((group.name, part_names[part], len(members), "; ".join(members)))
+    for own in classes:
+        members: dict[int, list[str]] = {}
+        for concept in own.used.tolist():
+            members.setdefault(parts[concept], []).append(encoder.names[concept])
+        for part in sorted(members.keys() - {-1}):
+            rows.append((own.name, names[part], len(members[part]), "; ".join(members[part])))
     return pd.DataFrame(rows, columns=["class", "landmark", "count", "concepts"])

@@ -3,15 +3,14 @@
 from dataclasses import dataclass
 from typing import Self
 
-import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 from torch.nn.functional import one_hot
 
-from conceptgauge.core import Context, Dots, Encoder, as_floats
+from conceptgauge.core import Context, Dots, Encoder, exact
 from conceptgauge.errors import count_of
 from conceptgauge.metrics.shared.curves import curve_points
-from conceptgauge.utilities.arrays import Array
 
 USED_WEIGHT = 1e-3
 _STEP = 1024  # a large step keeps the bias's rounding out of the difference
@@ -19,7 +18,7 @@ _CONCEPTS_AT_ONCE = 256
 _MOST_DOTS = 24
 
 
-def linear_weights(context: Context, encoder: Encoder) -> Array | None:
+def linear_weights(context: Context, encoder: Encoder) -> Tensor | None:
     """targets x concepts; None unless the predictor is linear. A binary model has one row.
 
     They are read from what the predictor does, since a layer may transform its `weight`, as PIP-Net's does.
@@ -27,63 +26,58 @@ def linear_weights(context: Context, encoder: Encoder) -> Array | None:
     return context.work.remembered(("linear weights", encoder), lambda: _probed_weights(context, encoder))
 
 
-def _probed_weights(context: Context, encoder: Encoder) -> Array | None:
+def _probed_weights(context: Context, encoder: Encoder) -> Tensor | None:
     predictor = encoder.predictor
     if predictor is None:
         return None
 
-    def predict(scores: torch.Tensor) -> Array:
-        return as_floats(predictor(scores.to(encoder.layer.device, encoder.layer.dtype)))
+    def predict(scores: Tensor) -> Tensor:
+        return exact(predictor(scores.to(encoder.layer.device, encoder.layer.dtype)).detach(), context.device)
 
     bias = predict(torch.zeros(2, encoder.count))[0]
     responses = []
     for concepts in torch.arange(encoder.count).split(_CONCEPTS_AT_ONCE):
         responses.append(predict(one_hot(concepts, encoder.count) * _STEP) - bias)
-    weights: Array = np.concatenate(responses).T / _STEP
+    weights = torch.cat(responses).T.contiguous() / _STEP
 
     scores = torch.randn(8, encoder.count, generator=torch.Generator().manual_seed(0))
     outputs = predict(scores)
-    error = np.abs(as_floats(scores) @ weights.T + bias - outputs).max()
-    if not error <= 0.02 * np.abs(outputs - bias).max() + 1e-5 * np.abs(bias).max():  # room for half precision
+    error = (exact(scores, context.device) @ weights.T + bias - outputs).abs().max()
+    if not error <= 0.02 * (outputs - bias).abs().max() + 1e-5 * bias.abs().max():  # room for half precision
         return None
-    if context.task.name == "binary":
-        return np.diff(weights, axis=0)
-    return weights
+    return weights.diff(dim=0) if context.task.name == "binary" else weights
 
 
 @dataclass(frozen=True, eq=False)
 class Usage:
     """Which concepts count: those with a weight in a linear predictor, or all if there is none."""
 
-    is_used: Array
-    is_known: bool
+    is_used: Tensor
+    column: dict[str, Tensor]  # for a table with a row for each concept
+    warnings: list[str]
 
     @classmethod
     def of(cls, context: Context, encoder: Encoder) -> Self:
+        """From the set's predictor."""
         weights = linear_weights(context, encoder)
         if weights is None:
-            return cls(np.ones(encoder.count, bool), is_known=False)
-        return cls(np.asarray((np.abs(weights) > USED_WEIGHT).any(0)), is_known=True)
+            return cls(torch.ones(encoder.count, dtype=torch.bool, device=context.device), {}, [])
+        is_used = (weights.abs() > USED_WEIGHT).any(0)
+        unused = int((~is_used).sum())
+        warning = f"Left out {count_of(unused, 'concept')} of {encoder.count:,} that the predictor does not use."
+        return cls(is_used, {"used": is_used}, [warning] if unused else [])
 
-    @property
-    def column(self) -> dict[str, Array]:
-        """For a table with a row for each concept."""
-        if not self.is_known:
-            return {}
-        return {"used": self.is_used}
-
-    @property
-    def warnings(self) -> list[str]:
-        unused = int((~self.is_used).sum())
-        if not unused:
+    def spread(self, values: pd.Series, count: int, *, ascending: bool) -> list[int]:
+        """Up to `count` used concepts, evenly spread over the order of their `values`."""
+        ranked = values[self.is_used.tolist()].dropna().sort_values(ascending=ascending).index.tolist()
+        if not ranked:
             return []
-        return [f"Left out {count_of(unused, 'concept')} of {len(self.is_used):,} that the predictor does not use."]
+        return [ranked[place] for place in curve_points(len(ranked) - 1, count - 1).tolist()]
 
     def chart(self, chart: Dots, table: pd.DataFrame) -> Dots:
         """The chart of a table with a row for each concept, with an even spread of the used ones only."""
-        ranked = table.loc[self.is_used, chart.value].dropna().sort_values(ascending=False).index.to_numpy()
-        if self.is_used.all() or not len(ranked):
+        rows = tuple(self.spread(table[chart.value], _MOST_DOTS, ascending=False))
+        if self.is_used.all() or not rows:
             return chart
-        rows = tuple(ranked[curve_points(len(ranked) - 1, _MOST_DOTS - 1)].tolist())
         caption = f"{len(rows)} of the {count_of(int(self.is_used.sum()), 'used concept')}."
         return chart.model_copy(update={"rows": rows, "caption": caption})

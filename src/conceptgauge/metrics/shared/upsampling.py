@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from conceptgauge.core import exact
+
 
 def enlarge(maps: Tensor, size: tuple[int, int], mode: Literal["bilinear", "bicubic"]) -> Tensor:
     """maps x rows x columns at `size` (height, width), with half-pixel centres."""
@@ -19,5 +21,5 @@ def enlarge(maps: Tensor, size: tuple[int, int], mode: Literal["bilinear", "bicu
 
 @lru_cache(maxsize=16)
 def _weights(cells: int, pixels: int, mode: str, dtype: torch.dtype, device: torch.device) -> Tensor:
-    identity = torch.eye(cells, dtype=torch.float64)[None, None]
+    identity = exact(torch.eye(cells))[None, None]
     return interpolate(identity, (pixels, cells), mode=mode)[0, 0].to(dtype).to(device)

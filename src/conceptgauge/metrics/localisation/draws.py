@@ -1,0 +1,92 @@
+"""The draws of a part metric: first the resamples of the images, and then shuffles of the peaks, which give chance."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from conceptgauge.core import Chance, Context, Encoder, exact, ratio, shuffles
+from conceptgauge.metrics.localisation.peaks import concept_classes
+from conceptgauge.utilities.tensors import blocks
+
+SHUFFLES = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some `draws` of some `concepts` of one class. Either `donors` or `weights` has a row for each draw."""
+
+    draws: slice
+    concepts: Tensor
+    samples: Tensor
+    donors: Tensor  # orders x images: the sample whose peak each image gets
+    weights: Tensor  # resamples x images
+
+    def take(self, peaks: Tensor) -> Tensor:
+        """orders x concepts x images, from the peaks of all samples x all concepts."""
+        return peaks[self.donors[:, None], self.concepts[:, None]]
+
+
+def class_blocks(context: Context, encoder: Encoder) -> Iterator[Block]:
+    """All draws of all concepts that have samples. Peaks are shuffled among the images of their class."""
+    device = context.device
+    landmarks = len(context.data.landmark_names)
+    for own in concept_classes(context, encoder):
+        images = len(own.samples)
+        if not images:
+            continue
+        weights = context.resamples.weights[:, own.samples]
+        resamples = len(weights)
+        shuffled = own.samples[shuffles(context.random.each(SHUFFLES, "shuffle points", own.name), images, device)]
+        portions = [(slice(resamples), own.samples[None], weights)]
+        for some in blocks(SHUFFLES, images * landmarks, device):
+            portions.append((slice(resamples + some.start, resamples + some.stop), shuffled[some], weights[:1]))
+        for draws, donors, rows in portions:
+            for some in blocks(len(own.concepts), max(donors.numel(), len(rows)) * landmarks, device):
+                yield Block(draws, own.concepts[some], own.samples, donors, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """draws x concepts: the best `landmark` or -1, its `mean` value, and in how many `images` it has a value."""
+
+    landmark: Tensor
+    mean: Tensor
+    images: Tensor
+
+    @classmethod
+    def unknown(cls, context: Context, encoder: Encoder) -> Self:
+        """To be filled in, block by block."""
+        landmark = torch.full((len(context.resamples.weights) + SHUFFLES, encoder.count), -1, device=context.device)
+        return cls(landmark, exact(landmark).fill_(torch.nan), torch.zeros_like(landmark))
+
+    def __setitem__(self, place: tuple[slice, slice | Tensor], part: Self) -> None:
+        self.landmark[place], self.mean[place], self.images[place] = part.landmark, part.mean, part.images
+
+    def named(self, names: list[str]) -> list[str | None]:
+        """Each concept's landmark as observed, for a table."""
+        return [names[index] if index >= 0 else None for index in self.landmark[0].tolist()]
+
+
+def best_landmark(values: Tensor, weights: Tensor, min_images: int, *, highest: bool = False) -> Choice:
+    """The landmark with the lowest or `highest` mean value, the first on a tie, among those with `min_images` values.
+
+    `values` is orders x concepts x landmarks x images. `weights` is resamples x images, once or for each concept.
+    """
+    counts = exact(~values.isnan()) @ weights.mT
+    images = counts[..., :1].expand_as(counts)  # as observed
+    means = ratio(values.nan_to_num(0, torch.inf) @ weights.mT, counts * (images >= min_images))
+    costs = -means if highest else means
+    lowest, landmark = costs.nan_to_num(torch.inf, torch.inf).min(2, keepdim=True)
+    is_found = lowest.isfinite()
+    mean = means.gather(2, landmark).where(is_found, torch.nan)
+    chosen = landmark.where(is_found, -1), mean, images.gather(2, landmark).long() * is_found
+    return Choice(*(part.squeeze(2).mT.flatten(0, 1) for part in chosen))
+
+
+def split_off_chance(context: Context, draws: Tensor) -> tuple[Tensor, Chance]:
+    """The resamples' draws, and the chance that the shuffles' draws give."""
+    resamples = len(context.resamples.weights)
+    return draws[:resamples], Chance.from_draws(draws[resamples:])
