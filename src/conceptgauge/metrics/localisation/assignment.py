@@ -10,15 +10,16 @@ from torch import Tensor
 from conceptgauge.core import ConceptSet, Context, Encoder, Score, Steps, exact, ratio, together
 from conceptgauge.errors import count_of
 from conceptgauge.metrics.localisation.draws import Choice, best_landmark, class_blocks, split_off_chance
-from conceptgauge.metrics.localisation.landmarks import Landmarks, read_landmarks
+from conceptgauge.metrics.localisation.landmarks import Landmarks, offsets, read_landmarks
 from conceptgauge.metrics.localisation.peaks import ConceptClass, PartMetric, cell_points, concept_classes, read_peaks
 from conceptgauge.metrics.shared.linear_predictor import Usage
 
 
 def part_distance(points: Tensor, landmarks: Tensor, size: Tensor) -> Tensor:
     """|| landmark - point || / sqrt(w^2 + h^2), as ... x landmarks x images. Each argument ends in images x 2."""
-    across, down = (points[..., None, :, axis] - landmarks[..., axis] for axis in (0, 1))
-    return ratio((across**2 + down**2).sqrt(), size.norm(dim=-1))
+    across, down = offsets(points, landmarks)
+    lengths = across.square_().add_(down.square_()).sqrt_()
+    return lengths.mul_(ratio(1, size.norm(dim=-1)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ from conceptgauge.metrics.localisation.peaks import concept_classes
 from conceptgauge.utilities.tensors import blocks
 
 SHUFFLES = 20
+COPIES = 4  # how many tensors of a block's size a formula holds at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,7 @@ class Block:
 def class_blocks(context: Context, encoder: Encoder) -> Iterator[Block]:
     """All draws of all concepts that have samples. Peaks are shuffled among the images of their class."""
     device = context.device
-    landmarks = len(context.data.landmark_names)
+    per_image = len(context.data.landmark_names) * COPIES
     for own in concept_classes(context, encoder):
         images = len(own.samples)
         if not images:
@@ -41,10 +42,10 @@ def class_blocks(context: Context, encoder: Encoder) -> Iterator[Block]:
         resamples = len(weights)
         shuffled = own.samples[shuffles(context.random.each(SHUFFLES, "shuffle points", own.name), images, device)]
         portions = [(slice(resamples), own.samples[None], weights)]
-        for some in blocks(SHUFFLES, images * landmarks, device):
+        for some in blocks(SHUFFLES, images * per_image, device):
             portions.append((slice(resamples + some.start, resamples + some.stop), shuffled[some], weights[:1]))
         for draws, donors, rows in portions:
-            for some in blocks(len(own.concepts), max(donors.numel(), len(rows)) * landmarks, device):
+            for some in blocks(len(own.concepts), max(donors.numel(), len(rows)) * per_image, device):
                 yield Block(draws, own.concepts[some], own.samples, donors, rows)
 
 
@@ -75,7 +76,8 @@ def best_landmark(values: Tensor, weights: Tensor, min_images: int, *, highest: 
 
     `values` is orders x concepts x landmarks x images. `weights` is resamples x images, once or for each concept.
     """
-    counts = exact(~values.isnan()) @ weights.mT
+    is_known = values.clamp(1, 1).nan_to_num_()  # stays in floats, which is faster than a mask
+    counts = is_known @ weights.mT
     images = counts[..., :1].expand_as(counts)  # as observed
     means = ratio(values.nan_to_num(0, torch.inf) @ weights.mT, counts * (images >= min_images))
     costs = -means if highest else means

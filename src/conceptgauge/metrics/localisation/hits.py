@@ -10,14 +10,14 @@ from torch import Tensor
 from conceptgauge.core import Context, Score
 from conceptgauge.errors import count_of
 from conceptgauge.metrics.localisation.draws import split_off_chance
-from conceptgauge.metrics.localisation.landmarks import Landmarks
+from conceptgauge.metrics.localisation.landmarks import Landmarks, offsets
 from conceptgauge.metrics.localisation.peaks import PartMetric, cell_points
 
 
 def box_hits(points: Tensor, landmarks: Tensor, reach: list[float]) -> Tensor:
     """... x landmarks x images: 1 if the landmark is within `reach` on both axes, edge included; NaN if hidden."""
-    across, down = ((points[..., None, :, axis] - landmarks[..., axis]).abs_().sub_(reach[axis]) for axis in (0, 1))
-    beyond = torch.maximum(across, down)
+    across, down = offsets(points, landmarks)
+    beyond = torch.maximum(across.abs_().sub_(reach[0]), down.abs_().sub_(reach[1]))
     return 1 - beyond.clamp_(0, 1).ceil_()  # unlike a comparison, this keeps NaN
 
 

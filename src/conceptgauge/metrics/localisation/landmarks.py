@@ -49,6 +49,11 @@ def read_landmarks(context: Context) -> Steps[Landmarks]:
     return context.work.once("landmarks", read)
 
 
+def offsets(points: Tensor, landmarks: Tensor) -> list[Tensor]:
+    """Across and down, each ... x landmarks x images. Both arguments end in images x 2."""
+    return [points[..., None, :, axis].contiguous() - landmarks[..., axis].contiguous() for axis in (0, 1)]
+
+
 def parts_of(landmark_names: list[str], *, merge_sides: bool) -> tuple[list[int], list[str]]:
     """Each landmark's part, and the parts' names. With `merge_sides`, 'left' and 'right' are dropped from them."""
     if not merge_sides:

@@ -23,7 +23,7 @@ from conceptgauge.core import (
     together,
 )
 from conceptgauge.metrics.localisation import hits
-from conceptgauge.metrics.localisation.draws import SHUFFLES, Choice, best_landmark
+from conceptgauge.metrics.localisation.draws import COPIES, SHUFFLES, Choice, best_landmark
 from conceptgauge.metrics.localisation.landmarks import parts_of, read_landmarks
 from conceptgauge.metrics.localisation.peaks import PartMetric, cell_points, peak_cells
 from conceptgauge.metrics.shared.linear_predictor import Usage
@@ -64,7 +64,8 @@ class PartPurity(PartMetric):
         sides = [self.patch or length * 32 / 224 for length in landmarks.size]
         weights = context.resamples.weights
         best = Choice.unknown(context, encoder)
-        for some in blocks(encoder.count, samples.shape[1] * max(len(weights), SHUFFLES * len(part_of)), cells.device):
+        per_place = max(len(weights), SHUFFLES * len(part_of)) * COPIES
+        for some in blocks(encoder.count, samples.shape[1] * per_place, context.device):
             centres = _patch_centres(self._with_shuffles(context, cells, some), encoder, landmarks.size, sides)
             truth = landmarks.points[:, samples[some]].transpose(0, 1)
             is_hit = hits.box_hits(centres, truth, [side / 2 for side in sides])
