@@ -36,7 +36,7 @@ def enlarged_peaks(encoder: Encoder, batch: Batch, maps: Tensor) -> Tensor:
         is_scored &= on_device(is_own, maps.device)
     peaks = torch.full_like(is_scored, -1, dtype=torch.int32)
     samples, concepts = is_scored.nonzero().T
-    for some in blocks(len(samples), height * width, maps.device):
+    for some in blocks(len(samples), 4 * height * width, maps.device):  # small enough to be read from a cache
         enlarged = enlarge(maps[samples[some], concepts[some]], (height, width), "bicubic")
         row = enlarged.amax(2).argmax(1)  # far faster than one argmax over all pixels
         column = enlarged[torch.arange(len(row), device=row.device), row].argmax(1)

@@ -71,14 +71,18 @@ class ExplanationSize(Metric):
         weights = self._weights(context, encoder, f"the concept set at {encoder.layer}")
         drawn = context.random("random predictors").normal(size=(_RANDOM_PREDICTORS, *weights.shape))
         random_weights = exact(drawn, context.device)
-        largest_weights = torch.cat([weights.abs().amax(0)[None], random_weights.abs().amax(1)])
+        predictors = [weights, *random_weights]
+        largest_weights = torch.stack([own.abs().amax(0) for own in predictors])
 
         def update(batch: Batch) -> dict[str, Contribution]:
             """Each size is samples x predictors: first the set's own, and then the random ones."""
             scores = exact(encoder.scores(batch))
-            own_top = weights.expand_as(scores) if len(weights) == 1 else weights[context.task.explained(batch.outputs)]
-            random_top = random_weights.take_along_dim((scores @ random_weights.mT).argmax(2, keepdim=True), 1)
-            to_top_class = (scores * torch.cat([own_top[None], random_top])).abs().transpose(0, 1)
+            top_weights = weights[:1].expand_as(scores)
+            if len(weights) > 1:
+                top_weights = weights[context.task.explained(batch.outputs)]
+            random_classes = (scores @ random_weights.mT).argmax(2, keepdim=True)
+            random_top_weights = random_weights.take_along_dim(random_classes, dim=1)
+            to_top_class = torch.stack([top_weights, *random_top_weights], dim=1).mul_(scores[:, None]).abs_()
             contributes = scores.abs()[:, None] * largest_weights > _LEAST_CONTRIBUTION
             ncc = [_ncc(scores, weights[None]), _ncc(scores, random_weights[:, :_RANDOM_CLASSES])]
             return {
@@ -90,9 +94,8 @@ class ExplanationSize(Metric):
             }
 
         state = yield Pass(context.data, update, encoder.needs | Needs(outputs=True))
-        is_nonzero = torch.cat([weights[None], random_weights]).abs_() > _NONZERO_WEIGHT
-        counts = {"nec": ratio(is_nonzero.count_nonzero((1, 2)), len(weights))}
-        counts["global_size"] = (largest_weights > USED_WEIGHT).sum(1)
+        outputs = torch.stack([(own.abs() > _NONZERO_WEIGHT).sum(0) for own in predictors])
+        counts = {"nec": ratio(outputs.sum(1), len(weights)), "global_size": (largest_weights > USED_WEIGHT).sum(1)}
         bounds = (0, encoder.count)
         scores = []
         for name, meaning in _MEANINGS.items():
@@ -117,7 +120,7 @@ class ExplanationSize(Metric):
                 "concept": encoder.names,
                 "used": largest_weights[0] > USED_WEIGHT,
                 "largest_weight": largest_weights[0],
-                "outputs": is_nonzero[0].sum(0),
+                "outputs": outputs[0],
                 "share_of_samples": ratio(state.tensors["contributes"], len(context.data)),
             },
             charts=[],
