@@ -3,15 +3,14 @@
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 
 from conceptgauge.core import Context, Data, InputError
 from conceptgauge.errors import import_extra
-from conceptgauge.utilities.arrays import Array, as_array
 from conceptgauge.utilities.options import existing_path
+from conceptgauge.utilities.tensors import on_device
 
 _WORDS_AT_ONCE = 64
 
@@ -34,6 +33,7 @@ class HuggingFaceEmbedder:
         context.work.borrow(self._model)
 
     def embed_images(self, images: list[Image.Image]) -> Tensor:
+        """A row for each image."""
         inputs = self._processor(images=images, return_tensors="pt").to(self._model.device)
         return _pooled(self._model.get_image_features(**inputs))
 
@@ -58,14 +58,14 @@ def _pooled(output: Any) -> Tensor:
     return embeddings
 
 
-def unit_embeddings(embeddings: Any, count: int) -> Array:
+def unit_embeddings(embeddings: Any, count: int, device: torch.device) -> Tensor:
     """rows x dimensions, at length 1."""
-    rows = as_array(embeddings).astype(np.float32)
-    if rows.ndim != 2 or len(rows) != count or not np.isfinite(rows).all() or not rows.any(1).all():
+    rows = on_device(embeddings, device, torch.float32).detach()
+    if rows.ndim != 2 or len(rows) != count or not rows.isfinite().all() or not rows.any(1).all():
         raise InputError(
-            f"naming needs a finite, non-zero embedding for each of {count} inputs; got shape {rows.shape}."
+            f"naming needs a finite, non-zero embedding for each of {count} inputs; got shape {tuple(rows.shape)}."
         )
-    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))
+    return rows / rows.square().sum(1, keepdim=True).sqrt()
 
 
 def photo_of(data: Data, sample: int) -> Image.Image:

@@ -1,13 +1,14 @@
 """Naming each concept with an image-text model (CLIP-Dissect, Oikarinen and Weng 2023), and testing that name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
 import pandas as pd
+import torch
 from pydantic import AfterValidator, PositiveInt
-from scipy import sparse, special
+from torch import Tensor
 
 from conceptgauge.core import (
     Batch,
@@ -23,20 +24,23 @@ from conceptgauge.core import (
     Rows,
     Score,
     Steps,
+    as_floats,
     exact,
+    ratio,
+    shuffles,
+    table_of,
     together,
 )
+from conceptgauge.engine.codes import Codes, SparseCodes
 from conceptgauge.errors import count_of
 from conceptgauge.files.text import read_text
 from conceptgauge.metrics.neurons.image_text import HuggingFaceEmbedder, photo_of, unit_embeddings
 from conceptgauge.metrics.shared.formulas import correlation
-from conceptgauge.protocol.positions import CountingMetric, as_scipy
-from conceptgauge.utilities.arrays import Array, defined_mean, ratio
+from conceptgauge.protocol.positions import CountingMetric
 from conceptgauge.utilities.options import existing_path
+from conceptgauge.utilities.tensors import blocks
 
-_BOUNDS = (-1.0, 1.0)
 _SHUFFLES = 100
-_VALUES_AT_ONCE = 2**21
 _NO_NAME = -1
 
 
@@ -65,6 +69,10 @@ class Naming(CountingMetric):
     top: PositiveInt = 100
     """How many of a concept's strongest images choose its name. It must be fewer than the images that choose."""
 
+    @property
+    def uses_fit_data(self) -> bool:
+        return True
+
     def check_run(self, context: Context, sets: Sequence[ConceptSet]) -> None:
         photo_of(context.data, 0)
         choosing = (len(context.data) + 1) // 2
@@ -83,33 +91,24 @@ class Naming(CountingMetric):
         data_sets = [context.data] if context.fit_data is None else [context.data, context.fit_data]
         parts = [read(context, data, encoder) for data in data_sets for read in (self._codes, self._images)]
         codes, images, *of_fit_data = yield from together(parts)
-        is_held_out = np.ones(len(context.data), bool)
+        is_held_out = torch.ones(len(context.data), dtype=torch.bool, device=context.device)
         if not of_fit_data:
             is_held_out[::2] = False
             of_fit_data = [codes[~is_held_out], images[~is_held_out]]
+            codes, images = codes[is_held_out], images[is_held_out]
         fit_codes, fit_images = of_fit_data
 
         words = self._words(context)
         embed = self._embedder(context).embed_texts
         texts = context.work.remembered(
-            ("word embeddings", id(self)), lambda: unit_embeddings(embed(words), len(words))
+            ("word embeddings", id(self)), lambda: unit_embeddings(embed(words), len(words), context.device)
         )
-        names = best_words(fit_codes.tocsc(), (fit_images @ texts.T).astype(float), self.top)
-        scored = _Scores(context, codes[is_held_out].tocsc(), images[is_held_out], texts, names, is_held_out)
-        mean = Score(
-            "mean_correlation",
-            scored.mean_draws,
-            context.resamples.among(is_held_out),
-            chance=Chance.from_draws(scored.shuffled_means),
-            bounds=_BOUNDS,
-            better="higher",
-            meaning="How well a concept's name predicts its code on held-out images, as a correlation, on average.",
-            undefined="No concept has a name and varies on the held-out images. Naming needs two concepts that vary.",
-        )
-        warnings = context.overlap_warnings()
-        if unscored := int(np.isnan(scored.table["correlation"]).sum()):
+        names = best_words(_by_unit(fit_codes), fit_images @ texts.T, self.top)
+        mean, table = _held_out_correlations(context, _by_unit(codes), images, texts, names, is_held_out)
+        warnings = []
+        if unscored := int(table["correlation"].isna().sum()):
             warnings.append(f"Left out {count_of(unscored, 'concept')} without a name, or constant on held-out images.")
-        labels = {"unit": encoder.names, "name": pd.Series([words[word] for word in names]).where(names != _NO_NAME)}
+        chosen = pd.Series(names.tolist())
         conventions = {
             "choice": "soft-WPMI",
             "top": self.top,
@@ -121,7 +120,7 @@ class Naming(CountingMetric):
         return Outcome(
             title="Naming",
             scores=[mean],
-            table=pd.DataFrame(labels | scored.table),
+            columns={"unit": encoder.names, "name": chosen.map(words.__getitem__).where(chosen != _NO_NAME), **table},
             charts=[chart],
             warnings=warnings,
             conventions=self._positions(context, encoder.layer).conventions | conventions,
@@ -147,16 +146,17 @@ class Naming(CountingMetric):
         return context.work.remembered(("image-text model", source), lambda: HuggingFaceEmbedder(source, context))
 
     def _codes(self, context: Context, data: Data, encoder: Encoder) -> Steps[Any]:
-        """A SciPy sparse array of samples x concepts: the means over positions."""
+        """samples x concepts: the means over positions."""
         positions = self._positions(context, encoder.layer)
 
         def update(batch: Batch) -> dict[str, Rows]:
-            membership = positions.membership(batch)
-            totals = sparse.csr_array(membership @ as_scipy(positions.codes(batch, encoder)))
-            return {"codes": Rows((sparse.diags_array(1 / membership.sum(1)) @ totals).tocsr().astype(np.float32))}
+            means = positions.mean_codes(batch, encoder)
+            return {
+                "codes": Rows(means.float() if isinstance(means, Tensor) else means.with_values(means.values.float()))
+            }
 
         state = yield positions.visit(data, update)
-        return state["codes"]
+        return state.tensors["codes"]
 
     def _images(self, context: Context, data: Data, encoder: Encoder) -> Steps[Any]:
         """samples x dimensions, made once for all concept sets."""
@@ -164,107 +164,92 @@ class Naming(CountingMetric):
 
         def update(batch: Batch) -> dict[str, Rows]:
             photos = [photo_of(data, sample) for sample in batch.samples.tolist()]
-            return {"images": Rows(unit_embeddings(embedder.embed_images(photos), len(photos)))}
+            return {"images": Rows(unit_embeddings(embedder.embed_images(photos), len(photos), context.device))}
 
         def embed() -> Steps[Any]:
             state = yield Pass(data, update)
-            return state["images"]
+            return state.tensors["images"]
 
         return context.work.once(("image embeddings", id(embedder), data), embed)
 
 
-def _blocks(units: Array, width: int) -> Iterator[Array]:
-    step = max(_VALUES_AT_ONCE // width, 1)
-    for start in range(0, len(units), step):
-        yield units[start : start + step]
-
-
-def best_words(codes: Any, cosines: Array, top: int) -> Array:
-    """Each unit's word, from sparse images x units and from images x words. A constant unit gets none."""
-    names = np.full(codes.shape[1], _NO_NAME)
-    varying = np.flatnonzero((codes.max(0) - codes.min(0)).toarray())
+def best_words(codes: Codes, cosines: Tensor, top: int) -> Tensor:
+    """Each unit's word by soft-WPMI, from units x images and images x words. A constant unit gets none."""
+    names = torch.full((len(codes),), _NO_NAME, device=cosines.device)
+    varying = _varies(codes, cosines.device).nonzero()[:, 0]
     if len(varying) < 2:  # a lone unit scores 0 for every word
         return names
-    probabilities = word_probabilities(cosines)
-    blocks = list(_blocks(varying, max(cosines.shape)))
-
-    def likelihoods(units: Array) -> Array:
-        top_images = np.argsort(-codes[:, units].toarray(), axis=0, kind="stable")[:top]
-        return soft_log_likelihood(probabilities, top_images)
-
+    probabilities = (10 * exact(cosines)).softmax(1)
+    parts = [varying[part] for part in blocks(len(varying), max(cosines.shape), cosines.device)]
+    strongest = [codes[units].to_dense().argsort(descending=True, stable=True)[:, :top].T.clone() for units in parts]
     # Each block is worked out twice, so that units x words is never held at once.
-    log_prior = special.logsumexp([special.logsumexp(likelihoods(units), axis=0) for units in blocks], axis=0)
-    for units in blocks:
-        names[units] = (likelihoods(units) - log_prior).argmax(1)
+    log_prior = torch.stack([_log_likelihood(probabilities, images).logsumexp(0) for images in strongest]).logsumexp(0)
+    for units, images in zip(parts, strongest, strict=True):
+        names[units] = (_log_likelihood(probabilities, images) - log_prior).argmax(1)
     return names
 
 
-class _Scores:
-    """The held-out correlations of the units with their names, and with other units' names."""
-
-    def __init__(
-        self, context: Context, codes: Any, images: Array, texts: Array, names: Array, is_held_out: Array
-    ) -> None:
-        weights = context.bootstrap.weights[:, is_held_out]
-        sampling = context.resamples.among(is_held_out)
-        varies = (codes.max(0) - codes.min(0)).toarray().ravel() > 0
-        units = np.flatnonzero(varies & (names != _NO_NAME))
-        used_words, word_of = np.unique(names[units], return_inverse=True)
-        cosines = (images @ texts[used_words].T).astype(float)
-        shuffled = context.random("names").permuted(np.tile(word_of, (_SHUFFLES, 1)), axis=1)
-
-        self.table = {column: np.full(len(names), np.nan) for column in ("correlation", "low", "high", "baseline")}
-        totals = np.zeros(len(weights))
-        counts = np.zeros(len(weights))
-        shuffled_totals = np.zeros(_SHUFFLES)
-        for block in _blocks(np.arange(len(units)), max(*weights.shape, len(used_words))):
-            own = codes[:, units[block]].toarray().astype(float)
-            of_name = cosines[:, word_of[block]]
-            terms = (np.ones_like(own[:, :1]), own, of_name, own**2, of_name**2, own * of_name)
-            draws = correlation(*(exact(weights @ term) for term in terms)).numpy()
-            is_scored = ~np.isnan(draws[0])
-            # A resample in which a rare unit never fires shows no agreement.
-            draws = np.where(is_scored, np.nan_to_num(draws), np.nan)
-            totals += np.nansum(draws, axis=1)
-            counts += is_scored.sum()
-            with_any_name = np.nan_to_num(_all_correlations(own, cosines))
-            by_chance = with_any_name[np.arange(len(block)), shuffled[:, block]]
-            shuffled_totals += by_chance[:, is_scored].sum(1)
-            baseline = Chance(level=np.where(is_scored, defined_mean(by_chance, axis=0), np.nan))
-            of_block = Score(
-                "correlation",
-                draws,
-                sampling,
-                for_each=block.tolist(),
-                chance=baseline,
-                bounds=_BOUNDS,
-                better="higher",
-                meaning="",
-            )
-            for heading, values in of_block.columns("correlation").items():
-                self.table[heading][units[block]] = values
-        self.mean_draws = ratio(totals, counts)
-        self.shuffled_means = ratio(shuffled_totals, counts[0])
-
-
-def _all_correlations(codes: Array, cosines: Array) -> Array:
-    """units x words."""
-    sums = (codes.sum(0)[:, None], cosines.sum(0), (codes**2).sum(0)[:, None], (cosines**2).sum(0), codes.T @ cosines)
-    return correlation(exact(len(codes)), *map(exact, sums)).numpy()
-
-
-def word_probabilities(cosines: Array) -> Array:
-    """images x words: CLIP-Dissect's p(word | image)."""
-    return np.asarray(special.softmax(10 * cosines, axis=1))
-
-
-def soft_log_likelihood(probabilities: Array, top_images: Array) -> Array:
-    """units x words: log E[p(word | a unit's top images)], the first term of soft-WPMI (Oikarinen and Weng 2023).
-
-    `top_images` is ranks x units. An image belongs to its unit with a probability that falls with its rank.
-    """
-    total = np.zeros((top_images.shape[1], probabilities.shape[1]))
+def _log_likelihood(probabilities: Tensor, top_images: Tensor) -> Tensor:
+    """units x words: log E[p(word | a unit's top images)], from images x words of p(word | image) and ranks x units."""
+    total = probabilities.new_zeros(top_images.shape[1], probabilities.shape[1])
     for rank, images in enumerate(top_images):
-        belongs = 0.998 - 0.028 * rank / len(top_images)
-        total += np.log(1 + belongs * (probabilities[images] - 1) + 1e-7)
+        belongs = 0.998 - 0.028 * rank / len(top_images)  # the probability that the image belongs to its unit
+        total += probabilities.index_select(0, images).mul_(belongs).add_(1 - belongs + 1e-7).log_()
     return total
+
+
+def _held_out_correlations(
+    context: Context, codes: Codes, images: Tensor, texts: Tensor, names: Tensor, is_held_out: Tensor
+) -> tuple[Score, pd.DataFrame]:
+    """The units' mean correlation with their names, and a table with each one's. `codes` is units x images."""
+    weights = context.resamples.weights[:, is_held_out]
+    score = partial(Score, sampling=context.resamples.among(is_held_out), bounds=(-1, 1), better="higher")
+    units = (_varies(codes, context.device) & (names != _NO_NAME)).nonzero()[:, 0]
+    used_words, word_of = names[units].unique(return_inverse=True)
+    cosines = _centred(images @ texts[used_words].T)
+    shuffled_words = word_of[shuffles([context.random("names")] * _SHUFFLES, len(units), context.device)]
+
+    table = pd.DataFrame(torch.nan, index=range(len(names)), columns=["correlation", "low", "high", "baseline"])
+    totals, shuffled_totals = weights.new_zeros(len(weights)), weights.new_zeros(_SHUFFLES)
+    for part in blocks(len(units), max(*weights.shape, len(used_words)), context.device):
+        x, y = _centred(codes[units[part]].to_dense().T), cosines[:, word_of[part]]
+        draws = correlation(weights.sum(1, keepdim=True), *(weights @ term for term in (x, y, x**2, y**2, x * y)))
+        is_scored = ~draws[0].isnan()
+        # A resample in which a rare unit never fires shows no agreement.
+        draws = draws.nan_to_num().where(is_scored, torch.nan)
+        with_any_word = ratio(cosines.T @ x, cosines.norm(dim=0)[:, None] * x.norm(dim=0)).nan_to_num()
+        by_chance = with_any_word.gather(0, shuffled_words[:, part]).where(is_scored, torch.nan)
+        totals += draws.nansum(1)
+        shuffled_totals += by_chance.nansum(1)
+        rows = units[part].tolist()
+        of_each = score(
+            "correlation", draws, for_each=rows, chance=Chance(level=as_floats(by_chance.mean(0))), meaning=""
+        )
+        table.loc[rows] = table_of({"correlation": of_each}).to_numpy()
+    scored = int(table["correlation"].count())
+    mean = score(
+        "mean_correlation",
+        ratio(totals, scored),
+        chance=Chance.from_draws(ratio(shuffled_totals, scored)),
+        meaning="How well a concept's name predicts its code on held-out images, as a correlation, on average.",
+        undefined="No concept has a name and varies on the held-out images. Naming needs two concepts that vary.",
+    )
+    return mean, table
+
+
+def _centred(values: Tensor) -> Tensor:
+    values = exact(values)
+    return values - values.mean(0)
+
+
+def _by_unit(codes: Codes) -> Codes:
+    """units x images, of which a few rows are quickly made dense."""
+    if isinstance(codes, Tensor):
+        return codes.T
+    units, order = codes.concepts.sort(stable=True)
+    return SparseCodes(units, codes.rows[order], codes.values[order], codes.shape[::-1])
+
+
+def _varies(codes: Codes, device: torch.device) -> Tensor:
+    dense_parts = (codes[part].to_dense() for part in blocks(len(codes), codes.shape[1], device))
+    return torch.cat([dense.amax(1) > dense.amin(1) for dense in dense_parts])

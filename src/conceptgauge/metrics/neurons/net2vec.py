@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-import numpy as np
-import pandas as pd
 import torch
 from pydantic import PositiveFloat, PositiveInt
-from scipy import optimize, sparse, special
+from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
+from torch.nn.utils.rnn import pad_sequence
 
 from conceptgauge.core import (
     Batch,
@@ -23,21 +22,22 @@ from conceptgauge.core import (
     InputError,
     Outcome,
     Pass,
-    Result,
     Rows,
+    Sampling,
+    Score,
+    State,
     Steps,
     Sum,
-    as_floats,
-    interval,
+    exact,
     together,
 )
-from conceptgauge.data.masks import SampleMasks
 from conceptgauge.engine.state import Spooled
 from conceptgauge.errors import count_of, suggestion
-from conceptgauge.metrics.neurons.counting import Pairing, count_overlaps
-from conceptgauge.metrics.neurons.formulas import UnionRule, iou_from_counts
-from conceptgauge.metrics.neurons.regions import MaskMetric, above, blocks_of, counted_pixels, partners_of
-from conceptgauge.utilities.arrays import Array, as_array, defined_mean
+from conceptgauge.metrics.neurons.mask_batches import WHOLE, MaskBatch, MaskReader, Pairing
+from conceptgauge.metrics.neurons.regions import MaskMetric, UnionRule, as_chance, count_overlaps, iou, overlaps
+from conceptgauge.protocol.fitting import fit_logistic
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.tensors import blocks, on_device, sums_by
 
 _MOST_FIT_CELLS = 20_000
 _MEANINGS = {
@@ -57,18 +57,29 @@ _CHART = Dots(
 
 @dataclass(frozen=True, eq=False)
 class _Segmenters:
-    """For each of the fitted `concepts`: its units' `weights`, followed by its bias, and its `best_unit`."""
+    """The fitted `concepts`; and for every concept its units' `weights`, followed by its bias, and its `best_unit`."""
 
-    thresholds: Array
-    concepts: Array
-    weights: Array
-    best_unit: Array
+    thresholds: Tensor
+    concepts: list[int]
+    weights: Tensor
+    best_unit: Tensor
 
-    def excess(self, row: int, maps: Array, is_firing: Array) -> Array:
-        """2 x rows x columns: how far the weighted sum, and the best unit, are above their thresholds."""
-        summed = np.tensordot(self.weights[row, :-1], is_firing, 1) + self.weights[row, -1]
-        unit = self.best_unit[row]
-        return np.stack([summed, maps[unit] - self.thresholds[unit]])
+    def pixels(self, maps: Tensor, masks: MaskBatch, chosen: Tensor) -> Tensor:
+        """The `chosen` masks x (shared, active, labelled) x (the sum's region, the best unit's region)."""
+        images, concepts = masks.images[chosen], masks.concepts[chosen]
+        weights, units = self.weights[concepts], self.best_unit[concepts]
+        is_firing = (maps > self.thresholds[:, None, None]).contiguous()
+        sums = weights.new_empty(len(chosen), *maps.shape[2:])
+        for part in blocks(len(chosen), maps[0].numel(), maps.device):
+            firing = exact(is_firing.index_select(0, images[part]))
+            sums[part] = torch.einsum("mk,mkrc->mrc", weights[part, :-1], firing)
+        # Each mask is an image of its own, with two maps, and two planes: the mask, and all that is not void.
+        both_maps = torch.stack([sums, exact(maps[images, units])], dim=1)
+        thresholds = torch.stack([-weights[:, -1], self.thresholds[units]], dim=1)
+        planes = masks.planes.index_select(0, torch.stack([chosen, masks.wholes[chosen]], dim=1).flatten())
+        owners = torch.arange(len(planes), device=maps.device) // 2
+        shared_and_active = overlaps(both_maps, thresholds, planes, owners).view(-1, 2, 2)
+        return torch.cat([shared_and_active, masks.areas[chosen, None, None].expand(-1, 1, 2)], dim=1)
 
 
 class Net2Vec(MaskMetric):
@@ -93,6 +104,10 @@ class Net2Vec(MaskMetric):
     regularization: PositiveFloat = 1.0
     """The weight of half the squared norm against the summed loss."""
 
+    @property
+    def uses_fit_data(self) -> bool:
+        return True
+
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         super().check_set(context, concept_set)
         masks = context.data.mask_source
@@ -109,54 +124,49 @@ class Net2Vec(MaskMetric):
         assert masks is not None
         segmenters = yield from self._fit(context, encoder, masks.names, masks.categories)
         yield Pass(context.data, lambda _: {}, encoder.needs, keep=True)  # finds the copies, which share a block
-        blocks, bootstrap = blocks_of(context)
-        totals, images = yield from self._count(context, encoder, segmenters, blocks)
-        shared, active, labelled = (np.tensordot(bootstrap.weights, total, 1) for total in totals)
-        draws = iou_from_counts(shared, active, labelled)
-        true_draws = draws[:, 0]  # resamples x (sum, best unit) x concepts
-        shuffled = draws[:, 1]
-        blocks_with_masks = np.asarray(totals[2, :, 0, 0].any(1))
+        pairings = [Pairing.of(context, is_shuffled=False), Pairing.of(context, is_shuffled=True)]
+        pixels, images = yield from _count(MaskReader(context.data, self._size(context), pairings), encoder, segmenters)
 
-        results = []
-        for way, (score, meaning) in enumerate(_MEANINGS.items()):
-            estimate = bootstrap.estimate(
-                defined_mean(true_draws[:, way], axis=1), bounds=(0, 1), among=blocks_with_masks
-            )
-            chance = Chance.from_resamples(defined_mean(shuffled[:, way], axis=1), bootstrap.units, bounds=(0, 1))
-            result = Result.of(
-                score,
-                replace(estimate, n=len(context.data)),
-                baseline=chance if len(context.data) > 1 else None,
+        resamples = pairings[0].resamples(context)
+        block_count = resamples.bootstrap.units
+        # Each is resamples x concepts x (the sum, the best unit).
+        draws, shuffled = (iou(*resamples.sums(own).unbind(2)) for own in pixels.split(block_count))
+        images = images[:block_count]
+        scores = []
+        for way, (name, meaning) in enumerate(_MEANINGS.items()):
+            chance = Chance.from_resamples(shuffled[..., way].nanmean(1), block_count)
+            score = Score(
+                name,
+                draws[..., way].nanmean(1),
+                replace(resamples.among(images.any(1)), n=len(context.data)),
+                chance=chance if len(context.data) > 1 else None,
+                bounds=(0, 1),
                 better="higher",
                 meaning=meaning,
                 undefined=f"No concept is both in {self.min_images} images of fit_data and in the data.",
             )
-            results.append(result)
+            scores.append(score)
 
-        low, high = interval(true_draws[:, 0], np.minimum(images, bootstrap.units), bounds=(0, 1))
-        chance_low, chance_high = interval(shuffled[:, 0], np.minimum(images, bootstrap.units), bounds=(0, 1))
-        table = {
-            "concept": [masks.names[concept] for concept in segmenters.concepts],
-            "iou": true_draws[0, 0],
-            "low": low,
-            "high": high,
-            "baseline": shuffled[0, 0],
-            "baseline_low": chance_low,
-            "baseline_high": chance_high,
-            "best_unit": [encoder.names[unit] for unit in segmenters.best_unit],
-            "best_unit_iou": true_draws[0, 1],
-            "n": images,
-        }
-        warnings = context.overlap_warnings()
-        if unscored := len(self.targets or masks.names) - int((images > 0).sum()):
+        names = [masks.names[concept] for concept in segmenters.concepts]
+        n = images.sum(0).cpu().numpy()
+        sampling = Sampling(n.clip(max=block_count), n)
+        of_each = replace(scores[0], draws=draws[..., 0], sampling=sampling, for_each=names)
+        warnings = []
+        if unscored := len(self.targets or masks.names) - int((n > 0).sum()):
             warnings.append(
                 f"Left out {count_of(unscored, 'concept')} found in under {self.min_images} images of fit_data, "
                 "or in none of the data."
             )
         return Outcome(
             title="Net2Vec",
-            results=results,
-            table=pd.DataFrame(table),
+            scores=scores,
+            columns={
+                "concept": names,
+                "iou": replace(of_each, chance=as_chance(replace(of_each, draws=shuffled[..., 0]))),
+                "best_unit": [encoder.names[unit] for unit in segmenters.best_unit[segmenters.concepts].tolist()],
+                "best_unit_iou": draws[0, :, 1],
+                "n": n,
+            },
             charts=[_CHART],
             warnings=warnings,
             conventions={
@@ -173,119 +183,103 @@ class Net2Vec(MaskMetric):
     ) -> Steps[_Segmenters]:
         data = context.require.fit_data(self.name)
         thresholds = yield from self._thresholds(context, encoder, data)
-        one_block = Pairing(np.arange(len(data)), np.zeros(len(data), np.int64))
-        rule = UnionRule("net2vec", categories)
+        reader = MaskReader(data, self._size(context), [Pairing(range(len(data)), blocks=[0] * len(data))])
         parts: list[Steps[Any]] = [
-            count_overlaps(data, encoder, thresholds, self._size(context), rule, [one_block]),
-            self._fit_sums(context, encoder, thresholds, names),
+            count_overlaps(reader, encoder, thresholds, UnionRule("net2vec", categories, context.device)),
+            _cells(reader, encoder, thresholds, len(names)),
         ]
-        (counts,), (concepts, weights) = yield from together(parts)
-        return _Segmenters(thresholds, concepts, weights, np.nan_to_num(counts.iou()).argmax(0)[concepts])
-
-    def _fit_sums(
-        self, context: Context, encoder: Encoder, thresholds: Array, names: Sequence[str]
-    ) -> Steps[tuple[Array, Array]]:
-        """The concepts that can be fitted, and for each its weights followed by its bias."""
-        data = context.require.fit_data(self.name)
-        size = self._size(context)
-        grid = encoder.layer.grid
-        assert grid is not None
-        cells = grid[0] * grid[1]
-
-        def update(batch: Batch) -> dict[str, Contribution]:
-            is_firing = torch.as_tensor(as_array(encoder.maps(batch)) > thresholds[:, None, None])
-            is_present = np.zeros((len(batch.samples), len(names)), bool)
-            cover = torch.zeros(len(batch.samples), len(names), cells)
-            counted = torch.ones(len(batch.samples), cells, 1)
-            for row, masks in enumerate(batch.extra):
-                if masks.void is not None:
-                    is_counted = torch.from_numpy(~masks.void)[None]
-                    counted[row, :, 0] = adaptive_avg_pool2d(is_counted.float(), grid).flatten()
-                if len(masks.concepts):
-                    is_present[row, masks.concepts] = masks.planes.any((1, 2))
-                    cover[row, masks.concepts] = adaptive_avg_pool2d(
-                        torch.from_numpy(masks.planes).float(), grid
-                    ).flatten(1)
-            return {
-                "firing": Spooled(Features(is_firing.flatten(2).transpose(1, 2))),
-                "cover": Spooled(Features(cover, torch.from_numpy(is_present))),  # only of the present concepts
-                "counted": Spooled(Features(counted)),
-                "present": Rows(is_present),
-            }
-
-        def load(samples: Array) -> list[SampleMasks]:
-            return [data.masks_at(sample, size) for sample in samples.tolist()]
-
-        state = yield Pass(data, update, encoder.needs, load=load)
+        (counts,), state = yield from together(parts)
         is_present = state["present"]
-        concepts = np.flatnonzero(np.isin(names, self.targets or names) & (is_present.sum(0) >= self.min_images))
-        weights = np.zeros((len(concepts), encoder.count + 1))
-        most_images = max(_MOST_FIT_CELLS // cells, self.min_images)
-        for row in context.work.split("Fitting Net2Vec", range(len(concepts)), totals=[weights]):
-            concept = int(concepts[row])
-            containing = np.flatnonzero(is_present[:, concept])
+        wanted = set(self.targets or names)
+        frequent = (is_present.sum(0) >= self.min_images).nonzero()[0].tolist()
+        concepts = [concept for concept in frequent if names[concept] in wanted]
+        weights = thresholds.new_zeros(len(names), encoder.count + 1)
+        most_images = max(_MOST_FIT_CELLS // len(state["firing"].get(0)), self.min_images)
+        for concept in context.work.split("Fitting Net2Vec", concepts, totals=[weights]):
+            containing = is_present[:, concept].nonzero()[0]
             samples = context.random("net2vec", concept).permutation(containing)[:most_images].tolist()
-            firing = [state["firing"].get(sample).cpu().numpy() for sample in samples]
-            cover = [state["cover"].get(sample).cpu().numpy()[is_present[sample, :concept].sum()] for sample in samples]
-            counted = np.concatenate([state["counted"].get(sample).cpu().numpy()[:, 0] for sample in samples])
-            weights[row] = fit_weights(np.concatenate(firing), np.concatenate(cover), self.regularization, counted)
-        return concepts, weights
-
-    def _count(
-        self, context: Context, encoder: Encoder, segmenters: _Segmenters, blocks: Array
-    ) -> Steps[tuple[Array, Array]]:
-        """The pixel counts, and how many images have each concept.
-
-        The counts are (shared, active, labelled) x blocks x (true, shuffled masks) x (sum, best unit) x concepts.
-        """
-        data = context.data
-        size = self._size(context)
-        partners = partners_of(context)
-        row_of = {concept: row for row, concept in enumerate(segmenters.concepts.tolist())}
-
-        def update(batch: Batch) -> dict[str, Sum]:
-            totals = np.zeros((3, blocks.max() + 1, 2, 2, len(row_of)), np.int64)
-            images = np.zeros(len(row_of), np.int64)
-            for sample, maps, both_masks in zip(
-                batch.samples, as_floats(encoder.maps(batch)), batch.extra, strict=True
-            ):
-                is_firing = maps > segmenters.thresholds[:, None, None]
-                for is_shuffled, masks in enumerate(both_masks):
-                    for concept, plane in zip(masks.concepts.tolist(), masks.planes, strict=True):
-                        if concept not in row_of or not plane.any():
-                            continue
-                        row = row_of[concept]
-                        regions = above(torch.from_numpy(segmenters.excess(row, maps, is_firing)), size).numpy() > 0
-                        regions &= counted_pixels(masks, size).ravel()
-                        shared = (regions & plane.ravel()).sum(1)
-                        totals[:, blocks[sample], is_shuffled, :, row] += [shared, regions.sum(1), [plane.sum()] * 2]
-                        images[row] += not is_shuffled
-            return {"totals": Sum(totals), "images": Sum(images)}
-
-        def load(samples: Array) -> list[tuple[SampleMasks, SampleMasks]]:
-            return [
-                (data.masks_at(sample, size), data.masks_at(int(partners[sample]), size)) for sample in samples.tolist()
-            ]
-
-        state = yield Pass(data, update, encoder.needs, load=load)
-        return state["totals"], state["images"]
+            firing = torch.cat([state["firing"].get(sample) for sample in samples])
+            places = is_present[samples, : concept + 1].sum(1).tolist()
+            covers = [state["covers"].get(sample) for sample in samples]
+            cover = torch.cat([own[place] for own, place in zip(covers, places, strict=True)])
+            weights[concept] = fit_weights(firing, cover, self.regularization, torch.cat([own[0] for own in covers]))
+        return _Segmenters(thresholds, concepts, weights, counts.matrix().nan_to_num().argmax(0))
 
 
-def fit_weights(firing: Array, cover: Array, regularization: float, counted: Array | float = 1.0) -> Array:
+def _cells(reader: MaskReader, encoder: Encoder, thresholds: Tensor, concept_count: int) -> Steps[State]:
+    """By sample: which concepts are `present`, cells x units of `firing`, and how much of each cell a mask `covers`."""
+
+    def load(samples: Array) -> tuple[Tensor, Tensor]:
+        masks = reader(samples)
+        is_present = torch.zeros(len(samples), concept_count + 1, dtype=torch.bool)
+        is_present[masks.images, masks.concepts] = True
+        by_image = masks.planes.split(is_present.sum(1).tolist())
+        covers = [adaptive_avg_pool2d(planes.float(), encoder.layer.grid).flatten(1) for planes in by_image]
+        return is_present[:, :WHOLE], pad_sequence(covers, batch_first=True)
+
+    def update(batch: Batch) -> dict[str, Contribution]:
+        is_present, covers = batch.extra
+        is_firing = encoder.maps(batch).flatten(2).mT > thresholds
+        return {
+            "present": Rows(is_present),
+            "firing": Spooled(Features(is_firing)),
+            "covers": Spooled(Features(covers)),
+        }
+
+    state: State = yield Pass(reader.data, update, encoder.needs, load=load)
+    return state
+
+
+def _count(reader: MaskReader, encoder: Encoder, segmenters: _Segmenters) -> Steps[tuple[Tensor, Tensor]]:
+    """blocks x fitted concepts: the segmenters' pixel counts, and how many images have the concept."""
+    device = segmenters.weights.device
+    fitted = on_device(segmenters.concepts, device, torch.int64)
+    shape = (sum(reader.block_counts), len(segmenters.weights))
+
+    def update(batch: Batch) -> dict[str, Sum]:
+        masks = batch.extra.to(device)
+        chosen = torch.isin(masks.concepts, fitted).nonzero()[:, 0]
+        pixels = chosen.new_zeros(len(chosen), 3, 2)
+        if len(chosen):
+            pixels = segmenters.pixels(encoder.maps(batch), masks, chosen)
+        places = masks.blocks[chosen], masks.concepts[chosen]
+        return {"pixels": Sum(pixels, places, (*shape, 3, 2)), "images": Sum(torch.ones_like(chosen), places, shape)}
+
+    state = yield Pass(reader.data, update, encoder.needs, load=reader)
+    return state.tensors["pixels"][:, fitted], state.tensors["images"][:, fitted]
+
+
+def fit_weights(firing: Tensor, cover: Tensor, regularization: float, counted: Tensor | float = 1.0) -> Tensor:
     """Logistic regression from cells x units of 0 and 1 to the share of each cell that the concept covers.
 
-    `counted` is the share of each cell that is not void.
+    `counted` is the share of each cell that is not void. The weights are followed by the bias.
     """
-    design = sparse.csr_array(np.column_stack([firing, np.ones(len(firing), bool)])).astype(np.float64)
-    background = 1 - cover.mean(dtype=np.float64) / np.mean(counted, dtype=np.float64)
-    inside = cover * background if background > 0 else cover
-    outside = (counted - cover) * (1 - background)
-    penalty = np.append(np.full(firing.shape[1], regularization), 1e-3)
+    cover = exact(cover)[:, None]
+    counted = exact(counted, cover.device).reshape(-1, 1)
+    alpha = 1 - cover.mean() / counted.mean()
+    inside = cover * alpha.where(alpha > 0, 1)
+    counts = inside + (counted - cover) * (1 - alpha)
+    cells, units = torch.as_tensor(firing).nonzero().T.contiguous()
+    inputs: Any = _Ones(cells, units, firing.shape, cover.dtype)
+    weights, bias = fit_logistic(inputs, inside / counts, counts, regularization=regularization, bias_penalty=1e-3)
+    return torch.cat([weights[:, 0], bias])
 
-    def loss_and_gradient(weights: Array) -> tuple[float, Array]:
-        scores = design @ weights
-        loss = inside @ np.logaddexp(0, -scores) + outside @ np.logaddexp(0, scores) + penalty @ weights**2 / 2
-        return loss, design.T @ ((inside + outside) * special.expit(scores) - inside) + penalty * weights
 
-    optimum: Array = optimize.minimize(loss_and_gradient, np.zeros(design.shape[1]), jac=True, method="L-BFGS-B").x
-    return optimum
+@dataclass(frozen=True, eq=False)
+class _Ones:
+    """A matrix of 0 with 1 at a few places, as the solver uses it. Units fire rarely, so this is much the faster."""
+
+    rows: Tensor
+    columns: Tensor
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+
+    @property
+    def mT(self) -> Self:
+        return replace(self, rows=self.columns, columns=self.rows, shape=self.shape[::-1])
+
+    def square(self) -> Self:
+        return self
+
+    def __matmul__(self, column: Tensor) -> Tensor:
+        return sums_by(self.rows, column[:, 0].index_select(0, self.columns), self.shape[0])[:, None]

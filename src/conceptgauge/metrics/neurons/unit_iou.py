@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
 import pandas as pd
+import torch
 from pydantic import Field
+from torch import Tensor
 
 from conceptgauge.core import (
     Batch,
@@ -16,20 +17,21 @@ from conceptgauge.core import (
     Curves,
     Dots,
     Encoder,
+    Exhibit,
     Outcome,
     Pass,
+    Resamples,
     Score,
     Steps,
-    interval,
+    table_of,
     together,
 )
 from conceptgauge.errors import count_of
-from conceptgauge.metrics.neurons.counting import Counts, Pairing, count_overlaps
-from conceptgauge.metrics.neurons.formulas import DETECTOR_IOU, Union, UnionRule
-from conceptgauge.metrics.neurons.regions import MaskMetric, blocks_of, partners_of
-from conceptgauge.metrics.shared.top_examples import CONCEPTS_SHOWN, TopExamples, highest_peaks
-from conceptgauge.scores.bootstrap import Bootstrap
-from conceptgauge.utilities.arrays import Array
+from conceptgauge.metrics.neurons.mask_batches import MaskReader, Pairing
+from conceptgauge.metrics.neurons.regions import Counts, MaskMetric, Union, UnionRule, as_chance, count_overlaps, iou
+from conceptgauge.metrics.shared.top_examples import CONCEPTS_SHOWN, SAMPLES_SHOWN
+from conceptgauge.utilities.arrays import as_array
+from conceptgauge.utilities.tensors import blocks, on_device, sums_by
 
 _CHARTS = (
     Curves(x=None, y="iou", x_axis="units, from the best to the worst", y_axis="IoU", baseline_name="shuffled masks"),
@@ -63,7 +65,7 @@ class UnitIoU(MaskMetric):
     union: Union | None = None
     """Which images count in the union: `all`, `netdissect`, `lite` or `net2vec`. Default: `netdissect` for Broden,
     else `all`."""
-    detector_iou: Annotated[float, Field(ge=0, lt=1)] = DETECTOR_IOU
+    detector_iou: Annotated[float, Field(ge=0, lt=1)] = 0.04
     """A unit above this IoU is a detector."""
     baseline: bool = True
     """Also count with the masks shuffled among the images."""
@@ -76,59 +78,43 @@ class UnitIoU(MaskMetric):
         union: Any = self.union or masks.default_union
         parts: list[Steps[Any]] = [self._thresholds(context, encoder, data), _strongest_images(context, encoder)]
         thresholds, strongest = yield from together(parts)
-        blocks, bootstrap = blocks_of(context)
-        shuffled_blocks, shuffled_bootstrap = blocks_of(context, _SHUFFLED_BLOCKS)
-        pairings = [Pairing(np.arange(len(data)), blocks)]
+        pairings = [Pairing.of(context, is_shuffled=False)]
         if self.baseline and len(data) > 1:
-            pairings.append(Pairing(partners_of(context), shuffled_blocks))
-        rule = UnionRule(union, masks.categories)
-        counts, *shuffled_counts = yield from count_overlaps(data, encoder, thresholds, size, rule, pairings)
+            pairings.append(Pairing.of(context, is_shuffled=True, most_blocks=_SHUFFLED_BLOCKS))
+        rule = UnionRule(union, masks.categories, context.device)
+        counts = yield from count_overlaps(MaskReader(data, size, pairings), encoder, thresholds, rule)
 
-        matrix = np.nan_to_num(counts.iou())
-        concept_draws, iou_draws = _best_concepts(counts, matrix, bootstrap.weights)
-        concept = concept_draws[0]
-        iou = iou_draws[0]
-        draws = self._summaries(concept_draws, iou_draws)
-        shuffled = None
+        found = Dissection(counts[0], pairings[0].resamples(context), encoder.names, self.detector_iou)
+        by_category = {"category": sorted(set(masks.categories)), **found.by_category(masks.categories)}
         chance: dict[str, Chance] = {}
-        band = {}
-        if shuffled_counts:
-            shuffled = np.nan_to_num(shuffled_counts[0].iou())
-            by_chance = _best_concepts(shuffled_counts[0], shuffled, shuffled_bootstrap.weights)
-            for score, values in self._summaries(*by_chance).items():
-                chance[score] = Chance.from_resamples(values, shuffled_bootstrap.units)
-            chance_low, chance_high = interval(by_chance[1], shuffled_bootstrap.units, bounds=(0, 1))
-            band = {"baseline_low": chance_low, "baseline_high": chance_high}
+        units_chance = Chance(level=torch.nan)
+        if len(pairings) > 1:
+            shuffled = Dissection(counts[1], pairings[1].resamples(context), encoder.names, self.detector_iou)
+            by_category |= shuffled.by_category(masks.categories, "baseline_")
+            for name, draws in shuffled.summaries.items():
+                chance[name] = Chance.from_resamples(draws, shuffled.score.sampling.units)
+            units_chance = as_chance(shuffled.score)
 
-        low, high = interval(iou_draws, bootstrap.units, bounds=(0, 1))
-        table = {
-            "unit": encoder.names,
-            "concept": _named(concept, iou, masks.names),
-            "category": _named(concept, iou, masks.categories),
-            "iou": iou,
-            "low": low,
-            "high": high,
-            "baseline": np.nan if shuffled is None else shuffled.max(1),
-            "detector": iou > self.detector_iou,
-            "threshold": thresholds,
-            **band,
-        }
         exhibits = {}
-        for unit in np.argsort(-iou, kind="stable")[:CONCEPTS_SHOWN].tolist():
-            if iou[unit] > 0:
-                title = f"{encoder.names[unit]}: {masks.names[concept[unit]]}, IoU {iou[unit]:.3f}"
-                exhibits[title] = strongest.exhibits(unit, threshold=float(thresholds[unit]), mask=int(concept[unit]))
+        for unit in (-found.score.value).argsort(kind="stable")[:CONCEPTS_SHOWN].tolist():
+            if (concept := found.concepts[unit]) is not None:
+                title = f"{encoder.names[unit]}: {masks.names[concept]}, IoU {found.score.value[unit]:.3f}"
+                exhibits[title] = _exhibits(strongest, unit, float(thresholds[unit]), concept)
         return Outcome(
             title="Unit IoU",
-            scores=self._scores(counts, bootstrap, draws, chance, images=len(data)),
-            table=pd.DataFrame(table),
-            extra_tables={
-                "categories": self._by_category(masks.categories, matrix, shuffled),
-                "matrix": _overlapping_pairs(matrix, encoder.names, masks.names),
+            scores=self._scores(found, chance, images=len(data)),
+            columns={
+                "unit": encoder.names,
+                "concept": found.named(masks.names),
+                "category": found.named(masks.categories),
+                "iou": replace(found.score, chance=units_chance),
+                "detector": found.score.value > self.detector_iou,
+                "threshold": thresholds,
             },
+            extra_tables={"categories": table_of(by_category), "matrix": found.pairs(encoder.names, masks.names)},
             charts=_CHARTS,
             rank_by={"matrix": "iou"},
-            warnings=_warnings(counts, draws["detectors"][0], int(chance["detectors"].level) if chance else None),
+            warnings=_warnings(found, int(chance["detectors"].level) if chance else 0),
             conventions={
                 "union": union,
                 "quantile": self.quantile,
@@ -145,10 +131,8 @@ class UnitIoU(MaskMetric):
             },
         )
 
-    def _scores(
-        self, counts: Counts, bootstrap: Bootstrap, draws: dict[str, Array], chance: dict[str, Chance], images: int
-    ) -> list[Score]:
-        _, units, concepts = counts.shared.shape
+    def _scores(self, found: "Dissection", chance: dict[str, Chance], images: int) -> list[Score]:
+        units, concepts = found.matrix.shape
         highest = {"mean_iou": 1, "detectors": units, "distinct_concepts": min(units, concepts)}
         meanings = {
             "mean_iou": "The overlap between a unit's most active region and its best concept, averaged over units.",
@@ -158,8 +142,8 @@ class UnitIoU(MaskMetric):
         return [
             Score(
                 name,
-                values if counts.labelled.any() else values * np.nan,
-                replace(bootstrap.among(), n=images),
+                torch.where(found.counts.labelled[:, :-1].any(), draws, torch.nan),
+                replace(found.score.sampling, n=images),
                 chance=chance.get(name),
                 bounds=(0, highest[name]),
                 better="higher",
@@ -167,74 +151,111 @@ class UnitIoU(MaskMetric):
                 undefined="No image has any labelled pixel.",
                 no_baseline="The shuffled baseline is turned off, or there is only one image.",
             )
-            for name, values in draws.items()
+            for name, draws in found.summaries.items()
         ]
 
-    def _summaries(self, concept: Array, iou: Array) -> dict[str, Array]:
-        """From draws x units of best concepts and their IoUs."""
-        detecting = iou > self.detector_iou
-        distinct = np.array([len(np.unique(row[chosen])) for row, chosen in zip(concept, detecting, strict=True)])
-        return {"mean_iou": iou.mean(1), "detectors": detecting.sum(1), "distinct_concepts": distinct}
 
-    def _by_category(self, categories: Sequence[str], matrix: Array, by_chance: Array | None) -> pd.DataFrame:
-        names, category_of = np.unique(np.asarray(categories), return_inverse=True)
-        table = pd.DataFrame({"category": names.tolist()})
-        for prefix, values in {"": matrix, "baseline_": by_chance}.items():
-            if values is not None:
-                detected = values.argmax(1)[values.max(1) > self.detector_iou]
-                table[f"{prefix}detectors"] = np.bincount(category_of[detected], minlength=len(names))
-                table[f"{prefix}distinct_concepts"] = np.bincount(
-                    category_of[np.unique(detected)], minlength=len(names)
-                )
-        return table
+class Dissection:
+    """Each unit's best concept, chosen again under each resample of the blocks.
+
+    Attributes:
+        matrix: units x concepts of IoU.
+        score: Each unit's IoU with its best concept.
+        concepts: Each unit's best concept; None if it overlaps none.
+        summaries: The draws of the metric's results.
+    """
+
+    def __init__(self, counts: Counts, resamples: Resamples, units: Sequence[str], detector_iou: float) -> None:
+        self.counts = counts
+        self.matrix = counts.matrix().nan_to_num_()
+        best_iou, best = self._best_concepts(resamples)
+        self.score = Score(
+            "iou", best_iou, resamples.among(), for_each=units, bounds=(0, 1), better="higher", meaning=""
+        )
+        self.concepts = [
+            concept if value > 0 else None for concept, value in zip(best[0].tolist(), self.score.value, strict=True)
+        ]
+        detectors = detectors_by_concept(best, best_iou > detector_iou, self.matrix.shape[1])
+        self._detectors = detectors[0]
+        self.summaries = {
+            "mean_iou": best_iou.mean(1),
+            "detectors": detectors.sum(1),
+            "distinct_concepts": (detectors > 0).sum(1),
+        }
+
+    def named(self, names: Sequence[str]) -> list[str | None]:
+        """For each unit, its best concept's entry in `names`."""
+        return [None if concept is None else names[concept] for concept in self.concepts]
+
+    def by_category(self, categories: Sequence[str], prefix: str = "") -> dict[str, Tensor]:
+        """Columns with a row for each category, in alphabetical order."""
+        names = sorted(set(categories))
+        category_of = on_device(list(map(names.index, categories)), self.matrix.device)
+        return {
+            f"{prefix}detectors": sums_by(category_of, self._detectors, len(names)),
+            f"{prefix}distinct_concepts": sums_by(category_of, self._detectors.sign(), len(names)),
+        }
+
+    def pairs(self, unit_names: Sequence[str], concept_names: Sequence[str]) -> pd.DataFrame:
+        """A row for each unit and concept that overlap."""
+        matrix = as_array(self.matrix)
+        units, concepts = matrix.nonzero()
+        names = {"unit": pd.Index(unit_names)[units], "concept": pd.Index(concept_names)[concepts]}
+        return pd.DataFrame({**names, "iou": matrix[units, concepts]})
+
+    def _best_concepts(self, resamples: Resamples) -> tuple[Tensor, Tensor]:
+        """draws x units: the highest IoU, and the concept that has it."""
+        counts, device = self.counts, self.matrix.device
+        highest, best = [], []
+        values_each = len(resamples.weights) * _RIVALS * 8  # the formula holds about eight tensors of that size
+        for part in blocks(len(self.matrix), values_each, device):
+            units = torch.arange(part.start, part.stop, device=device)[:, None]
+            rivals = self.matrix[part].argsort(dim=1, descending=True, stable=True)[:, :_RIVALS]
+            shared = resamples.sums(counts.shared[:, rivals, units])
+            active = resamples.sums(counts.active[:, counts.rule.column_of[rivals], units])
+            labelled = resamples.sums(counts.labelled[:, rivals])
+            values, places = iou(shared, active, labelled).nan_to_num_().max(2)
+            highest.append(values)
+            best.append(rivals.T.gather(0, places))
+        return torch.cat(highest, dim=1), torch.cat(best, dim=1)
 
 
-def _strongest_images(context: Context, encoder: Encoder) -> Steps[TopExamples]:
+def detectors_by_concept(best: Tensor, is_detector: Tensor, concepts: int) -> Tensor:
+    """draws x concepts: how many units detect each, from draws x units of their `best` concepts."""
+    return best.new_zeros(len(best), concepts).scatter_add_(1, best, is_detector.long())
+
+
+def _strongest_images(context: Context, encoder: Encoder) -> Steps[Any]:
+    """The samples in which each unit peaks highest, those peaks, and the maps. Each starts rank x units."""
     groups = context.data.groups
 
     def update(batch: Batch) -> dict[str, Best]:
-        best = highest_peaks(batch, encoder)
-        return {"best": best if groups is None else replace(best, groups=groups[batch.samples])}
+        responses = encoder.responses(batch)
+        own_groups = None if groups is None else groups[batch.samples]
+        return {"best": Best(responses.pooled("max"), responses.maps(), SAMPLES_SHOWN, groups=own_groups)}
 
     state = yield Pass(context.data, update, encoder.needs)
-    return TopExamples(*state["best"])
+    return state.tensors["best"]
 
 
-def _overlapping_pairs(matrix: Array, unit_names: Sequence[str], concept_names: Sequence[str]) -> pd.DataFrame:
-    units, concepts = np.nonzero(matrix)
-    return pd.DataFrame(
-        {
-            "unit": np.array(unit_names, object)[units],
-            "concept": np.array(concept_names, object)[concepts],
-            "iou": matrix[units, concepts],
-        }
-    )
+def _exhibits(strongest: Sequence[Tensor], unit: int, threshold: float, concept: int) -> list[Exhibit]:
+    samples, peaks, maps = (as_array(part[:, unit]) for part in strongest)
+    return [
+        Exhibit(sample=sample, caption=f"{peak:.3g}", heat=heat, threshold=threshold, mask=concept)
+        for sample, peak, heat in zip(samples.tolist(), peaks, maps, strict=True)
+    ]
 
 
-def _best_concepts(counts: Counts, matrix: Array, weights: Array) -> tuple[Array, Array]:
-    """draws x units: each unit's best concept and its IoU, under each row of block weights."""
-    rivals = np.argsort(-matrix, axis=1, kind="stable")[:, :_RIVALS]
-    concept = np.empty((len(weights), len(matrix)), np.int64)
-    iou = np.empty(concept.shape)
-    for units in np.array_split(np.arange(len(matrix)), -(-len(matrix) // 64)):
-        values = np.nan_to_num(counts.resampled_iou(weights, units[:, None], rivals[units]), copy=False)
-        concept[:, units] = rivals[units, values.argmax(2)]
-        iou[:, units] = values.max(2)
-    return concept, iou
-
-
-def _named(concept: Array, iou: Array, names: Sequence[str]) -> list[str | None]:
-    return [names[index] if value > 0 else None for index, value in zip(concept, iou, strict=True)]
-
-
-def _warnings(counts: Counts, detectors: int, by_chance: int | None) -> list[str]:
+def _warnings(found: Dissection, by_chance: int) -> list[str]:
     warnings = []
+    detectors = int(found.summaries["detectors"][0])
     if by_chance and by_chance >= detectors / 2:
         warnings.append(
             f"With shuffled masks there are still {count_of(by_chance, 'detector')}, against {detectors}: many may be "
             "chance overlaps. Use more images, or compare each unit with its baseline."
         )
-    if silent := int((~counts.active.any((0, 2))).sum()):
+    areas = found.counts.active.sum(0)[found.counts.rule.column_of[:-1]]
+    if silent := int((~areas.any(0)).sum()):
         warnings.append(
             f"{count_of(silent, 'unit')} never rose above the threshold in a counted image, which gives IoU 0."
         )

@@ -2,18 +2,29 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, ClassVar
 
 import numpy as np
-import pandas as pd
+import torch
 from pydantic import Field
 from scipy import special
 
-from conceptgauge.core import Chance, ConceptSet, Context, Curves, Encoder, Metric, Outcome
+from conceptgauge.core import (
+    Chance,
+    ConceptSet,
+    Context,
+    Curves,
+    Encoder,
+    Metric,
+    Outcome,
+    Sampling,
+    Score,
+    exact,
+    table_of,
+)
 from conceptgauge.errors import count_of
 from conceptgauge.metrics.shared.directions import check_directions, nearest, reaches, unit_directions
-from conceptgauge.metrics.shared.exact import without_interval
-from conceptgauge.utilities.arrays import Array, defined_mean
 
 _QUANTILES = 20_000
 
@@ -42,41 +53,33 @@ class Duplicates(Metric):
         check_directions(self.name, concept_set)
 
     def measure_set(self, context: Context, encoder: Encoder) -> Outcome:
-        rows, concepts = unit_directions(self.name, encoder)
+        rows, names = unit_directions(self.name, encoder)
         count, channels = rows.shape
-        cosines = np.full(count, np.nan)
-        neighbours = np.arange(count)
+        cosines = exact(rows.new_full((count,), torch.nan))
+        neighbours = torch.arange(count)
         if count > 1:
             cosines, neighbours = nearest(rows, None)
         duplicates = int(reaches(cosines, self.threshold).sum())
-        values = {
-            "duplicate_share": duplicates / count if count > 1 else np.nan,
-            "nearest_cosine": float(defined_mean(cosines)),
-        }
-        chances = {
-            "duplicate_share": _chance_of_share(count, channels, self.threshold, duplicates),
-            "nearest_cosine": _chance_of_mean(count, channels),
-        }
-        if count > 1 and bool((rows >= 0).all()):
-            chances["nearest_cosine"] = replace(chances["nearest_cosine"], is_tested=False)
-        meanings = {
-            "duplicate_share": f"The share of concepts that have a cosine of at least {self.threshold:g} with another.",
-            "nearest_cosine": "A concept's cosine with the most similar other one, on average.",
-        }
-        results = []
-        for score, value in values.items():
-            result = without_interval(
-                score,
-                value,
-                count,
-                chances[score],
-                better="lower",
-                meaning=meanings[score],
-                reason="There is no interval, since no data is sampled.",
-                undefined="There are fewer than two concepts with a direction.",
-            )
-            results.append(result)
-        names = np.array(encoder.names)[concepts]
+        score = partial(
+            Score,
+            sampling=Sampling.exact(count),
+            better="lower",
+            undefined="There are fewer than two concepts with a direction.",
+            no_interval="There is no interval, since no data is sampled.",
+        )
+        share = score(
+            "duplicate_share",
+            duplicates / count if count > 1 else math.nan,
+            chance=_chance_of_share(count, channels, self.threshold, duplicates),
+            meaning=f"The share of concepts that have a cosine of at least {self.threshold:g} with another.",
+        )
+        mean = score(
+            "nearest_cosine",
+            cosines.mean(),
+            chance=replace(_chance_of_mean(count, channels), is_tested=bool((rows < 0).any())),
+            meaning="A concept's cosine with the most similar other one, on average.",
+        )
+        by_concept = {"concept": names, "nearest": [names[row] for row in neighbours.tolist()], "cosine": cosines}
         warnings = []
         if count < encoder.count:
             warnings.append(f"Left out {count_of(encoder.count - count, 'concept')} whose direction is zero.")
@@ -85,9 +88,9 @@ class Duplicates(Metric):
         )
         return Outcome(
             title="Duplicates",
-            results=results,
-            table=pd.DataFrame([values]),
-            extra_tables={"nearest": pd.DataFrame({"concept": names, "nearest": names[neighbours], "cosine": cosines})},
+            scores=[share, mean],
+            columns={share.name: share.value, mean.name: mean.value},
+            extra_tables={"nearest": table_of(by_concept)},
             charts=[chart] if count > 1 else [],
             rank_by={"nearest": "cosine"},
             warnings=warnings,
@@ -95,24 +98,18 @@ class Duplicates(Metric):
         )
 
 
-def _nearest_by_chance(count: int, channels: int) -> Array:
-    """Evenly spaced quantiles of a Gaussian direction's largest cosine with `count` - 1 others.
+def _chance_of_mean(count: int, channels: int) -> Chance:
+    """From evenly spaced quantiles of a Gaussian direction's largest cosine with `count` - 1 others.
 
     For one other direction, (1 - cosine) / 2 has the distribution Beta((channels - 1) / 2, (channels - 1) / 2).
     """
-    levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
-    tail_of_one = -np.expm1(np.log(levels) / (count - 1))
-    return np.asarray(1 - 2 * special.betaincinv((channels - 1) / 2, (channels - 1) / 2, tail_of_one))
-
-
-def _chance_of_mean(count: int, channels: int) -> Chance:
     if min(count, channels) < 2:
         return Chance(level=np.nan)
-    cosines = _nearest_by_chance(count, channels)
+    levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+    tail_of_one = -np.expm1(np.log(levels) / (count - 1))
+    cosines = 1 - 2 * special.betaincinv((channels - 1) / 2, (channels - 1) / 2, tail_of_one)
     # Two directions are often each other's nearest and then share one cosine, so they count as half as many.
-    reach = float(special.ndtri(0.975) * cosines.std() / math.sqrt(count / 2))
-    level = float(cosines.mean())
-    return Chance(level=level, low=level - reach, high=level + reach, bounds=(-1, 1))
+    return Chance.around(cosines.mean(), cosines.std() / math.sqrt(count / 2), bounds=(-1, 1))
 
 
 def _chance_of_share(count: int, channels: int, threshold: float, duplicates: int) -> Chance:

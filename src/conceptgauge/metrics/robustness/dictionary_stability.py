@@ -1,14 +1,16 @@
 """Whether training from another seed finds the same concepts (after Paulo and Belrose 2025)."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, ClassVar
 
-import numpy as np
-import pandas as pd
+import torch
 from pydantic import Field, InstanceOf, PositiveInt
+from torch import Tensor
 
 from conceptgauge.core import (
+    Bootstrap,
     Chance,
     Concepts,
     ConceptSet,
@@ -18,21 +20,16 @@ from conceptgauge.core import (
     InputError,
     Metric,
     Outcome,
-    Result,
+    Resamples,
+    Sampling,
+    Score,
     Steps,
+    exact,
+    table_of,
     together,
 )
-from conceptgauge.metrics.shared.directions import (
-    MOST_MATCHED,
-    check_directions,
-    matched_cosines,
-    reaches,
-    unit_directions,
-)
-from conceptgauge.metrics.shared.exact import without_interval
+from conceptgauge.metrics.shared.directions import MOST_MATCHED, check_directions, nearest, reaches, unit_directions
 from conceptgauge.protocol.chance import random_rotation
-from conceptgauge.scores.bootstrap import Bootstrap
-from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.options import ONE_OR_MORE
 
 _FEWEST_FOR_AN_INTERVAL = 3
@@ -82,16 +79,80 @@ class DictionaryStability(Metric):
                     "Other seeds give the same sizes."
                 )
 
-    def measure_run(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
-        def measure(concept_set: ConceptSet) -> Steps[Outcome]:
-            fits = [other.fitted() for other in self._other_sets(context, concept_set)]
-            if not fits:
-                fits = [concept_set.fitted(draw) for draw in range(1, self.refits + 1)]
-            encoder, *others = yield from together([concept_set.fitted(), *fits])
-            return self._outcome(context, encoder, others)
+    def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        fits = [other.fitted() for other in self._other_sets(context, encoder.concept_set)]
+        if not fits:
+            fits = [encoder.concept_set.fitted(draw) for draw in range(1, self.refits + 1)]
+        others = yield from together(fits)
+        rows, names = unit_directions(self.name, encoder)
 
-        outcomes = yield from together(map(measure, sets))
-        return {concept_set.name: outcome for concept_set, outcome in zip(sets, outcomes, strict=True)}
+        def cosines_with(other: Encoder, draw: int | None = None) -> Tensor:
+            other_rows, _ = unit_directions(self.name, other)
+            if len(rows) == 0 or len(other_rows) == 0:
+                raise InputError(f"{self.name}: every direction of a dictionary at {encoder.layer} is zero.")
+            if draw is not None:
+                other_rows = other_rows @ random_rotation(context, encoder.layer, draw)
+            return matched_cosines(rows, other_rows, is_signless=encoder.coder.is_signless)
+
+        cosines = torch.stack([cosines_with(other) for other in others])
+        # A draw is of one other dictionary. A mean over several varies no more, and far less only if they differ.
+        draws = _DRAWS_IF_SMALL if len(rows) <= _SMALL_DICTIONARY else _DRAWS_IF_LARGE
+        by_chance = torch.stack([cosines_with(others[draw % len(others)], draw) for draw in range(draws)])
+        is_bound = encoder.count > MOST_MATCHED
+        partner = "nearest neighbour" if is_bound else "partner"
+        by_other = {"matched_cosine": cosines.mean(1), "shared_share": self._share(cosines)}
+        resamples = Resamples(Bootstrap(len(others), context.random.seed, label="dictionaries"), context.device)
+        score = partial(
+            Score,
+            sampling=resamples.among() if len(others) >= _FEWEST_FOR_AN_INTERVAL else Sampling.exact(len(others)),
+            better="higher",
+            no_interval=f"There is no interval: it needs {_FEWEST_FOR_AN_INTERVAL} other dictionaries.",
+        )
+        mean = score(
+            "matched_cosine",
+            resamples.means(by_other["matched_cosine"]),
+            chance=Chance.from_draws(by_chance.mean(1)),
+            bounds=(-1, 1),
+            meaning=f"A concept's cosine with its {partner} in a dictionary from another seed, on average.",
+        )
+        share = score(
+            "shared_share",
+            resamples.means(by_other["shared_share"]),
+            chance=Chance.from_draws(self._share(by_chance)),
+            bounds=(0, 1),
+            meaning=f"The share of concepts whose {partner} from another seed has a cosine of at least "
+            f"{self.threshold:g}.",
+        )
+        warnings = []
+        if is_bound:
+            warnings.append(
+                f"Above {MOST_MATCHED:,} concepts each takes its nearest neighbour, which several may share, "
+                "so the scores are an upper bound on those of a one-to-one matching."
+            )
+        chart = Curves(
+            table="concepts", x=None, y="cosine", x_axis="concepts, by rank", y_axis=f"cosine with its {partner}"
+        )
+        return Outcome(
+            title="Stability of the dictionary",
+            scores=[mean, share],
+            columns={"other": range(1, len(others) + 1), **by_other},
+            extra_tables={
+                "concepts": table_of({"concept": names, "cosine": cosines.mean(0), "baseline": by_chance[0]})
+            },
+            charts=[chart],
+            rank_by={"concepts": "cosine"},
+            warnings=warnings,
+            conventions={
+                "matching": "nearest neighbours, an upper bound" if is_bound else "one to one",
+                "cosine": "absolute" if encoder.coder.is_signless else "signed",
+                "threshold": self.threshold,
+                "others": "given" if self.others else "refits",
+                "baseline": "the others randomly rotated",
+            },
+        )
+
+    def _share(self, cosines: Tensor) -> Tensor:
+        return exact(reaches(cosines, self.threshold)).mean(1)
 
     def _other_sets(self, context: Context, concept_set: ConceptSet) -> list[ConceptSet]:
         def open_all() -> list[ConceptSet]:
@@ -113,93 +174,17 @@ class DictionaryStability(Metric):
         options["path"] = path
         return type(concepts)(**options)
 
-    def _outcome(self, context: Context, encoder: Encoder, others: Sequence[Encoder]) -> Outcome:
-        rows, concepts = unit_directions(self.name, encoder)
 
-        def cosines_with(other: Encoder, draw: int | None = None) -> Array:
-            other_rows, _ = unit_directions(self.name, other)
-            if len(rows) == 0 or len(other_rows) == 0:
-                raise InputError(f"{self.name}: every direction of a dictionary at {encoder.layer} is zero.")
-            if draw is not None:
-                other_rows = other_rows @ random_rotation(context, encoder.layer, draw)
-            return matched_cosines(rows, other_rows, is_signless=encoder.coder.is_signless)
+def matched_cosines(rows: Tensor, others: Tensor, *, is_signless: bool) -> Tensor:
+    """Each unit row's cosine with its partner, where the pairs have the largest sum. A row without one has 0."""
+    from scipy.optimize import linear_sum_assignment  # slow to import
 
-        cosines = np.array([cosines_with(other) for other in others])
-        # A draw is of one other dictionary. A mean over several varies no more, and far less only if they differ.
-        draws = _DRAWS_IF_SMALL if len(rows) <= _SMALL_DICTIONARY else _DRAWS_IF_LARGE
-        by_chance = np.array([cosines_with(others[draw % len(others)], draw) for draw in range(draws)])
-        is_shared = reaches(cosines, self.threshold)
-        is_bound = encoder.count > MOST_MATCHED
-        partner = "nearest neighbour" if is_bound else "partner"
-        results = [
-            _result(
-                context,
-                "matched_cosine",
-                cosines,
-                by_chance,
-                (-1, 1),
-                f"A concept's cosine with its {partner} in a dictionary from another seed, on average.",
-            ),
-            _result(
-                context,
-                "shared_share",
-                is_shared,
-                reaches(by_chance, self.threshold),
-                (0, 1),
-                f"The share of concepts whose {partner} from another seed has a cosine of at least {self.threshold:g}.",
-            ),
-        ]
-        warnings = list(encoder.warnings)
-        if is_bound:
-            warnings.append(
-                f"Above {MOST_MATCHED:,} concepts each takes its nearest neighbour, which several may share, "
-                "so the scores are an upper bound on those of a one-to-one matching."
-            )
-        by_concept = {"concept": np.array(encoder.names)[concepts], "cosine": cosines.mean(0), "baseline": by_chance[0]}
-        chart = Curves(
-            table="concepts", x=None, y="cosine", x_axis="concepts, by rank", y_axis=f"cosine with its {partner}"
-        )
-        by_other = {
-            "other": np.arange(1, len(others) + 1),
-            "matched_cosine": cosines.mean(1),
-            "shared_share": is_shared.mean(1),
-        }
-        return Outcome(
-            title="Stability of the dictionary",
-            results=results,
-            table=pd.DataFrame(by_other),
-            extra_tables={"concepts": pd.DataFrame(by_concept)},
-            charts=[chart],
-            rank_by={"concepts": "cosine"},
-            warnings=warnings,
-            conventions={
-                "matching": "nearest neighbours, an upper bound" if is_bound else "one to one",
-                "cosine": "absolute" if encoder.coder.is_signless else "signed",
-                "threshold": self.threshold,
-                "others": "given" if self.others else "refits",
-                "baseline": "the others randomly rotated",
-            },
-        )
-
-
-def _result(
-    context: Context, score: str, values: Array, by_chance: Array, bounds: tuple[float, float], meaning: str
-) -> Result:
-    """`values` is other dictionaries x concepts, and `by_chance` is draws x concepts."""
-    chance = Chance.from_draws(by_chance.mean(1), bounds=bounds)
-    if len(values) < _FEWEST_FOR_AN_INTERVAL:
-        reason = f"There is no interval: it needs {_FEWEST_FOR_AN_INTERVAL} other dictionaries."
-        return without_interval(
-            score,
-            float(values.mean()),
-            len(values),
-            chance,
-            better="higher",
-            meaning=meaning,
-            reason=reason,
-            undefined="",
-        )
-    bootstrap = Bootstrap(len(values), context.random.seed, label="dictionaries")
-    return Result.of(
-        score, bootstrap.mean(values.mean(1), bounds=bounds), baseline=chance, better="higher", meaning=meaning
-    )
+    if max(len(rows), len(others)) > MOST_MATCHED:
+        return nearest(rows, others, is_signless=is_signless)[0]
+    cosines = rows @ others.T
+    if is_signless:
+        cosines.abs_()
+    own, partners = linear_sum_assignment(cosines.cpu().numpy(), maximize=True)
+    matched = rows.new_zeros(len(rows))
+    matched[own] = cosines[own, partners]
+    return exact(matched).clamp(-1, 1)

@@ -1,10 +1,11 @@
 """A dictionary's directions, and the cosines between them, worked out in blocks."""
 
+from itertools import compress
+
 import torch
 from torch import Tensor
 
-from conceptgauge.core import ConceptSet, Encoder, InputError, LinearDecoder, as_floats
-from conceptgauge.utilities.arrays import Array
+from conceptgauge.core import ConceptSet, Encoder, InputError, LinearDecoder, exact
 
 _COSINES_AT_ONCE = 2**24
 _DECODED_AT_ONCE = 256
@@ -13,6 +14,7 @@ MOST_MATCHED = 8192
 
 
 def check_directions(user: str, concept_set: ConceptSet) -> None:
+    """Refuse, in the name of `user`, concepts that have no directions."""
     if concept_set.known is not None and concept_set.known.coder.directions is None:
         _linear_decoder_rows(user, concept_set.known, 2)
 
@@ -26,12 +28,12 @@ def direction_rows(user: str, encoder: Encoder) -> Tensor:
     return rows
 
 
-def unit_directions(user: str, encoder: Encoder) -> tuple[Tensor, Array]:
-    """The concepts' directions that are not zero, at length 1, and the indices of those concepts."""
+def unit_directions(user: str, encoder: Encoder) -> tuple[Tensor, list[str]]:
+    """The concepts' directions that are not zero, at length 1, and the names of those concepts."""
     rows = direction_rows(user, encoder)
     lengths = rows.norm(dim=1, keepdim=True)
     is_kept = lengths[:, 0] > 0
-    return rows[is_kept].div_(lengths[is_kept]), is_kept.nonzero()[:, 0].cpu().numpy()
+    return rows[is_kept].div_(lengths[is_kept]), list(compress(encoder.names, is_kept.tolist()))
 
 
 def _linear_decoder_rows(user: str, encoder: Encoder, count: int) -> Tensor:
@@ -57,7 +59,7 @@ def _linear_decoder_rows(user: str, encoder: Encoder, count: int) -> Tensor:
     return rows
 
 
-def nearest(rows: Tensor, others: Tensor | None, *, is_signless: bool = False) -> tuple[Array, Array]:
+def nearest(rows: Tensor, others: Tensor | None, *, is_signless: bool = False) -> tuple[Tensor, Tensor]:
     """For each unit row, the largest cosine with one of `others`, and which. With None, among the other rows."""
     candidates = rows if others is None else others
     cosines = []
@@ -71,23 +73,9 @@ def nearest(rows: Tensor, others: Tensor | None, *, is_signless: bool = False) -
         largest, places = products.max(1)
         cosines.append(largest)
         neighbours.append(places)
-    return as_floats(torch.cat(cosines)).clip(-1, 1), torch.cat(neighbours).cpu().numpy()
+    return exact(torch.cat(cosines)).clamp(-1, 1), torch.cat(neighbours)
 
 
-def matched_cosines(rows: Tensor, others: Tensor, *, is_signless: bool) -> Array:
-    """Each unit row's cosine with its partner, where the pairs have the largest sum. A row without one has 0."""
-    from scipy.optimize import linear_sum_assignment  # slow to import
-
-    if max(len(rows), len(others)) > MOST_MATCHED:
-        return nearest(rows, others, is_signless=is_signless)[0]
-    products = rows @ others.T
-    cosines = (products.abs_() if is_signless else products).cpu().numpy()
-    own, partners = linear_sum_assignment(cosines, maximize=True)
-    matched = as_floats(torch.zeros(len(rows)))
-    matched[own] = cosines[own, partners].clip(-1, 1)
-    return matched
-
-
-def reaches(cosines: Array, threshold: float) -> Array:
+def reaches(cosines: Tensor, threshold: float) -> Tensor:
     """At or above it, give or take float32's rounding: an exact copy must reach a threshold of 1."""
     return cosines >= threshold - 1e-6

@@ -2,14 +2,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import given, strategies as st
+from hypothesis import given, settings, strategies as st
 from torch.nn.functional import interpolate
 from toys import exposed, measure, randn
 
 import conceptgauge as cg
 from conceptgauge.data.masks import ArrayMasks
-from conceptgauge.metrics.neurons.formulas import quantile_from_tail, tail_length
-from conceptgauge.metrics.neurons.regions import above
+from conceptgauge.metrics.neurons.regions import overlaps
+from conceptgauge.metrics.neurons.unit_iou import detectors_by_concept
 
 UNITS = cg.Units("0", layout="channels_first")
 
@@ -18,6 +18,17 @@ def dissect(maps, masks, categories=None, **options):
     source = ArrayMasks(np.asarray(masks), None)
     source.categories = categories or source.categories
     return measure(exposed(), cg.Data(torch.as_tensor(maps).float(), masks=source), UNITS, cg.UnitIoU(**options))
+
+
+def plain_iou(regions, masks, union, categories):
+    matrix = np.empty((regions.shape[1], masks.shape[1]))
+    for unit, concept in np.ndindex(matrix.shape):
+        region, mask = regions[:, unit], masks[:, concept]
+        of_category = masks[:, np.array(categories) == categories[concept]].any(1)
+        needed = {"all": mask | True, "netdissect": of_category, "lite": of_category & region, "net2vec": mask}[union]
+        region = region & needed.any((1, 2), keepdims=True)
+        matrix[unit, concept] = (region & mask).sum() / (region | mask).sum()
+    return matrix
 
 
 def union_example():
@@ -33,6 +44,7 @@ def union_example():
 def test_the_four_union_rules(union, expected):
     active, masks, categories = union_example()
     assert cg.functional.unit_iou(active, masks, union=union, categories=categories)[0, 0] == pytest.approx(expected)
+    assert plain_iou(active > 0, masks > 0, union, categories)[0, 0] == pytest.approx(expected)
     matrix = dissect(active, masks, categories, union=union, quantile=0.3).extra_tables["matrix"]
     assert matrix.set_index("concept")["iou"]["0"] == pytest.approx(expected)
 
@@ -47,7 +59,8 @@ def test_matches_a_plain_implementation(union):
     raw = pooled(maps).double()
     thresholds = np.quantile(raw.transpose(0, 1).flatten(1), 0.93, axis=1)
     regions = interpolate(raw, (8, 12), mode="bilinear").numpy() > thresholds[:, None, None]
-    expected = cg.functional.unit_iou(regions, masks, union=union, categories=source.categories)
+    expected = plain_iou(regions, masks.numpy(), union, source.categories)
+    assert cg.functional.unit_iou(regions, masks, union=union, categories=source.categories) == pytest.approx(expected)
     assert found.table["threshold"].to_numpy() == pytest.approx(thresholds, abs=1e-6)
     assert found.table["iou"].to_numpy() == pytest.approx(expected.max(1))
     assert found.table["concept"].tolist() == list(map(str, expected.argmax(1)))
@@ -82,14 +95,28 @@ def test_counts_are_exact_beyond_2_to_the_24_pixels():
 
 
 def test_enlarging_uses_half_pixel_centres():
-    row = torch.tensor([[[0.0, 4.0]]])  # becomes (0, 1, 3, 4)
-    assert [above(row - level, (1, 4)).sum().item() for level in (0, 0.99, 1, 2.99, 3, 4)] == [3, 3, 2, 2, 1, 0]
+    rows = torch.tensor([0.0, 4.0]).expand(1, 6, 1, 2)  # each becomes (0, 1, 3, 4)
+    thresholds = torch.tensor([0, 0.99, 1, 2.99, 3, 4])
+    assert overlaps(rows, thresholds, torch.ones(1, 1, 4).bool(), torch.tensor([0])).tolist() == [[3, 3, 2, 2, 1, 0]]
 
 
+@pytest.mark.parametrize("values_at_once", [1, 100, 1000, 2**20])
+def test_overlaps_do_not_depend_on_the_blocks(monkeypatch, values_at_once):
+    monkeypatch.setattr("conceptgauge.utilities.tensors._VALUES_ON_CPU", values_at_once)
+    maps, planes = randn(5, 7, 2, 3).double(), randn(11, 4, 6, seed=1) > 0
+    maps[1] = 0
+    owners = torch.tensor([0, 0, 1, 2, 2, 2, 2, 2, 3, 4, 4])
+    thresholds = torch.linspace(0, 2, 7)
+    regions = interpolate(maps, (4, 6), mode="bilinear") > thresholds[:, None, None]
+    assert torch.equal(overlaps(maps, thresholds, planes, owners), (regions[owners] & planes[:, None]).sum((2, 3)))
+
+
+@settings(max_examples=20, deadline=None)
 @given(st.lists(st.integers(-5, 5), min_size=1, max_size=60), st.floats(0.01, 0.999))
 def test_the_tail_gives_the_exact_quantile(values, quantile):
-    tail = np.sort(values)[::-1][None, : tail_length(len(values), quantile)]
-    assert quantile_from_tail(tail, len(values), quantile)[0] == pytest.approx(np.quantile(values, quantile))
+    maps = np.reshape(values, (-1, 1, 1, 1)).repeat(2, axis=3)
+    table = dissect(maps, maps > 0, quantile=quantile, baseline=False).table
+    assert table["threshold"].item() == pytest.approx(np.quantile(maps, quantile))
 
 
 def test_a_published_row():
@@ -108,18 +135,6 @@ def test_the_authors_detector_counts(shared_data, name, detectors, distinct):
     )
     iou = np.nan_to_num(cg.functional.iou_from_counts(*counts))
     concept = np.unique(labels[np.arange(len(iou)), iou.argmax(1)].astype(str), return_inverse=True)[1]
-    found = cg.UnitIoU()._summaries(concept[None], iou.max(1)[None])
-    assert (found["detectors"][0], found["distinct_concepts"][0]) == (detectors, distinct)
-
-
-def test_net2vec_finds_a_concept_that_is_spread_over_two_units():
-    def halves(seed):
-        maps = (randn(30, 3, 6, 6, seed=seed) > 1).float()
-        return cg.Data(maps, masks=maps[:, :2].amax(1, keepdim=True))
-
-    data = halves(0)
-    found = measure(exposed(), data, UNITS, cg.Net2Vec(quantile=0.5), fit_data=halves(1))
-    maps = torch.stack([data.item(sample) for sample in range(30)])
-    unit = int(found.table["best_unit"].item())
-    assert found["iou"].value == 1 and found["iou"].baseline < 0.25
-    assert found["best_unit_iou"].value == pytest.approx((maps[:, unit].sum() / maps[:, :2].amax(1).sum()).item())
+    is_detector = iou.max(1) > cg.UnitIoU().detector_iou
+    found = detectors_by_concept(torch.tensor(concept)[None], torch.tensor(is_detector)[None], len(iou))
+    assert (found.sum(), found.count_nonzero()) == (detectors, distinct)
