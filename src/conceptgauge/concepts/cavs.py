@@ -30,6 +30,7 @@ from conceptgauge.core import (
     Rows,
     State,
     Steps,
+    exact,
 )
 from conceptgauge.data.examples import read_examples
 from conceptgauge.engine.state import Spooled
@@ -108,12 +109,12 @@ class CAVs(Concepts):
             means = []
             for name, rows in zip(groups.names, members, strict=True):
                 drawn = rows[context.random.resampled(len(rows), side, name)]
-                means.append(torch.as_tensor(state["means"][drawn]).double().mean(0))
+                means.append(exact(state.tensors["means"][drawn]).mean(0))
             return torch.stack(means)
 
         concept_centres = centres("concept", groups.positives)
         pool_centres = centres("pool", groups.negatives)
-        vectors = normalize(concept_centres - pool_centres, eps=1e-300)
+        vectors = normalize(concept_centres - pool_centres, eps=torch.finfo(pool_centres.dtype).tiny)
         midpoints = (concept_centres + pool_centres) / 2
         return Encoder(
             layer=layer,

@@ -9,8 +9,8 @@ from torch import nn
 from toys import Net, exposed, linear, measure, randn, seeded
 
 import conceptgauge as cg
-from conceptgauge.metrics.influence.classifiers import fit_dual
-from conceptgauge.metrics.influence.tcav_scores import direction_findings, t_test
+from conceptgauge.metrics.influence.tcav.classifiers import fit_dual
+from conceptgauge.metrics.influence.tcav.significance import Comparison, runs_statistic, two_sided
 
 
 def curved(width=6):
@@ -119,19 +119,20 @@ def test_a_tiny_pool_warns_and_gives_no_flattering_accuracy():
 def test_dual_classifiers_match_scikit_learn(loss, width, scale):
     signs = np.repeat([1.0, -1.0], 20)
     rows = (randn(40, width).double().numpy() + 0.4 * signs[:, None]) * scale
-    coefficients, _ = fit_dual(rows @ rows.T, np.arange(40)[None], signs, loss, 0.01)
+    coefficients, _ = fit_dual(torch.tensor(rows @ rows.T), torch.arange(40)[None], torch.tensor(signs), loss, 0.01)
     if loss == "logistic":
         expected = LogisticRegression(C=2.5, solver="newton-cholesky", tol=1e-12).fit(rows, signs).coef_[0]
     else:  # the squared hinge is a hard margin with 1 / 2C on the kernel's diagonal
         oracle = SVC(kernel="precomputed", C=1e9, tol=1e-7).fit(rows @ rows.T + np.eye(40) / 5, signs)
         expected = oracle.dual_coef_[0] @ rows[oracle.support_]
-    assert np.linalg.norm(coefficients[0] @ rows - expected) < 5e-3 * np.linalg.norm(expected)
+    assert np.linalg.norm(coefficients[0].numpy() @ rows - expected) < 5e-3 * np.linalg.norm(expected)
 
 
 def test_the_usual_t_tests_give_the_known_answers_and_warn():
-    scores = np.array([0.9, 0.8, 1, 0.7])
-    assert t_test(scores, None) == pytest.approx((5.4222, 0.012308), rel=1e-4)
-    assert t_test(scores, np.array([0.5, 0.4, 0.6, 0.5])) == pytest.approx((4.5826, 0.003760), rel=1e-3)
+    scores, random_scores = torch.tensor([[0.9, 0.8, 1, 0.7], [0.5, 0.4, 0.6, 0.5]])
+    assert two_sided(*runs_statistic(scores, None)) == pytest.approx((5.4222, 0.012308), rel=1e-4)
+    assert two_sided(*runs_statistic(scores, random_scores)) == pytest.approx((4.5826, 0.003760), rel=1e-3)
+    assert np.isnan(two_sided(*runs_statistic(torch.full([7], 0.3), None))).all()
     for test in ("one_sample", "two_sample"):
         found = measure(curved(), randn(30, 6) * 3, cavs(0.2), cg.TCAV(target=0, test=test, runs=8))
         assert found.table["p_value"].notna().all()
@@ -186,8 +187,29 @@ def test_relative_vectors_of_two_concepts_are_opposite():
     assert found["tcav/a"].value == pytest.approx(1 - found["tcav/b"].value)
 
 
-def test_the_chance_band_of_a_direction_is_that_of_random_directions():
-    rng = np.random.default_rng(0)
-    of_random = rng.normal(size=(100, 2000))  # so a random direction's score is binomial
-    (finding,) = direction_findings(rng.normal(size=(100, 1)), of_random, None, 5, np.ones((3, 100)))
-    assert (finding.chance.level, *finding.chance.band) == pytest.approx((0.5, 0.4, 0.6), abs=0.011)
+def test_the_chance_band_of_a_direction_is_that_of_random_directions(monkeypatch):
+    class HalfSquare(nn.Module):  # its gradient is its input, so a random direction's score is binomial
+        def forward(self, rows):
+            return (rows**2).sum(1, keepdim=True) / 2
+
+    monkeypatch.setattr("conceptgauge.metrics.influence.tcav.metric._RANDOM_DIRECTIONS", 2000)
+    model = cg.Model(exposed(HalfSquare()), task="regression")
+    found = measure(model, randn(100, 1000), cg.Directions("0", vectors=randn(1, 1000, seed=1)), cg.TCAV())["tcav/0"]
+    assert (found.baseline, *found.baseline_interval) == pytest.approx((0.5, 0.4, 0.6), abs=0.011)
+
+
+def test_each_concept_is_compared_with_its_own_pool_as_scipy_does():
+    values, classes = randn(90).double(), torch.arange(90) // 7 % 3
+    classes[80:] = -1
+    concepts = [torch.arange(9), torch.arange(10, 45), torch.arange(80, 90)]
+    pools = [torch.arange(9, 90), torch.arange(45, 85), torch.arange(30)]
+    pairs = list(zip(concepts, pools, strict=True))
+    tests = [stats.ttest_ind(values[concept], values[pool], equal_var=False) for concept, pool in pairs]
+    overall = Comparison(concepts + pools, torch.zeros(90, dtype=torch.int64))
+    assert np.transpose(overall.welch(values)) == pytest.approx(np.array(tests))
+    assert np.isnan(overall.welch(torch.full_like(values, 0.1))).all()
+    tables = [[classes[side[side < 80]].bincount(minlength=3).tolist() for side in pair] for pair in pairs[:2]]
+    expected = [stats.chi2_contingency(table, correction=False).pvalue < 0.05 for table in tables]
+    confounded = Comparison(concepts + pools, classes).is_confounded()
+    assert confounded[:2].tolist() == expected == [True, False]
+    assert confounded.isna().tolist() == [False, False, True]

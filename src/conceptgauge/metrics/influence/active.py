@@ -1,139 +1,87 @@
-"""The latents of a sparse dictionary that are active in each sample. The others have no influence, and cost nothing."""
+"""The concepts that can matter in each sample. Of a sparse dictionary those are the active latents, which are few."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Self
 
-import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
-from conceptgauge.core import Batch, Context, Encoder, InputError, Outcome, Pass, Steps, Sum, as_floats
-from conceptgauge.engine.codes import SparseCodes
-from conceptgauge.utilities.arrays import Array, as_array, ratio
+from conceptgauge.core import Batch, Context, Encoder, InputError, Pass, Steps, Sum, exact
+from conceptgauge.engine.codes import Codes, SparseCodes
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.tensors import on_device, sums_by
 
 
 @dataclass(frozen=True, eq=False)
-class ActiveLatents:
-    """Each sample has its own list of latents, the strongest first. A place in such a list is a slot."""
+class Slots:
+    """Each sample's own list of concepts: all of them, or of sparse codes the active ones, the strongest first.
 
-    codes: SparseCodes
-    """The batch's sparse codes."""
-    latents: Array
-    """samples x slots. Beyond a sample's `counts` they mean nothing."""
-    counts: Array
-    totals: Array
-    """samples x slots: the sum of a latent's codes over the positions."""
-    sample_of_code: Tensor
-    slot_of_code: Tensor
-
-    @classmethod
-    def of(cls, batch: Batch, encoder: Encoder) -> Self:
-        return batch.remembered((encoder, "active latents"), lambda: cls._find(batch, encoder))
-
-    @classmethod
-    def _find(cls, batch: Batch, encoder: Encoder) -> Self:
-        codes = encoder.sparse_codes(batch)
-        rows, concepts = as_array(codes.rows), as_array(codes.concepts)
-        values = as_floats(codes.values)
-        samples = as_array(batch.features(encoder.layer).is_valid).nonzero()[0][rows]
-        pairs, pair_of_code = np.unique(samples * encoder.count + concepts, return_inverse=True)
-        pair_samples, pair_latents = np.divmod(pairs, encoder.count)
-        strengths = np.bincount(pair_of_code, np.abs(values), len(pairs)) * _lengths(encoder, pair_latents)
-
-        counts = np.bincount(pair_samples, minlength=len(batch.samples))
-        place_in_batch = np.lexsort((-strengths, pair_samples)).argsort()
-        slots = place_in_batch - (counts.cumsum() - counts)[pair_samples]
-        latents = np.zeros((len(counts), max(counts.max(), 1)), np.int64)
-        latents[pair_samples, slots] = pair_latents
-        totals = np.zeros(latents.shape)
-        totals[pair_samples, slots] = np.bincount(pair_of_code, values, len(pairs))
-        on_device = [torch.as_tensor(indices, device=codes.values.device) for indices in (samples, slots[pair_of_code])]
-        return cls(codes, latents, counts, totals, *on_device)
-
-    def scaled(self, mask: Tensor) -> SparseCodes:
-        """The sparse codes, each times its entry in samples x slots."""
-        return self.codes.with_values(self.codes.values * mask[self.sample_of_code, self.slot_of_code])
-
-    def by_latent(self, values: Array) -> Any:
-        """A SciPy sparse array of samples x all latents, from samples x the first slots."""
-        samples, slots = np.nonzero(np.arange(values.shape[1]) < self.counts[:, None])
-        entries = (values[samples, slots], (samples, self.latents[samples, slots]))
-        return sparse.csr_array(entries, shape=(len(values), self.codes.shape[1]))
-
-
-def _lengths(encoder: Encoder, latents: Array) -> Array:
-    """Of the latents' directions, since a code means little without that."""
-    if encoder.coder.directions is None:
-        return np.ones(len(latents))
-    distinct, places = np.unique(latents, return_inverse=True)
-    return np.asarray(as_floats(encoder.coder.directions[distinct].norm(dim=1))[places])
-
-
-@dataclass(frozen=True, eq=False)
-class MeansByTarget(Mapping[int | None, Array]):
-    """The mean of sparse samples x concepts among each target's samples, and under None among all.
-
-    Each is worked out when it is asked for: targets x latents can take gigabytes.
+    `concepts` and their `means` over the positions are samples x slots. Beyond a sample's `counts` they mean nothing.
+    For sparse codes, `of_codes` has each entry's sample and slot.
     """
 
-    by_sample: Any
-    targets: Array
-    is_used: Array
-    is_defined: Array
-    """Where it is False, a sample's row is all 0 and does not count."""
+    concepts: Tensor
+    counts: Tensor
+    means: Tensor
+    of_codes: tuple[Tensor, ...] = ()
 
-    def __iter__(self) -> Iterator[int | None]:
-        return iter([*np.unique(self.targets[self.is_used]).tolist(), None])
+    @classmethod
+    def of(cls, context: Context, batch: Batch, encoder: Encoder) -> Self:
+        """Those of a batch."""
+        if encoder.coder.is_sparse:
+            return batch.remembered((encoder, "slots"), lambda: cls._of_active(context, batch, encoder))
+        means = encoder.codes(batch).mean()
+        concepts = torch.arange(encoder.count, device=means.device).expand_as(means)
+        return cls(concepts, concepts.new_full([len(means)], encoder.count), means)
 
-    def __len__(self) -> int:
-        return len(np.unique(self.targets[self.is_used])) + 1
+    @classmethod
+    def _of_active(cls, context: Context, batch: Batch, encoder: Encoder) -> Self:
+        codes = encoder.sparse_codes(batch)
+        is_valid = batch.features(encoder.layer).is_valid
+        sample_of_code = is_valid.nonzero()[codes.rows, 0]
+        pairs, pair_of_code = (sample_of_code * encoder.count + codes.concepts).unique(return_inverse=True)
+        samples, latents = pairs // encoder.count, pairs % encoder.count
+        strengths = sums_by(pair_of_code, exact(codes.values).abs(), len(pairs)) * _lengths(context, encoder)[latents]
 
-    def __getitem__(self, target: int | None) -> Array:
-        if target is None:
-            return self._overall
-        is_of_target = self.is_used & (self.targets == target)
-        if not is_of_target.any():
-            raise KeyError(target)
-        return self._mean(is_of_target)
+        by_strength = strengths.argsort(descending=True, stable=True)
+        by_sample = by_strength[samples[by_strength].argsort(stable=True)]
+        counts = samples.bincount(minlength=len(is_valid))
+        slots = by_sample.argsort() - (counts.cumsum(0) - counts)[samples]
+        concepts = counts.new_zeros(len(counts), max(int(counts.max()), 1)).index_put_((samples, slots), latents)
+        of_codes = (sample_of_code, slots[pair_of_code])
+        totals = codes.values.new_zeros(concepts.shape).index_put_(of_codes, codes.values, accumulate=True)
+        return cls(concepts, counts, totals / is_valid.sum(1, keepdim=True).clamp(min=1), of_codes)
 
-    @cached_property
-    def _overall(self) -> Array:
-        return self._mean(self.is_used)
+    def by_concept(self, values: Tensor, count: int) -> Codes:
+        """samples x all `count` concepts, from samples x the first slots. Of sparse codes, it is sparse too."""
+        if not self.of_codes:
+            return values
+        samples, slots = (torch.arange(values.shape[1], device=values.device) < self.counts[:, None]).nonzero().T
+        return SparseCodes(samples, self.concepts[samples, slots], values[samples, slots], (len(values), count))
 
-    def _mean(self, is_chosen: Array) -> Array:
-        return ratio(self.by_sample[is_chosen].sum(0), (is_chosen & self.is_defined).sum())
 
-
-def strongest_latents(context: Context, encoder: Encoder, samples: Array | None, most: int) -> Steps[tuple[Array, int]]:
+def strongest_latents(context: Context, encoder: Encoder, samples: Array, most: int) -> Steps[tuple[list[int], int]]:
     """Up to `most` of the latents that are active in these samples, in their own order; and how many are active."""
+    wanted = on_device(samples, context.device)
 
     def update(batch: Batch) -> dict[str, Sum]:
-        active = ActiveLatents.of(batch, encoder)
-        is_used = np.ones(len(batch.samples)) if samples is None else np.isin(batch.samples, samples)
-        return {"totals": Sum(is_used.astype(float) @ active.by_latent(np.abs(active.totals)))}
+        sample_of_row = batch.features(encoder.layer).is_valid.nonzero()[:, 0]
+        totals = encoder.sparse_codes(batch).sums_by(sample_of_row, len(batch.samples))
+        is_wanted = torch.isin(on_device(batch.samples, context.device), wanted)
+        sizes = totals.values.abs() * is_wanted[totals.rows]
+        return {"sizes": Sum(sizes, at=(totals.concepts,), shape=(encoder.count,))}
 
-    state = yield Pass(context.data, update, encoder.needs, only=samples)
-    latents = np.flatnonzero(state["totals"])
+    sizes = (yield Pass(context.data, update, encoder.needs, only=samples)).tensors["sizes"]
+    latents = sizes.nonzero()[:, 0]
     if len(latents) == 0:
         raise InputError(f"tcav scores the latents that are active, and none at {encoder.layer} is, in any input.")
-    strengths = state["totals"][latents] * _lengths(encoder, latents)
-    return np.sort(latents[np.argsort(-strengths, kind="stable")[:most]]), len(latents)
+    by_strength = (sizes * _lengths(context, encoder))[latents].argsort(descending=True, stable=True)
+    return sorted(latents[by_strength[:most]].tolist()), len(latents)
 
 
-def among_all(outcome: Outcome, latents: Array, count: int) -> Outcome:
-    """An outcome on some latents, with an importance for all `count`. Those that were left out have none."""
-
-    def widened(importance: Mapping[int | None, Array]) -> dict[int | None, Array]:
-        wide = {target: np.full(count, np.nan, np.float32) for target in importance}
-        for target, values in importance.items():
-            wide[target][latents] = values
-        return wide
-
-    narrow_on = outcome.importance_on
-    assert narrow_on is not None
-    return replace(
-        outcome, importance=widened(outcome.importance), importance_on=lambda is_used: widened(narrow_on(is_used))
-    )
+def _lengths(context: Context, encoder: Encoder) -> Tensor:
+    """Of the latents' directions, since a code means little without that."""
+    directions = encoder.coder.directions
+    if directions is None:
+        return torch.ones(encoder.count, device=context.device)
+    return context.work.remembered(("lengths", encoder), lambda: directions.norm(dim=1))

@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 import torch
 from pydantic import InstanceOf, PositiveInt
 from torch import Tensor
@@ -23,26 +23,27 @@ from conceptgauge.core import (
     Needs,
     Outcome,
     Pass,
-    Result,
     Rows,
+    Score,
     State,
     Steps,
     as_floats,
-    interval,
+    exact,
     together,
 )
 from conceptgauge.errors import suggestion
-from conceptgauge.metrics.influence.active import ActiveLatents
+from conceptgauge.metrics.influence.active import Slots
 from conceptgauge.metrics.influence.concept_shap import ConceptSHAP
 from conceptgauge.metrics.influence.masking import Masked, MaskingMetric
 from conceptgauge.metrics.influence.sobol import Sobol
 from conceptgauge.metrics.influence.tcav import TCAV
 from conceptgauge.metrics.shared.curves import curve_area, curve_points
-from conceptgauge.utilities.arrays import Array
+from conceptgauge.protocol.chance import sign_flips
+from conceptgauge.utilities.arrays import Array, as_array
+from conceptgauge.utilities.tensors import on_device
 
 _RANDOM_ORDERS = 4
 _FOLDS = 5
-_SIGN_FLIPS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,13 +54,10 @@ class _Rankings:
     folds: Array
     warnings: Sequence[str] = ()
 
-    @property
-    def is_held_out(self) -> bool:
-        return not self.warnings
-
-    def of(self, sample: int, target: int) -> Array:
-        importance = self.by_fold[int(self.folds[sample])]
-        return importance.get(target, importance[None])
+    def of(self, fold: int, target: int) -> Array:
+        """The target's own importance, or else that for all targets."""
+        importance = self.by_fold[fold].get(target)
+        return self.by_fold[fold][None] if importance is None else importance
 
 
 class RankingTest(MaskingMetric):
@@ -95,38 +93,46 @@ class RankingTest(MaskingMetric):
         is_sparse = encoder.coder.is_sparse
         # Samples differ in how many latents are active, so there a step is a share of them.
         counts = np.linspace(0, 1, self.steps + 1) if is_sparse else curve_points(encoder.count, self.steps)
-        curves = yield from self._curves(context, encoder, rankings, counts)
-
-        bootstrap = context.bootstrap
-        area = curve_area(curves["ranked"], counts)
-        random_area = curve_area(curves["random"], counts)
-        gains = random_area - area if self.deletes else area - random_area
+        curves = (yield from self._curves(context, encoder, rankings, counts)).tensors
+        area, random_area = curve_area(curves["ranked"], counts), curve_area(curves["random"], counts)
+        sign = -1 if self.deletes else 1
+        gains = sign * (area - random_area)
         # If the order does not matter, each group's gain could as well have had the other sign.
-        signs = context.random("sign flips").choice([-1.0, 1.0], (_SIGN_FLIPS, bootstrap.units))[:, bootstrap.groups]
-        chance = replace(Chance.from_draws(signs @ gains / len(gains), level=0), is_tested=rankings.is_held_out)
+        chance = Chance.from_draws(sign_flips(context) @ gains / len(gains), level=0)
+        chance = replace(chance, is_tested=not rankings.warnings, draws=None)
         if encoder.count == 1:
             chance = replace(chance, obstacle="A single concept has only one order.")
-        verb = "removed" if self.deletes else "added"
-        followed = self._followed(context)
-        gain = Result.of(
+        resamples = context.resamples
+        gain = Score(
             "gain",
-            bootstrap.mean(gains),
-            baseline=chance,
+            resamples.means(gains),
+            resamples.among(~gains.isnan()),
+            chance=chance,
             better="higher",
             meaning="By how much the area under the curve is better with this ranking than with a random order.",
         )
-        area_chance = _area_chance(chance, gain, float(random_area.mean()), -1 if self.deletes else 1)
-        mean_area = Result.of(
+        # The area differs from a random order's by the gain, so it has the gain's band and the gain's test.
+        level = float(random_area.mean())
+        verb = "removed" if self.deletes else "added"
+        followed = self._followed(context)
+        mean_area = Score(
             "area",
-            context.bootstrap.mean(area),
-            baseline=area_chance,
+            resamples.means(area),
+            resamples.among(~area.isnan()),
+            chance=gain.paired(replace(chance, level=level, low=level + chance.low, high=level + chance.high), sign),
             better="lower" if self.deletes else "higher",
             meaning=f"The mean of the {followed} while the concepts are {verb}, the highest ranked first.",
         )
-        draws = context.bootstrap.means(curves["ranked"])
-        low, high = interval(draws, context.bootstrap.units)
+        curve = Score(
+            "curve",
+            resamples.means(curves["ranked"]),
+            resamples.among(),
+            for_each=counts.tolist(),
+            chance=Chance(level=as_floats(curves["random"].mean(0))),
+            better="neither",
+            meaning="",
+        )
         x, counted = ("share", "share of the active latents") if is_sparse else ("concepts", "concepts")
-        table = {x: counts, "output": draws[0], "low": low, "high": high, "baseline": curves["random"].mean(0)}
         chart = Curves(
             x=x, y="output", x_axis=f"{counted} {verb}", y_axis=f"the {followed}", baseline_name="random order"
         )
@@ -140,8 +146,8 @@ class RankingTest(MaskingMetric):
             conventions["steps"] = "shares of each sample's active latents"
         return Outcome(
             title=self.name.capitalize(),
-            results=[gain, mean_area],
-            table=pd.DataFrame(table),
+            scores=[gain, mean_area],
+            columns={x: counts, "output": curve},
             charts=[chart],
             warnings=[*self._differences_from(ranker), *rankings.warnings],
             conventions=self._conventions(encoder) | conventions,
@@ -222,24 +228,20 @@ class RankingTest(MaskingMetric):
     def _curves(self, context: Context, encoder: Encoder, rankings: _Rankings, counts: Array) -> Steps[State]:
         """samples x `counts` of outputs, under `ranked` and, for the mean of some random orders, under `random`."""
 
-        def update(batch: Batch, targets: Tensor, masked: Masked) -> dict[str, Contribution]:
-            values = list(map(rankings.of, batch.samples.tolist(), targets.tolist()))
-            reached = counts[:, None]
-            if encoder.coder.is_sparse:
-                active = ActiveLatents.of(batch, encoder)
-                lists = zip(values, active.latents, active.counts, strict=True)
-                values = [of_all[latents[:count]] for of_all, latents, count in lists]
-                reached = np.rint(reached * active.counts)
-
-            # orders x samples x concepts. Beyond a sample's active latents there is nothing to remove.
-            places = np.zeros((1 + _RANDOM_ORDERS, len(values), max(*map(len, values), 1)), np.int64)
-            for row, (sample, importance) in enumerate(zip(batch.samples, values, strict=True)):
-                places[:, row, : len(importance)] = _places_in_orders(importance, context.random("order", sample))
-            curves = []
-            for in_order in places:
-                is_reached = in_order < reached[:, :, None]
-                curves.append(as_floats(masked(torch.as_tensor(is_reached != self.deletes))).T)
-            return {"ranked": Rows(curves[0]), "random": Rows(np.mean(curves[1:], axis=0))}
+        def update(batch: Batch, targets: Tensor, slots: Slots, masked: Masked) -> dict[str, Contribution]:
+            sizes, concepts = as_array(slots.counts), as_array(slots.concepts)
+            ranking_of = cache(rankings.of)
+            # Beyond a sample's active latents there is nothing to remove, so those slots come last.
+            importance = np.full(concepts.shape, -np.inf)
+            noise = np.full((1 + _RANDOM_ORDERS // 2, *concepts.shape), np.inf)
+            for row, (sample, target, size) in enumerate(zip(batch.samples, targets.tolist(), sizes, strict=True)):
+                importance[row, :size] = ranking_of(rankings.folds[sample], target)[concepts[row, :size]]
+                noise[:, row, :size] = context.random("order", sample).random((len(noise), size))
+            places = _places_in_orders(exact(importance, context.device), exact(noise, context.device), slots.counts)
+            steps = np.rint(counts[:, None] * sizes) if encoder.coder.is_sparse else counts[:, None]
+            reached = on_device(steps[:, :, None], context.device, torch.int64)
+            curves = torch.stack([exact(masked((in_order < reached) != self.deletes)).T for in_order in places])
+            return {"ranked": Rows(curves[0]), "random": Rows(curves[1:].mean(0))}
 
         return self._masked_pass(context, encoder, update)
 
@@ -275,20 +277,14 @@ class Insertion(RankingTest):
     deletes: ClassVar[bool] = False
 
 
-def _places_in_orders(importance: Array, random: np.random.Generator) -> Array:
-    """Each concept's place in the ranking, and then in each of the random orders."""
-    noise = random.random((1 + _RANDOM_ORDERS // 2, len(importance)))
-    # Ties, which TCAV has many of, fall at random. Random orders come with their reverses.
-    ranked = np.lexsort((noise[0], -np.nan_to_num(importance, nan=-np.inf)))
-    return np.array([ranked, *noise[1:].argsort(1), *(-noise[1:]).argsort(1)]).argsort(1)
-
-
-def _area_chance(chance: Chance, gain: Result, level: float, sign: int) -> Chance:
-    """The area differs from a random order's by the gain, so it has the gain's band and the gain's paired test."""
-    shifted = replace(chance, level=level, low=level + chance.low, high=level + chance.high)
-    if gain.value is None or gain.p_value is None:
-        return shifted
-    return shifted.tested_by(sign * gain.value, gain.p_value)
+def _places_in_orders(importance: Tensor, noise: Tensor, counts: Tensor) -> Tensor:
+    """orders x samples x slots: each concept's place in the ranking, in random orders, and in their reverses."""
+    shuffled = noise.argsort()
+    # Ties, which TCAV has many of, fall at random.
+    by_importance = importance.nan_to_num(-torch.inf, neginf=-torch.inf).gather(1, shuffled[0])
+    ranked = shuffled[0].gather(1, by_importance.argsort(descending=True, stable=True))
+    random = shuffled[1:].argsort()
+    return torch.cat([ranked.argsort()[None], random, counts[:, None] - 1 - random])
 
 
 def _index_of(concept: int | str, encoder: Encoder) -> int:

@@ -21,18 +21,16 @@ from conceptgauge.core import (
     State,
     Steps,
 )
-from conceptgauge.metrics.influence.active import ActiveLatents
+from conceptgauge.metrics.influence.active import Slots
 from conceptgauge.metrics.influence.decoding import bound_head
 from conceptgauge.metrics.influence.least_squares import LeastSquares, check_least_squares
 from conceptgauge.models.heads import Head
+from conceptgauge.utilities.tensors import blocks
 
 Masked: TypeAlias = Callable[[Tensor], Tensor]
-"""From masks (versions x samples x concepts) to the explained target's output (versions x samples).
-
-For sparse codes the last axis has each sample's own `ActiveLatents`. Those beyond its length stay as they are.
-"""
-
-_VALUES_AT_ONCE = 2**22
+"""From masks (versions x samples x the first slots), or groups of such, to the explained target's output."""
+MaskedUpdate: TypeAlias = Callable[[Batch, Tensor, Slots, Masked], dict[str, Contribution]]
+"""A pass's update that also receives each sample's explained target, its slots, and the function of masks."""
 
 
 class MaskingMetric(Metric):
@@ -78,78 +76,61 @@ class MaskingMetric(Metric):
             "target": "predicted class" if self.target is None else self.target,
         }
 
-    def _masked_pass(
-        self, context: Context, encoder: Encoder, update: Callable[[Batch, Tensor, Masked], dict[str, Contribution]]
-    ) -> Steps[State]:
-        """`update` also receives each sample's explained target, and the function of masks."""
-        task = context.task
+    def _masked_pass(self, context: Context, encoder: Encoder, update: MaskedUpdate) -> Steps[State]:
         head = context.model.head(encoder.layer)
-        decoder = encoder.coder.decoder
-        is_fitted = self.decoder == "linear" or not encoder.coder.reconstructs
-        if is_fitted:
-            decoder = (yield from LeastSquares.fit(context, encoder)).decoder()
-        folded = _folded(decoder, head)
-
-        def with_sparse_masks(batch: Batch) -> dict[str, Contribution]:
-            targets = self._targets(context, batch)
-            features = batch.features(encoder.layer)
-            activations = features.valid()
-            active = ActiveLatents.of(batch, encoder)
-            means = torch.as_tensor(active.totals).to(activations) / features.is_valid.sum(1, keepdim=True).clamp(min=1)
-
-            def outputs_under(mask: Tensor) -> Tensor:
-                if folded:
-                    return torch.einsum("sl,slt->st", mask * means, folded.basis[active.latents]) + folded.offset
-                codes = active.scaled(mask)
-                if isinstance(decoder, LinearDecoder):
-                    rows = decoder(codes)
-                else:
-                    rows = encoder.coder.decode_rows(codes, activations)
-                return bound_head(head, encoder, batch)(features.values.index_put((features.is_valid,), rows))
-
-            def masked(masks: Tensor) -> Tensor:
-                masks = pad(masks.to(means.dtype).to(means.device), (0, means.shape[1] - masks.shape[2]), value=1)
-                if folded and self.output == "logit":  # the other targets are not needed
-                    effects = means * folded.basis[torch.as_tensor(active.latents), targets[:, None]]
-                    return (masks * effects).sum(2) + torch.as_tensor(folded.offset)[targets]
-                followed = [
-                    task.followed(outputs_under(mask), self.output).gather(1, targets[:, None]) for mask in masks
-                ]
-                return torch.stack(followed)[..., 0]
-
-            return update(batch, targets, masked)
+        fitted = None
+        if self.decoder == "linear" or not encoder.coder.reconstructs:
+            fitted = (yield from LeastSquares.fit(context, encoder)).decoder()
+        folded = _folded(fitted or encoder.coder.decoder, head)
 
         def with_masks(batch: Batch) -> dict[str, Contribution]:
-            codes = encoder.codes(batch)
-            means = codes.mean()
-            targets = self._targets(context, batch)
-            assert decoder is not None
-            versions_at_once = max(_VALUES_AT_ONCE // batch.features(encoder.layer).values.numel(), 1)
+            targets = context.task.explained(batch.outputs)
+            if self.target is not None:
+                targets = torch.full_like(targets, context.task.index(self.target))
+            slots = Slots.of(context, batch, encoder)
+            size = batch.outputs.numel() if folded else batch.features(encoder.layer).values.numel()
+
+            def followed(masks: Tensor) -> Tensor:
+                if folded is None:
+                    outputs = bound_head(head, encoder, batch)(_decoded(batch, encoder, fitted, slots, masks))
+                else:
+                    basis = folded.basis[slots.concepts] if encoder.coder.is_sparse else folded.basis
+                    outputs = ((masks * slots.means).transpose(0, 1) @ basis).transpose(0, 1) + folded.offset
+                return context.task.followed(outputs, self.output).take_along_dim(targets[None, :, None], 2)[..., 0]
 
             def masked(masks: Tensor) -> Tensor:
-                masks = masks.to(means.dtype).to(means.device)
+                masks = masks.to(slots.means.dtype)
+                if further := slots.means.shape[1] - masks.shape[-1]:
+                    masks = pad(masks, (0, further), value=1)
                 if folded and self.output == "logit":  # the other targets are not needed
-                    return (masks * (means * folded.basis.T[targets])).sum(2) + torch.as_tensor(folded.offset)[targets]
-                if folded:
-                    outputs = folded(masks * means)
-                else:
-                    rest = bound_head(head, encoder, batch)
-                    pieces = masks[:, :, None].split(versions_at_once)
-                    outputs = torch.cat([rest(decoder(piece * codes.values)) for piece in pieces])
-                return task.followed(outputs, self.output)[:, torch.arange(len(targets)), targets]
+                    effects = slots.means * folded.basis[slots.concepts, targets[:, None]]
+                    return (masks * effects).sum(-1) + torch.as_tensor(folded.offset)[targets]
+                # Every group runs in the same blocks, so that a mask that changes nothing changes no rounding either.
+                parts = []
+                for group in masks.reshape(-1, *masks.shape[-3:]):
+                    parts += [followed(group[block]) for block in blocks(len(group), size, masks.device)]
+                return torch.cat(parts).view(masks.shape[:-1])
 
-            return update(batch, targets, masked)
+            return update(batch, targets, slots, masked)
 
         needs = encoder.needs | Needs(outputs=True)
-        of_batch = with_sparse_masks if encoder.coder.is_sparse else with_masks
-        state: State = yield Pass(context.data, of_batch, needs, inputs=head.needs_inputs)
+        state: State = yield Pass(context.data, with_masks, needs, inputs=head.needs_inputs)
         return state
 
-    def _targets(self, context: Context, batch: Batch) -> Tensor:
-        targets = context.task.explained(batch.outputs)
-        if self.target is None:
-            return targets
-        return torch.full_like(targets, context.task.index(self.target))
+
+def _decoded(batch: Batch, encoder: Encoder, fitted: LinearDecoder | None, slots: Slots, masks: Tensor) -> Tensor:
+    """versions x samples x positions x channels: the layer as the scaled codes give it."""
+    if not encoder.coder.is_sparse:
+        decoder = fitted or encoder.coder.decoder
+        assert decoder is not None
+        return decoder(masks[:, :, None] * encoder.codes(batch).values)
+    features, codes = batch.features(encoder.layer), encoder.sparse_codes(batch)
+    positions, activations = features.is_valid.nonzero(as_tuple=True), features.valid()
+    versions = features.values.repeat(len(masks), 1, 1, 1)
+    for version, mask in zip(versions, masks, strict=True):
+        scaled = codes.with_values(codes.values * mask[slots.of_codes])
+        version[positions] = fitted(scaled) if fitted else encoder.coder.decode_rows(scaled, activations)
+    return versions
 
 
 def _folded(decoder: Callable[[Tensor], Tensor] | None, head: Head) -> LinearDecoder | None:

@@ -1,13 +1,12 @@
 """Total Sobol indices of concepts (Fel et al. 2023)."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, ClassVar
 
-import numpy as np
-import pandas as pd
 import torch
 from pydantic import Field
-from scipy import sparse
 from torch import Tensor
 
 from conceptgauge.core import (
@@ -20,23 +19,39 @@ from conceptgauge.core import (
     Encoder,
     InputError,
     Outcome,
-    Result,
     Rows,
+    Score,
     State,
     Steps,
     as_floats,
-    interval,
+    exact,
+    ratio,
 )
+from conceptgauge.engine.codes import Codes, SparseCodes
 from conceptgauge.errors import count_of
-from conceptgauge.metrics.influence.active import ActiveLatents, MeansByTarget
+from conceptgauge.metrics.influence.active import Slots
 from conceptgauge.metrics.influence.masking import Masked, MaskingMetric
-from conceptgauge.metrics.influence.sobol_formulas import sobol_total
-from conceptgauge.metrics.shared.listing import class_table, highest_first
-from conceptgauge.utilities.arrays import Array, ratio
+from conceptgauge.metrics.shared.listing import class_table
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.tensors import blocks, on_device
 
 _BITS = 30
 _MOST_CONCEPTS = 512
 _CHART = Dots(label="concept", value="value", axis="total Sobol index", baseline_name="an even share", keep="highest")
+
+
+def total_index(at_a: Tensor, at_c: Tensor) -> Tensor:
+    """Jansen's total index, sum (y(A) - y(C))^2 / (2 n var y(A)), over the last axis. NaN for a constant output.
+
+    y(A) and y(C) have one variance. Where they show very different ones, it rests on a few points, as that of a
+    saturated probability does. It is then taken from both, and the index is held to 1.
+    """
+    of_a, of_c = at_a.var(-1), at_c.var(-1)
+    is_steady = of_a.sqrt() <= 1e-6 * at_a.abs().amax(-1)  # no more than rounding
+    is_erratic = of_a.maximum(of_c) > 2 * of_a.minimum(of_c)
+    variance = torch.where(is_erratic, (of_a + of_c) / 2, of_a)
+    index = ratio(((at_a - at_c) ** 2).mean(-1) / 2, variance.masked_fill(is_steady, 0))
+    return torch.where(is_erratic, index.clamp(max=1), index)
 
 
 class Sobol(MaskingMetric):
@@ -72,52 +87,46 @@ class Sobol(MaskingMetric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         key = ("sobol", encoder, self.decoder, self.target, self.output, self._log_points, self.latents)
-        state = yield from context.work.once(key, lambda: self._indices(context, encoder))
-        totals = state["totals"]
-        is_defined = state["is_defined"]
-        listed = np.arange(encoder.count)
-        if encoder.coder.is_sparse and totals.nnz:
-            listed = np.unique(totals.indices)
-        names = [encoder.names[concept] for concept in listed]
-        weights = context.bootstrap.weights
-        draws = ratio(weights @ totals[:, listed], (weights @ is_defined)[:, None])
-        even_share = float(draws[0].mean())
-        results = []
-        for concept in highest_first(draws[0]):
-            name = names[concept]
-            result = Result.of(
-                f"total_index/{name}",
-                context.bootstrap.estimate(draws[:, concept], bounds=(0, np.inf), among=is_defined),
-                baseline=Chance(level=even_share, is_tested=False),
-                better="neither",
-                meaning=f"The share of the variation in the {self._followed(context)} "
-                f"that concept {name} takes part in.",
-                undefined="The output does not depend on any concept, or is saturated.",
-                concept=name,
-            )
-            results.append(result)
+        state = (yield from context.work.once(key, lambda: self._indices(context, encoder))).tensors
+        indices, is_defined, names = state["indices"], state["is_defined"], encoder.names
+        if isinstance(indices, SparseCodes) and len(indices.values):  # only the latents that were scaled are listed
+            latents, columns = indices.concepts.unique(return_inverse=True)
+            indices = replace(indices, concepts=columns, shape=(len(indices), len(latents)))
+            names = [names[latent] for latent in latents.tolist()]
+        draws = ratio(context.resamples.weights @ indices, context.resamples.sums(is_defined)[:, None])
+        share = f"The share of the variation in the {self._followed(context)}"
+        score = Score(
+            "total_index",
+            draws,
+            context.resamples.among(is_defined),
+            for_each=names,
+            chance=Chance(level=float(draws[0].mean()), is_tested=False),
+            bounds=(0, torch.inf),
+            better="neither",
+            meaning=lambda row: f"{share} that concept {names[row]} takes part in.",
+            undefined="The output does not depend on any concept, or is saturated.",
+        )
 
-        def importance_on(is_used: Array) -> Mapping[int | None, Array]:
-            importance = MeansByTarget(totals, state["targets"], is_used, is_defined)
-            return importance if encoder.coder.is_sparse else dict(importance)
+        def importance_on(is_used: Array | Tensor) -> Mapping[int | None, Array]:
+            means = _MeansByTarget(state["indices"], state["targets"], on_device(is_used, context.device), is_defined)
+            return means if encoder.coder.is_sparse else dict(means)
 
-        importance = importance_on(np.ones(len(is_defined), bool))
+        importance = importance_on(torch.ones_like(is_defined))
         warnings = []
         if capped := int(state["is_capped"].sum()):
             warnings.append(
                 f"In {count_of(capped, 'sample')}, only the {self.latents} strongest active latents were scaled. "
                 "The others count as 0 there; raise `latents` to include them."
             )
-        if not is_defined.all():
-            warnings.append(f"Left out {count_of((~is_defined).sum(), 'sample')} with a constant or saturated output.")
-        low, high = interval(draws, context.bootstrap.units_in(is_defined), bounds=(0, np.inf))
+        if left_out := int((~is_defined).sum()):
+            warnings.append(f"Left out {count_of(left_out, 'sample')} with a constant or saturated output.")
         conventions = {"points": 2**self._log_points, "estimator": "Jansen", "baseline": "an even share"}
         if encoder.coder.is_sparse:
             conventions["latents"] = self.latents
         return Outcome(
             title="Sobol indices",
-            results=results,
-            table=pd.DataFrame({"concept": names, "value": draws[0], "low": low, "high": high, "baseline": even_share}),
+            scores=[score],
+            columns={"concept": names, "value": score},
             extra_tables={"classes": class_table(context.task, encoder, importance)},
             charts=[_CHART],
             rank_by={"classes": "value"},
@@ -133,26 +142,62 @@ class Sobol(MaskingMetric):
 
         count = self.latents if encoder.coder.is_sparse else encoder.count
         sampler = qmc.Sobol(2 * count, bits=_BITS, rng=context.random("sobol"))
-        design = (sampler.random_base2(self._log_points) * 2**_BITS).astype(np.int64)
+        design = exact(sampler.random_base2(self._log_points)) * 2**_BITS
+        design = on_device(design.long(), context.device)
 
-        def update(batch: Batch, targets: Tensor, masked: Masked) -> dict[str, Contribution]:
+        def update(batch: Batch, targets: Tensor, slots: Slots, masked: Masked) -> dict[str, Contribution]:
             # Each sample gets its own digital shift, so the design's error averages out, and shows in the interval.
             shifts = [context.random("shift", sample).integers(2**_BITS, size=2 * count) for sample in batch.samples]
-            a, b = torch.as_tensor((design[:, None] ^ np.stack(shifts)) / 2**_BITS).split(count, dim=2)
-            active = ActiveLatents.of(batch, encoder) if encoder.coder.is_sparse else None
-            scaled = min(count, active.latents.shape[1]) if active else count
-            a, b = a[..., :scaled], b[..., :scaled]
-            at_a = as_floats(masked(a)).T
-            indices = []
-            for concept in range(scaled):
-                mixed = torch.where(torch.arange(scaled) == concept, b, a)
-                indices.append(sobol_total(at_a, as_floats(masked(mixed)).T))
-            totals = np.nan_to_num(np.stack(indices, axis=1))
+            points = (design[:, None] ^ on_device(shifts, context.device)).to(slots.means.dtype).div_(2**_BITS)
+            scaled = min(count, slots.means.shape[1])
+            a, b = points[..., :scaled], points[..., count : count + scaled]
+            at_a = exact(masked(a)).T
+            is_swapped = torch.eye(scaled, dtype=torch.bool, device=a.device)[:, None, None]
+            indices = at_a.new_empty(len(at_a), scaled)
+            for block in blocks(scaled, a.numel(), a.device):
+                c = torch.where(is_swapped[block], b, a)  # A, with one concept's column from B
+                indices[:, block] = total_index(at_a, exact(masked(c)).mT).T
             return {
-                "totals": Rows(active.by_latent(totals) if active else sparse.csr_array(totals)),
-                "is_defined": Rows(~np.isnan(indices[0])),
-                "is_capped": Rows(active.counts > count if active else np.zeros(len(totals), bool)),
+                "indices": Rows(slots.by_concept(indices.nan_to_num(), encoder.count)),
+                "is_defined": Rows(~indices[:, 0].isnan()),
+                "is_capped": Rows(slots.counts > count),
                 "targets": Rows(targets),
             }
 
         return self._masked_pass(context, encoder, update)
+
+
+@dataclass(frozen=True, eq=False)
+class _MeansByTarget(Mapping[int | None, Array]):
+    """The mean of samples x concepts among each target's used samples, and under None among all.
+
+    Each is worked out when it is asked for: targets x latents can take gigabytes. An undefined sample's row is 0.
+    """
+
+    by_sample: Codes
+    targets: Tensor
+    is_used: Tensor
+    is_defined: Tensor
+
+    def __iter__(self) -> Iterator[int | None]:
+        return iter(self._keys)
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __getitem__(self, target: int | None) -> Array:
+        if target not in self._keys:
+            raise KeyError(target)
+        return self._overall if target is None else self._mean(self.is_used & (self.targets == target))
+
+    @cached_property
+    def _overall(self) -> Array:
+        return self._mean(self.is_used)
+
+    def _mean(self, is_chosen: Tensor) -> Array:
+        counted = exact(self.is_defined[is_chosen])[None]
+        return as_floats(ratio(counted @ self.by_sample[is_chosen], counted.sum())[0])
+
+    @cached_property
+    def _keys(self) -> list[int | None]:
+        return [*self.targets[self.is_used].unique().tolist(), None]

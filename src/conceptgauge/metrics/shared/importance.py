@@ -9,11 +9,11 @@ from conceptgauge.core import Encoder, Features, Gradient, InputError, LinearCod
 from conceptgauge.engine.codes import SparseCodes
 from conceptgauge.models.tasks import Task
 from conceptgauge.models.trace import Trace
-
-_CODES_AT_ONCE = 4096
+from conceptgauge.utilities.tensors import blocks
 
 
 def importance_needs(encoder: Encoder, target: Literal["given", "predicted"] = "predicted") -> Needs:
+    """What a pass must ask for to use `importance`."""
     needs = encoder.needs | Needs(outputs=True)
     if encoder.predictor:
         return needs
@@ -21,6 +21,7 @@ def importance_needs(encoder: Encoder, target: Literal["given", "predicted"] = "
 
 
 def require_importance(encoder: Encoder) -> None:
+    """Refuse concepts whose effect on the outputs is unknown."""
     if not (encoder.predictor or encoder.coder.decoder or isinstance(encoder.coder, LinearCoder)):
         raise InputError(
             f"The concepts at {encoder.layer} have no way back to the layer, so their importance needs a `predictor`: "
@@ -58,8 +59,8 @@ def _sparse_importance(codes: SparseCodes, gradient: Features, basis: Tensor) ->
     samples = gradient.is_valid.nonzero()[:, 0]
     slopes = gradient.valid()
     totals = slopes.new_zeros(len(gradient.values), len(basis))
-    blocks = (part.split(_CODES_AT_ONCE) for part in (codes.rows, codes.concepts, codes.values))
-    for rows, concepts, values in zip(*blocks, strict=True):
+    for block in blocks(len(codes.values), basis.shape[1], basis.device):
+        rows, concepts, values = codes.rows[block], codes.concepts[block], codes.values[block]
         totals.index_put_((samples[rows], concepts), values * (slopes[rows] * basis[concepts]).sum(1), accumulate=True)
     return totals
 

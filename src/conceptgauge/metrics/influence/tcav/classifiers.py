@@ -2,45 +2,44 @@
 
 from typing import Literal, TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from conceptgauge.utilities.arrays import Array
+from conceptgauge.core import exact
+from conceptgauge.utilities.tensors import blocks
 
 Loss: TypeAlias = Literal["logistic", "svm"]
-_ENTRIES_AT_ONCE, _MOST_STEPS = 2**18, 60
+_MOST_STEPS = 60
+_MOST_HALVINGS = 30
 _LAST_STEP = 0.03
 """Convergence is quadratic, so after a relative step this small about its square is left."""
 
 
-def fit_dual(gram: Array, members: Array, signs: Array, loss: Loss, regularization: float) -> tuple[Array, Array]:
+def fit_dual(gram: Tensor, members: Tensor, signs: Tensor, loss: Loss, regularization: float) -> tuple[Tensor, Tensor]:
     """Minimise mean loss + regularization / 2 * |w|^2, with a free intercept, for each row of `members`.
 
     `members` (classifiers x examples) indexes `gram`, and `signs` has each example's class as +1 or -1.
-    Returns coefficients like `members`, where w = coefficients @ activations, and the intercepts.
+    Returns coefficients like `members`, where w = coefficients @ activations, and a column of intercepts.
     `svm` is the squared hinge loss.
     """
-    everything, y = torch.as_tensor(gram), torch.as_tensor(signs, dtype=torch.float64)
     solved = []
-    for rows in torch.as_tensor(members).split(max(_ENTRIES_AT_ONCE // members.shape[1] ** 2, 1)):
-        kernel = everything.take(rows[:, :, None] * len(everything) + rows[:, None, :]).double()
+    for block in blocks(len(members), 4 * len(signs) ** 2, gram.device):  # a step holds about four such matrices
+        rows = members[block]
+        kernel = exact(gram.take(rows[:, :, None] * len(gram) + rows[:, None, :]))
         # A trace more on the diagonal keeps a rounded Gram matrix positive definite.
-        kernel.diagonal(dim1=1, dim2=2).mul_(1 + 8 * torch.finfo(everything.dtype).eps)
-        solved.append(_newton(kernel, y, loss, 1 / (regularization * len(y))))
-    coefficients, intercepts = (torch.cat(parts).numpy() for parts in zip(*solved, strict=True))
+        kernel.diagonal(dim1=1, dim2=2).mul_(1 + 8 * torch.finfo(gram.dtype).eps)
+        solved.append(_newton(kernel, exact(signs), loss, 1 / (regularization * len(signs))))
+    coefficients, intercepts = map(torch.cat, zip(*solved, strict=True))
     return coefficients, intercepts
 
 
 def _newton(kernel: Tensor, y: Tensor, loss: Loss, cost: float) -> tuple[Tensor, Tensor]:
     diagonal = kernel.diagonal(dim1=1, dim2=2)
     lengths = diagonal.clone()
-    coefficients, intercept, scores = (
-        torch.zeros_like(lengths),
-        torch.zeros_like(lengths[:, :1]),
-        torch.zeros_like(lengths),
-    )
+    coefficients = scores = torch.zeros_like(lengths)
+    intercept = torch.zeros_like(lengths[:, :1])
+    rounding = max(1e-9, 100 * torch.finfo(kernel.dtype).eps)
     # Wide activations are almost always separable, and Newton's method gains only one unit of margin a step.
     # So the first step is taken from about the margin that the solution will have.
     stiffness = (cost * lengths.mean(1, keepdim=True)).clamp(min=1)
@@ -51,12 +50,13 @@ def _newton(kernel: Tensor, y: Tensor, loss: Loss, cost: float) -> tuple[Tensor,
         return (cost * losses + coefficients * (scores - intercept) / 2).sum(1, keepdim=True)
 
     for step in range(_MOST_STEPS):
+        margins = (y * around).clamp(-30, 30)
         if loss == "logistic":
-            right = (y * around).clamp(-30, 30).sigmoid()
-            slack, goal = 1 / (cost * right * (1 - right)), around + y / right
+            slack = 1 / (cost * margins.sigmoid() * (-margins).sigmoid())
+            goal = around + y / margins.sigmoid()
         else:
-            active = y * around < 1
-            slack, goal = torch.where(active, 0.5 / cost, 1e12 * (stiffness / cost)), torch.where(active, y, around)
+            slack = torch.where(margins < 1, 0.5 / cost, 1e12 * (stiffness / cost))
+            goal = torch.where(margins < 1, y, around)
         diagonal.copy_(lengths + slack)
         factor = torch.linalg.cholesky_ex(kernel.mT)[0]
         fit, flat = torch.cholesky_solve(torch.stack([goal, torch.ones_like(goal)], dim=2), factor).unbind(2)
@@ -65,25 +65,17 @@ def _newton(kernel: Tensor, y: Tensor, loss: Loss, cost: float) -> tuple[Tensor,
         current = (coefficients, intercept, scores)
         proposed = (new_coefficients, new_intercept, goal - slack * new_coefficients)
         reach, before = torch.ones_like(intercept), objective(*current)
-        for _ in range(30):
+        for _ in range(_MOST_HALVINGS):
             moved = [torch.lerp(old, new, reach) for old, new in zip(current, proposed, strict=True)]
-            worse = objective(*moved) > before * (1 + 1e-9)
-            if not worse.any():
+            is_worse = objective(*moved) > before * (1 + rounding)
+            if not is_worse.any():
                 break
-            reach = torch.where(worse, reach / 2, reach)
-        settled = (new_coefficients - coefficients).norm(dim=1) <= _LAST_STEP * new_coefficients.norm(dim=1)
+            reach = torch.where(is_worse, reach / 2, reach)
+        is_settled = (new_coefficients - coefficients).norm(dim=1) <= _LAST_STEP * new_coefficients.norm(dim=1)
         coefficients, intercept, scores = moved
-        if step and (
-            settled.all() if loss == "logistic" else ((y * scores < 1) == active).all() and (reach == 1).all()
-        ):
+        if loss == "svm":  # it is solved when a whole step leaves the same examples inside the margin
+            is_settled = ((y * scores < 1) == (margins < 1)) & (reach == 1)
+        if step and is_settled.all():
             break
         around = scores
-    return coefficients, intercept[:, 0]
-
-
-def mean_difference(gram: Array, members: Array, signs: Array) -> tuple[Array, Array]:
-    """The difference of the class means in the same form, with the boundary midway between them."""
-    coefficients = np.tile(signs / (signs > 0).sum(), (len(members), 1))
-    return coefficients, -np.array(
-        [(gram[np.ix_(rows, rows)] @ own).mean() for rows, own in zip(members, coefficients, strict=True)]
-    )
+    return coefficients, intercept
