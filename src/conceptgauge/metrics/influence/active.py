@@ -84,4 +84,5 @@ def _lengths(context: Context, encoder: Encoder) -> Tensor:
     directions = encoder.coder.directions
     if directions is None:
         return torch.ones(encoder.count, device=context.device)
-    return context.work.remembered(("lengths", encoder), lambda: directions.norm(dim=1))
+    lengths: Tensor = context.work.remembered(("lengths", encoder), lambda: directions.norm(dim=1))
+    return lengths

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.arrays import Array, as_array
 from conceptgauge.utilities.tensors import exact, ratio
 
 Curve = TypeVar("Curve", Tensor, Array)
@@ -14,7 +14,8 @@ Curve = TypeVar("Curve", Tensor, Array)
 def curve_points(count: int, most_steps: int) -> Array:
     """Whole numbers from 0 to `count`, evenly spread."""
     steps = max(min(count, most_steps), 1)
-    return (exact(range(steps + 1)) * (count / steps)).round().long().unique().numpy()
+    points = exact(range(steps + 1)) * (count / steps)
+    return as_array(points.round().long().unique())
 
 
 def curve_area(curve: Curve, positions: Any = None) -> Curve:

@@ -35,6 +35,7 @@ class _Runs:
     accuracy: Tensor
 
     def derivatives(self, products: Tensor) -> Tensor:
+        """runs x inputs."""
         return _spread(self.members, self.coefficients, products) @ products
 
 

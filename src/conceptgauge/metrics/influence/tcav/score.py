@@ -12,6 +12,7 @@ from torch import Tensor
 
 from conceptgauge.core import Chance, Context, Dots, Outcome, Score, Widening, as_floats, exact, ratio, table_of
 from conceptgauge.errors import listing
+from conceptgauge.models.tasks import Quantity
 from conceptgauge.scores.verdicts import Verdicts, Veto
 from conceptgauge.utilities.arrays import Array, defined_mean
 
@@ -64,7 +65,7 @@ def tcav_outcome(
     names: list[str],
     samples_of: Mapping[int, Array],
     influences: Iterable[Influence],
-    output: str,
+    output: Quantity,
     alpha: float,
 ) -> Outcome:
     """From the influence on each target in turn."""
