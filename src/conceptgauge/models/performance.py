@@ -4,18 +4,27 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
+import torch
+from torch import Tensor
 
 from conceptgauge.scores.bootstrap import Bootstrap, Estimate
 from conceptgauge.scores.intervals import UNIT, Bounds, Widening
-from conceptgauge.utilities.arrays import Array, as_array, defined_mean, ratio
+from conceptgauge.scores.score import Score
+from conceptgauge.utilities.arrays import as_array
+from conceptgauge.utilities.tensors import blocks, exact, on_device, ratio, sums_by
+
+
+def rounding_of(values: Tensor) -> float:
+    """The relative difference below which such floats count as equal."""
+    return max(1e-12, 8 * torch.finfo(values.dtype).eps)
 
 
 @dataclass(frozen=True, eq=False)
 class Performance:
     """A task's measure on one set of labels: the samples' total credit over the total that is `possible`.
 
-    A metric gets it from `context.task.performance(labels)`.
+    A metric gets it from `context.task.performance(labels)`. It takes arrays or tensors, and gives tensors on the
+    labels' device. Where a method takes a `bootstrap`, `context.resamples` keeps the sums on that device.
 
     Args:
         name: What the measure is called.
@@ -26,84 +35,78 @@ class Performance:
     """
 
     name: str
-    possible: Array
+    possible: Tensor
     chance: float
     bounds: Bounds
-    credit_at: Callable[[Array, Any], Array]
+    credit_at: Callable[[Tensor, Any], Tensor]
 
     @classmethod
-    def accuracy(cls, labels: Array) -> Self:
-        """The share of samples with the right class. `labels` has class indices, negative where unknown."""
-        known = labels >= 0
-        chance = float(ratio(1, len(np.unique(labels[known]))))
-        possible = np.where(known, 1.0, np.nan)
-        return cls("accuracy", possible, chance, UNIT, lambda predictions, rows: predictions == labels[rows])
+    def accuracy(cls, labels: Any, *, balanced: bool = False) -> Self:
+        """The share of samples with the right class; or if `balanced`, its mean over the classes present.
+
+        `labels` has class indices, negative where unknown.
+        """
+        truth = exact(labels)
+        known = truth >= 0
+        classes, class_of = truth[known].unique(return_inverse=True)
+        weights = exact(known).where(known, torch.nan)
+        if balanced:
+            sizes = sums_by(class_of, weights[known], len(classes))
+            weights[known] = len(class_of) / (len(classes) * sizes[class_of])
+        name = "balanced accuracy" if balanced else "accuracy"
+        chance = float(ratio(1, len(classes)))
+        return cls(name, weights, chance, UNIT, lambda predictions, rows: (predictions == truth[rows]) * weights[rows])
 
     @classmethod
-    def class_balanced_accuracy(cls, labels: Array) -> Self:
-        """The mean over the classes present of the share of their samples that are right."""
-        known = labels >= 0
-        sizes = np.bincount(labels[known], minlength=1)
-        classes = np.count_nonzero(sizes)
-        weights = np.where(known, ratio(known.sum(), classes * sizes[np.maximum(labels, 0)]), np.nan)
-
-        def credit_at(predictions: Array, rows: Any) -> Array:
-            return np.asarray((predictions == labels[rows]) * weights[rows])
-
-        return cls("balanced accuracy", weights, float(ratio(1, classes)), UNIT, credit_at)
-
-    @classmethod
-    def balanced_accuracy(cls, labels: Array, *, one_sided: bool = False) -> Self:
+    def balanced_accuracy(cls, labels: Any, *, one_sided: bool = False) -> Self:
         """The mean over classes of the mean of the two recalls. `labels` is samples x classes of 0, 1 and NaN.
 
         A class that is always present or always absent is left out. With `one_sided`, its one recall counts.
         """
-        present, absent = labels == 1, labels == 0
+        truth = exact(labels)
+        present, absent = truth == 1, truth == 0
         alike = present * present.sum(0) + absent * absent.sum(0)
-        sides = present.any(0).astype(int) + absent.any(0)
-        weights = np.nan_to_num(ratio(1, alike * sides))
+        sides = present.any(0).long() + absent.any(0)
+        weights = ratio(1, alike * sides).nan_to_num()
         if not one_sided:
-            weights[:, sides < 2] = 0
+            weights *= sides == 2
 
-        def credit_at(predictions: Array, rows: Any) -> Array:
-            return np.asarray(((predictions == labels[rows]) * weights[rows]).sum(-1))
+        def credit_at(predictions: Tensor, rows: Any) -> Tensor:
+            return exact(predictions == present[rows]).mul_(weights[rows]).sum(-1)
 
         known = weights.any(1)
-        weights *= np.nan_to_num(ratio(known.sum(), weights.sum()))
-        return cls("mean balanced accuracy", np.where(known, weights.sum(1), np.nan), 0.5, UNIT, credit_at)
+        weights *= ratio(known.sum(), weights.sum()).nan_to_num()
+        return cls("mean balanced accuracy", weights.sum(1).where(known, torch.nan), 0.5, UNIT, credit_at)
 
     @classmethod
-    def r_squared(cls, labels: Array) -> Self:
+    def r_squared(cls, labels: Any) -> Self:
         """1 - squared error / variance, averaged over the outputs whose labels vary. NaN is unknown."""
-        columns = labels.reshape(len(labels), -1).astype(np.float64)
-        deviations = np.nan_to_num(columns - defined_mean(columns, axis=0)) ** 2
-        varies = deviations.max(0) > (1e-12 * np.nan_to_num(np.abs(columns)).max(0)) ** 2
-        weights = ~np.isnan(columns) * varies * np.nan_to_num(ratio(1, deviations.sum(0)))
+        truth = exact(labels).reshape(len(labels), -1)
+        deviations = (truth - truth.nanmean(0)).nan_to_num().square()
+        varies = deviations.amax(0).sqrt() > rounding_of(truth) * truth.nan_to_num().abs().amax(0)
+        weights = ~truth.isnan() * varies * ratio(1, deviations.sum(0)).nan_to_num()
 
-        def credit_at(predictions: Array, rows: Any) -> Array:
-            errors = (predictions - np.nan_to_num(columns[rows])) ** 2
-            return np.asarray(((deviations[rows] - errors) * weights[rows]).sum(-1))
+        def credit_at(predictions: Tensor, rows: Any) -> Tensor:
+            errors = (predictions - truth[rows].nan_to_num()).square()
+            return ((deviations[rows] - errors) * weights[rows]).sum(-1)
 
         known = weights.any(1)
-        weights *= known.sum() / max(varies.sum(), 1)
-        possible = np.where(known, (deviations * weights).sum(1), np.nan)
-        return cls("R squared", possible, 0.0, (-np.inf, 1.0), credit_at)
+        weights *= ratio(known.sum(), varies.sum().clamp(min=1))
+        return cls("R squared", (deviations * weights).sum(1).where(known, torch.nan), 0.0, (-torch.inf, 1), credit_at)
 
     @property
-    def known(self) -> Array:
+    def known(self) -> Tensor:
         """Which samples count."""
-        return ~np.isnan(self.possible)
+        return ~self.possible.isnan()
 
     @property
     def widening(self) -> Widening:
         """What an interval of this measure must allow for."""
-        if self.bounds != UNIT:
-            return Widening()
         weights = self.possible[self.known]
-        if len(weights) == 0 or np.ptp(weights) == 0:
-            return Widening(share=True)
+        if self.bounds != UNIT or (weights == weights[:1]).all():
+            return Widening(share=self.bounds == UNIT)
         # The samples of a rare class weigh more, so all count for fewer (Kish's effective sample size).
-        return Widening(share=True, trials=weights.sum() ** 2 / (weights**2).sum())
+        return Widening(share=True, trials=float(weights.sum().square() / weights.square().sum()))
 
     @property
     def step(self) -> float:
@@ -112,21 +115,34 @@ class Performance:
             return 0.0
         return 1 / max(int(self.known.sum()), 1)
 
-    def credit(self, predictions: Any, samples: Array | None = None) -> Array:
+    def credit(self, predictions: Any, samples: Any = None) -> Tensor:
         """... x samples, from `task.predict` of all samples or of the given ones. NaN where there is no label."""
-        rows = slice(None) if samples is None else samples
-        return np.where(self.known[rows], self.credit_at(as_array(predictions), rows), np.nan)
+        device = self.possible.device
+        rows = slice(None) if samples is None else on_device(samples, device)
+        credit = self.credit_at(on_device(predictions, device), rows)
+        return credit.masked_fill(self.possible[rows].isnan(), torch.nan)
 
-    def value(self, credit: Array) -> Array:
+    def value(self, credit: Any) -> Tensor:
         """The measure, from credits as samples x anything."""
-        return ratio(defined_mean(credit, axis=0), defined_mean(self.possible))
+        return ratio(exact(credit, self.possible.device).nanmean(0), self.possible.nanmean())
 
-    def draws(self, bootstrap: Bootstrap, credit: Array) -> Array:
+    def of_each(self, predictions: Tensor) -> Tensor:
+        """The measure of each of several versions of the predictions, such as shuffles."""
+        parts = blocks(len(predictions), predictions[0].numel(), predictions.device)
+        return torch.cat([self.value(self.credit(predictions[part]).T) for part in parts])
+
+    def draws(self, bootstrap: Any, credit: Any) -> Tensor:
         """The measure under each row of weights, from credits as samples x anything."""
         possible = bootstrap.means(self.possible).reshape(-1, *[1] * (credit.ndim - 1))
         return ratio(bootstrap.means(credit), possible)
 
-    def estimate(self, bootstrap: Bootstrap, credit: Array) -> Estimate:
-        """The measure with its interval, from one credit for each sample."""
+    def score(self, name: str, bootstrap: Any, predictions: Any, **details: Any) -> Score:
+        """The measure of some predictions as a `Score`, to which `details` add the meaning and the chance."""
+        draws = self.draws(bootstrap, self.credit(predictions))
+        sampling = bootstrap.among(self.known)
+        return Score(name, draws, sampling, better="higher", bounds=self.bounds, widening=self.widening, **details)
+
+    def estimate(self, bootstrap: Bootstrap, credit: Any) -> Estimate:
+        """The measure with its interval, for `Result.of`, from one credit for each sample."""
         draws = self.draws(bootstrap, credit)
-        return bootstrap.estimate(draws, bounds=self.bounds, among=self.known, widening=self.widening)
+        return bootstrap.estimate(draws, bounds=self.bounds, among=as_array(self.known), widening=self.widening)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Literal, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 import numpy as np
 import torch
@@ -108,7 +108,7 @@ class Task(ABC):
         """For each sample, the target to explain if the user names none: the one with the highest output."""
         return outputs.argmax(-1)
 
-    def agreement(self, predictions: Array) -> Performance:
+    def agreement(self, predictions: Any) -> Performance:
         """The performance against another model's predictions."""
         return self.performance(predictions)
 
@@ -121,7 +121,7 @@ class Task(ABC):
         """Each sample's class; or where it has not one class, ... x targets of yes and no, or of numbers."""
 
     @abstractmethod
-    def performance(self, labels: Array) -> Performance:
+    def performance(self, labels: Any) -> Performance:
         """The task's measure of predictions against these labels."""
 
     @abstractmethod
@@ -167,7 +167,7 @@ class Classification(Task):
     def predict(self, outputs: Tensor) -> Tensor:
         return self.explained(outputs)
 
-    def performance(self, labels: Array) -> Performance:
+    def performance(self, labels: Any) -> Performance:
         return Performance.accuracy(labels)
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -217,10 +217,10 @@ class Multilabel(Task):
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs >= 0
 
-    def performance(self, labels: Array) -> Performance:
+    def performance(self, labels: Any) -> Performance:
         return Performance.balanced_accuracy(labels)
 
-    def agreement(self, predictions: Array) -> Performance:
+    def agreement(self, predictions: Any) -> Performance:
         return Performance.balanced_accuracy(predictions, one_sided=True)
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -252,7 +252,7 @@ class Regression(Task):
     def predict(self, outputs: Tensor) -> Tensor:
         return outputs
 
-    def performance(self, labels: Array) -> Performance:
+    def performance(self, labels: Any) -> Performance:
         return Performance.r_squared(labels)
 
     def loss(self, outputs: Tensor, labels: Tensor) -> Tensor:

@@ -22,6 +22,7 @@ from conceptgauge.models.layout import Features, Layer
 from conceptgauge.models.model_inputs import padding_mask
 from conceptgauge.models.trace import Needs
 from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.tensors import on_device
 
 HIDDEN_UNITS = 500
 MINIBATCH = 128
@@ -112,26 +113,26 @@ class DecoderTraining:
         output = (torch.rand(HIDDEN_UNITS, self._layer.channels, generator=generator) * 2 - 1) / math.sqrt(HIDDEN_UNITS)
         hidden = hidden.to(first_activations).requires_grad_()
         output = output.to(first_activations).requires_grad_()
+        labels = on_device(self._data.labels, self._layer.device)
+        if labels.is_floating_point():
+            labels = labels.to(self._layer.dtype)
         trained = [hidden, output, *also]
         optimizer = torch.optim.Adam(trained, lr=LEARNING_RATE)
         with context.work.progress("Training a decoder", steps) as advance:
             for samples in self._minibatches(steps):
                 features, rest = self._minibatch(samples)
-                labels = torch.as_tensor(self._data.labels_at(samples))
-                if labels.is_floating_point():
-                    labels = labels.to(self._layer.dtype)
                 with torch.enable_grad():
                     codes, penalty = encode(features)
                     outputs = TrainedDecoder(hidden, output * scale).through(features.with_values(codes), head, rest)
                     optimizer.zero_grad()
-                    (context.task.loss(outputs, labels.to(outputs.device)) + penalty).backward(inputs=trained)
+                    (context.task.loss(outputs, labels[samples]) + penalty).backward(inputs=trained)
                 optimizer.step()
                 advance(1)
         return TrainedDecoder(hidden.detach(), output.detach() * scale)
 
     def _minibatches(self, steps: int) -> Iterator[Array]:
         context = self._context
-        labelled = np.flatnonzero(context.task.performance(self._data.labels).known)
+        labelled = np.flatnonzero(context.task.performance(self._data.labels).known.numpy())
         labelled = labelled[context.random.resampled(len(labelled))]
         random = context.random("minibatches")
         for _ in range(steps):
@@ -142,7 +143,7 @@ class DecoderTraining:
         head = model.head(self._layer)
         device = self._layer.device
         rows = [self.spool.get(sample) for sample in samples.tolist()]
-        values = pad_sequence(rows, batch_first=True).to(device)
+        values = pad_sequence(rows, batch_first=True)
         inputs = load_inputs(self._data, samples) if head.needs_inputs else None
         if not self._layer.is_padded:
             features = Features(values)

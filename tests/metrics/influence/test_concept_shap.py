@@ -123,3 +123,15 @@ def test_the_trained_decoder_credits_the_concept_that_decides():
     concepts, model = cg.Directions("0", vectors=torch.eye(3)[:2]), exposed(linear([[-1.0, 0, 0], [1, 0, 0]]))
     found = measure(model, data(0), concepts, cg.ConceptSHAP(decoder="mlp", steps=120), fit_data=data(1))
     assert found.table["value"].tolist() == pytest.approx([1, 0], abs=0.15)
+
+
+def test_a_tie_goes_to_the_first_class_whether_or_not_the_head_folds():
+    inputs = randn(90, 7)  # 128 subsets, which are more than one block
+    weights = randn(2, 7, seed=2)[[0, 1, 1]]
+    data = cg.Data(inputs, labels=(inputs @ weights.T).argmax(1) + (torch.arange(90) % 5 == 0))
+    folded, run = (
+        measure(exposed(bend, linear(weights)), data, cg.Units("0"), cg.ConceptSHAP(), fit_data=randn(60, 7, seed=1))
+        for bend in (torch.nn.Identity(), torch.nn.Hardtanh(-50, 50))
+    )
+    assert folded["total"].value > 0.5
+    assert folded.table["value"].tolist() == pytest.approx(run.table["value"].tolist())

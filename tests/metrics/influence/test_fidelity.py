@@ -1,4 +1,6 @@
 import pytest
+from engine.pretend import pretending
+from torch import nn
 from toys import exposed, linear, measure, randn
 
 import conceptgauge as cg
@@ -20,3 +22,13 @@ def test_the_own_decoder_shows_a_broken_surrogate():
     assert (sound["agreement"].value, sound["relative_error"].value) == (1, 0)
     assert (broken["agreement"].value, broken["relative_error"].value) == (0, pytest.approx(2))
     assert sound["relative_error"].baseline is None and "fit_data" in sound["relative_error"].reason
+
+
+def test_a_large_mean_does_not_hurt_the_linear_decoder_on_a_device_without_float64():
+    weights = randn(3, 4).float()
+    classifier = linear(weights, (-1000 * weights.sum(1)).tolist())
+    model = exposed(nn.AdaptiveAvgPool2d(1), nn.Flatten(), classifier).float()
+    inputs, fit_inputs = (1000 + randn(200, 4, 2, 2, seed=seed).float() for seed in (1, 2))
+    with pretending(has_float64=False) as device:
+        found = measure(model, inputs, cg.Units("0"), cg.Fidelity(), fit_data=fit_inputs, device=device)
+    assert found["relative_error"].value < 0.005

@@ -1,78 +1,97 @@
-"""Two ways to give a bottleneck the true concepts: by writing into its layer, or through the model's own interface."""
+"""What a correction writes into a bottleneck, and how: into its layer, or through the model's own interface."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from itertools import compress
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from conceptgauge.core import Batch, Context, Encoder, InputError, Needs
-
-Corrector: TypeAlias = Callable[[Tensor, Tensor], Tensor]
-"""For one batch: from values and a mask, both versions x samples x scores, to versions x samples x targets."""
+from conceptgauge.core import Batch, Context, Encoder, InputError, Needs, exact
+from conceptgauge.errors import listing
+from conceptgauge.metrics.accuracy.matching import Matching
+from conceptgauge.utilities.arrays import Array, as_array
+from conceptgauge.utilities.tensors import on_device
 
 _TOLERANCE = 0.02  # of the largest output, which leaves room for a run in half precision
 
 
+def discrete_labels(matching: Matching) -> Array:
+    """Which labels are binary or categorical, and have a unit."""
+    return as_array(matching.is_scored & (matching.truth.score_types != "continuous"))
+
+
+class Corrections:
+    """The labels and their groups, in the order of the bottleneck's units.
+
+    Attributes:
+        values: samples x units; NaN where there is nothing to write.
+        group_of_unit: -1 for a unit that is never corrected.
+        groups: How many there are.
+    """
+
+    def __init__(self, matching: Matching, targets: Tensor, group_of_label: list[int], units: int, scale: str) -> None:
+        def by_unit(values: Any, missing: float) -> Tensor:
+            given = on_device(values, targets.device)
+            placed = given.new_full((*given.shape[:-1], units), missing)
+            placed[..., matching.columns[matching.is_scored]] = given[..., matching.is_scored]
+            return placed
+
+        self.values = by_unit(targets, torch.nan)
+        self.group_of_unit = by_unit(group_of_label, -1)
+        self.groups = int(self.group_of_unit.max()) + 1
+        self._is_discrete = by_unit(discrete_labels(matching), False)
+        self._undecided = 0.0 if scale == "logit" else 0.5
+
+    def turns_by_uncertainty(self, scores: Tensor) -> Tensor:
+        """samples x groups. A group goes by its least sure member, and a tie goes to the first."""
+        certainty = (exact(scores) - self._undecided).abs().where(self._is_discrete, torch.inf)
+        of_groups = certainty.new_full((len(scores), 1 + self.groups), torch.inf)  # the first is for no group
+        of_groups.scatter_reduce_(1, (1 + self.group_of_unit).expand_as(certainty), certainty, "amin")
+        return of_groups[:, 1:].argsort(dim=1, stable=True).argsort(1)
+
+
+def as_logits(targets: Tensor, matching: Matching, scores: Tensor) -> tuple[Tensor, list[str]]:
+    """The labels, with false and true at the 5th and 95th percentiles of their units' `scores`; and warnings."""
+    is_discrete = on_device(discrete_labels(matching), targets.device)
+    own_scores = exact(scores[:, matching.columns])
+    false, true = own_scores.quantile(own_scores.new_tensor([0.05, 0.95]), dim=0)
+    cannot_be_true = (true < 0) & (targets == 1).any(0)
+    cannot_be_false = (false > 0) & (targets == 0).any(0)
+    is_weak = is_discrete & (cannot_be_true | cannot_be_false)
+    warnings = []
+    if is_weak.any() and scores.min() < 0:
+        names = listing(list(compress(matching.truth.score_names, is_weak.tolist())), 4)
+        warnings.append(f"The 5th and 95th percentiles have one sign for {names}, so correcting them does little.")
+    return torch.where(is_discrete, false + targets * (true - false), targets), warnings
+
+
+def through_layer(context: Context, encoder: Encoder, batch: Batch, values: Tensor, mask: Tensor) -> Tensor:
+    """versions x samples x targets, if `values` replace the layer's units under each version of the `mask`."""
+    features = batch.features(encoder.layer)
+    head = context.model.head(encoder.layer)
+    rest = batch.remembered(head, lambda: head.bind(features, batch.loaded_inputs))
+    return rest(torch.where(mask, values, features.values[:, 0]).flatten(0, -3)[:, :, None])
+
+
 @dataclass(frozen=True, eq=False)
-class Route(ABC):
-    """A way for corrections to reach the model's outputs."""
+class Interface:
+    """A user's `function(model, inputs, values, mask)`, which runs the whole model."""
 
     context: Context
     encoder: Encoder
-
-    @property
-    @abstractmethod
-    def needs_inputs(self) -> bool:
-        """Whether a batch must have its inputs."""
-
-    @abstractmethod
-    def bind(self, batch: Batch) -> Corrector:
-        """The outputs of a batch under any corrections."""
-
-
-class ThroughLayer(Route):
-    """The values replace the layer's units, and the rest of the model runs on those."""
-
-    @property
-    def needs_inputs(self) -> bool:
-        return self.context.model.head(self.encoder.layer).needs_inputs
-
-    def bind(self, batch: Batch) -> Corrector:
-        features = batch.features(self.encoder.layer)
-        rest = self.context.model.head(self.encoder.layer).bind(features, batch.loaded_inputs)
-
-        def outputs(values: Tensor, mask: Tensor) -> Tensor:
-            return rest(torch.where(mask, values, features.values[:, 0])[:, :, None])
-
-        return outputs
-
-
-@dataclass(frozen=True, eq=False)
-class ThroughInterface(Route):
-    """A user's `function(model, inputs, values, mask)` runs the model."""
-
     function: Callable[..., Any]
 
-    @property
-    def needs_inputs(self) -> bool:
-        return True
-
-    def bind(self, batch: Batch) -> Corrector:
-        def outputs(values: Tensor, mask: Tensor) -> Tensor:
-            # The whole model runs for each version, and all orders start alike and end alike.
-            known: dict[bytes, Tensor] = {}
-            by_version = []
-            for of_version, is_corrected in zip(values, mask, strict=True):
-                key = torch.where(is_corrected, of_version, torch.nan).cpu().numpy().tobytes()
-                if key not in known:
-                    known[key] = self._call(batch, of_version, is_corrected)
-                by_version.append(known[key])
-            return torch.stack(by_version)
-
-        return outputs
+    def outputs(self, batch: Batch, values: Tensor, mask: Tensor) -> Tensor:
+        """The same as `through_layer`. All orders start alike and end alike, and such versions run once."""
+        values, mask = values.expand_as(mask).flatten(0, -3), mask.flatten(0, -3)
+        written = values.where(mask, torch.inf)
+        is_repeat = (written[1:] == written[:-1]).flatten(1).all(1).tolist()
+        outputs = [self._call(batch, values[0], mask[0])]
+        for version, repeats in enumerate(is_repeat, start=1):
+            outputs.append(outputs[-1] if repeats else self._call(batch, values[version], mask[version]))
+        return torch.stack(outputs)
 
     def check(self) -> list[str]:
         """Refuse a function that changes the outputs when nothing is corrected; warn of one that never does."""

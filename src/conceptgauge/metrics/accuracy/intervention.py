@@ -1,19 +1,21 @@
 """Test-time intervention on a concept bottleneck (Koh et al. 2020)."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import ClassVar, Literal
 
-import numpy as np
 import torch
 from pydantic import PositiveInt
-from scipy.special import logit
+from torch import Tensor
 
 from conceptgauge.core import (
     Batch,
+    Chance,
     ConceptSet,
     Context,
     Contribution,
+    Curves,
     Data,
     Encoder,
     InputError,
@@ -21,43 +23,28 @@ from conceptgauge.core import (
     Outcome,
     Pass,
     Rows,
-    State,
+    Score,
     Steps,
     Sum,
-    as_floats,
+    Widening,
+    exact,
+    shuffles,
 )
 from conceptgauge.data.labels import ConceptLabels
-from conceptgauge.errors import listing, suggestion
-from conceptgauge.metrics.accuracy.corrections import Route, ThroughInterface, ThroughLayer
+from conceptgauge.errors import suggestion
+from conceptgauge.metrics.accuracy.corrections import Corrections, Interface, as_logits, discrete_labels, through_layer
 from conceptgauge.metrics.accuracy.cosines import are_cosines
-from conceptgauge.metrics.accuracy.intervention_outcome import intervention_outcome
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale, soft_logits
-from conceptgauge.metrics.shared.curves import curve_points
+from conceptgauge.metrics.shared.curves import curve_area, curve_points
 from conceptgauge.models.performance import Performance
-from conceptgauge.utilities.arrays import Array, as_array, ratio
+from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.options import Function
+from conceptgauge.utilities.tensors import blocks, on_device
 
 _MOST_STEPS = 32
 _SHUFFLES = 10
 _COSTLY_SHUFFLES = 3
-
-
-@dataclass(frozen=True, eq=False)
-class _Plan:
-    """What is written, and in which steps.
-
-    Args:
-        true_values: samples x units; NaN where there is nothing to write.
-        group_of_unit: -1 for a unit that is never corrected.
-        undecided: Each unit's score where the model is least sure; NaN for a continuous concept.
-        corrections: How many groups are corrected at each point of the curve.
-    """
-
-    true_values: Array
-    group_of_unit: Array
-    undecided: Array
-    corrections: Array
 
 
 class Intervention(Metric):
@@ -95,10 +82,6 @@ class Intervention(Metric):
     def _orders(self) -> int:
         return self.orders if self.order == "random" else 1
 
-    @property
-    def _shuffles(self) -> int:
-        return _SHUFFLES if self.intervene is None else _COSTLY_SHUFFLES
-
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         context.require.labels(self.name)
         encoder = concept_set.known
@@ -113,13 +96,13 @@ class Intervention(Metric):
         if encoder is None:
             return
         reads_scale = self.intervene is None or self.order == "uncertainty"
-        if reads_scale and self.scale == "auto" and _is_discrete(matching).any() and are_cosines(context, encoder):
+        if reads_scale and self.scale == "auto" and discrete_labels(matching).any() and are_cosines(context, encoder):
             raise InputError(f"{self.name}: {concept_set} holds cosines, which have no value for true or for false.")
         if self.intervene is None:
-            self._scale(context, matching, as_array(encoder.scores(context.trial(encoder.needs))))
+            self._scale(context, matching, encoder.scores(context.trial(encoder.needs)))
             context.model.head(encoder.layer)
         else:
-            ThroughInterface(context, encoder, self.intervene).check()
+            Interface(context, encoder, self.intervene).check()
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         matching = match_labels(encoder, context.data.concepts)
@@ -128,101 +111,96 @@ class Intervention(Metric):
             reference = context.fit_data or context.data
         scores = yield from _scores_on(reference, encoder)
         scale = self._scale(context, matching, scores)
-        route: Route
-        if self.intervene is None:
-            route = ThroughLayer(context, encoder)
-            true_values, warnings = yield from self._written_values(context, encoder, matching, scores, scale)
-        else:
-            route = ThroughInterface(context, encoder, self.intervene)
-            true_values = _by_unit(matching, matching.truth.targets(), encoder.count)
-            warnings = route.check()
-
-        group_of_unit = np.full(encoder.count, -1)
-        group_of_unit[matching.columns[matching.is_scored]] = self._group_of_scores(matching.truth)[matching.is_scored]
-        undecided = np.full(encoder.count, np.nan)
-        undecided[matching.columns[_is_discrete(matching)]] = 0.0 if scale == "logit" else 0.5
-        if self.order == "uncertainty" and not _is_discrete(matching)[matching.is_scored].all():
+        targets, warnings = yield from self._targets(context, encoder, matching, scores, scale)
+        if self.order == "uncertainty" and not discrete_labels(matching)[matching.is_scored].all():
             warnings.append("Continuous concepts have no uncertainty, so they are corrected last.")
-        plan = _Plan(true_values, group_of_unit, undecided, curve_points(int(group_of_unit.max()) + 1, _MOST_STEPS))
-        performance = context.task.performance(context.labels)
-        credit = yield from self._credit(context, encoder, performance, route, plan)
 
-        draws = performance.draws(context.bootstrap, credit["true"])
-        shuffled = ratio(credit["shuffled"], np.nansum(performance.possible)).T
-        return replace(
-            intervention_outcome(context, performance, plan.corrections, draws, shuffled),
-            warnings=[*matching.warnings, *warnings],
-            conventions={
-                "performance": performance.name,
-                "by": "group" if self.groups else self.by,
-                "scale": scale,
-                "order": self.order,
-                "orders": f"mean of {self._orders}",
-                "through": "the layer" if self.intervene is None else "the model's own interface",
-                "matched_by": matching.by,
-                "baseline": "no correction",
-            },
-        )
+        groups = self._group_of_scores(matching.truth)
+        corrections = Corrections(matching, targets.to(scores.dtype), groups, encoder.count, scale)
+        performance = context.task.performance(on_device(context.labels, context.device))
+        points = on_device(curve_points(corrections.groups, _MOST_STEPS), context.device)
+        credit = yield from self._credit(context, encoder, performance, corrections, points)
+        draws = performance.draws(context.resamples, credit["true"])
+        outcome = _outcome(context, performance, points, draws, credit["shuffled"] / performance.possible.nansum())
+        conventions = {
+            "performance": performance.name,
+            "by": "group" if self.groups else self.by,
+            "scale": scale,
+            "order": self.order,
+            "orders": f"mean of {self._orders}",
+            "through": "the layer" if self.intervene is None else "the model's own interface",
+            "matched_by": matching.by,
+            "baseline": "no correction",
+        }
+        return replace(outcome, warnings=[*matching.warnings, *warnings], conventions=conventions)
 
-    def _written_values(
-        self, context: Context, encoder: Encoder, matching: Matching, scores: Array, scale: str
-    ) -> Steps[tuple[Array, list[str]]]:
-        """samples x units: the labels on the layer's own scale; and warnings."""
-        true_values, warnings = _true_values(matching, scores, scale)
-        if not _is_discrete(matching).all():
+    def _targets(
+        self, context: Context, encoder: Encoder, matching: Matching, scores: Tensor, scale: str
+    ) -> Steps[tuple[Tensor, list[str]]]:
+        """What corrections write: the labels, on the layer's own scale unless an interface takes them; and warnings."""
+        targets = exact(matching.truth.targets(), context.device)
+        if self.intervene is not None:
+            return targets, Interface(context, encoder, self.intervene).check()
+        warnings: list[str] = []
+        if scale == "logit":
+            targets, warnings = as_logits(targets, matching, scores)
+        if not discrete_labels(matching).all():
             own_scores = yield from _scores_on(context.data, encoder)
-            is_logit, soft_warnings = soft_logits(own_scores[:, matching.columns], matching.truth, self.scale)
-            soft = matching.columns[is_logit]
-            true_values[:, soft] = logit(true_values[:, soft].clip(0.001, 0.999))
+            is_soft, soft_warnings = soft_logits(as_array(own_scores[:, matching.columns]), matching.truth, self.scale)
+            targets = torch.where(on_device(is_soft, context.device), targets.logit(eps=0.001), targets)
             warnings += soft_warnings
-        return true_values, warnings
+        return targets, warnings
 
     def _credit(
-        self, context: Context, encoder: Encoder, performance: Performance, route: Route, plan: _Plan
-    ) -> Steps[State]:
-        """`true` is samples x corrections of credit. `shuffled` is corrections x shuffles of total credit."""
-        count = len(context.data)
-        shuffles = [context.random("shuffled labels", shuffle).permutation(count) for shuffle in range(self._shuffles)]
+        self, context: Context, encoder: Encoder, performance: Performance, corrections: Corrections, points: Tensor
+    ) -> Steps[dict[str, Tensor]]:
+        """At each of the curve's `points`: each sample's `true` credit, and the total with `shuffled` labels."""
+        device, count = context.device, len(context.data)
+        if self.intervene is None:
+            outputs_with = partial(through_layer, context, encoder)
+            needs_inputs, draws = context.model.head(encoder.layer).needs_inputs, _SHUFFLES
+        else:
+            outputs_with = partial(Interface(context, encoder, self.intervene).outputs)
+            needs_inputs, draws = True, _COSTLY_SHUFFLES
         # orders x samples: whose labels are written
-        donors = {"true": np.tile(np.arange(count), (self._orders, 1)), "shuffled": np.stack(shuffles)}
+        themselves = torch.arange(count, device=device).expand(self._orders, -1)
+        others = shuffles(context.random.each(draws, "shuffled labels"), count, device)
+
+        def curves(batch: Batch, donors: Tensor, turns: Tensor) -> Tensor:
+            values = corrections.values[donors[:, batch.samples]]
+            is_never_due = (corrections.group_of_unit < 0) | values.isnan()
+            turns = turns[: len(donors), :, corrections.group_of_unit].masked_fill(is_never_due, corrections.groups)
+            values = values.nan_to_num()
+            predictions = []
+            for part in blocks(len(points), values.numel(), device):
+                outputs = outputs_with(batch, values, turns < points[part, None, None, None])
+                predictions.append(context.task.predict(outputs))
+            return performance.credit(torch.cat(predictions), batch.samples).reshape(len(points), len(donors), -1)
 
         def update(batch: Batch) -> dict[str, Contribution]:
-            scores = encoder.scores(batch)
-            outputs_with = route.bind(batch)
-            turn_of_unit = self._turns(context, plan, batch.samples, as_floats(scores))
-            curves = {}
-            for name, donor in donors.items():
-                written = torch.as_tensor(plan.true_values[donor[:, batch.samples]]).to(scores.dtype).to(scores.device)
-                is_due = torch.as_tensor(turn_of_unit[: len(donor)] < plan.corrections[:, None, None, None])
-                mask = is_due.to(written.device) & ~written.isnan()
-                outputs = outputs_with(written.nan_to_num().expand_as(mask).flatten(0, 1), mask.flatten(0, 1))
-                credit = performance.credit(context.task.predict(outputs), batch.samples)
-                curves[name] = credit.reshape(len(plan.corrections), len(donor), -1)
-            return {"true": Rows(curves["true"].mean(1).T), "shuffled": Sum(np.nansum(curves["shuffled"], axis=2))}
+            turns = self._turns(context, encoder, batch, corrections, max(self._orders, draws))
+            true, shuffled = curves(batch, themselves, turns), curves(batch, others, turns)
+            return {"true": Rows(true.mean(1).T), "shuffled": Sum(shuffled.nansum(2).T)}
 
-        state: State = yield Pass(context.data, update, encoder.needs, inputs=route.needs_inputs)
-        return state
+        state = yield Pass(context.data, update, encoder.needs, inputs=needs_inputs)
+        return dict(state.tensors)
 
-    def _turns(self, context: Context, plan: _Plan, samples: Array, scores: Array) -> Array:
-        """orders x samples x units: how many corrections come before each unit's."""
-        groups = int(plan.corrections[-1])
-        orders = max(self._orders, self._shuffles)
-        if self.order == "random":
-            drawn = [context.random("order", sample).random((orders, groups)).argsort(1) for sample in samples]
-            turns = np.stack(drawn, axis=1)
-        else:
-            turns = np.tile(_turns_by_uncertainty(scores, plan), (orders, 1, 1))
-        # A unit in no group has its turn after the last correction.
-        return np.where(plan.group_of_unit >= 0, turns[:, :, plan.group_of_unit], groups)
+    def _turns(self, context: Context, encoder: Encoder, batch: Batch, corrections: Corrections, orders: int) -> Tensor:
+        """orders x samples x groups: how many corrections come before each group's."""
+        if self.order == "uncertainty":
+            return corrections.turns_by_uncertainty(encoder.scores(batch)).expand(orders, -1, -1)
+        shape = orders, corrections.groups
+        drawn = [context.random("order", sample).random(shape).argsort(1) for sample in batch.samples]
+        return on_device(drawn, context.device).transpose(0, 1)
 
-    def _scale(self, context: Context, matching: Matching, scores: Array) -> str:
-        is_discrete = _is_discrete(matching)
-        scale, _ = decide_scale(scores[:, matching.columns[is_discrete]], self.scale)
+    def _scale(self, context: Context, matching: Matching, scores: Tensor) -> str:
+        is_discrete = discrete_labels(matching)
+        scale, _ = decide_scale(as_array(scores[:, matching.columns[is_discrete]]), self.scale)
         if scale == "logit" and is_discrete.any() and self.intervene is None:
             context.require.fit_data(f"The bottleneck holds logits, so what {self.name} writes for true and false")
         return scale
 
-    def _group_of_scores(self, labels: ConceptLabels) -> Array:
+    def _group_of_scores(self, labels: ConceptLabels) -> list[int]:
         """For each score, the index of its group; -1 for none."""
         if self.groups is not None:
             title_of = {name: title for title, members in self.groups.items() for name in members}
@@ -242,46 +220,56 @@ class Intervention(Metric):
         for concept in labels.concepts:
             group = titles.index(title_of[concept.name]) if concept.name in title_of else -1
             groups += [group] * len(concept.score_names)
-        return np.array(groups)
+        return groups
 
 
-def _scores_on(data: Data, encoder: Encoder) -> Steps[Array]:
+def _outcome(
+    context: Context, performance: Performance, corrections: Tensor, draws: Tensor, shuffled: Tensor
+) -> Outcome:
+    """`draws` is resamples x `corrections`, and `shuffled` the same for shuffles of the concept labels."""
+    measure = f"task {performance.name}"
+    lowest, highest = performance.bounds
+    before, after, area = draws[:, 0], draws[:, -1], curve_area(draws, corrections)
+    score = partial(
+        Score,
+        sampling=context.resamples.among(performance.known),
+        better="higher",
+        bounds=performance.bounds,
+        widening=performance.widening,
+        undefined=f"The {measure} is undefined, because the labels do not vary.",
+    )
+    gain = score(
+        "gain",
+        after - before,
+        chance=Chance(level=0, best=highest - float(before[0])),
+        bounds=(lowest - highest, highest - lowest),
+        widening=Widening(step=performance.step),
+        meaning=f"How much the {measure} rises when every concept is set to its true value.",
+    )
+    half_step = Widening(step=performance.step / 2)
+    area_gain = replace(gain, draws=area - before, widening=half_step)
+    uncorrected = Chance(level=float(before[0]))
+    corrected = score(
+        "corrected_accuracy",
+        after,
+        chance=gain.paired(uncorrected),
+        meaning=f"The {measure} with every concept corrected.",
+    )
+    mean = score(
+        "area",
+        area,
+        chance=area_gain.paired(uncorrected),
+        widening=half_step,
+        meaning=f"The mean {measure} along the curve, from no corrections to all.",
+    )
+    curve = score("curve", draws, for_each=corrections.tolist(), chance=Chance.from_draws(shuffled), meaning="")
+    chart = Curves(
+        x="corrected", y="accuracy", x_axis="corrections", y_axis=measure, baseline_name="another sample's labels"
+    )
+    columns = {"corrected": corrections, "accuracy": curve}
+    return Outcome(title="Intervention", scores=[gain, corrected, mean], columns=columns, charts=[chart])
+
+
+def _scores_on(data: Data, encoder: Encoder) -> Steps[Tensor]:
     state = yield Pass(data, lambda batch: {"scores": Rows(encoder.scores(batch))}, encoder.needs, keep=True)
-    return np.asarray(state["scores"])
-
-
-def _turns_by_uncertainty(scores: Array, plan: _Plan) -> Array:
-    """samples x groups. A group goes by its least sure member, and a tie goes to the first."""
-    certainty = np.nan_to_num(np.abs(scores - plan.undecided), nan=np.inf)
-    of_groups = []
-    for group in range(plan.corrections[-1]):
-        of_groups.append(certainty[:, plan.group_of_unit == group].min(1, initial=np.inf))
-    return np.asarray(np.column_stack(of_groups).argsort(1, kind="stable").argsort(1))
-
-
-def _is_discrete(matching: Matching) -> Array:
-    return np.asarray((matching.truth.score_types != "continuous") & matching.is_scored)
-
-
-def _true_values(matching: Matching, scores: Array, scale: str) -> tuple[Array, list[str]]:
-    """samples x units: what a correction writes; NaN where it writes nothing."""
-    targets = matching.truth.targets()
-    warnings = []
-    if scale == "logit":
-        is_discrete = _is_discrete(matching)
-        false, true = np.percentile(scores[:, matching.columns], [5, 95], axis=0)
-        cannot_be_true = (true < 0) & (targets == 1).any(0)
-        cannot_be_false = (false > 0) & (targets == 0).any(0)
-        is_weak = is_discrete & (cannot_be_true | cannot_be_false)
-        if is_weak.any() and scores.min() < 0:
-            names = listing(np.array(matching.truth.score_names)[is_weak], 4)
-            warnings.append(f"The 5th and 95th percentiles have one sign for {names}, so correcting them does little.")
-        targets = np.where(is_discrete, false + targets * (true - false), targets)
-    return _by_unit(matching, targets, scores.shape[1]), warnings
-
-
-def _by_unit(matching: Matching, targets: Array, units: int) -> Array:
-    """From the labels' order to the units'; NaN for a unit without a label."""
-    values = np.full((len(targets), units), np.nan)
-    values[:, matching.columns[matching.is_scored]] = targets[:, matching.is_scored]
-    return values
+    return torch.as_tensor(state.tensors["scores"])

@@ -3,14 +3,27 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-import numpy as np
 import pandas as pd
 
-from conceptgauge.core import Batch, Chance, ConceptSet, Context, Metric, Needs, Outcome, Pass, Result, Rows, Steps
+from conceptgauge.core import (
+    Chance,
+    ConceptSet,
+    Context,
+    Metric,
+    Needs,
+    Outcome,
+    Pass,
+    Rows,
+    Score,
+    Steps,
+    shuffles,
+    table_of,
+)
 from conceptgauge.models.performance import Performance
-from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.tensors import on_device
 
 _SHUFFLES = 20
+_FLAT = "The labels do not vary."
 
 
 class TaskAccuracy(Metric):
@@ -38,63 +51,33 @@ class TaskAccuracy(Metric):
         context.require.labels(self.name)
 
     def measure_run(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
-        task = context.task
+        predict = context.task.predict
+        state = yield Pass(context.data, lambda batch: {"all": Rows(predict(batch.outputs))}, Needs(outputs=True))
+        predictions = state.tensors["all"]
+        labels = on_device(context.labels, context.device)
+        performance = context.task.performance(labels)
 
-        def update(batch: Batch) -> dict[str, Rows]:
-            return {"predictions": Rows(task.predict(batch.outputs))}
+        def score(name: str, measure: Performance, chance: Chance | float) -> Score:
+            meaning = f"The model's own {measure.name} on the labelled samples."
+            return measure.score(name, context.resamples, predictions, chance=chance, meaning=meaning, undefined=_FLAT)
 
-        state = yield Pass(context.data, update, Needs(outputs=True))
-        predictions = state["predictions"]
-        performance = task.performance(context.labels)
-        if task.has_one_class:
-            classes = context.labels[performance.known]
-            commonest = Chance(level=np.bincount(classes).max() / len(classes), bounds=(0, 1))
-            balanced = Performance.class_balanced_accuracy(context.labels)
-            results = [
-                _result(context, "accuracy", performance, predictions, commonest),
-                _result(context, "balanced_accuracy", balanced, predictions, _shuffled(context, balanced, predictions)),
+        def shuffled(measure: Performance) -> Chance:
+            donors = shuffles(context.random.each(_SHUFFLES, "shuffled predictions"), len(labels), context.device)
+            return Chance.from_draws(measure.of_each(predictions[donors]), level=measure.chance)
+
+        if context.task.has_one_class:
+            classes = labels[performance.known]
+            commonest = int(classes.bincount().max()) / len(classes)
+            balanced = Performance.accuracy(labels, balanced=True)
+            scores = [
+                score("accuracy", performance, commonest),
+                score("balanced_accuracy", balanced, shuffled(balanced)),
             ]
-        elif task.has_probabilities:
-            chance = _shuffled(context, performance, predictions)
-            results = [_result(context, "balanced_accuracy", performance, predictions, chance)]
+        elif context.task.has_probabilities:
+            scores = [score("balanced_accuracy", performance, shuffled(performance))]
         else:
-            results = [_result(context, "r_squared", performance, predictions, Chance(level=0))]
-        outcome = Outcome(
-            title="Task accuracy",
-            results=results,
-            table=pd.DataFrame([_row(result) for result in results]),
-            charts=[],
-            conventions={"performance": performance.name, "baseline": "the best answer that ignores the input"},
-        )
-        return {"": outcome}
-
-
-def _shuffled(context: Context, performance: Performance, predictions: Array) -> Chance:
-    draws = []
-    for shuffle in range(_SHUFFLES):
-        shuffled = context.random("shuffled predictions", shuffle).permutation(predictions)
-        draws.append(performance.value(performance.credit(shuffled)))
-    return Chance.from_draws(draws, bounds=performance.bounds, level=performance.chance)
-
-
-def _result(context: Context, score: str, performance: Performance, predictions: Array, chance: Chance) -> Result:
-    return Result.of(
-        score,
-        performance.estimate(context.bootstrap, performance.credit(predictions)),
-        baseline=chance,
-        better="higher",
-        meaning=f"The model's own {performance.name} on the labelled samples.",
-        undefined="The labels do not vary.",
-    )
-
-
-def _row(result: Result) -> dict[str, object]:
-    low, high = result.interval or (None, None)
-    return {
-        "score": result.score,
-        "value": result.value,
-        "low": low,
-        "high": high,
-        "baseline": result.baseline,
-        "n": result.n,
-    }
+            scores = [score("r_squared", performance, 0)]
+        rows = [table_of({"score": own.name, "value": own, "n": own.sampling.n}) for own in scores]
+        table = pd.concat(rows, ignore_index=True)
+        conventions = {"performance": performance.name, "baseline": "the best answer that ignores the input"}
+        return {"": Outcome(title="Task accuracy", scores=scores, table=table, charts=[], conventions=conventions)}

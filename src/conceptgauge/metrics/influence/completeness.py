@@ -1,76 +1,61 @@
 """Completeness: how much of the model's performance the concepts are enough for (Yeh et al. 2020)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
-import pandas as pd
+import torch
 from pydantic import Field
+from torch import Tensor
 
-from conceptgauge.core import ConceptSet, Context, Encoder, Outcome, Result, Steps, Widening
-from conceptgauge.metrics.influence.decoding import DecodingMetric, Predictions
-from conceptgauge.metrics.influence.formulas import completeness
-from conceptgauge.models.performance import Performance
-from conceptgauge.scores.bootstrap import Bootstrap, Estimate
-from conceptgauge.utilities.arrays import Array
+from conceptgauge.core import ConceptSet, Context, Encoder, Outcome, Score, Steps, Widening
+from conceptgauge.metrics.influence.decoding import DecodingMetric
+from conceptgauge.models.performance import rounding_of
+from conceptgauge.utilities.tensors import exact, on_device
 
 
-@dataclass(frozen=True, eq=False)
+def completeness(of_concepts: Tensor, of_model: Tensor, chance: float) -> Tensor:
+    """The paper's eta, whose a_r is `chance`. It is NaN if the model is no better than that."""
+    gain = of_model - chance
+    return (of_concepts - chance) / gain.where(gain > rounding_of(gain), torch.nan)
+
+
 class ModelGain:
     """The model's performance above chance, which completeness is a share of."""
 
-    bootstrap: Bootstrap
-    performance: Performance
-    model_credit: Array
-    chance: float
-
-    @property
-    def size(self) -> float:
-        """The gain itself; 0 if there is none."""
-        gain = float(self.performance.value(self.model_credit)) - self.chance
-        return gain if gain > 1e-12 else 0.0
-
-    @property
-    def undefined(self) -> str:
-        """Why a share of it may be undefined."""
-        if not self.performance.known.any():
-            return f"The {self.performance.name} is undefined, because the labels do not vary."
-        return f"The model's own {self.performance.name} is no better than chance."
+    def __init__(self, context: Context, predictions: Tensor, chance: float | None) -> None:
+        self.performance = context.task.performance(on_device(context.labels, context.device))
+        self.chance = self.performance.chance if chance is None else chance
+        self.model = self.performance.score("model", context.resamples, predictions, meaning="")
+        self.conventions = {"performance": self.performance.name, "chance": self.chance}
+        self._of_model = exact(self.model.draws, context.device)
+        self.slope = float(self.completeness(self._of_model[0] + 1)) - 1
+        """How much the completeness rises for each unit of performance."""
 
     @property
     def warnings(self) -> list[str]:
-        model = self.performance.estimate(self.bootstrap, self.model_credit)
-        if not model.low <= self.chance:
+        """A sentence if the gain may be nothing."""
+        if not self.model.limits[0] <= self.chance:
             return []
         return [
-            f"The model's {self.performance.name}, {model.value:.3f}, is not clearly above chance, {self.chance:.3f}, "
-            "so the ratio is unsteady."
+            f"The model's {self.performance.name}, {self.model.value:.3f}, is not clearly above chance, "
+            f"{self.chance:.3f}, so the ratio is unsteady."
         ]
 
-    @property
-    def conventions(self) -> dict[str, Any]:
-        return {"performance": self.performance.name, "chance": self.chance}
+    def completeness(self, reached: Tensor) -> Tensor:
+        """Of performances on the data as observed."""
+        return completeness(reached, self._of_model[0], self.chance)
 
-    def completeness_of(self, credit: Array) -> Array:
-        """The completeness under each row of weights, from credits as samples x anything."""
-        return self._completeness(self.performance.draws(self.bootstrap, credit))
+    def resampled(self, draws: Tensor) -> Tensor:
+        """The completeness of performances as resamples x anything."""
+        return completeness(draws, self._of_model.reshape(-1, *[1] * (draws.ndim - 1)), self.chance)
 
-    def share_of(self, added_credit: Array) -> Array:
-        """The same for a difference of credits: the completeness that it adds."""
-        return self._completeness(self.performance.draws(self.bootstrap, added_credit) + self.chance)
-
-    def estimate(self, draws: Array, *, events: float = 1) -> Estimate:
-        """`events` is how much of one changed prediction falls to this score."""
-        widening = Widening(step=events * self.performance.step / max(self.size, 1e-12))
-        return self.bootstrap.estimate(draws, among=self.performance.known, widening=widening)
-
-    def completeness_by_chance(self, predictions: Sequence[Predictions]) -> Array:
-        reached = [self.performance.value(self.performance.credit(one.of_concepts)) for one in predictions]
-        return completeness(reached, self.performance.value(self.model_credit), chance=self.chance)
-
-    def _completeness(self, draws: Array) -> Array:
-        model = self.performance.draws(self.bootstrap, self.model_credit).reshape(-1, *[1] * (draws.ndim - 1))
-        return completeness(draws, model, chance=self.chance)
+    def score(self, name: str, draws: Tensor, *, events: float = 1, **details: Any) -> Score:
+        """A score in units of the gain. `events` is how much of one changed prediction falls to it."""
+        undefined = f"The model's own {self.performance.name} is no better than chance."
+        if not self.model.sampling.n:
+            undefined = f"The {self.performance.name} is undefined, because the labels do not vary."
+        widening = Widening(step=events * self.performance.step * self.slope)
+        return Score(name, draws, self.model.sampling, widening=widening, undefined=undefined, **details)
 
 
 class GainMetric(DecodingMetric):
@@ -87,11 +72,6 @@ class GainMetric(DecodingMetric):
             context.require.model(self.name)
         context.require.labels(self.name)
 
-    def _model_gain(self, context: Context, predictions: Predictions) -> ModelGain:
-        performance = context.task.performance(context.labels)
-        chance = performance.chance if self.chance is None else self.chance
-        return ModelGain(context.bootstrap, performance, performance.credit(predictions.of_model), chance)
-
 
 class Completeness(GainMetric):
     """(performance through the concepts - chance) / (the model's performance - chance), held out and not clipped.
@@ -107,36 +87,24 @@ class Completeness(GainMetric):
     name: ClassVar[str] = "completeness"
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        predictions, by_chance = yield from self._with_baselines(context, encoder)
-        gain = self._model_gain(context, predictions)
+        surrogates = yield from self._surrogates(context, encoder)
+        predictions = yield from surrogates.predictions()
+        gain = ModelGain(context, predictions.of_model, self.chance)
         performance = gain.performance
-        credit = performance.credit(predictions.of_concepts)
-        estimate = gain.estimate(gain.completeness_of(credit))
-        chance = self._chance(context, encoder, list(gain.completeness_by_chance(by_chance)), best=1)
-        result = Result.of(
+        reached = performance.draws(context.resamples, performance.credit(predictions.of_concepts))
+        score = gain.score(
             "completeness",
-            estimate,
-            baseline=chance,
+            gain.resampled(reached),
+            chance=surrogates.chance(gain.completeness(performance.of_each(predictions.by_chance)), best=1),
             better="higher",
             meaning=f"How much of the model's {performance.name} above chance remains "
             "when it sees only the concept scores.",
-            undefined=gain.undefined,
         )
-
-        row = {
-            "completeness": estimate.value,
-            "low": estimate.low,
-            "high": estimate.high,
-            "baseline": chance.level,
-            "accuracy": float(performance.value(credit)),
-            "model_accuracy": float(performance.value(gain.model_credit)),
-            "chance": gain.chance,
-            "n": estimate.n,
-        }
+        columns = {"completeness": score, "accuracy": reached[0], "model_accuracy": gain.model.value}
         return Outcome(
             title="Completeness",
-            results=[result],
-            table=pd.DataFrame([row]),
-            warnings=[*self._overlap_warnings(context), *gain.warnings],
+            scores=[score],
+            columns=columns | {"chance": gain.chance, "n": score.sampling.n},
+            warnings=gain.warnings,
             conventions=self._conventions(context) | gain.conventions,
         )

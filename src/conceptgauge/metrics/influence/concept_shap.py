@@ -1,11 +1,12 @@
 """ConceptSHAP: each concept's Shapley value for completeness (Yeh et al. 2020)."""
 
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal
 
-import numpy as np
-import pandas as pd
 import torch
 from pydantic import Field
+from torch import Tensor
+from torch.nn.functional import pad
 
 from conceptgauge.core import (
     Batch,
@@ -18,23 +19,25 @@ from conceptgauge.core import (
     InputError,
     Outcome,
     Pass,
-    Result,
     Rows,
     Steps,
     Sum,
+    exact,
     together,
 )
-from conceptgauge.metrics.influence.completeness import GainMetric
-from conceptgauge.metrics.influence.decoding import decoding_surrogate
-from conceptgauge.metrics.influence.folded_subsets import folded_credit
+from conceptgauge.metrics.influence.completeness import GainMetric, ModelGain
+from conceptgauge.metrics.influence.decoding import Surrogate, decoded_outputs
 from conceptgauge.metrics.influence.least_squares import LeastSquares
-from conceptgauge.metrics.influence.shapley import MOST_EXACT_PLAYERS, Design
-from conceptgauge.metrics.shared.listing import class_table, highest_first
-from conceptgauge.utilities.arrays import Array, ratio
+from conceptgauge.metrics.influence.shapley import MOST_EXACT_PLAYERS, Design, with_order_noise
+from conceptgauge.metrics.shared.listing import class_table
+from conceptgauge.models.heads import Affine
+from conceptgauge.utilities.arrays import Array, as_array
+from conceptgauge.utilities.tensors import blocks, on_device, sums_by
 
 _MOST_SAMPLED_CONCEPTS = 200
 _MOST_DECODERS = {"linear": 2**18, "mlp": 2000}
 _MLP_PERMUTATIONS = 8
+_SUBSETS_AT_ONCE = 64
 _CHART = Dots(label="concept", value="value", axis="Shapley value", baseline_name="a random direction", keep="highest")
 
 
@@ -83,108 +86,129 @@ class ConceptSHAP(GainMetric):
         super().check_set(context, concept_set)
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        if self._permutations:
-            design = Design.sampled(encoder.count, self._permutations, context.random("orders"))
-        else:
-            design = Design.exact(encoder.count)
-        parts: list[Steps[Any]] = [self._with_baselines(context, encoder), self._credit(context, encoder, design)]
-        (predictions, by_chance), (credit, worth) = yield from together(parts)
-        gain = self._model_gain(context, predictions)
-        credit[~gain.performance.known] = np.nan
-        summed_gain = gain.size * np.nansum(gain.performance.possible)
+        design = Design.of(encoder.count, self._permutations, context.random("orders"), context.device)
+        surrogates = yield from self._surrogates(context, encoder)
+        parts: list[Steps[Any]] = [surrogates.predictions(), self._shared_credit(context, encoder, design)]
+        predictions, (credit, worth) = yield from together(parts)
+        gain = ModelGain(context, predictions.of_model, self.chance)
+        performance = gain.performance
+        worth = worth / performance.possible.nansum()
 
-        errors = ratio(design.standard_errors(worth), summed_gain)
-        draws = gain.share_of(credit)
-        order_noise = np.random.default_rng(context.random.seed_for("order noise")).normal(size=draws[1:].shape)
-        draws[1:] += order_noise * errors  # so that the intervals cover both sources of error
-        estimates = [gain.estimate(column, events=1 / max(encoder.count, 2)) for column in draws.T]
         # The values add up to completeness(all) - completeness(none), so random directions share that difference.
-        worth_of_none = worth[~design.subsets.any(1)][0]
-        of_none = float(ratio(worth_of_none - gain.chance * np.nansum(gain.performance.possible), summed_gain))
-        chance = self._chance(
-            context, encoder, list(gain.completeness_by_chance(by_chance) - of_none), best=1 - of_none
-        )
-        even_share = chance.level / encoder.count
-
-        total = Result.of(
+        of_none = float(gain.completeness(worth[0]))
+        by_chance = gain.completeness(performance.of_each(predictions.by_chance)) - of_none
+        added = performance.draws(context.resamples, credit.where(performance.known[:, None], torch.nan))
+        draws = gain.resampled(gain.chance + added)
+        total = gain.score(
             "total",
-            gain.estimate(gain.share_of(credit.sum(1))),
-            baseline=chance,
+            draws.sum(1),
+            chance=surrogates.chance(by_chance, best=1 - of_none),
             better="higher",
             meaning="The completeness that all the concepts add to having none; their Shapley values share it out.",
-            undefined=gain.undefined,
         )
-        results = [total]
-        for concept in highest_first(draws[0]):
-            name = encoder.names[concept]
-            result = Result.of(
-                f"value/{name}",
-                estimates[concept],
-                baseline=Chance(level=even_share, is_tested=False),
-                better="neither",
-                meaning=f"The completeness that concept {name} adds, on average over the sets of others.",
-                undefined=gain.undefined,
-                concept=name,
-            )
-            results.append(result)
+        errors = design.standard_errors(worth) * gain.slope
+        names = encoder.names
+        values = gain.score(
+            "value",
+            with_order_noise(draws, errors, context.random.seed_for("order noise")),
+            events=1 / max(encoder.count, 2),
+            for_each=names,
+            chance=Chance(level=total.baseline.level / encoder.count, is_tested=False),
+            better="neither",
+            meaning=lambda row: f"The completeness that concept {names[row]} adds, on average over the sets of others.",
+        )
 
-        def importance_on(is_used: Array) -> dict[int | None, Array]:
-            is_used = is_used & gain.performance.known
-            importance: dict[int | None, Array] = {}
-            if context.task.has_one_class:
-                for label in np.unique(context.labels[is_used]).tolist():
-                    importance[label] = ratio(credit[is_used & (context.labels == label)].sum(0), summed_gain)
-            return importance | {None: ratio(credit[is_used].sum(0), summed_gain)}
-
-        importance = importance_on(np.ones(len(credit), bool))
-        table = {
-            "concept": encoder.names,
-            "value": draws[0],
-            "low": [estimate.low for estimate in estimates],
-            "high": [estimate.high for estimate in estimates],
-            "baseline": even_share,
-            "standard_error": errors,
-        }
+        importance_on = partial(_importance, context, credit * gain.slope / performance.possible.nansum())
+        importance = importance_on(as_array(performance.known))
         return Outcome(
             title="ConceptSHAP",
-            results=results,
-            table=pd.DataFrame(table),
+            scores=[total, values],
+            columns={"concept": names, "value": values, "standard_error": errors},
             extra_tables={"classes": class_table(context.task, encoder, importance)}
             if context.task.has_one_class
             else {},
             charts=[_CHART],
             rank_by={"classes": "value"},
-            warnings=[*self._overlap_warnings(context), *gain.warnings],
+            warnings=gain.warnings,
             conventions=self._conventions(context) | gain.conventions | {"permutations": self._permutations or "exact"},
             importance=importance,
             importance_on=importance_on,
         )
 
-    def _credit(self, context: Context, encoder: Encoder, design: Design) -> Steps[tuple[Array, Array]]:
+    def _shared_credit(self, context: Context, encoder: Encoder, design: Design) -> Steps[tuple[Tensor, Tensor]]:
         """Each sample's Shapley values for its credit, and each subset's total credit."""
         head = context.model.head(encoder.layer)
-        task = context.task
+        surrogates: list[Surrogate]
         if self.decoder == "mlp":
-            trained = yield from together(
-                self._trained_surrogate(context, encoder, subset) for subset in design.subsets
-            )
+            surrogates = yield from together(self._trained_surrogate(context, encoder, own) for own in design.subsets)
+        elif head.affine:
+            return (yield from _folded_credit(context, encoder, head.affine, design))
         else:
             moments = yield from LeastSquares.fit(context, encoder)
-        if self.decoder == "linear" and head.affine:
-            state = yield Pass(context.data, lambda batch: {"means": Rows(encoder.codes(batch).mean())}, encoder.needs)
-            return folded_credit(context, task.performance(context.labels), state["means"], moments, head, design)
 
-        performance = task.performance(context.labels)
+            def through(subset: int, batch: Batch) -> Tensor:
+                return decoded_outputs(head, encoder, moments.decoder(design.subsets[subset]), batch)
 
-        def outputs_of(subset: int, batch: Batch) -> torch.Tensor:
-            if self.decoder == "mlp":
-                return trained[subset](batch)
-            return decoding_surrogate(head, encoder, moments.decoder(design.subsets[subset]))(batch)
+            surrogates = [partial(through, subset) for subset in range(len(design.subsets))]
+        performance = context.task.performance(on_device(context.labels, context.device))
 
         def update(batch: Batch) -> dict[str, Contribution]:
-            predictions = [task.predict(outputs_of(subset, batch)) for subset in range(len(design.subsets))]
-            credit = np.nan_to_num(performance.credit(torch.stack(predictions), batch.samples))
+            predictions = torch.stack([context.task.predict(surrogate(batch)) for surrogate in surrogates])
+            credit = performance.credit(predictions, batch.samples).nan_to_num()
             return {"values": Rows(credit.T @ design.coefficients), "worth": Sum(credit.sum(1))}
 
         state = yield Pass(context.data, update, encoder.needs, inputs=head.needs_inputs)
-        return state["values"], state["worth"]
+        return state.tensors["values"], state.tensors["worth"]
+
+
+def _folded_credit(context: Context, encoder: Encoder, head: Affine, design: Design) -> Steps[tuple[Tensor, Tensor]]:
+    """The same under an affine head, which folds into each subset's decoder and never runs."""
+    moments = yield from LeastSquares.fit(context, encoder)
+    state = yield Pass(context.data, lambda batch: {"means": Rows(encoder.codes(batch).mean())}, encoder.needs)
+    standardised = (state.tensors["means"] - moments.mean_code) * moments.inverse_spread
+    codes = pad(standardised, (0, 1), value=1).to(moments.dtype)  # the 1 takes the bias
+    cross = moments.cross @ exact(head.weight)
+    bias = moments.mean_activation @ exact(head.weight) + head.bias
+    labels = on_device(context.labels, context.device)
+    performance = context.task.performance(labels)
+    samples = torch.arange(len(codes), device=context.device)
+
+    values = torch.zeros_like(standardised)
+    worth = values.new_zeros(len(design.subsets))
+    for start in context.work.split("Subsets", range(0, len(worth), _SUBSETS_AT_ONCE), totals=[values, worth]):
+        chosen = slice(start, start + _SUBSETS_AT_ONCE)
+        slopes = moments.slopes(design.subsets[chosen], cross).permute(1, 2, 0)
+        weights = torch.cat([slopes, bias[:, None].expand_as(slopes[:1])]).to(codes.dtype)
+        for rows in blocks(len(codes), weights[0].numel(), context.device):
+            outputs = torch.tensordot(codes[rows], weights, dims=1)  # samples x targets x subsets
+            if context.task.has_one_class:
+                credit = exact(_is_top_class(outputs, labels[rows]))
+            else:
+                credit = (
+                    performance.credit(context.task.predict(outputs.permute(2, 0, 1)), samples[rows]).nan_to_num().T
+                )
+            values[rows] += credit @ design.coefficients[chosen]
+            worth[chosen] += credit.sum(0)
+    return values, worth
+
+
+def _is_top_class(logits: Tensor, labels: Tensor) -> Tensor:
+    """samples x subsets: whether the first maximum is at the label. A maximum is far cheaper than its index."""
+    places = torch.arange(len(labels), device=labels.device), labels.clamp(min=0)
+    of_label = logits[places]
+    logits[places] = -torch.inf
+    of_rival = logits.amax(1)
+    if (of_label == of_rival).any():
+        return logits.index_put_(places, of_label).argmax(1) == labels[:, None]
+    return (of_label > of_rival) & (labels >= 0)[:, None]
+
+
+def _importance(context: Context, shares: Tensor, is_used: Array) -> dict[int | None, Array]:
+    """The sum of the used samples' `shares` of each value: by class, and over all."""
+    used = shares[on_device(is_used, shares.device)]
+    importance: dict[int | None, Array] = {}
+    if context.task.has_one_class:
+        classes, class_of = on_device(context.labels[is_used], shares.device).unique(return_inverse=True)
+        by_class = zip(classes.tolist(), as_array(sums_by(class_of, used, len(classes))), strict=True)
+        importance = {label: sums for label, sums in by_class if label >= 0}
+    return importance | {None: as_array(used.sum(0))}

@@ -1,10 +1,10 @@
 """From concept scores back to the layer, and on to the prediction."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
-import numpy as np
 import torch
 from pydantic import Field, PositiveInt
 from torch import Tensor
@@ -17,26 +17,26 @@ from conceptgauge.core import (
     Encoder,
     Features,
     InputError,
+    Layer,
     LinearDecoder,
     Metric,
     Needs,
     Pass,
     Rows,
     Steps,
+    shuffles,
     together,
 )
-from conceptgauge.metrics.influence.formulas import output_errors
 from conceptgauge.metrics.influence.least_squares import LeastSquares, check_least_squares
-from conceptgauge.metrics.influence.random_sets import class_token_obstacle
 from conceptgauge.models.heads import Head
 from conceptgauge.protocol.chance import random_set
 from conceptgauge.protocol.training import DecoderTraining, gated_scores
-from conceptgauge.utilities.arrays import Array, as_array
 
 Surrogate: TypeAlias = Callable[[Batch], Tensor]
 """From a batch, through the concepts, to the model's outputs."""
 
 _SHUFFLES = 20
+_NEGLIGIBLE_SHARE = 0.05
 
 
 def bound_head(head: Head, encoder: Encoder, batch: Batch) -> Callable[[Tensor], Tensor]:
@@ -44,24 +44,72 @@ def bound_head(head: Head, encoder: Encoder, batch: Batch) -> Callable[[Tensor],
     return batch.remembered(head, lambda: head.bind(batch.features(encoder.layer), batch.loaded_inputs))
 
 
-def decoding_surrogate(head: Head, encoder: Encoder, decoder: Callable[[Tensor], Tensor]) -> Surrogate:
-    def outputs(batch: Batch) -> Tensor:
-        codes = encoder.codes(batch)
-        if isinstance(decoder, LinearDecoder) and head.affine:
-            return decoder(codes.mean()) @ head.affine.weight + head.affine.bias
-        return bound_head(head, encoder, batch)(decoder(codes.values))
-
-    return outputs
+def decoded_outputs(head: Head, encoder: Encoder, decoder: Callable[[Tensor], Tensor], batch: Batch) -> Tensor:
+    """The model's outputs if its layer is replaced by the decoded codes."""
+    codes = encoder.codes(batch)
+    if isinstance(decoder, LinearDecoder) and head.affine:
+        return decoder(codes.mean()) @ head.affine.weight + head.affine.bias
+    return bound_head(head, encoder, batch)(decoder(codes.values))
 
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """For each sample: the model's prediction, that through the concepts, and the two parts of the relative error."""
+    """Each sample's prediction: the model's own, that through the concepts, and one in each draw of chance."""
 
-    of_model: Array
-    of_concepts: Array
-    error: Array
-    size: Array
+    of_model: Tensor
+    of_concepts: Tensor
+    by_chance: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Surrogates:
+    """The model as seen through the concepts, and then through each set of random directions."""
+
+    context: Context
+    encoder: Encoder
+    versions: list[Surrogate]
+    uses_predictor: bool
+
+    def compared(self, compare: Callable[[Tensor, Tensor], Mapping[str, Rows]]) -> Steps[dict[str, Any]]:
+        """What `compare` keeps of the model's outputs and of these, which are versions x samples x targets."""
+        context, layer = self.context, self.encoder.layer
+
+        def update(batch: Batch) -> Mapping[str, Rows]:
+            outputs = torch.stack([batch.remembered(version, partial(version, batch)) for version in self.versions])
+            if not outputs.isfinite().all():
+                raise InputError(f"Decoding the concepts at {layer} made the model give NaN or infinity.")
+            return compare(batch.outputs, outputs)
+
+        uses_head = len(self.versions) > 1 or not self.uses_predictor
+        reads_inputs = uses_head and context.model.head(layer).needs_inputs
+        state = yield Pass(context.data, update, Needs([layer], outputs=True), inputs=reads_inputs)
+        return dict(state.tensors)
+
+    def predictions(self) -> Steps[Predictions]:
+        """Without random directions, chance is the predictions shuffled among the samples."""
+        context = self.context
+
+        def predict(outputs: Tensor, versions: Tensor) -> dict[str, Rows]:
+            return {
+                "model": Rows(context.task.predict(outputs)),
+                "versions": Rows(context.task.predict(versions).transpose(0, 1)),
+            }
+
+        predicted = yield from self.compared(predict)
+        versions = predicted["versions"].transpose(0, 1)
+        if len(versions) > 1:
+            return Predictions(predicted["model"], versions[0], versions[1:])
+        donors = shuffles(context.random.each(_SHUFFLES, "shuffled"), len(context.data), context.device)
+        return Predictions(predicted["model"], versions[0], versions[0][donors])
+
+    def chance(self, draws: Tensor, *, best: float) -> Chance:
+        """From a score's value in each draw of chance, if there are any."""
+        context, layer = self.context, self.encoder.layer
+        obstacle = ""
+        if context.has_model and not self.uses_predictor:
+            obstacle = context.work.remembered(("class token", layer), lambda: _class_token_obstacle(context, layer))
+        chance = Chance.from_draws(draws) if len(draws) else Chance(level=torch.nan)
+        return replace(chance, best=best, obstacle=obstacle)
 
 
 class DecodingMetric(Metric):
@@ -77,15 +125,18 @@ class DecodingMetric(Metric):
     threshold: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """For `mlp`: a concept counts at a position only if its cosine there is above this."""
 
+    @property
+    def uses_fit_data(self) -> bool:
+        return self.decoder != "own"
+
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
-        has_predictor = concept_set.concepts.predictor is not None or bool(
-            concept_set.known and concept_set.known.predictor
-        )
+        known = concept_set.known
+        has_predictor = concept_set.concepts.predictor is not None or bool(known and known.predictor)
         needs_head = self.decoder != "own" or not has_predictor
         if needs_head:
             context.require.model(self.name)
         context.task.require(self.name, "prediction")
-        if can_fit_decoders(context):
+        if _can_fit_decoders(context):
             check_least_squares(self.name, concept_set, "Use loss_recovered.")
         if self.decoder == "own" and not (concept_set.has_decoder or has_predictor):
             raise InputError(
@@ -98,11 +149,38 @@ class DecodingMetric(Metric):
         if needs_head:
             context.model.head(concept_set.layer)
 
-    def _trained_surrogate(self, context: Context, encoder: Encoder, subset: Array | None = None) -> Steps[Surrogate]:
-        """Through the decoder of Yeh et al., trained on the concepts that `subset` marks, or on all."""
+    def _surrogates(self, context: Context, encoder: Encoder) -> Steps[Surrogates]:
+        """Fit the decoders: of the concepts, and of as many random sets as cost little."""
+        random_sets = 0
+        if _can_fit_decoders(context):
+            random_sets = 20 if context.model.head(encoder.layer).affine else 5
+            if self.decoder == "mlp" or encoder.count > 100:
+                random_sets = 3
+        parts = [self._surrogate(context, encoder, self.decoder)]
+        refitted = "mlp" if self.decoder == "mlp" else "linear"
+        for draw in range(random_sets):
+            parts.append(self._surrogate(context, random_set(context, encoder, draw), refitted))
+        uses_predictor = self.decoder == "own" and encoder.predictor is not None
+        return Surrogates(context, encoder, (yield from together(parts)), uses_predictor)
+
+    def _surrogate(self, context: Context, encoder: Encoder, decoder: str) -> Steps[Surrogate]:
+        def fit() -> Steps[Surrogate]:
+            predictor = encoder.predictor
+            if decoder == "own" and predictor is not None:
+                return lambda batch: predictor(encoder.scores(batch))
+            if decoder == "mlp":
+                return (yield from self._trained_surrogate(context, encoder))
+            decode = encoder.coder.decoder
+            if decoder == "linear" or decode is None:
+                decode = (yield from LeastSquares.fit(context, encoder)).decoder()
+            return partial(decoded_outputs, context.model.head(encoder.layer), encoder, decode)
+
+        return context.work.once(("surrogate", encoder, decoder, self.steps, self.threshold), fit)
+
+    def _trained_surrogate(self, context: Context, encoder: Encoder, is_kept: Tensor | bool = True) -> Steps[Surrogate]:
+        """Through the decoder of Yeh et al., trained on the concepts that `is_kept` marks."""
         head = context.model.head(encoder.layer)
         training = yield from DecoderTraining.gather(context, encoder.layer)
-        is_kept = torch.as_tensor(True if subset is None else subset, device=encoder.layer.device)
         directions = encoder.coder.directions
 
         def gated(features: Features) -> Features:
@@ -115,81 +193,6 @@ class DecodingMetric(Metric):
             gated(batch.features(encoder.layer)), head, bound_head(head, encoder, batch)
         )
 
-    def _surrogate(self, context: Context, encoder: Encoder, decoder: str) -> Steps[Surrogate]:
-        predictor = encoder.predictor
-        if decoder == "own" and predictor is not None:
-            return lambda batch: predictor(encoder.scores(batch))
-        if decoder == "mlp":
-            return (yield from self._trained_surrogate(context, encoder))
-        decode = encoder.coder.decoder
-        if decoder == "linear" or decode is None:
-            decode = (yield from LeastSquares.fit(context, encoder)).decoder()
-        return decoding_surrogate(context.model.head(encoder.layer), encoder, decode)
-
-    def _predictions(self, context: Context, encoder: Encoder, decoder: str) -> Steps[Predictions]:
-        task = context.task
-
-        def predict() -> Steps[Predictions]:
-            surrogate = yield from self._surrogate(context, encoder, decoder)
-
-            def update(batch: Batch) -> dict[str, Rows]:
-                outputs = surrogate(batch)
-                if not outputs.isfinite().all():
-                    raise InputError(f"Decoding the concepts at {encoder.layer} made the model give NaN or infinity.")
-                of_model = as_array(task.predict(batch.outputs))
-                classes = of_model if task.has_one_class else None
-                error, size = output_errors(as_array(batch.outputs), as_array(outputs), classes)
-                return {
-                    "of_model": Rows(of_model),
-                    "of_concepts": Rows(task.predict(outputs)),
-                    "error": Rows(error),
-                    "size": Rows(size),
-                }
-
-            uses_predictor = decoder == "own" and encoder.predictor is not None
-            reads_inputs = not uses_predictor and context.model.head(encoder.layer).needs_inputs
-            state = yield Pass(context.data, update, encoder.needs | Needs(outputs=True), inputs=reads_inputs)
-            return Predictions(**state)
-
-        return context.work.once(("predictions", encoder, decoder, self.steps, self.threshold), predict)
-
-    def _with_baselines(self, context: Context, encoder: Encoder) -> Steps[tuple[Predictions, list[Predictions]]]:
-        """Predictions through the concepts, and by chance: through as many random directions, or else shuffled."""
-        parts = [self._predictions(context, encoder, self.decoder)]
-        for draw in range(self._random_sets(context, encoder)):
-            directions = random_set(context, encoder, draw)
-            parts.append(self._predictions(context, directions, "mlp" if self.decoder == "mlp" else "linear"))
-        predictions, *by_chance = yield from together(parts)
-        if not by_chance:
-            for shuffle in range(_SHUFFLES):
-                shuffled = context.random("shuffled", shuffle).permutation(predictions.of_concepts)
-                by_chance.append(replace(predictions, of_concepts=shuffled, error=predictions.error * np.nan))
-        return predictions, by_chance
-
-    def _random_sets(self, context: Context, encoder: Encoder) -> int:
-        """As many as cost little."""
-        if not can_fit_decoders(context):
-            return 0
-        if self.decoder == "mlp" or encoder.count > 100:
-            return 3
-        return 20 if context.model.head(encoder.layer).affine else 5
-
-    def _chance(
-        self,
-        context: Context,
-        encoder: Encoder,
-        draws: Sequence[Array | float],
-        *,
-        best: float,
-        bounds: tuple[float, float] = (-np.inf, np.inf),
-    ) -> Chance:
-        """From a score's value in each of the predictions by chance."""
-        obstacle = ""
-        if context.has_model and not (self.decoder == "own" and encoder.predictor):
-            key = ("class token", encoder.layer)
-            obstacle = context.work.remembered(key, lambda: class_token_obstacle(context, encoder.layer))
-        return replace(Chance.from_draws(np.array(draws, float), bounds=bounds), best=best, obstacle=obstacle)
-
     def _conventions(self, context: Context) -> dict[str, Any]:
         conventions: dict[str, Any] = {"decoder": self.decoder}
         if self.decoder == "linear":
@@ -198,18 +201,29 @@ class DecodingMetric(Metric):
             )
         elif self.decoder == "mlp":
             conventions |= {"steps": self.steps, "threshold": self.threshold}
-        baseline = (
-            "as many random directions, as sparse"
-            if can_fit_decoders(context)
-            else "predictions shuffled among samples"
-        )
-        return conventions | {"baseline": baseline}
-
-    def _overlap_warnings(self, context: Context) -> list[str]:
-        if self.decoder == "own":
-            return []
-        return context.overlap_warnings()
+        if _can_fit_decoders(context):
+            return conventions | {"baseline": "as many random directions, as sparse"}
+        return conventions | {"baseline": "predictions shuffled among samples"}
 
 
-def can_fit_decoders(context: Context) -> bool:
+def _can_fit_decoders(context: Context) -> bool:
     return context.has_model and context.fit_data is not None
+
+
+def _class_token_obstacle(context: Context, layer: Layer) -> str:
+    """A sentence if the outputs follow the tokens before the grid alone, as after a ViT's last block."""
+    batch = context.trial(Needs([layer], outputs=True))
+    features = batch.features(layer)
+    if not features.prefix:
+        return ""
+    rest = context.model.head(layer).bind(features, batch.inputs)
+    is_prefix = torch.arange(features.values.shape[1], device=layer.device)[:, None] < features.prefix
+    without_prefix, without_grid = (
+        (rest(features.values * is_kept) - batch.outputs).norm() for is_kept in (~is_prefix, is_prefix)
+    )
+    if without_grid >= _NEGLIGIBLE_SHARE * without_prefix:
+        return ""
+    return (
+        f"After {layer}, the prediction rests on the class token, which the concepts' scores and maps leave out, "
+        "so this score cannot tell good concepts from bad ones. Choose an earlier layer."
+    )

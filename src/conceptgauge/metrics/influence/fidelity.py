@@ -1,15 +1,42 @@
-"""Fidelity: whether the model's outputs survive the way through the concepts."""
+"""Fidelity (Zhang et al. 2021): whether the model's outputs survive the way through the concepts.
 
-from collections.abc import Callable
-from functools import partial
-from typing import ClassVar
+F is the model. Its surrogate F' is the same model, with a layer replaced by what the concepts decode to.
 
-import numpy as np
-import pandas as pd
+    agreement      = #{x : F'(x) predicts what F(x) predicts} / #{x}
+    relative error = sum |F(x) - F'(x)| / sum |F(x)|
+    accuracy ratio = accuracy of F' / accuracy of F
+"""
 
-from conceptgauge.core import Chance, Context, Encoder, InputError, Outcome, Result, Steps, Widening
-from conceptgauge.metrics.influence.decoding import DecodingMetric, Predictions
-from conceptgauge.utilities.arrays import ratio
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from conceptgauge.core import (
+    Context,
+    Encoder,
+    InputError,
+    Outcome,
+    Rows,
+    Score,
+    Steps,
+    Widening,
+    exact,
+    ratio,
+    together,
+)
+from conceptgauge.metrics.influence.decoding import DecodingMetric, Predictions, Surrogates
+from conceptgauge.utilities.tensors import on_device
+
+
+def error_terms(outputs: Tensor, surrogate: Tensor, *, top_only: bool) -> tuple[Tensor, Tensor]:
+    """Each sample's |F(x) - F'(x)| and |F(x)|: at the model's top class, or else summed over all outputs."""
+    differences = outputs - surrogate
+    if top_only:
+        top = outputs.argmax(-1, keepdim=True)
+        differences = differences.gather(-1, top.expand(*differences.shape[:-1], 1))
+        outputs = outputs.gather(-1, top)
+    return differences.abs().sum(-1), outputs.abs().sum(-1)
 
 
 class Fidelity(DecodingMetric):
@@ -27,70 +54,83 @@ class Fidelity(DecodingMetric):
     name: ClassVar[str] = "fidelity"
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        predictions, by_chance = yield from self._with_baselines(context, encoder)
-        chance = partial(self._chance, context, encoder)
-        results = [
-            _agreement(context, predictions, by_chance, chance),
-            _relative_error(context, predictions, by_chance, chance),
-        ]
-        warnings = self._overlap_warnings(context)
+        surrogates = yield from self._surrogates(context, encoder)
+        parts: list[Steps[Any]] = [surrogates.predictions(), _relative_error(context, surrogates)]
+        predictions, relative_error = yield from together(parts)
+        scores = [_agreement(context, surrogates, predictions), relative_error]
+        warnings = []
         if _has_models_labels(context):
-            results.append(_performance_ratio(context, predictions, by_chance, chance))
+            scores.append(_accuracy_ratio(context, surrogates, predictions))
         elif context.data.has("labels"):
             warnings.append("The data's labels are not the model's classes, so there is no accuracy ratio.")
 
-        row: dict[str, float | None] = {}
-        for result in results:
-            row[result.score] = result.value
-            row[f"{result.score}_low"], row[f"{result.score}_high"] = result.interval or (None, None)
-            row[f"{result.score}_baseline"] = result.baseline
-        performance = context.task.agreement(predictions.of_model).name
-        return Outcome(
-            title="Fidelity",
-            results=results,
-            table=pd.DataFrame([row], dtype=float).assign(n=len(context.data)),
-            warnings=warnings,
-            conventions=self._conventions(context) | {"performance": performance},
-        )
+        columns: dict[str, Any] = {}
+        for score in scores:
+            columns |= score.columns(score.name, prefix=f"{score.name}_")
+        columns["n"] = len(context.data)
+        conventions = self._conventions(context) | {"performance": context.task.agreement(predictions.of_model).name}
+        return Outcome(title="Fidelity", scores=scores, columns=columns, warnings=warnings, conventions=conventions)
 
 
-def _agreement(
-    context: Context, predictions: Predictions, by_chance: list[Predictions], chance: Callable[..., Chance]
-) -> Result:
+def _agreement(context: Context, surrogates: Surrogates, predictions: Predictions) -> Score:
     agreement = context.task.agreement(predictions.of_model)
-    chance_draws = [agreement.value(agreement.credit(other.of_concepts)) for other in by_chance]
     meaning = "How often the prediction from the concepts alone is the model's own."
     if not context.task.has_one_class:
         meaning = f"The {agreement.name} of the predictions from the concepts alone, against the model's own."
-    return Result.of(
+    return agreement.score(
         "agreement",
-        agreement.estimate(context.bootstrap, agreement.credit(predictions.of_concepts)),
-        baseline=chance(chance_draws, best=1, bounds=agreement.bounds),
-        better="higher",
+        context.resamples,
+        predictions.of_concepts,
+        chance=surrogates.chance(agreement.of_each(predictions.by_chance), best=1),
         meaning=meaning,
         undefined="The model's outputs do not vary.",
     )
 
 
-def _relative_error(
-    context: Context, predictions: Predictions, by_chance: list[Predictions], chance: Callable[..., Chance]
-) -> Result:
-    bootstrap = context.bootstrap
-    draws = ratio(bootstrap.means(predictions.error), bootstrap.means(predictions.size))
-    chance_draws = [ratio(other.error.mean(), predictions.size.mean()) for other in by_chance]
+def _relative_error(context: Context, surrogates: Surrogates) -> Steps[Score]:
+    def compare(outputs: Tensor, versions: Tensor) -> dict[str, Rows]:
+        errors, size = error_terms(outputs, versions, top_only=context.task.has_one_class)
+        return {"error": Rows(errors[0]), "by_chance": Rows(errors[1:].T), "size": Rows(size)}
+
+    terms = yield from surrogates.compared(compare)
+    resamples = context.resamples
+    size = resamples.sums(terms["size"])
     meaning = "The change in the predicted class's logit, as a share of its own size."
     undefined = "The model's top logits are all zero."
     if not context.task.has_one_class:
         meaning = f"The change in the model's {context.task.word_for('logit')}s, as a share of their own size."
         undefined = "The model's outputs are all zero."
-    return Result.of(
+    return Score(
         "relative_error",
-        bootstrap.estimate(draws, bounds=(0, np.inf)),
-        baseline=chance(chance_draws, best=0, bounds=(0, np.inf)),
+        ratio(resamples.sums(terms["error"]), size),
+        resamples.among(),
+        chance=surrogates.chance(ratio(exact(terms["by_chance"]).sum(0), size[0]), best=0),
         better="lower",
+        bounds=(0, torch.inf),
         meaning=meaning,
         undefined=undefined,
         no_baseline="The baseline, random directions, needs fit_data and the model.",
+    )
+
+
+def _accuracy_ratio(context: Context, surrogates: Surrogates, predictions: Predictions) -> Score:
+    performance = context.task.performance(on_device(context.labels, context.device))
+    of_concepts = performance.draws(context.resamples, performance.credit(predictions.of_concepts))
+    of_model = performance.draws(context.resamples, performance.credit(predictions.of_model))
+    of_model = of_model.clamp(min=0)  # a ratio to a negative R squared would have the wrong sign
+    undefined = "The model gets no sample right."
+    if not context.task.has_one_class:
+        undefined = f"The model's own {performance.name} is undefined or not above 0."
+    return Score(
+        "accuracy_ratio",
+        ratio(of_concepts, of_model),
+        context.resamples.among(performance.known),
+        chance=surrogates.chance(ratio(performance.of_each(predictions.by_chance), of_model[0]), best=1),
+        better="higher",
+        bounds=(performance.bounds[0], torch.inf),
+        widening=Widening(step=performance.step / max(float(of_model[0]), performance.step, 1e-12)),
+        meaning=f"The {performance.name} from the concepts alone, divided by the model's.",
+        undefined=undefined,
     )
 
 
@@ -101,31 +141,3 @@ def _has_models_labels(context: Context) -> bool:
     except InputError:
         return False
     return True
-
-
-def _performance_ratio(
-    context: Context, predictions: Predictions, by_chance: list[Predictions], chance: Callable[..., Chance]
-) -> Result:
-    performance = context.task.performance(context.labels)
-    of_concepts = performance.draws(context.bootstrap, performance.credit(predictions.of_concepts))
-    of_model = performance.draws(context.bootstrap, performance.credit(predictions.of_model))
-    of_model = np.maximum(of_model, 0)  # a ratio to a negative R squared would have the wrong sign
-    of_chance = [performance.value(performance.credit(other.of_concepts)) for other in by_chance]
-    step = performance.step / max(of_model[0], performance.step, 1e-12)
-    estimate = context.bootstrap.estimate(
-        ratio(of_concepts, of_model),
-        bounds=(performance.bounds[0], np.inf),
-        among=performance.known,
-        widening=Widening(step=step),
-    )
-    undefined = "The model gets no sample right."
-    if not context.task.has_one_class:
-        undefined = f"The model's own {performance.name} is undefined or not above 0."
-    return Result.of(
-        "accuracy_ratio",
-        estimate,
-        baseline=chance(ratio(of_chance, of_model[0]), best=1, bounds=(performance.bounds[0], np.inf)),
-        better="higher",
-        meaning=f"The {performance.name} from the concepts alone, divided by the model's.",
-        undefined=undefined,
-    )

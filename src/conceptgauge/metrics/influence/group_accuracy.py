@@ -1,14 +1,16 @@
 """Worst-group accuracy (Sagawa et al. 2020): whether a class fails where a concept goes against it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import ClassVar
 
-import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
 
 from conceptgauge.core import (
-    Batch,
     Chance,
     ConceptSet,
     Context,
@@ -18,29 +20,22 @@ from conceptgauge.core import (
     Needs,
     Outcome,
     Pass,
-    Result,
     Rows,
+    Sampling,
+    Score,
     Steps,
     Widening,
-    interval,
+    exact,
+    ratio,
+    table_of,
 )
-from conceptgauge.metrics.shared.listing import MOST_NAMED_RESULTS
-from conceptgauge.scores.result import corrected
-from conceptgauge.utilities.arrays import Array, ratio
+from conceptgauge.protocol.chance import shuffles_within
+from conceptgauge.utilities.tensors import on_device, sums_by
 
 _SHUFFLES = 100
 _SMALLEST_GROUP = 5
 _MOST_DOTS = 16
 _ONE_VALUE = "The concept has one value in each class, so its groups are the classes and say nothing about it."
-
-
-@dataclass(frozen=True, eq=False)
-class _Answers:
-    """Each sample's class and whether it was predicted; `shuffled` has the latter dealt anew within the classes."""
-
-    labels: Array
-    is_right: Array
-    shuffled: Array
 
 
 class GroupAccuracy(Metric):
@@ -73,105 +68,93 @@ class GroupAccuracy(Metric):
             raise InputError(f"{self.name} needs a binary or categorical concept to group by, and the data has none.")
 
     def measure_run(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
-        def update(batch: Batch) -> dict[str, Rows]:
-            return {"predictions": Rows(context.task.predict(batch.outputs))}
+        predict = context.task.predict
+        state = yield Pass(context.data, lambda batch: {"all": Rows(predict(batch.outputs))}, Needs(outputs=True))
+        predictions = state.tensors["all"]
+        labels = on_device(context.labels, context.device)
+        is_right = exact(predictions == labels)
+        # Dealing the answers anew is the same as shuffling a concept, and serves all concepts at once.
+        donors = shuffles_within(context.random("shuffled groups"), context.labels, _SHUFFLES, context.device)
+        weights = context.resamples.weights.T
+        terms = torch.cat([weights * is_right[:, None], weights, is_right[donors].T], dim=1)
 
-        state = yield Pass(context.data, update, Needs(outputs=True))
-        answers = _answers(context, state["predictions"])
         truth = context.data.concepts
-        results = []
+        scores = []
         tables = []
-        for concept, codes in zip(truth.concepts, truth.values.T, strict=True):
+        for concept, codes in zip(truth.concepts, exact(truth.values, context.device).T, strict=True):
             if concept.values:
-                result, table = _of_concept(context, answers, concept.name, concept.values, codes)
-                results.append(result)
+                score, table = _worst_group(context, concept.name, concept.values, codes, labels, terms)
+                scores.append(score)
                 tables.append(table)
         table = pd.concat(tables, ignore_index=True)
-        outcome = Outcome(
-            title="Group accuracy",
-            results=sorted(corrected(results), key=_gap_to_chance)[:MOST_NAMED_RESULTS],
-            table=table,
-            charts=_charts(table),
-            conventions={
-                "smallest_group": _SMALLEST_GROUP,
-                "correction": "holm",
-                "baseline": f"the concept shuffled within classes, {_SHUFFLES} times",
-            },
-        )
-        return {"": outcome}
+        baseline = f"the concept shuffled within classes, {_SHUFFLES} times"
+        conventions = {"smallest_group": _SMALLEST_GROUP, "correction": "holm", "baseline": baseline}
+        charts = _charts(table)
+        return {"": Outcome(title="Group accuracy", scores=scores, table=table, charts=charts, conventions=conventions)}
 
 
-def _answers(context: Context, predictions: Array) -> _Answers:
-    labels = context.labels
-    is_right = (predictions == labels).astype(float)
-    # Dealing the answers anew is the same as shuffling a concept, and serves all concepts at once.
-    shuffled = np.tile(is_right, (_SHUFFLES, 1))
-    random = context.random("shuffled groups")
-    for label in np.unique(labels):
-        members = labels == label
-        shuffled[:, members] = random.permuted(shuffled[:, members], axis=1)
-    return _Answers(labels, is_right, shuffled)
+def _worst_group(
+    context: Context, name: str, values: Sequence[str], codes: Tensor, labels: Tensor, terms: Tensor
+) -> tuple[Score, pd.DataFrame]:
+    """One concept's score, and the table of its groups.
 
+    `terms` has what a sample adds to its group: its right answers and its weight in each resample, and then its
+    right answer in each shuffle.
+    """
+    resamples = context.resamples
+    is_known = (labels >= 0) & ~codes.isnan()
+    keys = (codes.nan_to_num().long() * context.task.count + labels).where(is_known, -1)
+    keys, group_of, sizes = keys.unique(return_inverse=True, return_counts=True)
+    is_group = keys >= 0
+    sums = sums_by(group_of, terms, len(keys))[is_group].T
+    units = _units_in(context, group_of)[is_group].tolist()
+    keys, sizes = keys[is_group], sizes[is_group]
+    right, drawn, right_by_chance = sums.split([len(resamples.weights), len(resamples.weights), _SHUFFLES])
+    draws = ratio(right, drawn)
 
-def _of_concept(
-    context: Context, answers: _Answers, name: str, values: Sequence[str], codes: Array
-) -> tuple[Result, pd.DataFrame]:
-    from scipy import sparse  # slow to import
-
-    is_known = (answers.labels >= 0) & ~np.isnan(codes)
-    samples = np.flatnonzero(is_known)
-    keys = codes[samples].astype(int) * context.task.count + answers.labels[samples]
-    groups, group_of, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    value_of, class_of = np.divmod(groups, context.task.count)
-    members = sparse.csr_array((np.ones(len(samples)), (samples, group_of)), shape=(len(codes), len(groups)))
-
-    bootstrap = context.bootstrap
-    draws = ratio((bootstrap.weights * answers.is_right) @ members, bootstrap.weights @ members)
-    shuffled = answers.shuffled @ members / sizes
-    distinct_units = np.unique(group_of * bootstrap.units + bootstrap.groups[samples])
-    units = np.bincount(distinct_units // bootstrap.units, minlength=len(groups))
-    low, high = interval(draws, units, bounds=(0, 1), widening=Widening(share=True))
-    table = {
-        "concept": name,
-        "value": [values[value] for value in value_of],
-        "class": [context.task.names[label] for label in class_of],
-        "accuracy": draws[0],
-        "low": low,
-        "high": high,
-        "n": sizes,
-    }
+    group_values = [values[key // context.task.count] for key in keys.tolist()]
+    classes = [context.task.names[key % context.task.count] for key in keys.tolist()]
+    share = Widening(share=True)
+    score = partial(Score, better="higher", bounds=(0, 1))
+    accuracy = score("accuracy", draws, Sampling(units, sizes.tolist()), for_each=classes, meaning="", widening=share)
+    table = table_of({"concept": name, "value": group_values, "class": classes, "accuracy": accuracy, "n": sizes})
 
     competes = sizes >= _SMALLEST_GROUP
     meaning = f"The lowest accuracy in a group of one class and one value of {name}"
-    widening = None
     if competes.any():
-        worst = np.where(competes, draws[0], np.inf).argmin()
-        meaning += f": class {context.task.names[class_of[worst]]} with the value {values[value_of[worst]]}"
-        widening = Widening(share=True, trials=units[worst])
-    chance = Chance.from_draws(_lowest(shuffled[:, competes]), bounds=(0, 1))
-    if len(set(class_of)) == len(groups):
+        worst = int(draws[0].where(competes, torch.inf).argmin())
+        meaning += f": class {classes[worst]} with the value {group_values[worst]}"
+        share = replace(share, trials=units[worst])
+    chance = Chance.from_draws(_lowest(right_by_chance / sizes, competes))
+    if len(set(classes)) == len(classes):
         chance = replace(chance, obstacle=_ONE_VALUE)
-    result = Result.of(
-        f"worst_group/{name}",
-        bootstrap.estimate(_lowest(draws[:, competes]), bounds=(0, 1), among=is_known, widening=widening),
-        baseline=chance,
-        better="higher",
+    lowest = _lowest(draws, competes)
+    worst_group = score(
+        "worst_group",
+        lowest,
+        resamples.among(is_known),
+        for_each=[name],
+        rank=[chance.level - float(lowest[0])],
+        chance=chance,
+        widening=share,
         meaning=f"{meaning}.",
         undefined=f"No group has {_SMALLEST_GROUP} labelled samples.",
-        concept=name,
     )
-    return result, pd.DataFrame(table)
+    return worst_group, table
 
 
-def _lowest(accuracies: Array) -> Array:
-    """The lowest defined value in each row; NaN if there is none."""
-    return np.asarray(np.fmin.reduce(accuracies, axis=1, initial=np.nan))
+def _units_in(context: Context, group_of: Tensor) -> Tensor:
+    """How many independent units each group has."""
+    bootstrap = context.resamples.bootstrap
+    pairs = group_of * bootstrap.units + on_device(bootstrap.groups, context.device)
+    return torch.bincount(pairs.unique() // bootstrap.units)
 
 
-def _gap_to_chance(result: Result) -> float:
-    if result.value is None or result.baseline is None:
-        return np.inf
-    return result.value - result.baseline
+def _lowest(accuracies: Tensor, competes: Tensor) -> Tensor:
+    """draws x 1: the lowest defined accuracy of the groups that compete; NaN if there is none."""
+    candidates = accuracies.where(competes & ~accuracies.isnan(), torch.inf)
+    lowest = pad(candidates, (0, 1), value=torch.inf).amin(1, keepdim=True)  # there may be no group at all
+    return lowest.where(lowest.isfinite(), torch.nan)
 
 
 def _charts(table: pd.DataFrame) -> list[Dots]:

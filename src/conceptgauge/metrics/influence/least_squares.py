@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.functional import pad
 
-from conceptgauge.core import Batch, ConceptSet, Context, Encoder, InputError, Layer, LinearDecoder, Pass, Steps, Sum
-from conceptgauge.utilities.arrays import Array, ratio
+from conceptgauge.core import Batch, ConceptSet, Context, Encoder, InputError, LinearDecoder, Pass, Steps, Sum, exact
 
 _MOST_LATENTS = 8192
 
@@ -24,73 +24,59 @@ def check_least_squares(user: str, concept_set: ConceptSet, remedy: str) -> None
 class LeastSquares:
     """The moments from which the linear decoder of any subset of the concepts follows."""
 
-    layer: Layer
-    mean_code: Array
-    mean_activation: Array
-    inverse_spread: Array
-    correlation: Array
-    cross: Array
+    dtype: torch.dtype
+    mean_code: Tensor
+    mean_activation: Tensor
+    inverse_spread: Tensor
+    correlation: Tensor
+    cross: Tensor
     """concepts x channels: the covariance of standardised codes with the activation."""
 
     @classmethod
     def fit(cls, context: Context, encoder: Encoder) -> Steps["LeastSquares"]:
         """On all positions of the fit data, once for all who ask."""
+        return context.work.once(("least squares", encoder), lambda: cls._fitted(context, encoder))
+
+    @classmethod
+    def _fitted(cls, context: Context, encoder: Encoder) -> Steps["LeastSquares"]:
+        # Measured from a typical code, a large mean cannot drown the variance.
+        trial = context.work.remembered(("trial", encoder.layer), lambda: context.trial(encoder.needs))
+        origin = exact(encoder.codes(trial).mean()).mean(0)
 
         def update(batch: Batch) -> dict[str, Sum]:
             features = batch.features(encoder.layer)
-            activations = batch.remembered((encoder.layer, "float64"), lambda: _exact(features.valid()))
-            codes = _exact(encoder.codes(batch).valid())
-            design = torch.cat([codes, torch.ones_like(codes[:, :1])], dim=1)
+            activations = batch.remembered((encoder.layer, "exact"), lambda: exact(features.valid()))
+            design = exact(pad(encoder.codes(batch).valid(), (0, 1), value=1))
+            design[:, :-1] -= origin
             return {"gram": Sum(design.T @ design), "cross": Sum(design.T @ activations)}
 
-        def solve() -> Steps[LeastSquares]:
-            data = context.require.fit_data("The linear decoder")
-            state = yield Pass(data, update, encoder.needs, keep=data is context.data)
-            positions = state["gram"][-1, -1]
-            return cls._from_means(encoder.layer, state["gram"] / positions, state["cross"] / positions)
+        data = context.require.fit_data("The linear decoder")
+        sums = (yield Pass(data, update, encoder.needs, keep=data is context.data)).tensors
+        positions = sums["gram"][-1, -1]
+        gram, cross = sums["gram"] / positions, sums["cross"] / positions
+        shift, mean_activation = gram[-1, :-1], cross[-1]
+        covariance = gram[:-1, :-1] - shift.outer(shift)
+        variance = covariance.diagonal()
+        rounding = 1e-11 * (origin + shift).square() + 100 * torch.finfo(gram.dtype).eps * shift.square()
+        inverse_spread = variance.rsqrt().where(variance > rounding, 0)
+        correlation = covariance * inverse_spread.outer(inverse_spread)
+        cross = (cross[:-1] - shift.outer(mean_activation)) * inverse_spread[:, None]
+        return cls(encoder.layer.dtype, origin + shift, mean_activation, inverse_spread, correlation, cross)
 
-        return context.work.once(("least squares", encoder), solve)
-
-    @classmethod
-    def _from_means(cls, layer: Layer, gram: Array, cross: Array) -> "LeastSquares":
-        """From the mean products of (codes, 1) with themselves and with the activation."""
-        mean_code = gram[-1, :-1]
-        mean_activation = cross[-1]
-        covariance = gram[:-1, :-1] - np.outer(mean_code, mean_code)
-        variance = np.diag(covariance)
-        varies = variance > 1e-11 * np.diag(gram)[:-1]
-        inverse_spread = np.nan_to_num(ratio(1, np.sqrt(np.where(varies, variance, 0))))
-        return cls(
-            layer=layer,
-            mean_code=mean_code,
-            mean_activation=mean_activation,
-            inverse_spread=inverse_spread,
-            correlation=covariance * np.outer(inverse_spread, inverse_spread),
-            cross=(cross[:-1] - np.outer(mean_code, mean_activation)) * inverse_spread[:, None],
-        )
-
-    def inverses(self, subsets: Array) -> Array:
-        """subsets x concepts x concepts: the inverse correlation within each subset, and 0 outside it.
+    def slopes(self, subsets: Tensor, cross: Tensor) -> Tensor:
+        """... x concepts x anything: each subset's regression on its standardised codes, from their covariance `cross`.
 
         A trace of ridge lets duplicate concepts share their weight instead of making the matrix singular.
         """
-        is_inside = subsets[:, :, None] & subsets[:, None, :]
-        diagonal = np.eye(subsets.shape[1]) * np.where(subsets, 1e-10, 1)[:, None]
-        return np.asarray(np.linalg.inv(self.correlation * is_inside + diagonal) * is_inside)
+        matrix = self.correlation * (subsets[..., :, None] & subsets[..., None, :])
+        matrix.diagonal(0, -2, -1).add_(max(1e-10, 100 * torch.finfo(matrix.dtype).eps))
+        slopes: Tensor = torch.linalg.solve_ex(matrix, cross * subsets[..., None]).result
+        return slopes
 
-    def decoder(self, subset: Array | None = None) -> LinearDecoder:
+    def decoder(self, subset: Tensor | None = None) -> LinearDecoder:
         """From the concepts that `subset` marks, or from all."""
         if subset is None:
-            subset = np.ones(len(self.mean_code), bool)
-        basis = self.inverse_spread[:, None] * (self.inverses(subset[None])[0] @ self.cross)
+            subset = torch.ones_like(self.mean_code, dtype=torch.bool)
+        basis = self.inverse_spread[:, None] * self.slopes(subset, self.cross)
         offset = self.mean_activation - self.mean_code @ basis
-        return LinearDecoder(self._tensor(basis), self._tensor(offset))
-
-    def _tensor(self, values: Array) -> torch.Tensor:
-        return torch.as_tensor(values).to(self.layer.dtype).to(self.layer.device)
-
-
-def _exact(values: torch.Tensor) -> torch.Tensor:
-    if values.device.type == "mps":  # it has no float64
-        values = values.cpu()
-    return values.double()
+        return LinearDecoder(basis.to(self.dtype), offset.to(self.dtype))

@@ -1,84 +1,68 @@
 """Shapley values as weighted sums over subsets, so that they can be taken sample by sample."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
+import torch
 from scipy import special
+from torch import Tensor
 
-from conceptgauge.core import InputError, as_floats
 from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.tensors import exact, on_device
 
 MOST_EXACT_PLAYERS = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """The values are `worth of each subset @ coefficients`. `subsets` and `coefficients` are subsets x players.
+    """The values are `worth of each subset @ coefficients`. Both are subsets x players, and the first subset is empty.
 
-    A sampled design has `orders` (orders x players) and `chains`, the subset reached after each step of an order.
+    In a sampled design, `before` and `after` are orders x players: the subsets that a player joins and so makes.
     """
 
-    subsets: Array
-    coefficients: Array
-    orders: Array | None = None
-    chains: Array | None = None
+    subsets: Tensor
+    coefficients: Tensor
+    before: Tensor | None = None
+    after: Tensor | None = None
 
     @classmethod
-    def exact(cls, players: int) -> "Design":
-        if players > MOST_EXACT_PLAYERS:
-            raise InputError(
-                f"Exact Shapley values for {players} concepts need 2^{players} subsets; the limit is "
-                f"{MOST_EXACT_PLAYERS} concepts. Sample them instead, by setting `permutations`."
-            )
-        subsets = (np.arange(2**players)[:, None] >> np.arange(players) & 1).astype(bool)
-        others = subsets.sum(1, keepdims=True) - subsets
-        return cls(subsets, np.where(subsets, 1, -1) / (players * special.comb(players - 1, others)))
+    def of(cls, players: int, permutations: int | None, random: np.random.Generator, device: torch.device) -> Self:
+        """With this many random orders, or else exact."""
+        parts = _exact(players) if permutations is None else _sampled(players, permutations, random)
+        return cls(*(on_device(part, device) for part in parts))
 
-    @classmethod
-    def sampled(cls, players: int, permutations: int, random: np.random.Generator) -> "Design":
-        """Random orders, each followed by its reverse, which cancels much of the noise."""
-        forward = random.permuted(np.tile(np.arange(players), (-(-permutations // 2), 1)), axis=1)
-        orders = np.stack([forward, forward[:, ::-1]], axis=1).reshape(-1, players)
-        members = orders.argsort(1)[:, None, :] < np.arange(players + 1)[:, None]
-        packed, found = np.unique(np.packbits(members.reshape(-1, players), axis=1), axis=0, return_inverse=True)
-        chains = found.reshape(len(orders), players + 1)
-        coefficients = np.zeros((len(packed), players))
-        np.add.at(coefficients, (chains[:, 1:], orders), 1 / len(orders))
-        np.add.at(coefficients, (chains[:, :-1], orders), -1 / len(orders))
-        return cls(np.unpackbits(packed, axis=1, count=players).astype(bool), coefficients, orders, chains)
-
-    def standard_errors(self, worth: Array) -> Array:
+    def standard_errors(self, worth: Tensor) -> Tensor:
         """Of each value, from sampling the orders; 0 for an exact design."""
-        if self.orders is None or self.chains is None:
-            return np.zeros(self.subsets.shape[1])
-        gains = np.take_along_axis(np.diff(worth[self.chains], axis=1), self.orders.argsort(1), axis=1)
+        if self.before is None or self.after is None:
+            return torch.zeros_like(self.coefficients[0])
+        gains = worth[self.after] - worth[self.before]
         pairs = (gains[::2] + gains[1::2]) / 2
-        return as_floats(pairs.std(0, ddof=1) / np.sqrt(len(pairs)))
+        return (pairs.var(0) / len(pairs)).sqrt()
 
 
-def shapley_values(
-    worth: Callable[[Array], Array], players: int, *, permutations: int | None = None, seed: int = 0
-) -> tuple[Array, Array]:
-    """Each player's Shapley value and its standard error. They add up to worth(all) - worth(none).
+def with_order_noise(draws: Tensor, errors: Tensor, seed: int) -> Tensor:
+    """Resampled values that also vary by their standard `errors`, so that intervals cover both sources of error."""
+    noise = exact(np.random.default_rng(seed).normal(size=draws[1:].shape), draws.device)
+    return torch.cat([draws[:1], draws[1:] + noise * errors])
 
-    Args:
-        worth: From a boolean array of subsets x players to one number for each subset.
-        players: How many there are.
-        permutations: Sample this many orders, at least 4. Default: exact values, for up to 16 players.
-        seed: For the orders.
 
-    Examples:
-        >>> cg.functional.shapley_values(lambda subsets: subsets.all(1), 2)[0]
-        array([0.5, 0.5])
-    """
-    if players < 1 or (permutations is not None and permutations < 4):
-        raise InputError(f"Expected at least 1 player and 4 permutations; got {players} and {permutations}.")
-    random = np.random.default_rng(seed)
-    design = Design.exact(players) if permutations is None else Design.sampled(players, permutations, random)
-    values = as_floats(worth(design.subsets))
-    if values.shape != (len(design.subsets),):
-        raise InputError(
-            f"worth must give one number for each of {len(design.subsets)} subsets; got shape {values.shape}."
-        )
-    return values @ design.coefficients, design.standard_errors(values)
+def _exact(players: int) -> tuple[Array, ...]:
+    subsets = (np.arange(2**players)[:, None] >> np.arange(players) & 1).astype(bool)
+    others = subsets.sum(1, keepdims=True) - subsets
+    return subsets, np.where(subsets, 1, -1) / (players * special.comb(players - 1, others))
+
+
+def _sampled(players: int, permutations: int, random: np.random.Generator) -> tuple[Array, ...]:
+    """Each order is followed by its reverse, which cancels much of the noise."""
+    everyone = np.arange(players)
+    forward = random.permuted(np.tile(everyone, (-(-permutations // 2), 1)), axis=1)
+    turns = np.stack([forward, forward[:, ::-1]], axis=1).reshape(-1, players).argsort(1)
+    members = turns[:, None, :] < np.arange(players + 1)[:, None]
+    packed, found = np.unique(np.packbits(members.reshape(-1, players), axis=1), axis=0, return_inverse=True)
+    chains = found.reshape(len(turns), players + 1)
+    before, after = np.take_along_axis(chains, turns, 1), np.take_along_axis(chains, turns + 1, 1)
+    coefficients = np.zeros((len(packed), players))
+    np.add.at(coefficients, (after, everyone), 1 / len(turns))
+    np.add.at(coefficients, (before, everyone), -1 / len(turns))
+    return np.unpackbits(packed, axis=1, count=players).astype(bool), coefficients, before, after
