@@ -57,7 +57,10 @@ _CHART = Dots(
 
 @dataclass(frozen=True, eq=False)
 class _Segmenters:
-    """The fitted `concepts`; and for every concept its units' `weights`, followed by its bias, and its `best_unit`."""
+    """The fitted `concepts`; and for every concept its units' `weights`, followed by its bias, and its `best_unit`.
+
+    With maps A and thresholds T, a concept's region is where sum_k w_k [A_k > T_k] + b is above 0, once enlarged.
+    """
 
     thresholds: Tensor
     concepts: list[int]
@@ -207,7 +210,10 @@ class Net2Vec(MaskMetric):
 
 
 def _cells(reader: MaskReader, encoder: Encoder, thresholds: Tensor, concept_count: int) -> Steps[State]:
-    """By sample: which concepts are `present`, cells x units of `firing`, and how much of each cell a mask `covers`."""
+    """By sample: which concepts are `present`, cells x units of `firing`, and how much of each cell a mask `covers`.
+
+    The first mask is of all that is not void, and those of the present concepts follow.
+    """
 
     def load(samples: Array) -> tuple[Tensor, Tensor]:
         masks = reader(samples)

@@ -172,9 +172,9 @@ class Dissection:
         self.score = Score(
             "iou", best_iou, resamples.among(), for_each=units, bounds=(0, 1), better="higher", meaning=""
         )
-        self.concepts = [
-            concept if value > 0 else None for concept, value in zip(best[0].tolist(), self.score.value, strict=True)
-        ]
+        self.concepts: list[int | None] = best[0].tolist()
+        for unit in (self.score.value == 0).nonzero()[0]:
+            self.concepts[unit] = None
         detectors = detectors_by_concept(best, best_iou > detector_iou, self.matrix.shape[1])
         self._detectors = detectors[0]
         self.summaries = {
