@@ -82,8 +82,8 @@ class Predictions:
 
     def of_types(self, types: Sequence[str]) -> tuple[list[str], Tensor]:
         """The names of the concepts of some types, and their rows of `is_known`."""
-        rows = [row for row, concept in enumerate(self.concepts) if concept.type in types]
-        return [self.concepts[row].name for row in rows], self.is_known[rows]
+        names = [concept.name for concept in self.concepts if concept.type in types]
+        return names, self.is_known[on_device(self.types.isin(types), self.truth.device)]
 
     def table(self, columns: Mapping[tuple[str, str], Any]) -> pd.DataFrame:
         """Each concept's name, type and number of labels, and then `columns` by the concepts' type and a heading."""
