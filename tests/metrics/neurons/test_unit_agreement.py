@@ -60,3 +60,14 @@ def test_words_beyond_the_length_limit_are_left_out_with_a_warning(sae):
     results = measure(tiny.model(max_length=6), DATA, sae, cg.UnitAgreement(min_count=1), fit_data=FIT_DATA)
     assert 0 < results.table["positives"].sum() < sum(len(DATA.words_at(sample)) for sample in range(len(DATA)))
     assert any("without a counted token" in warning for warning in results["mean_correlation"].warnings)
+
+
+@pytest.mark.parametrize("metric", [cg.UnitAgreement(min_count=1), cg.SparseProbing(min_count=1)])
+def test_a_batch_may_have_no_word_or_none_with_a_known_label(metric, sae):
+    texts = ["the cat", "the dog", "cat", "the", ""]
+    words = [[(0, 3, "a"), (4, 7, "b")], [(0, 3, "a"), (4, 7, "b")], [], [(0, 3, "other")], []]
+    data, fit_data = cg.Data(texts[:3], words=words[:3]), cg.Data(texts, words=words)
+    alone, together = (
+        measure(tiny.model(), data, sae, metric, fit_data=fit_data, batch_size=size).results[0] for size in (1, 8)
+    )
+    assert (alone.value, alone.n) == (pytest.approx(together.value), 2)
