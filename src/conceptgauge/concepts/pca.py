@@ -17,12 +17,13 @@ def principal_components(activations: Tensor, count: int, seed: int) -> Principa
     mean = activations.mean(0)
     rows = activations - mean
     if channels <= 1000 and positions >= 10 * channels:
-        rows = rows.T @ rows
-    elif max(rows.shape) > 500 and count < 0.8 * min(rows.shape):
-        rows = _sketch(rows, count, seed)
-    vectors = torch.linalg.svd(exact(rows), full_matrices=False).Vh[:count]
+        vectors = torch.linalg.eigh(exact(rows.T @ rows)).eigenvectors.T.flip(0)[:count]
+    else:
+        if max(rows.shape) > 500 and count < 0.8 * min(rows.shape):
+            rows = _sketch(rows, count, seed)
+        vectors = torch.linalg.svd(exact(rows), full_matrices=False).Vh[:count]
     signs = vectors.gather(1, vectors.abs().argmax(1, keepdim=True)).sign()
-    return Principal((vectors * signs).to(mean.dtype), mean)
+    return Principal((vectors * signs).to(mean.dtype).contiguous(), mean)
 
 
 def _sketch(rows: Tensor, count: int, seed: int) -> Tensor:

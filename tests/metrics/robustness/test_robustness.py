@@ -6,6 +6,7 @@ import pytest
 import timm
 import torch
 from captum.attr import InputXGradient
+from engine.pretend import pretending
 from hypothesis import given, strategies as st
 from safetensors.torch import save_file
 from scipy import stats
@@ -218,3 +219,21 @@ def test_padding_takes_no_part_in_a_similarity(measure_by):
 def test_a_gap_makes_a_similarity_undefined(measure_by):
     found = similarity([[1, np.nan, 3], [1, 2, 3]], [[1, 2, 3], [1, 2, 3]], measure=measure_by, k=1)
     assert found == pytest.approx([np.nan, 1], nan_ok=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("measure_by", ["spearman", "top_k"])
+def test_refitted_maps_are_matched_and_compared_on_a_device_without_float64(measure_by):
+    def run(device):
+        metric = cg.Robustness(perturbation="refit", explanation="maps", measure=measure_by)
+        concepts = cg.Discovered("early", method="pca", count=3)
+        model = copy.deepcopy(net()).float()
+        report = cg.evaluate(
+            model, squares(12), fit_data=squares(12, 1), concepts=concepts, metrics=metric, device=device
+        )
+        return report["robustness"]["similarity"]
+
+    on_cpu = run("cpu")
+    with pretending(has_float64=False) as device:
+        there = run(device)
+    assert (there.value, there.baseline) == pytest.approx((on_cpu.value, on_cpu.baseline), abs=1e-4)

@@ -39,8 +39,10 @@ def unit_vectors(explanations: Tensor, measure: Measure, k: int, is_entry: Tenso
 
 def _ranks(rows: Tensor) -> Tensor:
     """From 1 in each row. Ties share their mean rank."""
-    rising, places = rows.contiguous().sort()
-    ranks = exact(torch.searchsorted(rising, rising) + torch.searchsorted(rising, rising, right=True) + 1) / 2
+    rising, places = rows.sort()
+    ties = (rising != rising.roll(1, dims=1)).cumsum(1)  # equal values get the same number
+    sizes = rows.new_zeros(len(rows), rows.shape[1] + 1).scatter_add_(1, ties, torch.ones_like(rows))
+    ranks = (sizes.cumsum(1) - (sizes - 1) / 2).gather(1, ties)
     return torch.empty_like(ranks).scatter_(1, places, ranks)
 
 
