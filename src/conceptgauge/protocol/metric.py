@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field
 
@@ -50,6 +50,17 @@ class Metric(Options):
     """The tasks under which it makes sense. Default: all."""
     ranks_concepts: ClassVar[bool] = False
     """Whether its outcomes have an `importance`, which deletion and insertion can test."""
+    if TYPE_CHECKING:  # Read-only to a type checker, so that a subclass may give either a dict or a property.
+
+        @property
+        def depends_on(self) -> Mapping[str, str] | None: ...
+
+    else:
+        depends_on: ClassVar[Mapping[str, str] | None] = None
+        """The changes that move it by its definition, each with one sentence that says why; a property if its options
+        matter. The changes are logit_shift, concept_scale, concept_sign, concept_order, layer_shift, hidden_labels,
+        unlabelled_samples, repeated_samples and joined_texts. Once this is set, even to `{}`, `check_metric` fails
+        on any other dependence. Until then it warns."""
 
     id: Annotated[str, Field(pattern=r"^\w[\w.-]*$", max_length=60)] | None = None
     """Names the results and their table. Default: the metric's name. A metric that is used twice needs one."""
