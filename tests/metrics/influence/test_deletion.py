@@ -14,7 +14,11 @@ def test_known_curves(bend):
     report = cg.evaluate(model, ones, concepts=cg.Units("0"), metrics=metrics)
     assert report["deletion"].table["output"].tolist() == pytest.approx([6, 3, 1, 0])
     assert [report[id]["area"].value for id in report] == pytest.approx([7 / 3, 11 / 3, 11 / 3])
-    assert report["deletion"]["area"].baseline == pytest.approx(3) == curve_area([6, 4, 2, 0])
+    assert (
+        report["deletion"]["area"].baseline
+        == pytest.approx(3)
+        == curve_area(torch.tensor([6, 4, 2, 0]), range(4)).item()
+    )
 
 
 def test_each_class_is_deleted_by_its_own_ranking():

@@ -1,14 +1,12 @@
 """Curves over a growing number of concepts."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from conceptgauge.utilities.arrays import Array, as_array
 from conceptgauge.utilities.tensors import exact, ratio
-
-Curve = TypeVar("Curve", Tensor, Array)
 
 
 def curve_points(count: int, most_steps: int) -> Array:
@@ -18,13 +16,7 @@ def curve_points(count: int, most_steps: int) -> Array:
     return as_array(points.round().long().unique())
 
 
-def curve_area(curve: Curve, positions: Any = None) -> Curve:
+def curve_area(heights: Tensor, positions: Any) -> Tensor:
     """The mean height of a curve along its last axis, by trapezoids."""
-    heights = exact(curve)
-    if positions is None:
-        positions = range(heights.shape[-1])
     places = exact(positions, heights.device)
-    area = ratio(torch.trapezoid(heights, places), places[-1] - places[0])
-    if isinstance(curve, Tensor):
-        return area
-    return area.numpy()
+    return ratio(torch.trapezoid(exact(heights), places), places[-1] - places[0])
