@@ -12,7 +12,7 @@ from conceptgauge.engine.state import Best, Contribution, Rows, State, Sum
 from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Features, Layer
 from conceptgauge.models.trace import Gradient, Needs
-from conceptgauge.protocol.chance import shuffles
+from conceptgauge.protocol.chance.samples import shuffles
 from conceptgauge.protocol.coders import Coder, LinearCoder, LinearDecoder
 from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.concepts import Concepts, Outline

@@ -1,10 +1,11 @@
 """Intervals and chance levels come from seeded draws, so no formula gives them. These are pinned instead.
 
 The calibration shows that they are right; this shows that they have not moved since. After a deliberate change, run the
-calibration, and then this file to write pinned_uncertainty.json again.
+calibration, and then this file with the metrics' names, to write their files in pins/ again.
 """
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,7 +15,7 @@ from toys import randn
 import conceptgauge as cg
 from conceptgauge.testing import toy_case
 
-PINNED = Path(__file__).with_name("pinned_uncertainty.json")
+PINS = Path(__file__).with_name("pins")
 PRINCIPAL = cg.Discovered("early", method="pca", count=3)
 SETTINGS = {core.name_of(*setting): setting for setting in core.SETTINGS}
 SETTINGS |= {f"audit {metric.name}": (metric, concepts) for metric, concepts, *_ in core.AUDIT_SETTINGS}
@@ -35,10 +36,12 @@ def uncertainty(metric, concepts):
 
 @pytest.mark.parametrize("name", SETTINGS)
 def test_no_interval_chance_level_or_sign_has_moved(name):
-    pinned = json.loads(PINNED.read_text())[name]
+    pinned = json.loads((PINS / f"{SETTINGS[name][0].name}.json").read_text())[name]
     assert uncertainty(*SETTINGS[name]) == {score: pytest.approx(row, abs=1e-4) for score, row in pinned.items()}
 
 
 if __name__ == "__main__":
-    lines = [f"{json.dumps(name)}: {json.dumps(uncertainty(*setting))}" for name, setting in SETTINGS.items()]
-    PINNED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    for metric in sys.argv[1:]:
+        own = {name: setting for name, setting in SETTINGS.items() if setting[0].name == metric}
+        lines = [f"{json.dumps(name)}: {json.dumps(uncertainty(*setting))}" for name, setting in own.items()]
+        (PINS / f"{metric}.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")

@@ -8,7 +8,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from conceptgauge.engine import processes
@@ -164,7 +163,9 @@ class _SumCollector(Collector):
 
     def add(self, contribution: Sum, samples: Array) -> None:
         values = contribution.values
-        if not isinstance(values, Tensor) or exact_dtype(values.device) != torch.float64:
+        if not isinstance(values, Tensor) or (
+            values.is_floating_point() and exact_dtype(values.device) != torch.float64
+        ):
             values = on_device(values, CPU)
         values = values.detach().double() if values.is_floating_point() else values.long()
         if self.total is None:
@@ -190,7 +191,7 @@ class _RowsCollector(Collector):
 
     def add(self, contribution: Rows, samples: Array) -> None:
         rows = contribution.values
-        if not isinstance(rows, Tensor | SparseCodes) and not sparse.issparse(rows):
+        if not isinstance(rows, Tensor | SparseCodes):
             rows = as_array(rows)
         if rows.shape[:1] != samples.shape:
             raise InputError(
@@ -214,8 +215,6 @@ class _RowsCollector(Collector):
             joined = torch.cat(blocks)
         elif isinstance(blocks[0], SparseCodes):
             joined = SparseCodes.concatenate(blocks)
-        elif sparse.issparse(blocks[0]):
-            joined = sparse.vstack(blocks, format="csr")
         else:
             joined = np.concatenate([as_array(rows) for rows in blocks])
         if (np.diff(samples) < 0).any():  # texts were batched by length

@@ -4,9 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias
 
-import numpy as np
 from pydantic import Field
-from scipy import sparse
 from torch import Tensor
 
 from conceptgauge.data.dataset import Data
@@ -17,11 +15,10 @@ from conceptgauge.engine.state import Contribution, Sum
 from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.trace import Needs
-from conceptgauge.protocol.chance import Rotation, random_rotation
+from conceptgauge.protocol.chance.rotations import Rotation, random_rotation
 from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.protocol.metric import Metric
-from conceptgauge.utilities.arrays import as_array, as_floats
 from conceptgauge.utilities.tensors import exact, on_device, sums_by
 
 Rotations: TypeAlias = Annotated[int, Field(ge=3)] | None
@@ -86,12 +83,6 @@ class Positions:
         """samples x anything, in exact floats, from rows x anything."""
         return sums_by(self.owners(batch), exact(values), len(batch.samples))
 
-    def membership(self, batch: Batch) -> Any:
-        """A SciPy sparse array of samples x rows, with 1 where a row is that sample's."""
-        owners = as_array(self.mask(batch)).nonzero()[0]
-        rows = np.arange(len(owners))
-        return sparse.csr_array((np.ones(len(rows)), (owners, rows)), shape=(len(batch.samples), len(rows)))
-
     def codes(self, batch: Batch, encoder: Encoder, rotation: Rotation | None = None) -> Codes:
         """rows x concepts, of the activations as they are or under a rotation."""
         if rotation is not None:
@@ -145,12 +136,3 @@ class Positions:
         if tokens is not None:
             mask &= tokens.is_counted | (tokens.is_first & self.class_token)
         return mask
-
-
-def as_scipy(codes: Codes) -> Any:
-    """Sparse codes as a SciPy sparse array, and dense ones as a NumPy array. Both are in float64."""
-    if isinstance(codes, Tensor):
-        return as_floats(codes)
-    return sparse.csr_array(
-        (as_floats(codes.values), (as_array(codes.rows), as_array(codes.concepts))), shape=codes.shape
-    )

@@ -15,6 +15,7 @@ from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.utilities.arrays import Array
 
 SAMPLES_SHOWN = 5
+CONCEPTS_SHOWN = 12
 _TOKENS_MARKED = 8
 _FULL_STRENGTH = 255
 
@@ -59,7 +60,7 @@ def strongest(context: Context, encoder: Encoder) -> Steps[Strongest | None]:
                 return _small_maps(maps, _longest_side(encoder.count))
             if layer.is_padded and features.mask is not None:
                 return _strongest_tokens(responses_of(rows, concepts), features.mask[rows])
-            return torch.empty(len(rows), 0)
+            return scores.new_empty(len(rows), 0)
 
         own_groups = None if groups is None else groups[batch.samples]
         return {"best": Best(scores, payloads, SAMPLES_SHOWN, groups=own_groups)}

@@ -1,13 +1,13 @@
 """`Result`: one finished number, as a report holds it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from conceptgauge.scores.bootstrap import Estimate
-from conceptgauge.scores.chance import ALPHA, Chance
-from conceptgauge.scores.verdicts import Better, Finding, Verdicts, holm, in_words, judge
+from conceptgauge.scores.chance import Chance
+from conceptgauge.scores.verdicts import Better, Finding, Verdicts, in_words, judge
 from conceptgauge.utilities.arrays import as_floats
 
 
@@ -154,14 +154,3 @@ class Result:
         if self.verdict is None:
             return None
         return self.verdict in ("better than chance", "above chance", "below chance")
-
-
-def corrected(results: Sequence[Result]) -> list[Result]:
-    """The `results` of one score for many concepts, with their verdicts corrected for their number by Holm's method."""
-    adjusted = holm([math.nan if result.p_value is None else result.p_value for result in results])
-    changed = []
-    for result, p_value in zip(results, adjusted.tolist(), strict=True):
-        if result.p_value is not None:
-            result = replace(result, p_value=p_value, finding=result.finding if p_value < ALPHA else "within")
-        changed.append(result)
-    return changed

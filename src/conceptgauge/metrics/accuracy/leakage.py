@@ -29,7 +29,7 @@ from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.errors import count_of, listing
 from conceptgauge.metrics.accuracy.held_out_ridge import HeldOutRidge
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
-from conceptgauge.protocol.chance import shuffles_within
+from conceptgauge.protocol.chance.samples import shuffles_within
 from conceptgauge.utilities.arrays import Array, as_array
 from conceptgauge.utilities.tensors import CPU, blocks, on_device, sums_by
 

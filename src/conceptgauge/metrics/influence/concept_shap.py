@@ -25,11 +25,11 @@ from conceptgauge.core import (
     exact,
     together,
 )
+from conceptgauge.metrics.influence.class_table import class_table
 from conceptgauge.metrics.influence.completeness import GainMetric, ModelGain
 from conceptgauge.metrics.influence.decoding import Surrogate, decoded_outputs
 from conceptgauge.metrics.influence.least_squares import LeastSquares
 from conceptgauge.metrics.influence.shapley import MOST_EXACT_PLAYERS, Design, with_order_noise
-from conceptgauge.metrics.shared.listing import class_table
 from conceptgauge.models.heads import Affine
 from conceptgauge.utilities.arrays import Array, as_array
 from conceptgauge.utilities.tensors import blocks, on_device, sums_by

@@ -29,7 +29,7 @@ from conceptgauge.core import (
 )
 from conceptgauge.metrics.influence.least_squares import LeastSquares, check_least_squares
 from conceptgauge.models.heads import Head
-from conceptgauge.protocol.chance import random_set
+from conceptgauge.protocol.chance.directions import random_set
 from conceptgauge.protocol.training import DecoderTraining, gated_scores
 
 Surrogate: TypeAlias = Callable[[Batch], Tensor]

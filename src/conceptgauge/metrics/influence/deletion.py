@@ -38,7 +38,7 @@ from conceptgauge.metrics.influence.masking import Masked, MaskingMetric
 from conceptgauge.metrics.influence.sobol import Sobol
 from conceptgauge.metrics.influence.tcav import TCAV
 from conceptgauge.metrics.shared.curves import curve_area, curve_points
-from conceptgauge.protocol.chance import sign_flips
+from conceptgauge.protocol.chance.samples import sign_flips
 from conceptgauge.utilities.arrays import Array, as_array
 from conceptgauge.utilities.tensors import on_device
 

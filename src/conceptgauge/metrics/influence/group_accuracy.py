@@ -29,7 +29,7 @@ from conceptgauge.core import (
     ratio,
     table_of,
 )
-from conceptgauge.protocol.chance import shuffles_within
+from conceptgauge.protocol.chance.samples import shuffles_within
 from conceptgauge.utilities.tensors import on_device, sums_by
 
 _SHUFFLES = 100

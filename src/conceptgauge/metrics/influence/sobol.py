@@ -30,8 +30,8 @@ from conceptgauge.core import (
 from conceptgauge.engine.codes import Codes, SparseCodes
 from conceptgauge.errors import count_of
 from conceptgauge.metrics.influence.active import Slots
+from conceptgauge.metrics.influence.class_table import class_table
 from conceptgauge.metrics.influence.masking import Masked, MaskingMetric
-from conceptgauge.metrics.shared.listing import class_table
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.tensors import blocks, on_device
 

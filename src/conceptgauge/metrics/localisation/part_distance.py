@@ -9,8 +9,7 @@ from conceptgauge.core import Context, Dots, Encoder, Exhibit, Outcome, Sampling
 from conceptgauge.metrics.localisation.assignment import AssigningMetric, Assignment
 from conceptgauge.metrics.localisation.draws import split_off_chance
 from conceptgauge.metrics.shared.linear_predictor import Usage
-from conceptgauge.metrics.shared.top_examples import CONCEPTS_SHOWN
-from conceptgauge.protocol.strongest_samples import SAMPLES_SHOWN
+from conceptgauge.protocol.strongest_samples import CONCEPTS_SHOWN, SAMPLES_SHOWN
 
 _AXIS = "distance, as a share of the diagonal"
 _CHART = Dots(label="{concept}: {landmark}", value="distance", axis=_AXIS, baseline_name="shuffled points")

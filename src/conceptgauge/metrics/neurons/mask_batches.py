@@ -11,7 +11,7 @@ from torch import Tensor
 
 from conceptgauge.core import Bootstrap, Context, Data, Resamples
 from conceptgauge.data.masks import SampleMasks
-from conceptgauge.protocol.chance import partners
+from conceptgauge.protocol.chance.samples import partners
 from conceptgauge.utilities.arrays import Array
 
 WHOLE = -1

@@ -29,7 +29,7 @@ from conceptgauge.core import (
 from conceptgauge.errors import count_of
 from conceptgauge.metrics.neurons.mask_batches import MaskReader, Pairing
 from conceptgauge.metrics.neurons.regions import Counts, MaskMetric, Union, UnionRule, as_chance, count_overlaps, iou
-from conceptgauge.metrics.shared.top_examples import CONCEPTS_SHOWN, SAMPLES_SHOWN
+from conceptgauge.protocol.strongest_samples import CONCEPTS_SHOWN, SAMPLES_SHOWN
 from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.tensors import blocks, on_device, sums_by
 

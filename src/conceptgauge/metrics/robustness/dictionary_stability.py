@@ -29,7 +29,7 @@ from conceptgauge.core import (
     together,
 )
 from conceptgauge.metrics.shared.directions import MOST_MATCHED, check_directions, nearest, reaches, unit_directions
-from conceptgauge.protocol.chance import random_rotation
+from conceptgauge.protocol.chance.rotations import random_rotation
 from conceptgauge.utilities.options import ONE_OR_MORE
 
 _FEWEST_FOR_AN_INTERVAL = 3

@@ -12,7 +12,7 @@ from conceptgauge.core import Batch, ConceptSet, Context, Data, Encoder, InputEr
 from conceptgauge.engine.codes import Codes, columns_of
 from conceptgauge.errors import count_of, listing
 from conceptgauge.metrics.shared.observations import Labels, Observer, has_labels, label_names
-from conceptgauge.protocol.chance import Rotation
+from conceptgauge.protocol.chance.rotations import Rotation
 from conceptgauge.protocol.positions import ROTATED, CountingMetric, Rotations
 from conceptgauge.utilities.tensors import blocks, sums_by
 

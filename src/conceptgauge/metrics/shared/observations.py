@@ -9,7 +9,7 @@ from torch import Tensor
 
 from conceptgauge.core import Batch, Data, Encoder, exact
 from conceptgauge.engine.codes import Codes, exact_codes
-from conceptgauge.protocol.chance import Rotation
+from conceptgauge.protocol.chance.rotations import Rotation
 from conceptgauge.protocol.positions import Positions
 from conceptgauge.utilities.arrays import Array, as_array
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from conceptgauge.core import Chance, Context, Dots, Outcome, Score, exact, ratio, table_of
 from conceptgauge.metrics.influence.cace.counterfactuals import Contrast
 from conceptgauge.models.tasks import Task
-from conceptgauge.protocol.chance import sign_flips
+from conceptgauge.protocol.chance.samples import sign_flips
 from conceptgauge.scores.score import MOST_LISTED
 from conceptgauge.utilities.arrays import Array
 

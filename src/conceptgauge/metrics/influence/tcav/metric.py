@@ -38,7 +38,7 @@ from conceptgauge.metrics.influence.tcav.score import Influence, positive_share,
 from conceptgauge.metrics.influence.tcav.significance import two_sided
 from conceptgauge.metrics.shared.directions import direction_rows
 from conceptgauge.metrics.shared.importance import directional_derivatives
-from conceptgauge.protocol.chance import random_directions
+from conceptgauge.protocol.chance.directions import random_directions
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.options import ONE_OR_MORE
 from conceptgauge.utilities.tensors import blocks

@@ -1,4 +1,4 @@
-"""Listing a value for each concept, as results and as tables."""
+"""Each concept's importance for each class, as a table."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,16 +8,7 @@ import pandas as pd
 
 from conceptgauge.core import Encoder
 from conceptgauge.models.tasks import Task
-from conceptgauge.scores.chance import chance_band
-from conceptgauge.utilities.arrays import Array, as_array
-
-MOST_NAMED_RESULTS = 20
-"""A metric with a value for each concept lists this many as results; its table has them all."""
-
-
-def highest_first(values: Array) -> list[int]:
-    """The concepts to list as results."""
-    return list(np.argsort(-values, kind="stable")[:MOST_NAMED_RESULTS].tolist())
+from conceptgauge.utilities.arrays import as_array
 
 
 def class_table(task: Task, encoder: Encoder, importance: Mapping[int | None, Any]) -> pd.DataFrame:
@@ -30,9 +21,3 @@ def class_table(task: Task, encoder: Encoder, importance: Mapping[int | None, An
             target_name = task.names[target]
             rows += [(target_name, encoder.names[concept], values[concept]) for concept in concepts]
     return pd.DataFrame(rows, columns=["class", "concept", "value"])
-
-
-def chance_columns(draws: Array, bounds: tuple[float, float]) -> dict[str, Array]:
-    """A table's chance level and its band, from draws of chance x rows."""
-    level, low, high = chance_band(draws, bounds=bounds)
-    return {"baseline": level, "baseline_low": low, "baseline_high": high}
