@@ -55,8 +55,10 @@ class Corrections:
 def as_logits(targets: Tensor, matching: Matching, scores: Tensor) -> tuple[Tensor, list[str]]:
     """The labels, with false and true at the 5th and 95th percentiles of their units' `scores`; and warnings."""
     is_discrete = on_device(discrete_labels(matching), targets.device)
-    own_scores = exact(scores[:, matching.columns])
-    false, true = own_scores.quantile(own_scores.new_tensor([0.05, 0.95]), dim=0)
+    ordered = scores[:, matching.columns].sort(0).values
+    places = exact([0.05, 0.95], scores.device) * (len(scores) - 1)  # by hand, since torch.quantile uses float64
+    below, above = exact(ordered[places.long()]), exact(ordered[places.ceil().long()])
+    false, true = below.lerp(above, places.frac()[:, None])
     cannot_be_true = (true < 0) & (targets == 1).any(0)
     cannot_be_false = (false > 0) & (targets == 0).any(0)
     is_weak = is_discrete & (cannot_be_true | cannot_be_false)

@@ -38,7 +38,6 @@ from conceptgauge.metrics.accuracy.matching import Matching, match_labels
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale, soft_logits
 from conceptgauge.metrics.shared.curves import curve_area, curve_points
 from conceptgauge.models.performance import Performance
-from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.options import Function
 from conceptgauge.utilities.tensors import blocks, on_device
 
@@ -146,7 +145,7 @@ class Intervention(Metric):
             targets, warnings = as_logits(targets, matching, scores)
         if not discrete_labels(matching).all():
             own_scores = yield from _scores_on(context.data, encoder)
-            is_soft, soft_warnings = soft_logits(as_array(own_scores[:, matching.columns]), matching.truth, self.scale)
+            is_soft, soft_warnings = soft_logits(own_scores[:, matching.columns], matching.truth, self.scale)
             targets = torch.where(on_device(is_soft, context.device), targets.logit(eps=0.001), targets)
             warnings += soft_warnings
         return targets, warnings
@@ -195,7 +194,7 @@ class Intervention(Metric):
 
     def _scale(self, context: Context, matching: Matching, scores: Tensor) -> str:
         is_discrete = discrete_labels(matching)
-        scale, _ = decide_scale(as_array(scores[:, matching.columns[is_discrete]]), self.scale)
+        scale, _ = decide_scale(scores[:, matching.columns[is_discrete]], self.scale)
         if scale == "logit" and is_discrete.any() and self.intervene is None:
             context.require.fit_data(f"The bottleneck holds logits, so what {self.name} writes for true and false")
         return scale
