@@ -15,7 +15,7 @@ from conceptgauge.data.readers.arguments import limited
 from conceptgauge.engine.run_setup import Settings
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.text import noting_encodings, read_text
-from conceptgauge.job import Job
+from conceptgauge.job.job import Job
 from conceptgauge.models.model import SAVED, Model
 from conceptgauge.planning.catalogue import KINDS, METRICS
 from conceptgauge.protocol.concepts import Concepts

@@ -9,7 +9,7 @@ from torch import nn
 from conceptgauge.engine.distributed import Sharing
 from conceptgauge.engine.run_setup import Settings, as_model
 from conceptgauge.files.cache import DEFAULT_GIGABYTES
-from conceptgauge.job import Job
+from conceptgauge.job.job import Job
 from conceptgauge.models.model import Model
 from conceptgauge.models.network import Precision
 from conceptgauge.protocol.concepts import Concepts

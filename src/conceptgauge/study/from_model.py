@@ -13,7 +13,7 @@ from conceptgauge.engine.fingerprints import data_fingerprint
 from conceptgauge.engine.run_setup import Settings, as_model
 from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.writing import check_new_folder
-from conceptgauge.job import Job
+from conceptgauge.job.job import Job
 from conceptgauge.models.model import Model
 from conceptgauge.report.pictures import as_picture
 from conceptgauge.study.assembly import Draft, check_condition_names

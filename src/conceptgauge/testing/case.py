@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from conceptgauge.concepts.units import Units
 from conceptgauge.core import Concepts, Context, Data, Encoder, Metric
 from conceptgauge.engine.run_setup import Settings
-from conceptgauge.job import Job
+from conceptgauge.job.job import Job
 from conceptgauge.models.model import Model
 from conceptgauge.models.tasks import TaskName
 from conceptgauge.report.record import Report

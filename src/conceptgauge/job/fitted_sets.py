@@ -1,0 +1,48 @@
+"""The concept sets after a run, with the samples on which each concept is strongest."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from conceptgauge.engine.context import Context
+from conceptgauge.engine.passes import Steps
+from conceptgauge.engine.sources import LiveSource, Source
+from conceptgauge.models.token_pieces import pieces_of
+from conceptgauge.protocol.concept_set import ConceptSet
+from conceptgauge.protocol.encoder import Encoder
+from conceptgauge.protocol.strongest_samples import Strongest, strongest
+from conceptgauge.report.examples import Examples, Sample, SetExamples
+from conceptgauge.report.pictures import Thumbnails
+
+
+@dataclass(frozen=True, eq=False)
+class FittedSet:
+    """A concept set after the run. It has no `top` samples if no metric read the data."""
+
+    concept_set: ConceptSet
+    encoder: Encoder
+    top: Strongest | None
+
+
+def fitted_set(concept_set: ConceptSet, context: Context) -> Steps[FittedSet]:
+    """It rides along with the metrics' passes."""
+    encoder = yield from concept_set.fitted()
+    top = yield from strongest(context, encoder)
+    return FittedSet(concept_set, encoder, top)
+
+
+def examples_of(fitted_sets: Sequence[FittedSet], source: Source, thumbnails: Thumbnails) -> Callable[[], Examples]:
+    """Texts are cut into tokens at once, so that a report need not keep the model. Pictures are drawn when needed."""
+    sets = {}
+    for fitted in fitted_sets:
+        if fitted.top is not None and fitted.top.samples.size:
+            sets[fitted.concept_set.name] = SetExamples(names=fitted.encoder.names, **vars(fitted.top))
+    shown = sorted({sample for own in sets.values() for sample in np.unique(own.samples).tolist()} - {-1})
+    data = thumbnails.data
+    if not shown or not isinstance(data.item(shown[0]), str):
+        return lambda: Examples(sets, thumbnails.samples(shown))
+    feeder = source.network.feeder if isinstance(source, LiveSource) else None
+    pieces = pieces_of([str(data.item(sample)) for sample in shown], feeder)
+    texts = {sample: Sample.of_text(data.id(sample), *own) for sample, own in zip(shown, pieces, strict=True)}
+    return lambda: Examples(sets, texts)
