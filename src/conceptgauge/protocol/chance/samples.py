@@ -13,31 +13,58 @@ from conceptgauge.utilities.tensors import exact, on_device
 _SIGN_FLIPS = 100
 
 
-def shuffles(generators: Iterable[np.random.Generator], count: int, device: torch.device) -> Tensor:
-    """draws x `count` on a `device`: whose values each sample gets. Each of the `generators` makes one draw.
+def shuffles(
+    generators: Iterable[np.random.Generator],
+    count: int,
+    device: torch.device,
+    *,
+    groups: Array | None = None,
+    known: Array | None = None,
+) -> Tensor:
+    """draws x `count` on a `device`: whose values each sample gets.
+
+    Args:
+        generators: Each makes one draw.
+        count: How many samples there are.
+        device: Where the result goes.
+        groups: Each sample's group, as in `context.bootstrap.groups`, which also joins copies. A whole group gets
+            its values from one group. If sizes differ, some samples give theirs twice and others not at all, and
+            each gives once on average.
+        known: Marks the samples that have a label. The others keep their own values, so a gap stays where it is.
 
     Examples:
         >>> with cg.testing.toy_case().opened() as (context, encoder):
-        ...     cg.core.shuffles(context.random.each(20, "labels"), 24, context.device).shape
+        ...     generators = context.random.each(20, "labels")
+        ...     cg.core.shuffles(generators, 24, context.device, groups=context.bootstrap.groups).shape
         torch.Size([20, 24])
     """
-    orders = [generator.permutation(count) for generator in generators]
-    return on_device(np.array(orders, np.int64).reshape(len(orders), count), device)
-
-
-def shuffles_within(random: np.random.Generator, strata: Array, draws: int, device: torch.device) -> Tensor:
-    """The same among the samples that share a value in `strata`, such as a class. A sample with NaN keeps its own."""
-    donors = np.tile(np.arange(len(strata)), (draws, 1))
-    for stratum in np.unique(strata):
-        members = strata == stratum
-        donors[:, members] = random.permuted(donors[:, members], axis=1)
+    generators = list(generators)
+    donors = np.tile(np.arange(count), (len(generators), 1))
+    members = np.arange(count) if known is None else np.flatnonzero(known)
+    donors[:, members] = _deal(generators, members, groups)
     return on_device(donors, device)
 
 
-def partners(random: np.random.Generator, count: int) -> Array:
-    """One shuffle in which no sample keeps its own values, for a formula that is too costly to run many times."""
-    order = random.permutation(count)
-    return np.roll(order, 1)[order.argsort()]
+def shuffles_within(
+    random: np.random.Generator, strata: Array, draws: int, device: torch.device, *, groups: Array | None = None
+) -> Tensor:
+    """The same among the samples that share a value in `strata`, such as a class. A sample with NaN keeps its own."""
+    donors = np.tile(np.arange(len(strata)), (draws, 1))
+    for stratum in np.unique(strata):
+        members = np.flatnonzero(strata == stratum)
+        donors[:, members] = _deal([random] * draws, members, groups)
+    return on_device(donors, device)
+
+
+def partners(random: np.random.Generator, count: int, *, groups: Array | None = None) -> Array:
+    """One shuffle, for a formula that is too costly to run many times. Every sample gives its values once.
+
+    No sample gets values from its own group, unless that group holds more than half of the samples.
+    """
+    groups = _numbered(groups, np.arange(count))
+    order = _lined_up(random, groups)
+    step = min(np.bincount(groups).max(initial=0), count // 2)
+    return np.roll(order, step)[order.argsort()]
 
 
 def sign_flips(context: Context) -> Tensor:
@@ -45,3 +72,43 @@ def sign_flips(context: Context) -> Tensor:
     bootstrap = context.bootstrap
     signs = context.random("sign flips").choice([-1.0, 1.0], (_SIGN_FLIPS, bootstrap.units))
     return exact(signs[:, bootstrap.groups], context.device)
+
+
+def _deal(generators: list[np.random.Generator], members: Array, groups: Array | None) -> Array:
+    """draws x `members`: the member whose values each gets."""
+    groups = _numbered(groups, members)
+    sizes = np.bincount(groups)
+    donors = np.empty((len(generators), len(members)), np.int64)
+    for row, random in zip(donors, generators, strict=True):
+        if len(sizes) == len(members):
+            row[:] = random.permutation(members)
+            continue
+        # Two lines of all members face each other. A group takes from the group that faces one of its own members,
+        # so a group gives in proportion to its size, and the values' shares stay as they are.
+        takers, givers = _lined_up(random, groups), _lined_up(random, groups)
+        takers_start, givers_start = _starts(groups[takers]), _starts(groups[givers])
+        giving = groups[givers[takers_start + random.integers(sizes)]][groups[takers]]
+        places = np.arange(len(members)) - givers_start[giving]
+        row[takers] = members[givers[givers_start[giving] + places % sizes[giving]]]
+    return donors
+
+
+def _numbered(groups: Array | None, members: Array) -> Array:
+    """The groups of the `members`, counted from 0."""
+    if groups is None:
+        return np.arange(len(members))
+    return np.asarray(np.unique(groups[members], return_inverse=True)[1])
+
+
+def _lined_up(random: np.random.Generator, groups: Array) -> Array:
+    """The samples in a random order in which each group stands together."""
+    order = random.permutation(len(groups))
+    count = groups.max(initial=-1) + 1
+    if count == len(groups):
+        return order
+    return order[random.permutation(count)[groups[order]].argsort(kind="stable")]
+
+
+def _starts(line: Array) -> Array:
+    """Where each group begins in a line of groups."""
+    return np.asarray(np.unique(line, return_index=True)[1])
