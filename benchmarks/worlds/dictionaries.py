@@ -1,4 +1,4 @@
-"""Worlds for the metrics of dictionaries. Importing this adds them to `WORLDS`."""
+"""Worlds for the metrics of dictionaries: reconstruction, probing, agreement, stability, duplicates and naming."""
 
 import json
 import tempfile
@@ -11,11 +11,17 @@ import torch
 from PIL import Image
 from safetensors.torch import save_file
 from torch import nn
-from worlds import Found, Trial, by_set, exposed, faults, linear, world
 
 import conceptgauge as cg
+from worlds import meaningless
+from worlds.layers import RealLayer
+from worlds.networks import exposed, linear
+from worlds.trials import Found, Trial, by_set, faults, real_world, world
 
 WIDTH = 48
+
+
+# Synthetic worlds
 
 
 class Projection:
@@ -113,3 +119,16 @@ def names(trial: Trial) -> Found:
     model = cg.Model(nn.Sequential(nn.Flatten(), linear(torch.eye(3 * count)[:count])), normalize="none")
     metric = cg.Naming(image_text_model=GreenPixels(), words=list(map(str, range(count))), top=trial.samples // 10)
     yield "", trial.evaluate(model, torch.tensor(pixels, dtype=torch.uint8), [metric], concepts=cg.Units("1"))
+
+
+# Real worlds
+
+
+@real_world("cnn", "vit", "lm")
+def real_agreement(trial: Trial, layer: RealLayer) -> Found:
+    """The layer's units against coins; or the first label partly follows the class."""
+    for kind, group_size in (("coins", 1), ("coins for groups", 5)):
+        drawn, fit = layer.draw(trial, group_size=group_size)
+        data, fit_data = (part.data(concepts=meaningless.concept_coins(trial, part)[:, :1]) for part in (drawn, fit))
+        metrics = [cg.SparseProbing(min_count=5), cg.UnitAgreement(min_count=5)]
+        yield kind, trial.evaluate(layer.model(), data, metrics, concepts=cg.Units("0"), fit_data=fit_data)

@@ -1,0 +1,193 @@
+"""Worlds for metrics that go by labels: the accuracies, interventions, leakage, groups, CaCE and utility."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from torch import nn
+
+import conceptgauge as cg
+from conceptgauge.study.scoring import resample
+from worlds import meaningless
+from worlds.confounding import confounded
+from worlds.layers import RealLayer
+from worlds.networks import exposed, linear
+from worlds.trials import Found, Trial, faults, real_world, world
+
+# Synthetic worlds
+
+
+@world
+def concept_labels(trial: Trial) -> Found:
+    """Scores that are noise, or noise plus the truth. Binary concepts are present three times in ten."""
+    shape = (trial.samples, trial.concepts)
+    present = torch.tensor(trial.random.random(shape) < 0.3).float()
+    category = torch.tensor(trial.random.integers(3, size=shape))
+    amount = trial.normal(*shape)
+    logits = trial.normal(*shape) - 0.5 + trial.planted * (2 * present - 1)
+    per_value = trial.normal(*shape, 3) + trial.planted * nn.functional.one_hot(category, 3)
+    for kind, scores, truth in (
+        ("binary", logits, present),
+        ("categorical", per_value.flatten(1), category),
+        ("continuous", 0.2 * trial.normal(*shape) + 0.5 * trial.planted * amount, amount),
+    ):
+        data = cg.Data(scores, concepts=truth, concept_types=kind)
+        yield kind, trial.evaluate(exposed(), data, [cg.ConceptAccuracy(scale="logit")], concepts=cg.Units("0"))
+    originals = np.arange(5 * trial.samples) // 5
+    pictures = cg.Data(logits[originals, :, None, None], concepts=present[originals], concept_types="binary")
+    metrics: list[cg.Metric] = [cg.ConceptAccuracy(scale="logit")]
+    units = cg.Units("0", layout="channels_first")
+    yield "each picture five times", trial.evaluate(exposed(), pictures, metrics, concepts=units)
+
+
+@world
+def task_labels(trial: Trial) -> Found:
+    """Outputs that are noise, or noise plus the truth. There is one output for each concept, or two classes."""
+    classes = max(trial.concepts, 2)
+    labels = torch.tensor(trial.random.integers(classes, size=trial.samples))
+    numbers = trial.normal(trial.samples, trial.concepts)
+    for task, outputs, truth in (
+        ("classification", trial.normal(trial.samples, classes) + trial.planted * torch.eye(classes)[labels], labels),
+        ("multilabel", trial.normal(*numbers.shape) + trial.planted * numbers, numbers > 0),
+        ("regression", 0.2 * trial.normal(*numbers.shape) + 0.5 * trial.planted * numbers, numbers),
+    ):
+        model = cg.Model(exposed(), task=task, output_scale="logits")
+        yield task, trial.evaluate(model, cg.Data(outputs, labels=truth), [cg.TaskAccuracy()])
+
+
+@world
+def bottleneck(trial: Trial) -> Found:
+    """The class follows the true concepts. The labels that an intervention writes are those, or unrelated ones."""
+    truth, unrelated = torch.tensor(trial.random.random((2, trial.samples, trial.concepts)) < 0.5).float()
+    scores = (2 * truth - 1 + 1.5 * trial.normal(*truth.shape)).sigmoid()
+    head = linear(torch.ones(1, trial.concepts), 0.01 - trial.concepts / 2)
+    data = cg.Data(scores, labels=head(truth)[:, 0] > 0, concepts=truth if trial.planted else unrelated)
+    model = cg.Model(exposed(head), task="binary")
+    yield "", trial.evaluate(model, data, [cg.Intervention(orders=1)], concepts=cg.Units("0"))
+
+
+@world
+def corrections(trial: Trial) -> Found:
+    """The labels that are written are wrong as often as the model's own concepts, or are the truth."""
+    truth = torch.tensor(trial.random.random((trial.samples, trial.concepts)) < 0.5).float()
+    own, noisy = (truth - torch.tensor(trial.random.random((2, *truth.shape)) < 0.2).float()).abs()
+    # The distances from 0.5 give an order of uncertainty, and are too small to change a prediction.
+    scores = (own - 1e-4 * trial.normal(*own.shape).abs()).abs()
+    head = linear(torch.ones(1, trial.concepts), 0.25 - trial.concepts / 2)
+    data = cg.Data(scores, labels=head(truth)[:, 0] > 0, concepts=truth if trial.planted else noisy)
+    model = cg.Model(exposed(head), task="binary")
+    metrics: list[cg.Metric] = [cg.Intervention(order="uncertainty")]
+    yield "by uncertainty, labels no better", trial.evaluate(model, data, metrics, concepts=cg.Units("0"))
+
+
+@world
+def leaks(trial: Trial) -> Found:
+    """Noisy scores of correlated concepts. Planted: the first also holds a hidden cause, and each the one before."""
+    count = max(trial.concepts, 2)
+    truth = (trial.normal(trial.samples, count) + 0.5 * trial.normal(trial.samples, 1) > 0).float()
+    hidden = trial.normal(trial.samples)
+    amount = truth[:, 0] - truth[:, 1] + hidden
+    logits = 4 * truth - 2 + 1.5 * trial.normal(*truth.shape) + 3 * trial.planted * truth.roll(1, 1)
+    logits[:, 0] += 3 * trial.planted * hidden
+    embeddings = logits.sigmoid()[:, :, None] * trial.normal(count, 3) + 0.1 * trial.normal(*truth.shape, 3)
+    for name, task, scores, labels in (
+        ("classification", "classification", logits, amount > 0),
+        ("embeddings", "classification", embeddings.flatten(1), amount > 0),
+        ("multilabel", "multilabel", logits, torch.stack([amount > 0, amount > 1], dim=1)),
+        ("regression", "regression", logits, amount),
+    ):
+        outputs = 1 if task == "regression" else 2
+        model = cg.Model(exposed(linear(torch.ones(outputs, scores.shape[1]))), task=task, output_scale="logits")
+        data = cg.Data(scores, labels=labels, concepts=truth, concept_types="binary")
+        metrics: list[cg.Metric] = [cg.Leakage(channels=scores.shape[1] // count)]
+        yield name, faults(trial.evaluate(model, data, metrics, concepts=cg.Units("0")))
+
+
+@world
+def confounders(trial: Trial) -> Found:
+    """The model ignores the artefacts, or leans on the first."""
+    data, weights = confounded(trial, trial.samples)
+    yield "", faults(trial.evaluate(exposed(linear(weights)), data, [cg.GroupAccuracy()]))
+
+
+@world
+def counterfactuals(trial: Trial) -> Found:
+    """As many pairs as samples, each for one concept. Its two members are drawn alike, or the first concept counts."""
+    changed = np.arange(trial.samples) % trial.concepts
+    truth = np.zeros((trial.samples, 2, trial.concepts))
+    truth[np.arange(trial.samples), 1, changed] = 1
+    inputs = (
+        trial.normal(2 * trial.samples, 1) + 5 * trial.planted * torch.tensor(truth[:, :, 0]).reshape(-1, 1).float()
+    )
+    data = cg.Data(inputs, concepts=truth.reshape(len(inputs), -1), groups=np.arange(len(inputs)) // 2)
+    model = cg.Model(linear(torch.ones(1, 1), -2), task="binary")
+    yield "", trial.evaluate(model, data, [cg.CaCE()])
+
+
+@world
+def artefacts(trial: Trial) -> Found:
+    """A model that reacts alike to a change of the corner and of its moved twin; or more to the corner."""
+    images = torch.tensor(trial.random.random((trial.samples, 1, 8, 8)), dtype=torch.float32)
+    outputs = max(trial.concepts, 2)
+    weights = torch.zeros(outputs, 1, 8, 8)
+    weights[:, :, :2, :2] = weights[:, :, 4:6, 4:6] = trial.normal(outputs, 1, 1, 1)
+    weights[:, :, :2, :2] += 3 * trial.planted * weights[:, :, :2, :2].sign()
+    # The fill colour depends on the twin's pixels, which only a linear output is blind to on average.
+    model = cg.Model(nn.Sequential(nn.Flatten(), linear(weights.flatten(1))), task="regression")
+    masks = np.zeros(images.shape, bool)
+    masks[:, :, :2, :2] = True
+    marked = images.clone()
+    marked[:, :, :2, :2] = marked[:, :, :2, :2].sqrt()
+    marked[:, :, 4:6, 4:6] = marked[:, :, 4:6, 4:6].sqrt()
+    data = cg.Data(marked, masks=masks, mask_names=["0"])
+    yield "fill", trial.evaluate(model, data, [cg.CaCE(edit={"kind": "fill", "mask": "0"})])
+
+    # For a paste, the moved box is as bright as the patch on average, unless the patch is the planted white.
+    images[:, :, 4:6, 4:6] = 0.5 + 0.2 * images[:, :, 4:6, 4:6]
+    weights[:, :, 4:6, 4:6] = 0
+    model = cg.Model(nn.Sequential(nn.Flatten(), linear(weights.flatten(1))), task="regression")
+    with tempfile.TemporaryDirectory() as folder:
+        patch = Path(folder) / "patch.png"
+        Image.new("L", (2, 2), 255 if trial.planted else 153).save(patch)
+        results = trial.evaluate(model, images, [cg.CaCE(edit={"kind": "paste", "patch": patch})])
+    yield "paste", [replace(result, score="excess") for result in results]
+
+
+@world
+def participants(trial: Trial) -> Found:
+    """Simulated people, as many in each condition as there are samples, with a condition for each concept."""
+    conditions = ["baseline", *map(str, range(trial.concepts))]
+    shape = (len(conditions), trial.samples, 7)
+    skill = trial.random.normal(0.6, 0.1, shape[:2])
+    skill[1] += 0.1 * trial.planted
+    condition, person, _ = np.indices(shape).reshape(3, -1)
+    answers = pd.DataFrame(
+        {
+            "condition": np.array(conditions)[condition],
+            "participant": person,
+            "k": 5,
+            "correct": (trial.random.random(shape) < skill[:, :, None]).ravel(),
+        }
+    )
+    results = resample(answers, conditions, [5], trial.seed).results("utility", meaning="Utility.", unit="participants")
+    yield "", [cg.Result(**{**vars(result), "metric": "utility"}) for result in results]
+
+
+# Real worlds
+
+
+@real_world("cnn", "vit", "lm")
+def real_task_labels(trial: Trial, layer: RealLayer) -> Found:
+    """Each group has the classes of another draw; or three in ten keep their own."""
+    for kind, source, group_size in (
+        ("shuffled labels", layer, 1),
+        ("shuffled groups", layer, 5),
+        ("shuffled unequal classes", layer.unequal, 1),
+    ):
+        drawn, other = source.draw(trial, group_size=group_size)
+        labels = meaningless.partly_true(trial, drawn, other.labels, drawn.labels, share=0.3)
+        yield kind, trial.evaluate(source.model(), drawn.data(labels=labels), [cg.TaskAccuracy()])
