@@ -172,7 +172,8 @@ def test_draws_share_no_source_and_the_heads_know_the_classes(shared_data, layer
 def test_the_recorded_language_model_needs_its_layer(shared_data):
     trial = Trial(150, 10, False, 0)
     data, fit_data = language.draw_sentences(trial)
-    concepts = {"whole": cg.Units("0"), **meaningless.explanations(trial, real_layer("lm").draw(trial)[1])}
+    dead = meaningless.explanations(trial, real_layer("lm").draw(trial)[1])["dead dictionary"]
+    concepts = {"whole": cg.Units("0"), "dead dictionary": dead}
     model = language.language_model()
     results = trial.evaluate(model, data, [cg.LossRecovered()], concepts=concepts, fit_data=fit_data)
     recovered = {result.set: result.value for result in results if result.score == "recovered_mean"}

@@ -14,7 +14,7 @@ from torch import nn
 
 import conceptgauge as cg
 from worlds import meaningless
-from worlds.layers import RealLayer
+from worlds.layers import Draw, RealLayer
 from worlds.networks import exposed, linear
 from worlds.trials import Found, Trial, by_set, faults, real_world, world
 
@@ -126,9 +126,15 @@ def names(trial: Trial) -> Found:
 
 @real_world("cnn", "vit", "lm")
 def real_agreement(trial: Trial, layer: RealLayer) -> Found:
-    """The layer's units against coins; or the first label partly follows the class."""
+    """The layer's units against coins; or half of the labels say whether the strongest unit is high."""
+    strongest = layer.vectors[:, layer.vectors.var(0).argmax()]
+    is_high = (strongest > strongest.quantile(0.7)).numpy()[:, None]
+
+    def labelled(drawn: Draw) -> cg.Data:
+        coins = meaningless.coins(trial, drawn, 1)
+        return drawn.data(concepts=meaningless.partly_true(trial, drawn, coins, is_high[drawn.rows], share=0.5))
+
     for kind, group_size in (("coins", 1), ("coins for groups", 5)):
-        drawn, fit = layer.draw(trial, group_size=group_size)
-        data, fit_data = (part.data(concepts=meaningless.concept_coins(trial, part)[:, :1]) for part in (drawn, fit))
+        data, fit_data = map(labelled, layer.draw(trial, group_size=group_size))
         metrics = [cg.SparseProbing(min_count=5), cg.UnitAgreement(min_count=5)]
         yield kind, trial.evaluate(layer.model(), data, metrics, concepts=cg.Units("0"), fit_data=fit_data)

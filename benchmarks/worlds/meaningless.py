@@ -79,10 +79,3 @@ def partly_true(trial: Trial, drawn: Draw, meaningless: np.ndarray, truth: np.nd
     mixed = meaningless.copy()
     mixed[is_true] = truth[is_true]
     return mixed
-
-
-def concept_coins(trial: Trial, drawn: Draw, share: float = 0.6) -> np.ndarray:
-    """Coins for `trial.concepts` concepts. Planted: for a share of the samples, the first says if the class is even."""
-    labels = coins(trial, drawn, trial.concepts)
-    labels[:, 0] = partly_true(trial, drawn, labels[:, 0], drawn.labels % 2 == 0, share)
-    return labels
