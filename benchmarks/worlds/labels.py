@@ -11,6 +11,7 @@ from PIL import Image
 from torch import nn
 
 import conceptgauge as cg
+from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.study.scoring import resample
 from worlds import meaningless
 from worlds.confounding import confounded
@@ -173,8 +174,8 @@ def participants(trial: Trial) -> Found:
             "correct": (trial.random.random(shape) < skill[:, :, None]).ravel(),
         }
     )
-    results = resample(answers, conditions, [5], trial.seed).results("utility", meaning="Utility.", unit="participants")
-    yield "", [cg.Result(**{**vars(result), "metric": "utility"}) for result in results]
+    outcome = cg.Outcome(scores=[resample(answers, conditions, [5], trial.seed).utilities(meaning="Utility.")])
+    yield "", list(MetricResults.gather({"": outcome}, id="utility", metric="utility", dimension=7).results)
 
 
 # Real worlds
