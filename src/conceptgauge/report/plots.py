@@ -112,6 +112,10 @@ class DotPlot(_Plot):
     neighbours: Sequence[Dot] = ()
     """Dots that the axis must hold too, so that charts side by side can share it."""
 
+    def has(self, mark: str) -> bool:
+        """Whether any dot has this number of `Dot`."""
+        return any(math.isfinite(getattr(dot, mark)) for dot in self.dots)
+
 
 @dataclass(frozen=True, eq=False)
 class Line:
@@ -132,6 +136,10 @@ class CurvePlot(_Plot):
     y_axis: str
     lines: Sequence[Line]
     baseline: str = "chance"
+
+    def has(self, column: str) -> bool:
+        """Whether any line has a value in this column of its points."""
+        return any(line.points[column].notna().any() for line in self.lines)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -52,15 +52,15 @@ def draw_dots(axes: Axes, plot: DotPlot, form: Format) -> float:
     axes.hlines(ys, dots["baseline_low"], dots["baseline_high"], _BAND_INK, linewidth=9, zorder=1)
     axes.hlines(ys, dots["low"], dots["high"], list(inks), linewidth=2, alpha=0.55, zorder=1)
     axes.scatter(dots["value"], ys, s=25, c=list(inks.mask(dots["hollow"], "white")), edgecolors=list(inks))
-    if dots["low"].notna().any():
+    if plot.has("low"):
         _add_key(axes, _INTERVAL, marker="o", markersize=5)
     if dots["hollow"].any():
         _add_key(axes, plot.hollow, marker="o", markersize=5, markerfacecolor="white", linestyle="")
-    if dots["baseline"].notna().any():
+    if plot.has("baseline"):
         axes.plot(dots["baseline"], ys, "|", color=INK, markersize=10, label=_key(plot.baseline))
-    if dots["other"].notna().any():
+    if plot.has("other"):
         axes.plot(dots["other"], ys, "D", color=INK, markersize=4.5, fillstyle="none", label=_key(plot.other))
-    if dots["baseline_low"].notna().any():
+    if plot.has("baseline_low"):
         _add_key(axes, _CHANCE_BAND, color=_BAND_INK, linewidth=9)
     return float(heights.sum())
 
@@ -79,22 +79,22 @@ def draw_curves(axes: Axes, plot: CurvePlot, form: Format) -> float:
         if line.label:
             curve.set_label(_key(line.label))
     if len(plot.lines) <= _MOST_CHANCE_LINES:
-        _draw_own_chances(axes, plot, every)
-    elif every["baseline"].notna().any():
+        _draw_own_chances(axes, plot)
+    elif plot.has("baseline"):
         _draw_joint_chance(axes, plot, np.unique(every["x"]))
-    if every["low"].notna().any():
+    if plot.has("low"):
         _add_key(axes, _INTERVAL, color=colour(plot.lines[0].series), linewidth=7, alpha=0.2)
     return 0.42 * form.width
 
 
-def _draw_own_chances(axes: Axes, plot: CurvePlot, every: pd.DataFrame) -> None:
+def _draw_own_chances(axes: Axes, plot: CurvePlot) -> None:
     for line in plot.lines:
         x, chance, low, high = line.points[["x", "baseline", "baseline_low", "baseline_high"]].to_numpy().T
         axes.fill_between(x, low, high, color=_BAND_INK, alpha=0.7, linewidth=0)
         axes.plot(x, chance, "--", color=colour(line.series), linewidth=1)
-    if every["baseline"].notna().any():
+    if plot.has("baseline"):
         _add_key(axes, plot.baseline, linestyle="--", linewidth=1)
-    if every["baseline_low"].notna().any():
+    if plot.has("baseline_low"):
         _add_key(axes, _CHANCE_BAND, color=_BAND_INK, linewidth=9)
 
 
