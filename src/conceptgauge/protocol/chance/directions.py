@@ -1,16 +1,131 @@
 """Chance from meaningless directions in a layer."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
+from conceptgauge.data.dataset import Data
 from conceptgauge.engine.context import Context
+from conceptgauge.engine.passes import Batch, Pass, Steps
+from conceptgauge.engine.scheduler import together
+from conceptgauge.engine.state import Contribution, Rows, Sum
+from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Features, Layer
 from conceptgauge.models.trace import Trace
 from conceptgauge.protocol.coders import LinearCoder
 from conceptgauge.protocol.encoder import Encoder
-from conceptgauge.utilities.tensors import on_device
+from conceptgauge.utilities.tensors import exact, on_device
+
+
+class _Positions(Protocol):
+    """What is needed here of `Positions`, which builds on this package."""
+
+    @property
+    def context(self) -> Context: ...
+    @property
+    def layer(self) -> Layer: ...
+    @property
+    def class_token(self) -> bool: ...
+    def visit(self, data: Data, update: Callable[[Batch], Mapping[str, Contribution]]) -> Pass: ...
+    def mask(self, batch: Batch) -> Tensor: ...
+    def owners(self, batch: Batch) -> Tensor: ...
+    def activations(self, batch: Batch) -> Tensor: ...
+    def sums(self, batch: Batch, values: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Spread:
+    """A layer's `mean` and `covariance` over the counted positions of the reference data, in exact floats."""
+
+    mean: Tensor
+    covariance: Tensor
+
+    @cached_property
+    def root(self) -> Tensor:
+        """The covariance's symmetric square root."""
+        variances, axes = torch.linalg.eigh(self.covariance)
+        root: Tensor = axes * variances.clamp(min=0).sqrt() @ axes.T
+        return root
+
+    def directions(self, context: Context, count: int, *labels: object) -> Tensor:
+        """`count` x channels, at length 1: meaningless directions that vary as single positions do."""
+        return _mixtures(context, self.root, count, labels)
+
+
+def layer_spread(positions: _Positions) -> Steps[Spread]:
+    """The spread on fit_data, or else on the data. Run it `together` with a pass of your own to share that."""
+
+    def update(batch: Batch) -> dict[str, Sum]:
+        # About each sample's own mean, float32 loses nothing to a large offset.
+        within = positions.activations(batch) - _means(positions, batch)[positions.owners(batch)]
+        return {"within": Sum(within.T @ within)}
+
+    def scatter_within_samples() -> Steps[Tensor]:
+        state = yield positions.visit(_reference(positions.context), update)
+        return exact(state.tensors["within"])
+
+    def measure() -> Steps[Spread]:
+        parts: list[Steps[Any]] = [_sample_means(positions), scatter_within_samples()]
+        (means, sizes), within = yield from together(parts)
+        mean = sizes @ exact(means) / sizes.sum()
+        between = (exact(means) - mean) * sizes.sqrt()[:, None]
+        return Spread(mean, (within + between.T @ between) / sizes.sum())
+
+    return positions.context.work.once(("spread", positions.layer, positions.class_token), measure)
+
+
+def sample_deviations(positions: _Positions) -> Steps[Tensor]:
+    """samples x channels, in exact floats: the reference data's means over positions, centred."""
+    means, _ = yield from _sample_means(positions)
+    return exact(means) - exact(means).mean(0)
+
+
+def shuffled_label_directions(positions: _Positions, count: int, *labels: object) -> Steps[Tensor]:
+    """`count` x channels, at length 1: meaningless directions that vary as the reference data's samples do."""
+    deviations = yield from sample_deviations(positions)
+    return _mixtures(positions.context, deviations, count, labels)
+
+
+def _reference(context: Context) -> Data:
+    return context.data if context.fit_data is None else context.fit_data
+
+
+def _means(positions: _Positions, batch: Batch) -> Tensor:
+    """samples x channels, and 0 for a sample without a counted position."""
+
+    def average() -> Tensor:
+        activations = positions.activations(batch)
+        sizes = positions.mask(batch).sum(1, keepdim=True).clamp(min=1)
+        return (positions.sums(batch, activations) / sizes).to(activations.dtype)
+
+    return batch.remembered(("sample means", positions.layer, positions.class_token), average)
+
+
+def _sample_means(positions: _Positions) -> Steps[tuple[Tensor, Tensor]]:
+    """The mean activation of each reference sample that has counted positions, and how many those are."""
+
+    def update(batch: Batch) -> dict[str, Rows]:
+        return {"means": Rows(_means(positions, batch)), "sizes": Rows(positions.mask(batch).sum(1))}
+
+    def measure() -> Steps[tuple[Tensor, Tensor]]:
+        state = yield positions.visit(_reference(positions.context), update)
+        means, sizes = state.tensors["means"], state.tensors["sizes"]
+        if not sizes.any():
+            raise InputError(f"No position of {positions.layer} counts: the texts have only first or special tokens.")
+        return means[sizes > 0], exact(sizes[sizes > 0])
+
+    return positions.context.work.once(("sample means", positions.layer, positions.class_token), measure)
+
+
+def _mixtures(context: Context, rows: Tensor, count: int, labels: tuple[object, ...]) -> Tensor:
+    """`count` sums of the rows with standard normal weights, at length 1."""
+    weights = context.random("mixtures", *labels).standard_normal((count, len(rows)))
+    return normalize(exact(weights, rows.device) @ rows)
 
 
 def random_directions(context: Context, layer: Layer, count: int, *labels: object) -> Tensor:
