@@ -14,7 +14,7 @@ from conceptgauge.data.dataset import Data
 from conceptgauge.demo.dataset import CONCEPTS, creatures
 from conceptgauge.demo.findings import Catch, findings
 from conceptgauge.demo.models import FAULTY, SOUND
-from conceptgauge.report.overview import Column, Overview, Reading, Score
+from conceptgauge.report.overview import Column, Overview, OverviewRow, Reading
 from conceptgauge.report.record import Report
 from conceptgauge.report.summary import number, summary_text
 from conceptgauge.report.tables import interval_text
@@ -70,7 +70,9 @@ def overview(reports: Mapping[str, Sequence[Report]]) -> Overview:
     scores = []
     for check, row in findings(reports).items():
         note = "a fault raises it" if check.fault_raises_it else "a fault lowers it"
-        scores.append(Score(title=check.title, note=note, readings=[_reading(finding) for finding in row.values()]))
+        scores.append(
+            OverviewRow(title=check.title, note=note, readings=[_reading(finding) for finding in row.values()])
+        )
     data = creatures(1, counterfactuals=True)
     captions = ["a creature", *(f"{name} flipped" for name in CONCEPTS)]
     return Overview(

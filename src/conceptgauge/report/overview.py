@@ -66,6 +66,3 @@ class Overview:
     def without_links(self) -> Self:
         """For a page that may be written elsewhere, from where they would lead nowhere."""
         return replace(self, columns=[replace(column, link="") for column in self.columns], links={})
-
-
-Score = OverviewRow  # the name by which demo/summary.py imports it
