@@ -11,6 +11,8 @@ MISSED_FAULTS = 0.1
 FALSE_ALARMS = 0.0001
 """For each row. The gate has a few hundred."""
 MOST_TRIALS = 250
+MOST_LAYERS = 4
+"""A world's layers take turns, and a row may be in the trials of only one."""
 
 
 def decision(false: int, trials: int) -> Literal["pass", "fail", "go on"]:
@@ -40,6 +42,6 @@ def failures(trials: Iterable[Mapping[Hashable, bool]]) -> dict[Hashable, str]:
                 failed[row] = f"false in {false[row]} of {seen[row]} trials"
         if not seen:
             raise ValueError("The first trial gave no verdict.")
-        if failed or passed == seen.keys() or count >= MOST_TRIALS:
+        if failed or passed == seen.keys() or count >= MOST_LAYERS * MOST_TRIALS:
             return failed
     raise ValueError("The trials ended before every row was decided.")

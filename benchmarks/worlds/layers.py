@@ -65,7 +65,7 @@ class RealLayer:
 
     @cached_property
     def unequal(self) -> Self:
-        """This layer with three classes at most, of which the first has most of the rows: 80% of the birds."""
+        """This layer with three classes at most, of which the first has about 85% of the birds or tokens."""
         rarest = np.bincount(self.labels).argsort()[:-1][:2]
         labels = np.zeros_like(self.labels)
         for label, original in enumerate(rarest, start=1):
