@@ -56,6 +56,9 @@ class Model(Options):
     """A name for each output. Default: the model's own, else the data's."""
     heads: Mapping[str, Function] = Field(default_factory=dict)
     """For a layer's name, a function from that layer's output to the model's. Default: cut from the model."""
+    allow: Sequence[Literal["randomness", "batch_effects", "untrained_weights"]] = ()
+    """Faults to measure in spite of, with a warning: values that differ from run to run, that depend on the other
+    samples of a batch, or that come from weights which the checkpoint lacks."""
 
     @model_validator(mode="after")
     def _options_agree(self) -> Any:
