@@ -12,6 +12,7 @@ import conceptgauge as cg
 from conceptgauge.cli import app
 from conceptgauge.engine.run_setup import Settings
 from conceptgauge.planning.catalogue import KINDS, METRICS
+from conceptgauge.testing.changes import CHANGES
 from conceptgauge.utilities.options import Options
 
 INTRODUCTION = """\
@@ -63,6 +64,19 @@ def section(title: str, options: type[Options], base: type[Options] = Options) -
     return f"### {title}\n\n`cg.{options.__name__}`. {summary}\n\n{options_table(options, base)}\n"
 
 
+def metric_section(name: str, metric: type[cg.Metric]) -> str:
+    """With the changes that it depends on under its default options. A property's docstring tells of the others."""
+    text = section(f"`{name}`", metric, cg.Metric)
+    reasons = metric.model_construct().depends_on or {}
+    if reasons:
+        text += "\nBy its definition, it [depends on](extending.md#changes-that-must-change-nothing):\n\n"
+    for change, reason in reasons.items():
+        text += f"- {CHANGES[change].words.capitalize()}. {reason}\n"
+    if isinstance(metric.depends_on, property) and metric.depends_on.__doc__:
+        text += f"\n{' '.join(metric.depends_on.__doc__.split())}\n"
+    return text
+
+
 def commands(group: Any, prefix: str = "conceptgauge") -> Iterator[tuple[str, Any]]:
     for name, command in group.commands.items():
         if hasattr(command, "commands"):
@@ -97,7 +111,7 @@ def reference() -> str:
             f"## Concept kinds\n\nEvery kind takes:\n\n{options_table(cg.Concepts)}\n",
             *(section(f"`{name}`", kind, cg.Concepts) for name, kind in KINDS.items()),
             f"## Metrics\n\nEvery metric takes:\n\n{options_table(cg.Metric)}\n",
-            *(section(f"`{name}`", metric, cg.Metric) for name, metric in METRICS.items()),
+            *(metric_section(name, metric) for name, metric in METRICS.items()),
             section("A robustness metric's `perturbation`", cg.Perturbation),
             section("A CaCE metric's `generator`", cg.ConditionalVAE),
             "## Commands\n\nProgress and warnings go to stderr, and the summary to stdout. "

@@ -2,5 +2,6 @@
 
 from conceptgauge.testing.case import Case, toy_case
 from conceptgauge.testing.checks import check_metric
+from conceptgauge.testing.invariance import ChangeEffect, try_change
 
-__all__ = ["Case", "check_metric", "toy_case"]
+__all__ = ["Case", "ChangeEffect", "check_metric", "toy_case", "try_change"]

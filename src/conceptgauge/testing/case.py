@@ -11,7 +11,7 @@ from conceptgauge.job.job import Job
 from conceptgauge.models.model import Model
 from conceptgauge.models.tasks import TaskName
 from conceptgauge.report.record import Report
-from conceptgauge.testing.toys import squares, toy_network
+from conceptgauge.testing.toys import byte_tokens, sentences, squares, toy_language_model, toy_network
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -71,5 +71,15 @@ def toy_case(task: TaskName = "classification", *, concepts: Concepts | None = N
         model=Model(toy_network(task=task), task=task),
         data=squares(24, seed=0, task=task),
         fit_data=squares(24, seed=1, task=task),
+        concepts=concepts or Units("early"),
+    )
+
+
+def toy_language_case(concepts: Concepts | None = None) -> Case:
+    """A tiny language model on 48 short texts, and 48 more to fit on. Its layer `early` has 5 channels."""
+    return Case(
+        model=Model(toy_language_model(), task="next_token", tokenizer=byte_tokens),
+        data=sentences(48, seed=0),
+        fit_data=sentences(48, seed=1),
         concepts=concepts or Units("early"),
     )

@@ -2,6 +2,7 @@
 
 import random
 import tempfile
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,11 +14,16 @@ import pandas as pd
 import torch
 from torch import nn
 
+from conceptgauge.concepts.discovered import Discovered
 from conceptgauge.core import Batch, Concepts, Context, Encoder, InputError, Metric, Needs, Outcome, Pass, Steps
 from conceptgauge.models.tasks import TaskName
 from conceptgauge.report.record import Report
-from conceptgauge.testing.case import Case, toy_case
+from conceptgauge.testing.case import Case, toy_case, toy_language_case
+from conceptgauge.testing.changes import CHANGES
+from conceptgauge.testing.invariance import require_change, try_change
 from conceptgauge.testing.same_results import assert_same, is_close
+
+_MOVES_NAMED = 3
 
 
 def check_metric(
@@ -35,7 +41,9 @@ def check_metric(
     - leave the model, the global generators and the tensors that metrics share as they were;
     - have no interval on a single sample;
     - can be saved, drawn and loaded again;
-    - agree with the reference, if there is one.
+    - agree with the reference, if there is one;
+    - stay as they are under the changes that leave an explanation's meaning alone, but for those in its `depends_on`.
+      If it has not set `depends_on`, this is only a warning. `try_change` tells why a change is skipped for a case.
 
     Args:
         metric: The metric. To check a concept kind, give any metric that suits it.
@@ -51,12 +59,14 @@ def check_metric(
         >>> list(cg.testing.check_metric(cg.Robustness(), cases=[cg.testing.toy_case("binary")]))
         ['binary']
     """
+    has_own_cases = cases is not None
     if cases is None:
         cases = [toy_case(task, concepts=concepts) for task in get_args(TaskName)]
     elif concepts is not None:
         raise InputError("check_metric: give `concepts` or `cases`, since each case has its own concepts.")
     reports = {}
     refusals = []
+    accepted: dict[Case, Report | None] = {}
     for case in cases:
         title = f"{metric.name}, under the task {case.model.task!r},"
         try:
@@ -72,9 +82,43 @@ def check_metric(
             with _checking(f"{title} differs from the reference"):
                 _check_values(report, reference(case), tolerance)
         reports[report.results[0].conventions["task"]] = report
+        accepted[case] = report
     if not reports:
         raise AssertionError(f"{metric.name} refuses every case: {' '.join(dict.fromkeys(refusals))}")
+    if not has_own_cases and concepts is None:  # the toy's units are not signed, and it reads no texts
+        accepted[toy_case(concepts=Discovered("early", method="pca", count=4))] = None
+        accepted[toy_language_case()] = None
+    if faults := _undeclared_dependences(metric, accepted, tolerance, on_each=has_own_cases):
+        message = (
+            f"{metric.name} depends on changes that leave an explanation's meaning as it is. Mend it, or give the "
+            "reason for each in its `depends_on`.\n" + "\n".join(faults)
+        )
+        if metric.depends_on is not None:
+            raise AssertionError(message)
+        warnings.warn(message, stacklevel=2)
     return reports
+
+
+def _undeclared_dependences(
+    metric: Metric, cases: Mapping[Case, Report | None], tolerance: float, *, on_each: bool
+) -> list[str]:
+    """A line for each change that moves it: on each case, or else on the first to which the change applies."""
+    declared = metric.depends_on or {}
+    for name, reason in declared.items():
+        require_change(name)
+        _require(bool(reason), f"{metric.name} gives no reason why it depends on {name}")
+    faults = []
+    for name, change in CHANGES.items():
+        if name in declared:
+            continue
+        for case, report in cases.items():
+            effect = try_change(metric, case, name, tolerance=tolerance, report=report)
+            if effect.moved:
+                moves = "; ".join(effect.moved[:_MOVES_NAMED])
+                faults.append(f"- {name} ({change.words}), under the task {case.model.task!r}: {moves}.")
+            if effect.moved or not (effect.skipped or on_each):
+                break
+    return faults
 
 
 def _check_report(title: str, metric: Metric, case: Case, report: Report, tolerance: float) -> None:

@@ -1,4 +1,7 @@
-"""A small network, and pictures of squares with every kind of annotation, for each task."""
+"""A small network, and pictures of squares with every kind of annotation, for each task; and a toy for texts."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -92,3 +95,30 @@ def _fit(layer: nn.Linear, inputs: Tensor, targets: Tensor) -> None:
     solution = torch.linalg.solve(design.T @ design + 1e-6 * torch.eye(design.shape[1]), design.T @ targets.double())
     layer.weight.copy_(solution[:-1].T)
     layer.bias.copy_(solution[-1])
+
+
+def toy_language_model() -> nn.Module:
+    """Predicts the next byte from the last one alone, so that no context can move what it does with a text."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(0)
+        layers = OrderedDict(embedding=nn.Embedding(128, 6), early=nn.Linear(6, 5), late=nn.Tanh())
+        return _ByteModel(layers | {"unembedding": nn.Linear(5, 128)}).double().eval()
+
+
+class _ByteModel(nn.Sequential):
+    def forward(self, input_ids: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        logits: Tensor = super().forward(input_ids)  # type: ignore[no-untyped-call]
+        return logits
+
+
+def byte_tokens(texts: Sequence[str]) -> dict[str, Tensor]:
+    """ASCII texts as padded token ids, each after the token 1."""
+    ids = nn.utils.rnn.pad_sequence([torch.tensor([1, *text.encode()]) for text in texts], batch_first=True)
+    return {"input_ids": ids, "attention_mask": (ids > 0).long()}
+
+
+def sentences(count: int, seed: int) -> Data:
+    """Texts of a few words in a random order."""
+    random = np.random.default_rng(seed)
+    words = ["the", "red", "green", "square", "is", "large"]
+    return Data([" ".join(random.choice(words, random.integers(4, 9))) for _ in range(count)])
