@@ -10,6 +10,7 @@ import conceptgauge as cg
 from conceptgauge.testing import toy_case, try_change
 from conceptgauge.testing.case import toy_language_case
 from conceptgauge.testing.changes import CHANGES
+from conceptgauge.testing.toys import squares
 
 SIGNED = cg.Discovered("early", method="pca", count=4)
 CLUSTERS = cg.Discovered("early", method="kmeans", count=4)
@@ -26,6 +27,8 @@ SETTINGS = PINNED_SETTINGS | {
 def case_and_report(name):
     metric, concepts = SETTINGS[name]
     case = toy_case(concepts=concepts)
+    if metric.name == "leakage":  # on 24 samples its interval is too wide for any move to show
+        case = replace(case, data=squares(200, seed=0), fit_data=squares(200, seed=1))
     return case, case.evaluate(metric)
 
 

@@ -170,6 +170,21 @@ def test_joining_texts_finds_a_score_that_grows_with_a_text():
     assert moved.startswith("'tokens' moves from")
 
 
+def test_joining_texts_finds_a_band_that_goes_by_the_number_of_texts():
+    class WideBand(Tokens):
+        def compute(self, state, context):
+            reach = 100 / len(state["tokens"]) ** 2
+            chance = cg.core.Chance.from_draws(np.linspace(-reach, reach, 50))
+            estimate = cg.core.Estimate(1, 0.9, 1.1, n=len(state["tokens"]))
+            result = cg.Result.of("score", estimate, baseline=chance, better="higher", meaning="A score.")
+            return cg.Outcome(results=[result], table=pd.DataFrame())
+
+    assert try_change(WideBand(), toy_language_case(), "joined_texts").moved == (
+        "the verdict of 'score' turns from 'better than chance' to 'within chance'",
+        "the band of chance of 'score' becomes 64 times as wide",
+    )
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("fault", ["", "accuracy"])
 def test_a_sound_metric_is_moved_by_no_change(fault):

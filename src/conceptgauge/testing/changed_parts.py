@@ -234,12 +234,12 @@ class ChangedData(Data):
 
     @classmethod
     def of(cls, data: Data, copies: int = 1) -> Self:
-        """All the samples, `copies` times over. A copy is in its original's group."""
+        """Each sample `copies` times in a row. A copy is in its original's group."""
         changed = cls.__new__(cls)
-        vars(changed).update(vars(data.select(np.tile(np.arange(len(data)), copies))))
+        vars(changed).update(vars(data.select(np.arange(len(data)).repeat(copies))))
         if copies > 1 and data.groups is None:
             changed._groups = np.arange(len(data._inputs))
-        changed._copy_numbers = np.arange(copies).repeat(len(data))
+        changed._copy_numbers = np.tile(np.arange(copies), len(data))
         return changed.hiding(np.zeros(len(changed), bool), np.zeros((len(changed), 1), bool))
 
     def hiding(self, labels: Array, concepts: Array) -> Self:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from conceptgauge.core import Batch, Data, Encoder, Pass, Rows, Steps
+from conceptgauge.core import Batch, Data, Encoder, Needs, Pass, Rows, Steps
 from conceptgauge.models.layer_patterns import is_spread
 from conceptgauge.models.sites import INPUT
 from conceptgauge.testing.case import Case
@@ -23,7 +23,7 @@ from conceptgauge.testing.changed_parts import (
 
 _COPIES = 9  # whatever takes them for independent gets a third of its width
 _HIDDEN_SHARE = 1 / 3
-_TEXTS_JOINED = 4
+_LONG_TEXTS = 6
 
 
 class NotApplicableError(Exception):
@@ -32,11 +32,19 @@ class NotApplicableError(Exception):
 
 @dataclass(frozen=True)
 class Equivalent:
-    """Two cases that mean the same. `former_names` has the earlier name of each concept that goes by a new number."""
+    """Two cases that mean the same.
+
+    Args:
+        before: The case as it was, or with names for its concepts.
+        after: The changed case.
+        former_names: The earlier name of each concept that goes by a new number.
+        keeps_values: False if the model itself computes something else, so that only verdicts and widths must hold.
+    """
 
     before: Case
     after: Case
     former_names: Mapping[str, str] = field(default_factory=dict)
+    keeps_values: bool = True
 
 
 @dataclass(frozen=True)
@@ -131,7 +139,7 @@ def unlabelled_samples(case: Case) -> Equivalent:
     _require_labels(case.data)
 
     def with_unlabelled(data: Data) -> Data:
-        is_added = np.arange(3 * len(data)) >= len(data)
+        is_added = np.tile([False, True, True], len(data))
         return ChangedData.of(data, copies=3).hiding(is_added, is_added[:, None])
 
     return Equivalent(case, _with_data(case, with_unlabelled))
@@ -143,14 +151,17 @@ def repeated_samples(case: Case) -> Equivalent:
 
 
 def joined_texts(case: Case) -> Equivalent:
-    """Labelled words move with their text."""
+    """Labelled words move with their text. A model that reads the context has other activations afterwards."""
     with case.opened() as (context, _):
         is_language_model = context.task.name == "next_token"
     if not is_language_model or not isinstance(case.data.item(0), str):
         raise NotApplicableError("it needs texts and the task 'next_token'")
-    if len(case.data) < 2 * _TEXTS_JOINED:
-        raise NotApplicableError(f"it needs {2 * _TEXTS_JOINED} texts")
-    return Equivalent(case, replace(case, data=_joined(case.data)))
+    if len(case.data) < 2 * _LONG_TEXTS:
+        raise NotApplicableError(f"it needs {2 * _LONG_TEXTS} texts")
+    first, second = case.data.item(0), case.data.item(1)
+    with replace(case, data=Data([second, f"{first} {second}"])).opened() as (context, _):
+        alone, in_context = context.trial(Needs(outputs=True)).outputs
+    return Equivalent(case, replace(case, data=_joined(case.data)), keeps_values=torch.allclose(alone, in_context))
 
 
 CHANGES = {
@@ -224,10 +235,10 @@ def _require_labels(data: Data) -> None:
 def _joined(data: Data) -> Data:
     texts = []
     words = []
-    for first in range(0, len(data), _TEXTS_JOINED):
+    for samples in np.array_split(np.arange(len(data)), _LONG_TEXTS):
         text = ""
         spans = []
-        for sample in range(len(data))[first : first + _TEXTS_JOINED]:
+        for sample in samples.tolist():
             if data.has("words"):
                 spans += [(len(text) + word.start, len(text) + word.end, word.label) for word in data.words_at(sample)]
             text += f"{data.item(sample)} "

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from conceptgauge.errors import suggestion
 from conceptgauge.report.record import Report
 from conceptgauge.scores.result import Result
 from conceptgauge.testing.case import Case
-from conceptgauge.testing.changes import CHANGES, Change, NotApplicableError
+from conceptgauge.testing.changes import CHANGES, Change, Equivalent, NotApplicableError
 from conceptgauge.testing.same_results import is_close
 
 _ROUNDING = 1e-4  # a shifted float32 layer loses digits, and a solver then stops at another step
@@ -68,8 +68,7 @@ def try_change(
         if isinstance(error, InputError) and CHANGES[change].evidence in ("less", "regrouped"):
             return ChangeEffect(skipped=f"the metric refuses the changed data: {error}")
         return ChangeEffect(moved=(f"it fails with {error!r}",))
-    after = [_under_former_name(result, cases.former_names) for result in changed.results]
-    return ChangeEffect(moved=tuple(_moves(report.results, after, CHANGES[change], max(tolerance, _ROUNDING))))
+    return ChangeEffect(moved=tuple(_moves(report, changed, cases, CHANGES[change], max(tolerance, _ROUNDING))))
 
 
 def require_change(name: str) -> None:
@@ -78,25 +77,25 @@ def require_change(name: str) -> None:
         raise InputError(f"There is no change {name!r}. {suggestion(name, CHANGES)}")
 
 
-def _under_former_name(result: Result, former_names: Mapping[str, str]) -> Result:
+def _former_score(result: Result, former_names: Mapping[str, str]) -> str:
     if result.concept is None or result.concept not in former_names:
-        return result
-    return replace(result, score=result.score.replace(f"/{result.concept}", f"/{former_names[result.concept]}", 1))
+        return result.score
+    return result.score.replace(f"/{result.concept}", f"/{former_names[result.concept]}", 1)
 
 
-def _moves(before: Sequence[Result], after: Sequence[Result], change: Change, rounding: float) -> Iterator[str]:
-    by_score = {result.score: result for result in after}
+def _moves(before: Report, after: Report, cases: Equivalent, change: Change, rounding: float) -> Iterator[str]:
+    by_score = {_former_score(result, cases.former_names): result for result in after.results}
     families = defaultdict(list)
-    for old in before:
+    for old in before.results:
         new = by_score.get(old.score)
         if new is None:
             if "/" not in old.score and change.evidence != "less":  # rows that tie may swap places in a cut list
                 yield f"{old.score!r} is gone"
             continue
         families[old.score.partition("/")[0]].append((old, new))
-        if _value_moved(old, new, change, rounding):
+        if cases.keeps_values and _value_moved(old, new, change, rounding):
             yield f"{old.score!r} moves from {_number(old.value)} to {_number(new.value)}"
-        elif _chance_moved(old, new, change, rounding):
+        elif cases.keeps_values and _chance_moved(old, new, change, rounding):
             yield f"the chance level of {old.score!r} moves from {_number(old.baseline)} to {_number(new.baseline)}"
         if _verdict_turned(old, new, change):
             yield f"the verdict of {old.score!r} turns from {old.verdict!r} to {new.verdict!r}"
@@ -142,6 +141,8 @@ def _verdict_turned(old: Result, new: Result, change: Change) -> bool:
     on_edge = [result.p_value is not None and low <= result.p_value <= high for result in (old, new)]
     if change.evidence == "identical":
         return not all(on_edge)
+    if change.evidence == "regrouped":
+        return findings[0] and _is_clear_of(new.interval, old.baseline_interval)  # so the new band is to blame
     if old.p_value is None or new.p_value is None or any(on_edge):
         return False
     return findings[1] or change.evidence == "no more"
@@ -163,6 +164,13 @@ def _changed_widths(
         narrowest, widest = _WIDTH_RATIOS[change.evidence]
         if not narrowest <= ratio <= widest:
             yield f"the {words} of {family!r} becomes {ratio:.2g} times as wide"
+
+
+def _is_clear_of(interval: tuple[float, float] | None, band: tuple[float, float] | None) -> bool:
+    if interval is None or band is None:
+        return False
+    gap = max(interval[0] - band[1], band[0] - interval[1])
+    return gap > interval[1] - interval[0]
 
 
 def _reach(centre: float | None, limits: tuple[float, float] | None) -> float:
