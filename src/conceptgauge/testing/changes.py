@@ -71,9 +71,10 @@ def logit_shift(case: Case) -> Equivalent:
 
 
 def concept_scale(case: Case) -> Equivalent:
-    """The factors are powers of two, which round nothing."""
-    encoder, _ = _fitted(case)
-    factors = torch.tensor([16, 1 / 8, 2, 1 / 32])[torch.arange(encoder.count) % 4]
+    """The factors are powers of two, which round nothing. The concept that varies most shrinks most."""
+    encoder, scores = _fitted(case)
+    ranks = scores.std(0).argsort(descending=True).argsort()
+    factors = torch.tensor([1 / 32, 16, 1 / 8, 2])[ranks % 4]
     return Equivalent(case, _recoded(case, encoder, replace(Recoding.neutral(encoder.count), factors=factors)))
 
 
