@@ -9,7 +9,6 @@ from torch import Tensor, fx, nn
 from torch.utils._pytree import tree_map_only
 
 from conceptgauge.models.borrowed_state import kept_attributes
-from conceptgauge.models.layer_patterns import is_spread
 from conceptgauge.models.network import Network
 from conceptgauge.models.sites import INPUT, Site
 
@@ -46,8 +45,7 @@ def replaying(module: nn.Module, recorded: dict[nn.Module, Any]) -> AbstractCont
 
 def modules_before(network: Network, site: Site) -> list[nn.Module]:
     """The outermost modules that run once, and are done by the time the site's output exists."""
-    if is_spread(site):
-        site = network.spread_at(site).earliest
+    site = network.origin_of(site)
     calls = network.trial.calls
     times = Counter(call.module for call in calls)
     earlier = calls[: network.trial.position(network.module_at(site), site) + 1]

@@ -28,6 +28,7 @@ from conceptgauge.models.log_probabilities import LogitCatcher
 from conceptgauge.models.model import Model
 from conceptgauge.models.model_inputs import Feeder, Prepared
 from conceptgauge.models.sites import Site, describe, hooked, lengths_of
+from conceptgauge.models.stream_hooks import StreamHooks
 from conceptgauge.models.tasks import NoOutputs, Task
 from conceptgauge.models.trace import MASK, OUTPUTS, Needs, Trace
 from conceptgauge.models.trial import TRIAL_SAMPLES, Trial
@@ -73,6 +74,7 @@ class Network:
         if model.normalize is not None:
             feeder.check_not_normalized(self.sample(TRIAL_SAMPLES))
         self.trial = self._first_trial()
+        self._hooks = StreamHooks(self.trial, lambda: self.call(feeder.prepare(self.sample(TRIAL_SAMPLES))))
         self.unembedding = Unembedding(self.trial, model.output) if feeder.predicts_tokens else None
         if self.unembedding is not None:
             like = NextToken(names=Vocabulary(self.unembedding.vocabulary, feeder.known_tokenizer))
@@ -131,8 +133,7 @@ class Network:
 
     def gives_cosines(self, site: Site) -> bool:
         """Whether the layer's values are cosine similarities."""
-        if is_spread(site):
-            site = self.spread_at(site).earliest
+        site = self.origin_of(site)
         tensors: list[Tensor] = []
         with hooked(self.module_at(site), site, lambda output: tensors.append(site.tensor_in(output))):
             _, lineage = self.with_lineage()
@@ -150,16 +151,30 @@ class Network:
             self._spreads[site] = Spread.find(site, self.module, self.trial)
         return self._spreads[site]
 
+    def origin_of(self, site: Site) -> Site:
+        """The first tensor of a module that a site's values are made from."""
+        if is_spread(site):
+            return self.spread_at(site).earliest
+        if derived := self._hooks.derived(site):
+            return derived.origin
+        return site
+
     def replacing(self, site: Site, values: Tensor) -> AbstractContextManager[None]:
         """For one forward pass, the site gives these values."""
         if is_spread(site):
             return self.spread_at(site).writing(values)
+        if derived := self._hooks.derived(site):
+            return derived.visiting(lambda _: values)
         return hooked(self.module_at(site), site, lambda output: values.to(site.tensor_in(output).device))
 
     def layer(self, site: Site) -> Layer:
         """A site with the layout that the trial batch showed."""
         if is_spread(site):
             return Layer(site, self.spread_at(site).layout, self.device)
+        if derived := self._hooks.derived(site):
+            stream = self.layer(derived.entrance).layout
+            return Layer(site, replace(stream, channels=derived.channels), self.device)
+        site = self._hooks.resolved(site)
         if site not in self._layers:
             layout = self.trial.layout(self.module_at(site), site, lambda: self._larger_trial)
             self._layers[site] = Layer(site, layout, self.device)
@@ -223,6 +238,8 @@ class Network:
         return digest.hexdigest()
 
     def _visiting(self, site: Site, visit: Callable[[Any], Any], for_gradient: bool) -> AbstractContextManager[None]:
+        if derived := self._hooks.derived(site):
+            return derived.visiting(visit)
         if not is_spread(site):
             return hooked(self.module_at(site), site, visit)
         if for_gradient:

@@ -14,7 +14,7 @@ from conceptgauge.models.graph_cut import copied, modules_before, replaying, wit
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.model_inputs import Prepared
 from conceptgauge.models.network import Network
-from conceptgauge.models.sites import hooked
+from conceptgauge.models.sites import INPUT, hooked
 from conceptgauge.models.trace import Needs
 from conceptgauge.models.trial import TRIAL_SAMPLES
 
@@ -33,18 +33,20 @@ class TokenHead:
         self._unembedding = network.unembedding
         self._skipped: list[nn.Module] = []
         self._replayed: list[nn.Module] = []
+        self._overwrites = False
         self.vocabulary = network.unembedding.vocabulary
         inputs = network.sample(TRIAL_SAMPLES)
         prepared = network.feeder.prepare(inputs)
         self._one_token: Prepared = tree_map_only(Tensor, lambda tensor: tensor[:, :1], prepared)
         self._check_causal(prepared)
         changed = network.trace(prepared, Needs([layer])).features(layer).values.flip(2)
+        if layer.site.output == INPUT:
+            self._choose_overwriting(inputs, changed)
         self._choose_short_cut(inputs, changed)
 
     def bind(self, inputs: Inputs) -> Callable[[Tensor], Tensor]:
         """For one batch: a function from the layer's values to the model's final states, which `logits` takes."""
         network = self._network
-        site = self._layer.site
         prepared = network.feeder.prepare(inputs)
         recorded: dict[nn.Module, Any] = {}
 
@@ -55,7 +57,7 @@ class TokenHead:
                     stack.enter_context(self._skipping(module))
                 for module in self._replayed:
                     stack.enter_context(replaying(module, recorded))
-                stack.enter_context(hooked(network.module_at(site), site, lambda _: replacement))
+                stack.enter_context(self._replacing(replacement))
                 return self._unembedding.states(lambda: network.call(copied(prepared)))
 
         return states
@@ -64,6 +66,21 @@ class TokenHead:
         """rows x vocabulary, from rows of final states."""
         with self._network.autocast():
             return self._unembedding.logits(states, lambda: self._network.call(copied(self._one_token)))
+
+    def _replacing(self, values: Tensor) -> AbstractContextManager[None]:
+        site = self._layer.site
+        if self._overwrites:
+            return hooked(self._network.module_at(site), site, lambda inputs: inputs[INPUT].copy_(values))
+        return self._network.replacing(site, values)
+
+    def _choose_overwriting(self, inputs: Inputs, values: Tensor) -> None:
+        """A module's input may also flow on past it, as the stream does at a norm. Then that tensor is overwritten."""
+        for_module_alone = self.bind(inputs)(values)
+        self._overwrites = True
+        try:
+            self._overwrites = not torch.equal(self.bind(inputs)(values), for_module_alone)
+        except RuntimeError:  # the input is one tensor that all samples share
+            self._overwrites = False
 
     def _skipping(self, block: nn.Module) -> AbstractContextManager[None]:
         """The block gives its input back."""
