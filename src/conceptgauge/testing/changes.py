@@ -162,7 +162,7 @@ def joined_texts(case: Case) -> Equivalent:
     first, second = case.data.item(0), case.data.item(1)
     with replace(case, data=Data([second, f"{first} {second}"])).opened() as (context, _):
         alone, in_context = context.trial(Needs(outputs=True)).outputs
-    return Equivalent(case, replace(case, data=_joined(case.data)), keeps_values=torch.allclose(alone, in_context))
+    return Equivalent(case, _with_data(case, _joined), keeps_values=torch.allclose(alone, in_context))
 
 
 CHANGES = {
@@ -236,7 +236,7 @@ def _require_labels(data: Data) -> None:
 def _joined(data: Data) -> Data:
     texts = []
     words = []
-    for samples in np.array_split(np.arange(len(data)), _LONG_TEXTS):
+    for samples in np.array_split(np.arange(len(data)), min(len(data), _LONG_TEXTS)):
         text = ""
         spans = []
         for sample in samples.tolist():

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from conceptgauge.testing.case import Case
 from conceptgauge.testing.changes import CHANGES, Change, Equivalent, NotApplicableError
 from conceptgauge.testing.same_results import is_close
 
+Limits: TypeAlias = tuple[float, float] | None
+
 _ROUNDING = 1e-4  # a shifted float32 layer loses digits, and a solver then stops at another step
 # Where nine copies pass for independent samples, a third of the width is left.
-_WIDTH_RATIOS = {"identical": (0.25, 4), "regrouped": (0.25, 4), "no more": (0.55, np.inf), "less": (0, np.inf)}
+_WIDTH_RATIOS = {"identical": (0.25, 4), "regrouped": (0.25, np.inf), "no more": (0.55, np.inf), "less": (0, np.inf)}
 _BORDERLINE = (0.01, 0.25)
 
 
@@ -151,29 +154,34 @@ def _verdict_turned(old: Result, new: Result, change: Change) -> bool:
 def _changed_widths(
     family: str, pairs: Sequence[tuple[Result, Result]], change: Change, rounding: float
 ) -> Iterator[str]:
-    """By the median over a score's rows, since one band from a few draws is rough."""
-    for field, words in (("interval", "interval"), ("baseline_interval", "band of chance")):
-        ratios = []
-        for old, new in pairs:
-            limits = [getattr(old, field), getattr(new, field)]
-            if None not in limits and np.ptp(limits[0]) > rounding:
-                ratios.append(np.ptp(limits[1]) / np.ptp(limits[0]))
-        if not ratios:
-            continue
-        ratio = np.median(ratios)
-        narrowest, widest = _WIDTH_RATIOS[change.evidence]
-        if not narrowest <= ratio <= widest:
-            yield f"the {words} of {family!r} becomes {ratio:.2g} times as wide"
+    interval = _width_ratio([(old.interval, new.interval) for old, new in pairs], rounding)
+    band = _width_ratio([(old.baseline_interval, new.baseline_interval) for old, new in pairs], rounding)
+    narrowest, widest = _WIDTH_RATIOS[change.evidence]
+    if not narrowest <= interval <= widest:
+        yield f"the interval of {family!r} becomes {interval:.2g} times as wide"
+    if change.evidence == "regrouped":  # fewer texts may widen both, but not the band alone
+        widest = 2 * max(interval, 1)
+    if not narrowest <= band <= widest:
+        yield f"the band of chance of {family!r} becomes {band:.2g} times as wide"
 
 
-def _is_clear_of(interval: tuple[float, float] | None, band: tuple[float, float] | None) -> bool:
+def _width_ratio(pairs: Sequence[tuple[Limits, Limits]], rounding: float) -> float:
+    """The median over a score's rows, since one band from a few draws is rough. It is 1 if no row has a width."""
+    ratios = []
+    for old, new in pairs:
+        if old is not None and new is not None and old[1] - old[0] > rounding:
+            ratios.append((new[1] - new[0]) / (old[1] - old[0]))
+    return float(np.median(ratios or [1]))
+
+
+def _is_clear_of(interval: Limits, band: Limits) -> bool:
     if interval is None or band is None:
         return False
     gap = max(interval[0] - band[1], band[0] - interval[1])
     return gap > interval[1] - interval[0]
 
 
-def _reach(centre: float | None, limits: tuple[float, float] | None) -> float:
+def _reach(centre: float | None, limits: Limits) -> float:
     if centre is None or limits is None:
         return 0
     return max(centre - limits[0], limits[1] - centre)
