@@ -145,7 +145,8 @@ def _verdict_turned(old: Result, new: Result, change: Change) -> bool:
     if change.evidence == "identical":
         return not all(on_edge)
     if change.evidence == "regrouped":
-        return findings[0] and _is_clear_of(new.interval, old.baseline_interval)  # so the new band is to blame
+        # The new band is to blame. `cannot tell` may be the right answer for so few texts.
+        return new.verdict == "within chance" and _is_clear_of(new.interval, old.baseline_interval)
     if old.p_value is None or new.p_value is None or any(on_edge):
         return False
     return findings[1] or change.evidence == "no more"
