@@ -68,27 +68,6 @@ def leakage(case):
     )
 
 
-def explanation_size(case):
-    classifier = case.model.source.classifier
-    weights, scores = classifier.weight.detach().numpy(), bottleneck_of(case)
-    top = (scores @ weights.T + classifier.bias.detach().numpy()).argmax(1)
-
-    def fewest(contributions):
-        falling = sorted(contributions, reverse=True)
-        return next(count for count in range(len(falling) + 1) if sum(falling[:count]) >= 0.95 * sum(falling))
-
-    ncc = np.array([[fewest(np.abs(row * of_class)) for of_class in weights] for row in scores])
-    right = {
-        "ncc": ncc.mean(),
-        "nec": (np.abs(weights) > 1e-5).sum() / len(weights),
-        "global_size": (np.abs(weights) > 1e-3).any(0).sum(),
-        "local_size": np.mean([(np.abs(row * weights) > 1e-3).any(0).sum() for row in scores]),
-    }
-    if case.model.task != "regression":
-        right["ncc_predicted"] = ncc[np.arange(len(top)), top].mean()
-    return right
-
-
 @torch.no_grad()
 def locality(case):
     """On the layer `late`, whose 4 x 4 cells are 4 pixels wide. The box is 5 pixels wide."""

@@ -166,18 +166,6 @@ def part_stability(case):
     return {"stability": np.mean(shares)}
 
 
-def part_purity(case):
-    """Patches of 2 pixels on the 8 x 8 grid, in the top 4 images."""
-    landmarks, purities = landmarks_of(case), []
-    for maps in Plain(case).maps.numpy().swapaxes(0, 1):
-        located = [sample for sample in range(len(maps)) if peak(maps[sample]) is not None]
-        top = sorted(located, key=lambda sample: -maps[sample].max())[:4]
-        if top:
-            inside = [(np.abs(landmarks[sample] - (2 * peak(maps[sample]) + 1)) <= 1).all(1) for sample in top]
-            purities.append(np.mean(inside, axis=0).max())
-    return {"purity": np.mean(purities)}
-
-
 def tcav(case):
     plain, scores = Plain(case), {}
     count = plain.logits(plain.outputs).shape[1]

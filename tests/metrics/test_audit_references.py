@@ -3,6 +3,7 @@
 import pytest
 import torch
 from metrics import audit_references, references
+from metrics.redundancy.size_reference import explanation_size
 
 import conceptgauge as cg
 from conceptgauge.testing import check_metric, toy_case
@@ -11,7 +12,7 @@ TASKS = ["classification", "binary", "multilabel", "regression"]
 BOTTLENECK = cg.Units("bottleneck", predictor="classifier")
 SETTINGS = [
     (cg.Leakage(), BOTTLENECK, audit_references.leakage, TASKS),
-    (cg.ExplanationSize(), BOTTLENECK, audit_references.explanation_size, TASKS),
+    (cg.ExplanationSize(), BOTTLENECK, explanation_size, TASKS),
     (cg.Locality(), cg.Units("late"), audit_references.locality, TASKS),
     (cg.GroupAccuracy(), BOTTLENECK, audit_references.group_accuracy, TASKS[:2]),
     (cg.CaCE(edit={"kind": "fill", "mask": "red"}), BOTTLENECK, audit_references.fill, TASKS),

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from dictionaries.test_dictionary_metrics import METRICS as DICTIONARY_METRICS
 from metrics import references
+from metrics.localisation import purity_reference
 from metrics.test_audit_references import SETTINGS as AUDIT_SETTINGS
 from toys import randn
 
@@ -12,6 +13,7 @@ import conceptgauge as cg
 from conceptgauge.planning.catalogue import METRICS
 from conceptgauge.testing import check_metric, toy_case
 
+REFERENCES = vars(references) | vars(purity_reference)
 TASKS = ["classification", "binary", "multilabel", "regression"]
 CLASS_PROTOTYPES = cg.Prototypes("early", maps="similarity", classes=[0, 0, 1, 1, 1])
 # The head is linear after `late` and not after `early`, and metrics take a short cut through a linear one.
@@ -75,7 +77,7 @@ def test_it_gives_the_right_value_or_refuses_by_name(metric, concepts, task):
             case.evaluate(metric)
         return
     results = case.evaluate(metric)[metric.name]
-    expected = getattr(references, metric.name)(case)
+    expected = REFERENCES[metric.name](case)
     assert {score: results[score].value for score in expected} == pytest.approx(expected, abs=tolerance_of(metric))
     assert {result.conventions["task"] for result in results} == {task}
 
@@ -83,7 +85,7 @@ def test_it_gives_the_right_value_or_refuses_by_name(metric, concepts, task):
 @each_setting
 @pytest.mark.slow
 def test_it_passes_the_harness(metric, concepts):
-    reference = getattr(references, metric.name)
+    reference = REFERENCES[metric.name]
     reports = check_metric(metric, concepts=concepts, reference=reference, tolerance=tolerance_of(metric))
     assert list(reports) == [task for task in TASKS if not is_refused(metric, concepts, task)]
 

@@ -25,7 +25,40 @@ IMAGES = randn(12, 2, 56, 84).sigmoid()[..., :80]
 @pytest.mark.parametrize(("shift", "value", "verdict"), [(0, 1, "better than chance"), (5, 0, "within chance")])
 def test_a_cell_that_reads_its_own_pixels_is_local(shift, value, verdict):
     found = measure(nn.Sequential(Cells(shift)), IMAGES, prototypes(), cg.Locality())["locality"]
-    assert (found.value, found.baseline, found.verdict) == (value, pytest.approx(18 * 26 / (56 * 80)), verdict)
+    assert (found.value, found.verdict) == (value, verdict)
+    # With the shift, about one of the eight far cells reads the box.
+    assert found.baseline == pytest.approx(1 / 8 if shift else 18 * 26 / (56 * 80), abs=0.01)
+
+
+class Bump(nn.Module):
+    """A fixed bump, whose height follows the image's mean; or each cell's own pixels, if it `is_local`."""
+
+    def __init__(self, is_local):
+        super().__init__()
+        self.cells = 7 if is_local else 1
+
+    def forward(self, images):
+        return (1 + nn.functional.adaptive_avg_pool2d(images, self.cells)) * bump(7, 1.5)
+
+
+def bump(side, width):
+    steps = torch.arange(side) - (side - 1) / 2
+    return torch.exp(-(steps[:, None] ** 2 + steps**2) / (2 * width**2))
+
+
+@pytest.mark.parametrize(("is_local", "verdict"), [(False, "within chance"), (True, "better than chance")])
+def test_objects_in_the_middle_make_no_map_local(is_local, verdict):
+    images = randn(150, 1, 28, 28) * (0.05 + bump(28, 4))
+    found = measure(nn.Sequential(Bump(is_local)), images, prototypes(), cg.Locality())["locality"]
+    assert found.value > 0.6 and found.baseline > 0.6
+    assert found.verdict == verdict
+
+
+def test_the_other_image_is_from_another_group():
+    model = nn.Sequential(Cells(spread=30.0))
+    once = measure(model, IMAGES, prototypes(), cg.Locality())["locality"]
+    thrice = cg.Data(IMAGES.repeat(3, 1, 1, 1), groups=list(range(12)) * 3)
+    assert measure(model, thrice, prototypes(), cg.Locality())["locality"].value == pytest.approx(once.value)
 
 
 def test_locality_follows_used_concepts_and_is_undefined_on_flat_maps():

@@ -49,3 +49,24 @@ def test_small_blocks_give_the_same_results(monkeypatch):
     in_blocks = cg.evaluate(exposed(), data, **request)
     for metric in metrics:
         pd.testing.assert_frame_equal(in_blocks[metric.name].table, whole[metric.name].table)
+
+
+def test_a_prototype_with_large_scores_and_a_small_weight_is_used():
+    maps = randn(20, 2, 6, 6) * torch.tensor([1e5, 1e-5])[:, None, None]
+    data = cg.Data(maps, landmarks=randn(20, 3, 2).sigmoid().numpy() * 6)
+    model = pooled(nn.Identity(), linear([[1e-5, 1], [0, 0]]))
+    assert measure(model, data, prototypes(predictor="3"), cg.PartDistance()).table["used"].tolist() == [True, False]
+
+
+def test_photos_of_one_bird_are_shuffled_as_one_and_fill_one_place_among_the_strongest():
+    maps, landmarks = randn(15, 3, 6, 6), randn(15, 4, 2).sigmoid().numpy() * 6
+    metrics = [cg.PartDistance(), cg.PartPurity(patch=2)]
+
+    def report(photos):
+        birds = np.arange(15).repeat(photos)
+        data = cg.Data(maps[birds], landmarks=landmarks[birds], groups=birds)
+        return cg.evaluate(exposed(), data, concepts=MAPS, metrics=metrics)
+
+    for once, often in zip(report(1).results, report(9).results, strict=True):
+        assert often.value == pytest.approx(once.value)
+        assert np.ptp(often.baseline_interval) > 0.6 * np.ptp(once.baseline_interval)

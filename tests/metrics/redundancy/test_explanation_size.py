@@ -29,3 +29,24 @@ def test_exactly_95_percent_is_enough_and_no_contribution_needs_no_concept(count
     model = exposed(linear(torch.full((2, count), 0.3)))
     found = measure(model, scores, cg.Units("0", predictor="1"), cg.ExplanationSize())
     assert found["ncc"].value == found["ncc_predicted"].value == count * 19 / 20 / 2
+
+
+def sizes(scores, weights):
+    return measure(exposed(linear(weights)), scores, cg.Units("0", predictor="1"), cg.ExplanationSize())
+
+
+def test_a_concepts_scale_moves_no_size_and_no_chance_level():
+    scores, weights = randn(40, 12), randn(3, 12, seed=1) * (randn(3, 12, seed=2) > 0.5)
+    scales = 2.0 ** torch.arange(-18, 18, 3)
+    for plain, scaled in zip(sizes(scores, weights), sizes(scores * scales, weights / scales), strict=True):
+        assert (scaled.value, scaled.baseline) == pytest.approx((plain.value, plain.baseline))
+        assert scaled.verdict == plain.verdict
+
+
+@pytest.mark.parametrize("outputs", [2, 20])
+def test_small_dense_weights_on_unequal_concepts_are_no_small_explanation(outputs):
+    scores = randn(60, 128).relu() * randn(128, seed=1).exp()
+    weights = 0.01 * randn(outputs, 128, seed=2).erf()  # uniform enough, as a new layer's are
+    assert not any(result.beats_baseline for result in sizes(scores, weights))
+    weights[:, ::2] = 0
+    assert all(result.beats_baseline for result in sizes(scores, weights) if result.verdict)

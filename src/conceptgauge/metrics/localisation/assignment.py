@@ -31,6 +31,7 @@ class Assignment:
     classes: list[ConceptClass]
     points: Tensor  # samples x concepts x 2: the peaks
     landmarks: Landmarks
+    usage: Usage
     conventions: dict[str, Any]
     warnings: list[str]
 
@@ -67,7 +68,8 @@ class AssigningMetric(PartMetric):
 
     def _assign(self, context: Context, encoder: Encoder) -> Steps[Assignment]:
         reading: list[Steps[Any]] = [read_landmarks(context), read_peaks(context, encoder)]
-        landmarks, cells = yield from together(reading)
+        reading.append(Usage.read(context, encoder))
+        landmarks, cells, usage = yield from together(reading)
         assert encoder.layer.grid is not None
         geometry, jump, centre = self._cell_geometry(context, encoder, exact(landmarks.size))
         points = cell_points(cells, encoder.layer.grid[1], jump, centre)
@@ -80,10 +82,10 @@ class AssigningMetric(PartMetric):
             nearest[block.draws, block.concepts] = best_landmark(distances, block.weights, self.min_images)
 
         classes = concept_classes(context, encoder)
-        by_class = torch.stack([nearest.mean[:, own.used].nanmean(1) for own in classes])
+        by_class = torch.stack([nearest.mean[:, own.used(usage)].nanmean(1) for own in classes])
         is_scored = torch.zeros_like(cells, dtype=torch.bool)
         for own in classes:
-            is_scored[own.samples[:, None], own.used] = True
+            is_scored[own.samples[:, None], own.used(usage)] = True
         draws, chance = split_off_chance(context, by_class.nanmean(0))
         distance = Score(
             "distance",
@@ -96,7 +98,6 @@ class AssigningMetric(PartMetric):
             undefined=f"No concept has a peak and a visible landmark in {self.min_images} of its images.",
         )
 
-        usage = Usage.of(context, encoder)
         warnings = [*landmarks.warnings, *usage.warnings]
         if geometry == "cells" and self.geometry != "cells":
             warnings.append(
@@ -116,7 +117,7 @@ class AssigningMetric(PartMetric):
             "min_images": self.min_images,
             "baseline": "points shuffled among images",
         }
-        return Assignment(nearest, distance, classes, points, landmarks, conventions, warnings)
+        return Assignment(nearest, distance, classes, points, landmarks, usage, conventions, warnings)
 
     def _cell_geometry(self, context: Context, encoder: Encoder, size: Tensor) -> tuple[str, Any, Any]:
         """Its name, and jump and centre as (x, y)."""

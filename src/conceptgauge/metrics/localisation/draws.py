@@ -9,6 +9,7 @@ from torch import Tensor
 
 from conceptgauge.core import Chance, Context, Encoder, exact, ratio, shuffles
 from conceptgauge.metrics.localisation.peaks import concept_classes
+from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.tensors import blocks
 
 SHUFFLES = 20
@@ -31,7 +32,7 @@ class Block:
 
 
 def class_blocks(context: Context, encoder: Encoder) -> Iterator[Block]:
-    """All draws of all concepts that have samples. Peaks are shuffled among the images of their class."""
+    """All draws of all concepts that have samples. Peaks are shuffled among the images of their class, by groups."""
     device = context.device
     per_image = len(context.data.landmark_names) * COPIES
     for own in concept_classes(context, encoder):
@@ -40,7 +41,9 @@ def class_blocks(context: Context, encoder: Encoder) -> Iterator[Block]:
             continue
         weights = context.resamples.weights[:, own.samples]
         resamples = len(weights)
-        shuffled = own.samples[shuffles(context.random.each(SHUFFLES, "shuffle points", own.name), images, device)]
+        generators = context.random.each(SHUFFLES, "shuffle points", own.name)
+        groups = context.bootstrap.groups[as_array(own.samples)]
+        shuffled = own.samples[shuffles(generators, images, device, groups=groups)]
         portions = [(slice(resamples), own.samples[None], weights)]
         for some in blocks(SHUFFLES, images * per_image, device):
             portions.append((slice(resamples + some.start, resamples + some.stop), shuffled[some], weights[:1]))

@@ -35,7 +35,8 @@ class PartConsistency(hits.HitMetric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         reading: list[Steps[Any]] = [read_landmarks(context), read_peaks(context, encoder, enlarged=True)]
-        landmarks, peaks = yield from together(reading)
+        reading.append(Usage.read(context, encoder))
+        landmarks, peaks, usage = yield from together(reading)
         best = Choice.unknown(context, encoder)
         for block in class_blocks(context, encoder):
             is_hit = self._hits(block.take(peaks), block.samples, landmarks)
@@ -44,7 +45,6 @@ class PartConsistency(hits.HitMetric):
         rounding = max(1e-12, torch.finfo(rates.dtype).eps)
         consistent = exact(rates >= self.threshold - rounding).where(~rates.isnan(), torch.nan)
 
-        usage = Usage.of(context, encoder)
         used = usage.is_used
         meaning = f"The share of concepts that stay near one landmark in at least {self.threshold:.0%} of their images."
         is_scored = (peaks >= 0)[:, used].any(1)

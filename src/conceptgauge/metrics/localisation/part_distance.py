@@ -8,7 +8,6 @@ from torch import Tensor
 from conceptgauge.core import Context, Dots, Encoder, Exhibit, Outcome, Sampling, Steps, table_of
 from conceptgauge.metrics.localisation.assignment import AssigningMetric, Assignment
 from conceptgauge.metrics.localisation.draws import split_off_chance
-from conceptgauge.metrics.shared.linear_predictor import Usage
 from conceptgauge.protocol.strongest_samples import CONCEPTS_SHOWN, SAMPLES_SHOWN
 
 _AXIS = "distance, as a share of the diagonal"
@@ -32,7 +31,7 @@ class PartDistance(AssigningMetric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         assignment = yield from self._assignment(context, encoder)
-        usage = Usage.of(context, encoder)
+        usage = assignment.usage
         nearest = assignment.nearest
         images = nearest.images[0]
         draws, chance = split_off_chance(context, nearest.mean)

@@ -27,6 +27,7 @@ from conceptgauge.metrics.localisation.draws import COPIES, SHUFFLES, Choice, be
 from conceptgauge.metrics.localisation.landmarks import parts_of, read_landmarks
 from conceptgauge.metrics.localisation.peaks import PartMetric, cell_points, peak_cells
 from conceptgauge.metrics.shared.linear_predictor import Usage
+from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.tensors import CPU, blocks
 
 _CHART = Dots(label="{concept}: {landmark}", value="purity", axis="purity", baseline_name="shuffled patches")
@@ -48,7 +49,7 @@ class PartPurity(PartMetric):
     dimension: ClassVar[int] = 2
 
     top: PositiveInt = 10
-    """How many of each prototype's strongest images to look at."""
+    """How many of each prototype's strongest images to look at. A group gives only its strongest one."""
     patch: PositiveFloat | None = None
     """The patch's side in input pixels. Default: 32 for each 224 of the input."""
     merge_sides: bool = True
@@ -58,7 +59,8 @@ class PartPurity(PartMetric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         reading: list[Steps[Any]] = [read_landmarks(context), self._strongest(context, encoder)]
-        landmarks, (samples, cells) = yield from together(reading)
+        reading.append(Usage.read(context, encoder))
+        landmarks, (samples, cells), usage = yield from together(reading)
         part_of, part_names = parts_of(context.data.landmark_names, merge_sides=self.merge_sides)
         membership = exact(one_hot(torch.tensor(part_of)).T, context.device)
         sides = [self.patch or length * 32 / 224 for length in landmarks.size]
@@ -66,7 +68,7 @@ class PartPurity(PartMetric):
         best = Choice.unknown(context, encoder)
         per_place = max(len(weights), SHUFFLES * len(part_of)) * COPIES
         for some in blocks(encoder.count, samples.shape[1] * per_place, context.device):
-            centres = _patch_centres(self._with_shuffles(context, cells, some), encoder, landmarks.size, sides)
+            centres = _patch_centres(self._with_shuffles(context, samples, cells, some), encoder, landmarks.size, sides)
             truth = landmarks.points[:, samples[some]].transpose(0, 1)
             is_hit = hits.box_hits(centres, truth, [side / 2 for side in sides])
             # A part is held if any of its landmarks is, and unknown if none of them is visible.
@@ -76,7 +78,6 @@ class PartPurity(PartMetric):
             best[: len(weights), some] = best_landmark(is_held[:1], taken, self.min_images, highest=True)
             best[len(weights) :, some] = best_landmark(is_held[1:], taken[:, :1], self.min_images, highest=True)
 
-        usage = Usage.of(context, encoder)
         used = usage.is_used
         meaning = f"How often the patch at a concept's peak holds one and the same part, in its top {self.top} images."
         is_scored = torch.isin(torch.arange(len(context.data), device=context.device), samples[used])
@@ -102,23 +103,28 @@ class PartPurity(PartMetric):
     def _strongest(self, context: Context, encoder: Encoder) -> Steps[tuple[Tensor, Tensor]]:
         """concepts x places: the samples with the highest peaks, and those peaks' cells; -1 in an empty place."""
 
+        groups = context.data.groups
+
         def update(batch: Batch) -> dict[str, Best]:
             maps = encoder.maps(batch)
             cells = peak_cells(maps)
+            heights = maps.amax((2, 3)).where(cells >= 0, -torch.inf)
+            own_groups = None if groups is None else groups[batch.samples]
             # Some more than `top`, since a resample that drops a strong image takes the next one.
-            return {"top": Best(maps.amax((2, 3)).where(cells >= 0, -torch.inf), cells, 3 * self.top + 10)}
+            return {"top": Best(heights, cells, 3 * self.top + 10, groups=own_groups)}
 
         state = yield Pass(context.data, update, encoder.needs)
         samples, _, cells = state.tensors["top"]
         return samples.T, cells.where(samples >= 0, -1).T
 
-    def _with_shuffles(self, context: Context, cells: Tensor, some: slice) -> Tensor:
-        """orders x `some` concepts x places: the cells as they are, and then shuffled among the top images."""
+    def _with_shuffles(self, context: Context, samples: Tensor, cells: Tensor, some: slice) -> Tensor:
+        """orders x `some` concepts x places: the cells as they are, then shuffled among the top images by groups."""
         own = cells[some]
         orders = torch.arange(own.shape[1]).repeat(1 + SHUFFLES, len(own), 1)
+        groups = context.bootstrap.groups[as_array(samples[some, : self.top])]
         for row, count in enumerate((own[:, : self.top] >= 0).sum(1).tolist()):
             generators = context.random.each(SHUFFLES, "shuffle patches", some.start + row)
-            orders[1:, row, :count] = shuffles(generators, count, CPU)
+            orders[1:, row, :count] = shuffles(generators, count, CPU, groups=groups[row, :count])
         return own.expand_as(orders).gather(2, orders.to(own.device))
 
 

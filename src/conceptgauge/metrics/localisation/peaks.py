@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from conceptgauge.core import Batch, ConceptSet, Context, Encoder, InputError, Metric, Pass, Rows, Steps, exact
-from conceptgauge.metrics.shared.linear_predictor import Usage
+from conceptgauge.metrics.shared.linear_predictor import Usage, linear_weights
 from conceptgauge.metrics.shared.upsampling import enlarge
 from conceptgauge.utilities.tensors import blocks, on_device
 
@@ -60,25 +60,27 @@ def read_peaks(context: Context, encoder: Encoder, *, enlarged: bool = False) ->
 
 @dataclass(frozen=True, eq=False)
 class ConceptClass:
-    """The indices of one class's concepts, of those that are in use, and of the samples that they are scored on."""
+    """The indices of one class's concepts, and of the samples that they are scored on."""
 
     name: str
     concepts: Tensor
-    used: Tensor
     samples: Tensor
+
+    def used(self, usage: Usage) -> Tensor:
+        """The indices of its concepts that are in use."""
+        return self.concepts[usage.is_used[self.concepts]]
 
 
 def concept_classes(context: Context, encoder: Encoder) -> list[ConceptClass]:
     """A class's concepts are scored on the samples that have that label, and those of no class on all."""
     data = context.data
-    is_used = Usage.of(context, encoder).is_used.cpu().numpy()
     owners = np.full(encoder.count, -1) if encoder.classes is None else np.maximum(encoder.classes, -1)
     classes = []
     for owner in np.unique(owners).tolist():
         name, is_member = "all", np.ones(len(data), bool)
         if owner >= 0:
             name, is_member = data.class_name(owner), data.in_classes([owner])
-        masks = (owners == owner, (owners == owner) & is_used, is_member)
+        masks = (owners == owner, is_member)
         classes.append(ConceptClass(name, *(on_device(np.flatnonzero(mask), context.device) for mask in masks)))
     return classes
 
@@ -87,13 +89,17 @@ class PartMetric(Metric):
     """A metric that compares the peaks of maps with landmarks."""
 
     annotations: ClassVar[tuple[str, ...]] = ("landmarks",)
+    depends_on: ClassVar = {"concept_sign": "A concept is located where its map is highest."}
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         concept_set.require_maps(self.name)
         encoder = concept_set.known
-        if encoder is not None and not Usage.of(context, encoder).is_used.any():
+        if encoder is None:
+            return
+        weights = linear_weights(context, encoder)
+        if weights is not None and not weights.any():
             raise InputError(f"{self.name} counts the concepts in use, and the predictor of {concept_set} uses none.")
-        if encoder is None or encoder.classes is None:
+        if encoder.classes is None:
             return
         data = context.data
         context.require.annotation(self.name, "labels")

@@ -26,12 +26,16 @@ from conceptgauge.core import (
     exact,
     ratio,
 )
-from conceptgauge.metrics.shared.linear_predictor import USED_WEIGHT, linear_weights
+from conceptgauge.metrics.shared.linear_predictor import (
+    LEAST_CONTRIBUTION,
+    can_contribute,
+    largest_scores,
+    linear_weights,
+)
 from conceptgauge.utilities.tensors import blocks
 
 _SHARE = 0.95
-_NONZERO_WEIGHT = 1e-5
-_LEAST_CONTRIBUTION = 1e-3
+_NEGLIGIBLE = 1e-5
 _RANDOM_PREDICTORS = 10
 _RANDOM_CLASSES = 10  # random rows are all alike, so a few of each predictor show their ncc
 _NO_INTERVAL = "It is a count of the predictor's weights, so it does not vary with the data."
@@ -50,7 +54,7 @@ class ExplanationSize(Metric):
 
     `ncc` is the fewest contributions that reach 95% of a class's total, and `nec` the number of a class's weights.
     `global_size` counts the concepts with any weight, and `local_size` those that contribute to a sample.
-    Chance is a predictor with standard normal weights. A regression has no top class, so no `_predicted` scores.
+    Chance is a dense random predictor of the same scale. A regression has no top class, so no `_predicted` scores.
 
     Examples:
         >>> concepts = cg.Units("bottleneck", predictor=[[9, 0.1, 0], [0, 0, 2]])
@@ -62,6 +66,10 @@ class ExplanationSize(Metric):
     name: ClassVar[str] = "explanation_size"
     dimension: ClassVar[int] = 3
     needs_outputs: ClassVar[bool] = True
+    depends_on: ClassVar = {
+        "logit_shift": "Each output's own weights are counted, also those that all outputs share.",
+        "layer_shift": "A contribution is measured from a score of 0.",
+    }
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         if concept_set.known is not None:
@@ -69,33 +77,37 @@ class ExplanationSize(Metric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         weights = self._weights(context, encoder, f"the concept set at {encoder.layer}")
-        drawn = context.random("random predictors").normal(size=(_RANDOM_PREDICTORS, *weights.shape))
-        random_weights = exact(drawn, context.device)
-        predictors = [weights, *random_weights]
-        largest_weights = torch.stack([own.abs().amax(0) for own in predictors])
+        needs = encoder.needs | Needs(outputs=True)
+        largest = yield from largest_scores(context, encoder, keep=needs)
+        is_gap = ~can_contribute(weights, largest, _NEGLIGIBLE * (weights.abs() * largest).max())
+        random_weights = _random_predictors(context, weights.masked_fill(is_gap, 0), largest)
+        # A count above a fixed threshold follows the weights' exact sizes, so there chance only fills the gaps.
+        predictors = torch.cat([weights[None], random_weights.where(is_gap, weights)])
+        largest_weights = predictors.abs().amax(1)
 
         def update(batch: Batch) -> dict[str, Contribution]:
             """Each size is samples x predictors: first the set's own, and then the random ones."""
             scores = exact(encoder.scores(batch))
-            top_weights = weights[:1].expand_as(scores)
+            top_classes = scores.new_zeros(len(scores), dtype=torch.int64)
             if len(weights) > 1:
-                top_weights = weights[context.task.explained(batch.outputs)]
+                top_classes = context.task.explained(batch.outputs)
+            to_top_class = (predictors[:, top_classes] * scores).abs_()
             random_classes = (scores @ random_weights.mT).argmax(2, keepdim=True)
-            random_top_weights = random_weights.take_along_dim(random_classes, dim=1)
-            to_top_class = torch.stack([top_weights, *random_top_weights], dim=1).mul_(scores[:, None]).abs_()
-            contributes = scores.abs()[:, None] * largest_weights > _LEAST_CONTRIBUTION
+            to_random_class = (random_weights.take_along_dim(random_classes, dim=1) * scores).abs_()
+            contributes = scores.abs()[:, None] * largest_weights > LEAST_CONTRIBUTION
             ncc = [_ncc(scores, weights[None]), _ncc(scores, random_weights[:, :_RANDOM_CLASSES])]
             return {
                 "ncc": Rows(torch.cat(ncc, dim=1)),
-                "ncc_predicted": Rows(_fewest_to_reach(to_top_class)),
+                "ncc_predicted": Rows(_fewest_to_reach(torch.cat([to_top_class[:1], to_random_class])).T),
                 "local_size": Rows(contributes.count_nonzero(2)),
-                "local_size_predicted": Rows((to_top_class > _LEAST_CONTRIBUTION).count_nonzero(2)),
+                "local_size_predicted": Rows((to_top_class > LEAST_CONTRIBUTION).count_nonzero(2).T),
                 "contributes": Sum(contributes[:, 0].sum(0)),
             }
 
-        state = yield Pass(context.data, update, encoder.needs | Needs(outputs=True))
-        outputs = torch.stack([(own.abs() > _NONZERO_WEIGHT).sum(0) for own in predictors])
-        counts = {"nec": ratio(outputs.sum(1), len(weights)), "global_size": (largest_weights > USED_WEIGHT).sum(1)}
+        state = yield Pass(context.data, update, needs)
+        outputs = torch.stack([can_contribute(own, largest, _NEGLIGIBLE).sum(0) for own in predictors])
+        is_used = can_contribute(largest_weights, largest, LEAST_CONTRIBUTION)
+        counts = {"nec": ratio(outputs.sum(1), len(weights)), "global_size": is_used.sum(1)}
         bounds = (0, encoder.count)
         scores = []
         for name, meaning in _MEANINGS.items():
@@ -118,7 +130,7 @@ class ExplanationSize(Metric):
             scores=scores,
             columns={
                 "concept": encoder.names,
-                "used": largest_weights[0] > USED_WEIGHT,
+                "used": is_used[0],
                 "largest_weight": largest_weights[0],
                 "outputs": outputs[0],
                 "share_of_samples": ratio(state.tensors["contributes"], len(context.data)),
@@ -127,7 +139,7 @@ class ExplanationSize(Metric):
             rank_by={"": "largest_weight"},
             conventions={
                 "contribution": "|score x weight|, without the bias",
-                "baseline": f"{_RANDOM_PREDICTORS} predictors with standard normal weights",
+                "baseline": f"{_RANDOM_PREDICTORS} dense random predictors of the same scale",
             },
         )
 
@@ -144,6 +156,20 @@ class ExplanationSize(Metric):
                 "Take the concepts from the layer that the last linear layer reads."
             )
         return weights
+
+
+def _random_predictors(context: Context, weights: Tensor, largest: Tensor) -> Tensor:
+    """predictors x classes x concepts: each concept's weights keep their length, and point in a random direction.
+
+    Real concepts differ much in scale, which makes even an untrained predictor lean on a few. A concept without
+    weights gets those that make its `largest` score count as much as a typical concept's.
+    """
+    lengths = weights.norm(dim=0)
+    reaches = lengths * largest
+    typical = reaches.where(reaches > 0, torch.nan).nanmedian().nan_to_num(1)
+    lengths = lengths.where(lengths > 0, ratio(typical, largest).nan_to_num(1))
+    drawn = exact(context.random("random predictors").normal(size=(_RANDOM_PREDICTORS, *weights.shape)), context.device)
+    return drawn.mul_(lengths / drawn.norm(dim=1, keepdim=True))
 
 
 def _ncc(scores: Tensor, weights: Tensor) -> Tensor:

@@ -49,6 +49,9 @@ class PartStability(HitMetric):
     name: ClassVar[str] = "part_stability"
     dimension: ClassVar[int] = 6
     needs_model: ClassVar[bool] = True
+    depends_on: ClassVar = HitMetric.depends_on | {
+        "repeated_samples": "Each repeat gets noise of its own, which is more evidence."
+    }
 
     noise: NonNegativeFloat = 0.2
     """The standard deviation of Gaussian noise, added after normalisation."""
@@ -57,7 +60,8 @@ class PartStability(HitMetric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         reading: list[Steps[Any]] = [read_landmarks(context), read_peaks(context, encoder, enlarged=True)]
-        landmarks, clean, noisy = yield from together([*reading, self._noisy_peaks(context, encoder)])
+        reading += [self._noisy_peaks(context, encoder), Usage.read(context, encoder)]
+        landmarks, clean, noisy, usage = yield from together(reading)
         shares = Choice.unknown(context, encoder).mean
         no_landmark = shares[0].clone()
         for block in class_blocks(context, encoder):
@@ -69,7 +73,6 @@ class PartStability(HitMetric):
             shares[block.draws, block.concepts] = ratio(same, total).flatten(0, 1)
             no_landmark[block.concepts] = ratio((counts - before.nan_to_num().amax(1)).sum(1), total[0])
 
-        usage = Usage.of(context, encoder)
         used = usage.is_used
         has_peak = clean >= 0
         images = has_peak.count_nonzero(0)

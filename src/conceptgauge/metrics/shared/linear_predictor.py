@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from conceptgauge.core import Context, Dots, Encoder, exact
+from conceptgauge.core import Batch, Context, Dots, Encoder, Needs, Pass, Steps, exact
+from conceptgauge.engine.state import Largest
 from conceptgauge.errors import count_of
 from conceptgauge.metrics.shared.curves import curve_points
 
-USED_WEIGHT = 1e-3
+LEAST_CONTRIBUTION = 1e-3
 _STEP = 1024  # a large step keeps the bias's rounding out of the difference
 _CONCEPTS_AT_ONCE = 256
 _MOST_DOTS = 24
@@ -48,21 +49,40 @@ def _probed_weights(context: Context, encoder: Encoder) -> Tensor | None:
     return weights.diff(dim=0) if context.task.name == "binary" else weights
 
 
+def largest_scores(context: Context, encoder: Encoder, *, keep: Needs | None = None) -> Steps[Tensor]:
+    """The size of each concept's largest score in the data. What a later pass needs can be stored with `keep`."""
+
+    def update(batch: Batch) -> dict[str, Largest]:
+        return {"largest": Largest(encoder.scores(batch).abs().T, 1)}
+
+    state = yield Pass(context.data, update, keep or encoder.needs, keep=keep is not None)
+    return exact(state.tensors["largest"][:, 0])
+
+
+def can_contribute(weights: Tensor, largest: Tensor, least: Tensor | float) -> Tensor:
+    """Which weights, times their concept's `largest` score, exceed `least`. A concept's own scale does not matter.
+
+    A concept that is never active has no scale to go by, so any weight of its counts.
+    """
+    return torch.where(largest > 0, weights.abs() * largest > least, weights != 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Usage:
-    """Which concepts count: those with a weight in a linear predictor, or all if there is none."""
+    """Which concepts count: those that can contribute to an output of a linear predictor, or all if there is none."""
 
     is_used: Tensor
     column: dict[str, Tensor]  # for a table with a row for each concept
     warnings: list[str]
 
     @classmethod
-    def of(cls, context: Context, encoder: Encoder) -> Self:
-        """From the set's predictor."""
+    def read(cls, context: Context, encoder: Encoder) -> Steps[Self]:
+        """From the set's predictor and, if it has one, a pass that the metrics share."""
         weights = linear_weights(context, encoder)
         if weights is None:
             return cls(torch.ones(encoder.count, dtype=torch.bool, device=context.device), {}, [])
-        is_used = (weights.abs() > USED_WEIGHT).any(0)
+        largest = yield from context.work.once(("largest scores", encoder), lambda: largest_scores(context, encoder))
+        is_used = can_contribute(weights, largest, LEAST_CONTRIBUTION).any(0)
         unused = int((~is_used).sum())
         warning = f"Left out {count_of(unused, 'concept')} of {encoder.count:,} that the predictor does not use."
         return cls(is_used, {"used": is_used}, [warning] if unused else [])
