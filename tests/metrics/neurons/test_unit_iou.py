@@ -138,3 +138,14 @@ def test_the_authors_detector_counts(shared_data, name, detectors, distinct):
     is_detector = iou.max(1) > cg.UnitIoU().detector_iou
     found = detectors_by_concept(torch.tensor(concept)[None], torch.tensor(is_detector)[None], len(iou))
     assert (found.sum(), found.count_nonzero()) == (detectors, distinct)
+
+
+def test_chance_overlaps_rest_on_the_scenes_and_not_on_their_photos():
+    random = np.random.default_rng(0)
+    scenes = np.arange(8).repeat(12)
+    maps = torch.tensor(random.normal(size=(8, 30, 4, 4))[scenes], dtype=torch.float32)
+    data = cg.Data(maps, masks=(random.random((8, 20, 4, 4)) < 0.1)[scenes], groups=scenes)
+    units = cg.Units("0", layout="channels_first")
+    found = measure(exposed(), data, units, cg.UnitIoU(quantile=0.9))["mean_iou"]
+    assert found.baseline == pytest.approx(found.value, rel=0.15)
+    assert found.verdict == "within chance"

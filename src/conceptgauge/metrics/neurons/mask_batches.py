@@ -28,11 +28,12 @@ class Pairing:
 
     @classmethod
     def of(cls, context: Context, *, is_shuffled: bool, most_blocks: int = 32) -> Self:
-        """For the evaluated data. A group of samples, or of copies, stays in one block."""
+        """For the evaluated data. A group of samples, or of copies, stays in one block, and is shuffled as one."""
         bootstrap = context.bootstrap
         blocks = context.random("blocks").permutation(bootstrap.units)[bootstrap.groups] % most_blocks
         if is_shuffled:
-            return cls(partners(context.random("shuffled masks"), len(blocks)).tolist(), blocks.tolist())
+            others = partners(context.random("shuffled masks"), len(blocks), groups=bootstrap.groups)
+            return cls(others.tolist(), blocks.tolist())
         return cls(range(len(blocks)), blocks.tolist())
 
     def resamples(self, context: Context) -> Resamples:

@@ -12,7 +12,6 @@ from torch.nn.utils.rnn import pad_sequence
 
 from conceptgauge.core import (
     Batch,
-    Chance,
     ConceptSet,
     Context,
     Contribution,
@@ -34,7 +33,15 @@ from conceptgauge.core import (
 from conceptgauge.engine.state import Spooled
 from conceptgauge.errors import count_of, suggestion
 from conceptgauge.metrics.neurons.mask_batches import WHOLE, MaskBatch, MaskReader, Pairing
-from conceptgauge.metrics.neurons.regions import MaskMetric, UnionRule, as_chance, count_overlaps, iou, overlaps
+from conceptgauge.metrics.neurons.regions import (
+    MaskMetric,
+    UnionRule,
+    against_shuffled,
+    as_chance,
+    count_overlaps,
+    iou,
+    overlaps,
+)
 from conceptgauge.protocol.fitting import fit_logistic
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.tensors import blocks, on_device, sums_by
@@ -137,22 +144,22 @@ class Net2Vec(MaskMetric):
         images = images[:block_count]
         scores = []
         for way, (name, meaning) in enumerate(_MEANINGS.items()):
-            chance = Chance.from_resamples(shuffled[..., way].nanmean(1), block_count)
             score = Score(
                 name,
                 draws[..., way].nanmean(1),
                 replace(resamples.among(images.any(1)), n=len(context.data)),
-                chance=chance if len(context.data) > 1 else None,
                 bounds=(0, 1),
                 better="higher",
                 meaning=meaning,
                 undefined=f"No concept is both in {self.min_images} images of fit_data and in the data.",
             )
+            if len(context.data) > 1:
+                score = against_shuffled(score, shuffled[..., way].nanmean(1), resamples)
             scores.append(score)
 
         names = [masks.names[concept] for concept in segmenters.concepts]
         n = images.sum(0).cpu().numpy()
-        sampling = Sampling(n.clip(max=block_count), n)
+        sampling = Sampling(resamples.among(images > 0).units, n)
         of_each = replace(scores[0], draws=draws[..., 0], sampling=sampling, for_each=names)
         warnings = []
         if unscored := len(self.targets or masks.names) - int((n > 0).sum()):

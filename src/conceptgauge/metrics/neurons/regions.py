@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal, TypeAlias
 
 import torch
@@ -18,6 +18,7 @@ from conceptgauge.core import (
     Encoder,
     Metric,
     Pass,
+    Resamples,
     Score,
     Steps,
     Sum,
@@ -27,6 +28,7 @@ from conceptgauge.core import (
 from conceptgauge.engine.state import Largest
 from conceptgauge.metrics.neurons.mask_batches import MaskBatch, MaskReader
 from conceptgauge.metrics.shared.upsampling import enlarge
+from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.tensors import blocks, exact_dtype, on_device, sums_by
 
 Union: TypeAlias = Literal["all", "netdissect", "lite", "net2vec"]
@@ -37,6 +39,7 @@ class MaskMetric(Metric):
 
     dimension: ClassVar[int] = 5
     annotations: ClassVar[tuple[str, ...]] = ("masks",)
+    depends_on: ClassVar = {"concept_sign": "A unit's region is where its map is highest."}
 
     quantile: Annotated[float, Field(gt=0, lt=1)] = 0.995
     """A unit's threshold is this quantile of its raw map values, over all images and positions."""
@@ -182,6 +185,18 @@ def count_overlaps(reader: MaskReader, encoder: Encoder, thresholds: Tensor, rul
     state = yield Pass(reader.data, update, encoder.needs, load=reader)
     by_pairing = (state.tensors[name].split(reader.block_counts) for name in ("shared", "active", "labelled"))
     return [Counts(shared, active, labelled, rule) for shared, active, labelled in zip(*by_pairing, strict=True)]
+
+
+def against_shuffled(score: Score, shuffled: Tensor, resamples: Resamples) -> Score:
+    """With chance from its draws under `shuffled` masks, which were made by the `resamples`.
+
+    A best overlap is as optimistic with shuffled masks as with the true ones, so the verdict is on their difference.
+    """
+    highest = score.bounds[1]
+    sampling = replace(score.sampling, units=min(score.sampling.units, resamples.bootstrap.units))
+    gaps = score.draws - as_array(shuffled)
+    difference = replace(score, draws=gaps, sampling=sampling, chance=0, bounds=(-highest, highest))
+    return replace(score, chance=difference.paired(Chance.from_resamples(shuffled, resamples.bootstrap.units)))
 
 
 def as_chance(shuffled: Score) -> Chance:

@@ -28,7 +28,16 @@ from conceptgauge.core import (
 )
 from conceptgauge.errors import count_of
 from conceptgauge.metrics.neurons.mask_batches import MaskReader, Pairing
-from conceptgauge.metrics.neurons.regions import Counts, MaskMetric, Union, UnionRule, as_chance, count_overlaps, iou
+from conceptgauge.metrics.neurons.regions import (
+    Counts,
+    MaskMetric,
+    Union,
+    UnionRule,
+    against_shuffled,
+    as_chance,
+    count_overlaps,
+    iou,
+)
 from conceptgauge.protocol.strongest_samples import CONCEPTS_SHOWN, SAMPLES_SHOWN
 from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.tensors import blocks, on_device, sums_by
@@ -86,13 +95,15 @@ class UnitIoU(MaskMetric):
 
         found = Dissection(counts[0], pairings[0].resamples(context), encoder.names, self.detector_iou)
         by_category = {"category": sorted(set(masks.categories)), **found.by_category(masks.categories)}
-        chance: dict[str, Chance] = {}
+        scores = self._scores(found, images=len(data))
+        detectors_by_chance = 0
         units_chance = Chance(level=torch.nan)
         if len(pairings) > 1:
-            shuffled = Dissection(counts[1], pairings[1].resamples(context), encoder.names, self.detector_iou)
+            resamples = pairings[1].resamples(context)
+            shuffled = Dissection(counts[1], resamples, encoder.names, self.detector_iou)
             by_category |= shuffled.by_category(masks.categories, "baseline_")
-            for name, draws in shuffled.summaries.items():
-                chance[name] = Chance.from_resamples(draws, shuffled.score.sampling.units)
+            scores = [against_shuffled(score, shuffled.summaries[score.name], resamples) for score in scores]
+            detectors_by_chance = int(shuffled.summaries["detectors"][0])
             units_chance = as_chance(shuffled.score)
 
         exhibits = {}
@@ -102,7 +113,7 @@ class UnitIoU(MaskMetric):
                 exhibits[title] = _exhibits(strongest, unit, float(thresholds[unit]), concept)
         return Outcome(
             title="Unit IoU",
-            scores=self._scores(found, chance, images=len(data)),
+            scores=scores,
             columns={
                 "unit": encoder.names,
                 "concept": found.named(masks.names),
@@ -114,7 +125,7 @@ class UnitIoU(MaskMetric):
             extra_tables={"categories": table_of(by_category), "matrix": found.pairs(encoder.names, masks.names)},
             charts=_CHARTS,
             rank_by={"matrix": "iou"},
-            warnings=_warnings(found, int(chance["detectors"].level) if chance else 0),
+            warnings=_warnings(found, detectors_by_chance),
             conventions={
                 "union": union,
                 "quantile": self.quantile,
@@ -131,7 +142,7 @@ class UnitIoU(MaskMetric):
             },
         )
 
-    def _scores(self, found: "Dissection", chance: dict[str, Chance], images: int) -> list[Score]:
+    def _scores(self, found: "Dissection", images: int) -> list[Score]:
         units, concepts = found.matrix.shape
         highest = {"mean_iou": 1, "detectors": units, "distinct_concepts": min(units, concepts)}
         meanings = {
@@ -144,7 +155,6 @@ class UnitIoU(MaskMetric):
                 name,
                 torch.where(found.counts.labelled[:, :-1].any(), draws, torch.nan),
                 replace(found.score.sampling, n=images),
-                chance=chance.get(name),
                 bounds=(0, highest[name]),
                 better="higher",
                 meaning=meanings[name],

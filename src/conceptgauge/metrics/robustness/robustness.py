@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -84,6 +84,19 @@ class Robustness(Metric):
     @property
     def needs_concepts(self) -> bool:
         return self.explanation in OF_CONCEPTS
+
+    @property
+    def depends_on(self) -> Mapping[str, str]:
+        changes = {"layer_shift": "Explanations are compared as they are, so a large shared part makes all alike."}
+        if self.explanation != "importance":
+            changes["concept_scale"] = "Concepts with large scores weigh most in the comparison."
+            if self.measure != "cosine":
+                changes["concept_sign"] = "Concepts are ranked by their signed scores."
+        if self.explanation not in ("scores", "maps", "attention"):
+            changes["logit_shift"] = "The explanation is that of one logit."
+        if self._change.kind in ("gaussian_noise", "uniform_noise", "typos", "dropout"):
+            changes["repeated_samples"] = "Each repeat gets noise of its own, which is more evidence."
+        return changes
 
     @property
     def _change(self) -> Perturbation:
@@ -216,11 +229,12 @@ class Robustness(Metric):
         own = self._by_draw(state, f"own {label}")
         totals = self._by_draw(state, f"totals {label}")
         by_sample = own.nanmean(0)
+        sampling = context.resamples.among(by_sample.isfinite())
         mean = Score(
             self._score_name("similarity", strength),
             context.resamples.means(by_sample),
-            context.resamples.among(by_sample.isfinite()),
-            chance=chance_of_pairs(own, totals, state.tensors[f"witnesses {label}"], bounds),
+            sampling,
+            chance=chance_of_pairs(own, totals, state.tensors[f"witnesses {label}"], sampling.units, bounds),
             bounds=(1, 1) if strength == 0 else bounds,
             better="higher",
             meaning=f"How alike a sample's explanation is before and after the change ({cause}); "

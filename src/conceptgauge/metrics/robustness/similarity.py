@@ -51,13 +51,14 @@ def similarities(before: Tensor, after: Tensor) -> Tensor:
     return (before * after).sum(1).clamp(-1, 1)
 
 
-def chance_of_pairs(own: Tensor, totals: Tensor, witnesses: Tensor, bounds: tuple[float, float]) -> Chance:
+def chance_of_pairs(own: Tensor, totals: Tensor, witnesses: Tensor, units: int, bounds: tuple[float, float]) -> Chance:
     """The mean similarity of one sample's explanation before the change and another's after it, over all such pairs.
 
     Args:
         own: draws x samples: each sample's `similarities` with itself.
         totals: draws x 2 x entries: the sums of the unit vectors before and after, where `own` is defined.
         witnesses: A few samples x 2 x entries: such vectors, or zeros. They show how widely chance varies.
+        units: How many independent samples or groups there are.
         bounds: Those of the measure.
     """
     counts = own.isfinite().sum(1)
@@ -65,12 +66,12 @@ def chance_of_pairs(own: Tensor, totals: Tensor, witnesses: Tensor, bounds: tupl
     level = float(ratio(over_all_pairs - own.nansum(1), counts * (counts - 1)).nanmean())
     before, after = witnesses[witnesses.flatten(1).any(1)].unbind(1)
     shown = len(before)
-    if shown < 4 or counts[-1] < 2:
+    if shown < 4 or units < 2:
         return Chance(level=level, bounds=bounds)
     # What is left is how much a similarity depends on which two samples are paired, beyond each one's own level.
     crossed = (before @ after.T).fill_diagonal_(torch.nan)
     for axis in (0, 1, 0, 1):
         crossed -= crossed.nanmean(axis, keepdim=True)
-    # Under a random pairing of all the samples, the mean has this variance (Hoeffding's).
-    variance = crossed.square().nansum() / (shown**2 - 3 * shown + 1) / (counts[-1] - 1)
+    # Under a random pairing of all the units, the mean has this variance (Hoeffding's).
+    variance = crossed.square().nansum() / (shown**2 - 3 * shown + 1) / (units - 1)
     return Chance.around(level, variance.sqrt(), shown - 1, bounds=bounds)
