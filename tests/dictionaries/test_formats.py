@@ -79,11 +79,21 @@ def test_each_normalisation_is_undone(tmp_path):
         (centering, {}, X - mean, 1, mean),
         (centering, {"center": False}, X, 1, 0),
         ({}, {"center": True}, X - mean, 1, mean),
+        ({}, {"scale": "constant_norm_rescale"}, X / size, size, 0),
+        ({"sae_lens_training_version": "3.19.4"}, {}, X - mean, 1, mean),
+        ({"sae_lens_training_version": "3.20.0"}, {}, X, 1, 0),
     ):
         codes = tiny.top_codes(inputs, W)
         assert_coded(
             tiny.sae_lens_folder(tmp_path, **config), codes, tiny.decoded(codes, W) * factor + shift, **options
         )
+
+
+def test_a_signed_top_k_keeps_the_largest_in_size(tmp_path):
+    signed = P * (P.abs() >= P.abs().topk(3).values[:, -1:])
+    assert_coded(tiny.sae_lens_folder(tmp_path, architecture="abstopk"), signed)
+    old = {"activation_fn_str": "topk", "activation_fn_kwargs": {"k": 3, "signed": True}}
+    assert_coded(tiny.sae_lens_folder(tmp_path, **old), signed)
 
 
 def test_ties_go_to_the_lowest_index_and_half_precision_runs_in_float32(tmp_path):
@@ -115,6 +125,14 @@ def test_sparsify(tmp_path):
         assert encoder.layer.address["layer"] == "transformer.h.1.mlp"
 
 
+def test_a_training_run_of_sparsify_names_the_context_of_each_seeds_dictionary(tmp_path):
+    (tmp_path / "h.1").mkdir()
+    (tmp_path / "config.json").write_text(json.dumps({"sae": {}, "model": "gpt2", "ctx_len": 7}))
+    concepts = cg.SAE(sparsify_folder(tmp_path / "h.1" / "seed0"))
+    with cg.testing.Case(model=tiny.model(), data=tiny.sentences(2, 0), concepts=concepts).opened() as (run, encoder):
+        assert (encoder.layer.address["layer"], run.model.max_length) == ("transformer.h.1", 7)
+
+
 def test_gemma_scope(tmp_path):
     np.savez(tmp_path / "params.npz", w_enc=W_ENC, b_enc=B_ENC, w_dec=W_DEC, b_dec=B_DEC, threshold=EXTRA[0])
     products = X @ W_ENC + B_ENC
@@ -122,6 +140,8 @@ def test_gemma_scope(tmp_path):
     releases = ("gemma-scope-2b-pt-res", "gemma-scope-9b-pt-mlp", "gemma-scope-2b-pt-att", "downloads")
     hooks = [gemma_scope_settings([release, "layer_12", "width_16k"]).hook for release in releases]
     assert hooks == ["blocks.12.hook_resid_post", "blocks.12.hook_mlp_out", "blocks.12.attn.hook_z", None]
+    cached = gemma_scope_settings(["models--google--gemma-scope-9b-it-res", "snapshots", "0a1b", "layer_9", "width_1m"])
+    assert (cached.hook, cached.model_name) == ("blocks.9.hook_resid_post", "gemma-2-9b-it")
     with pytest.raises(cg.InputError, match="transcoder"):
         gemma_scope_settings(["gemma-scope-2b-pt-transcoders", "layer_12"])
 
@@ -136,7 +156,7 @@ def test_only_one_dictionary_is_fetched_from_the_hub(tmp_path, monkeypatch):
     monkeypatch.setattr("huggingface_hub.snapshot_download", download)
     sparsify_folder(tmp_path / "layers.3")
     assert_coded("hf:owner/name/layers.3", top(P, 4), revision="v2")
-    assert requests == [("owner/name", "v2", {"layers.3"})]
+    assert requests == [("owner/name", "v2", {"layers.3", "config.json"})]
 
 
 @pytest.mark.parametrize(
@@ -148,6 +168,7 @@ def test_only_one_dictionary_is_fetched_from_the_hub(tmp_path, monkeypatch):
         (W, {"normalize_activations": True}, "Give that as `scale`"),
         (W, {"normalize_activations": "other"}, "normalize_activations 'other'"),
         (W, {"metadata": {"hook_head_index": 0}}, "hook_head_index"),
+        (W, {"seqpos_slice": ["a"]}, "`seqpos_slice` should be"),
         (W, {"k": "3"}, "`k` should be a whole number"),
         (W, {"k": 21}, "k = 21 does not fit the 20 latents"),
         (W, {"d_sae": 21}, "its config is for 21 latents"),

@@ -40,6 +40,7 @@ def scrambled(module):
         ("TopK", {"k": 4}),
         ("TopK", {"k": 4, "rescale_acts_by_decoder_norm": True}),
         ("TopK", {"k": 4, "normalize_activations": "layer_norm"}),
+        ("AbsTopK", {"k": 4, "rescale_acts_by_decoder_norm": True}),
         ("JumpReLU", {}),
         ("Gated", {}),
     ],
@@ -54,6 +55,18 @@ def test_sae_lens(architecture, options, tmp_path):
     theirs.save_model(tmp_path)
     assert_gives(cg.Autoencoder("0", theirs), codes, reconstruction)
     assert_gives(cg.SAE(tmp_path, layer="0"), codes, reconstruction)
+
+
+def test_a_batch_top_k_in_training_is_scored_as_it_would_be_saved(tmp_path):
+    library = pytest.importorskip("sae_lens")
+    training = scrambled(
+        library.BatchTopKTrainingSAE(library.BatchTopKTrainingSAEConfig(d_in=WIDTH, d_sae=LATENTS, k=4))
+    )
+    training.topk_threshold.fill_(2)
+    training.save_inference_model(tmp_path)
+    theirs = library.SAE.load_from_disk(tmp_path)
+    codes = theirs.encode(ROWS).detach()
+    assert_gives(cg.Autoencoder("0", training), codes, theirs.decode(codes).detach())
 
 
 @pytest.mark.parametrize("activation", ["topk", "groupmax"])

@@ -93,3 +93,63 @@ def test_all_units_are_complete_and_examples_come_from_text_files(source, tmp_pa
 def test_image_perturbations_are_refused_for_texts(source):
     with pytest.raises(cg.InputError, match="For texts, use the kind 'edit'"):
         measure(f"hf:{source}", texts(3, 0), cg.Units(LAYER), cg.Robustness())
+
+
+def tokenizer():
+    return bert_tokenizer(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS])
+
+
+class Pooling(torch.nn.Module):
+    """It ignores the mask."""
+
+    def __init__(self, pool):
+        super().__init__()
+        self.pool = pool
+        self.embed = torch.nn.Embedding(13, 4)
+
+    def forward(self, input_ids, attention_mask, token_type_ids=None):
+        return self.pool(self.embed(input_ids))
+
+
+def decoder_classifier():
+    """It takes the last token before the first `[MASK]` for the end of a text."""
+    config = transformers.GPT2Config(
+        vocab_size=13, n_embd=8, n_layer=1, n_head=2, pad_token_id=4, initializer_range=0.5
+    )
+    return transformers.GPT2ForSequenceClassification(config)
+
+
+@pytest.mark.parametrize(
+    ("make", "batch_size"),
+    [
+        (decoder_classifier, 5),
+        (lambda: Pooling(lambda tokens: tokens[:, -2]), 5),
+        (lambda: Pooling(lambda tokens: tokens.mean(1)), 1),
+    ],
+    ids=["two_pad_tokens", "reads_from_the_end", "averages_the_padding"],
+)
+def test_a_batch_gives_what_each_text_gives_alone(make, batch_size):
+    network, sentences = seeded(make).eval(), texts(10, 0)
+    with torch.no_grad():
+        alone = [network(**tokenizer()(text, return_tensors="pt")) for text in sentences]
+    data = cg.Data(sentences, labels=[int(getattr(output, "logits", output).argmax()) for output in alone])
+    report = cg.evaluate(cg.Model(network, tokenizer=tokenizer()), data, metrics=[cg.TaskAccuracy()], batch_size=5)
+    assert report["task_accuracy"]["accuracy"].value == 1
+    assert report.provenance.config["batch_size"] == batch_size
+
+
+def test_ids_padded_on_the_left_or_without_a_mask_score_as_their_texts(source):
+    sentences = texts(6, 0)
+    left = tokenizer()(sentences, padding=True, padding_side="left", return_tensors="pt")
+    expected, *others = (
+        measure(f"hf:{source}", inputs, cg.Units(LAYER), cg.Robustness(perturbation="weight_noise"))
+        for inputs in (sentences, {name: left[name] for name in ("input_ids", "attention_mask")}, left["input_ids"])
+    )
+    assert [other["similarity"].value for other in others] == pytest.approx([expected["similarity"].value] * 2)
+
+
+def test_a_tokenizer_that_knows_none_of_the_words_is_refused(source):
+    with pytest.raises(cg.InputError, match="does not know 100% of the tokens.*`tokenizer`"):
+        measure(f"hf:{source}", ["kein bekanntes wort"], cg.Units(LAYER), cg.Duplicates())
+    report = cg.evaluate(f"hf:{source}", ["good wort"], concepts=cg.Units(LAYER), metrics=[cg.Duplicates()])
+    assert any("does not know 50%" in warning for warning in report.warnings)

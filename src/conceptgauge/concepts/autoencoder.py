@@ -1,13 +1,17 @@
 """Any object that encodes activations."""
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BeforeValidator, Field
 from torch import nn
 
-from conceptgauge.concepts.sae.live import coder_of, settings_of
-from conceptgauge.core import Concepts, Context, Encoder, InputError, Layer
+from conceptgauge.concepts.sae.layouts import Settings
+from conceptgauge.concepts.sae.live import overcomplete_coder, settings_of, tensors_of
+from conceptgauge.concepts.sae.published import Published
+from conceptgauge.concepts.sae.readings import encoder_of
+from conceptgauge.core import Context, Encoder, InputError, Layer
 from conceptgauge.utilities.options import load_object
 
 
@@ -17,7 +21,7 @@ def _loaded(given: Any) -> Any:
     return given
 
 
-class Autoencoder(Concepts):
+class Autoencoder(Published):
     """The codes of an object with `encode` and `decode`, such as a sparse autoencoder.
 
     The live objects of SAELens, sparsify and overcomplete work as they are.
@@ -36,9 +40,8 @@ class Autoencoder(Concepts):
     one."""
 
     @property
-    def prepend_bos(self) -> bool | None:
-        settings = settings_of(self._source)
-        return None if settings is None else settings.prepend_bos
+    def _settings(self) -> Settings | None:
+        return settings_of(self._source)
 
     def prepare_concepts(self, context: Context, layer: Layer) -> Encoder:
         source = self._source
@@ -46,11 +49,13 @@ class Autoencoder(Concepts):
             raise InputError(f"coder needs an encode method, and {type(source).__name__} has none.")
         if isinstance(source, nn.Module):
             context.work.borrow(source)
-        coder = coder_of(source, layer)
-        if coder is None:
-            return Encoder.wrapping(source, context, layer)
-        assert coder.directions is not None
-        return Encoder(layer=layer, coder=coder, count=len(coder.directions))
+        if (settings := self._settings) is not None:
+            warnings = self._checked_fit(context, layer)
+            encoder = encoder_of(settings, tensors_of(source), context, layer)
+            return replace(encoder, warnings=[*warnings, *encoder.warnings])
+        if coder := overcomplete_coder(source, layer):
+            return Encoder(layer=layer, coder=coder, count=len(coder.vectors))
+        return Encoder.wrapping(source, context, layer)
 
     @cached_property
     def _source(self) -> Any:

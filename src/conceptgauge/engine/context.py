@@ -187,7 +187,7 @@ class Context:
             load_weights(module, Path(checkpoint))
         self.work.borrow(module)
         model = source.network.model.model_copy(update={"heads": {}})
-        feeder = Feeder(model, module, source.device)
+        feeder = Feeder(model, module, source.device, source.network.feeder.rules)
         network = Network(model, module, feeder, self.data, source.network.precision, like=source.task)
         return Context(replace(self._setup, source=LiveSource(network, source.cache)))
 

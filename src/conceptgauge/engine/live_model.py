@@ -75,6 +75,16 @@ class LiveModel:
         """The `ids` of texts, and masks such as `is_counted`. None if the model takes no token ids."""
         return self._network.feeder.tokens(self.prepare(inputs))
 
+    def shared_start_of(self, text: str) -> str:
+        """The beginning of a text that does not count, since all texts share it."""
+        feeder = self._network.feeder
+        for start in feeder.rules.shared_starts:
+            (whole,) = feeder.whole_texts([text])
+            shared = start[feeder.first_token is not None :]
+            if whole.spans and whole.ids[: len(shared)] == shared:
+                return text[: whole.spans[len(shared) - 1][1]]
+        return ""
+
     def token_spans(self, texts: list[str]) -> Array:
         """samples x tokens x 2: where each token starts and ends in its text."""
         feeder = self._network.feeder

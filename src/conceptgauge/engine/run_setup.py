@@ -21,8 +21,10 @@ from conceptgauge.engine.distributed import Sharing, met, own_device
 from conceptgauge.engine.fingerprints import content_digest
 from conceptgauge.engine.progress import Progress
 from conceptgauge.engine.sources import LiveSource, SavedSource, Source
+from conceptgauge.engine.text_setup import fitted_texts, keep_to_context
 from conceptgauge.errors import InputError
 from conceptgauge.files.cache import DEFAULT_GIGABYTES, CacheFolder, default_folder
+from conceptgauge.models.assumptions.texts import check_words_are_known, place_padding
 from conceptgauge.models.borrowed_state import borrowed, choose_device, exact_arithmetic, seeded_globals
 from conceptgauge.models.fast_paths import plain_torch
 from conceptgauge.models.loading import build_module, own_class_names
@@ -30,6 +32,7 @@ from conceptgauge.models.model import SAVED, Model
 from conceptgauge.models.model_inputs import Feeder
 from conceptgauge.models.network import Network, Precision
 from conceptgauge.models.output_signs import with_task_found
+from conceptgauge.models.tokens import TrainingTexts
 from conceptgauge.utilities.options import Options, plain
 from conceptgauge.utilities.seeds import seed_for
 
@@ -77,10 +80,11 @@ def open_run(
     fit_data: Any = None,
     settings: Settings | None = None,
     request: Any = None,
+    training_texts: TrainingTexts | None = None,
 ) -> Iterator[Setup]:
     """Borrow the model and try it on one batch. On leaving, it and the global generators are as they were.
 
-    `request` is whatever else processes must agree on to share the run.
+    `request` is whatever else processes must agree on to share the run. `training_texts` are the concepts'.
     """
     settings = settings or Settings()
     model = as_model(model)
@@ -98,6 +102,8 @@ def open_run(
         feeder = Feeder(model, module, device)
         feeder.notes.update(dict.fromkeys(loading_notes))
         fits_on_data = fit_data is data
+        if training_texts is not None and feeder.predicts_tokens:
+            keep_to_context(feeder, model, training_texts)
         data = _framed(data, "data", feeder)
         if fit_data is not None and not fits_on_data:
             fit_data = _framed(fit_data, "fit_data", feeder)
@@ -105,10 +111,12 @@ def open_run(
         # Once glibc has freed a block of this size, it keeps that much for reuse from batch to batch.
         torch.empty(_REUSED_BYTES, dtype=torch.uint8)
         source: Source
+        can_pad = True
         if is_saved:
             source = SavedSource(model, data, device)
         else:
             network, data = _tried(model, module, feeder, data, settings.precision)
+            can_pad = place_padding(network, data)
             source = LiveSource(network, _cache(settings, resources))
             if fit_data is not None and data.framing.is_grey:
                 fit_data = _in_grey(fit_data)
@@ -121,6 +129,8 @@ def open_run(
             fit_data = class_names.as_the_task_reads(fit_data, source.task, output_names)
             fit_data = class_names.renumbered(fit_data, data.class_names)
         batch_size = settings.batch_size or _default_batch_size(source)
+        if not can_pad:
+            batch_size = 1
 
         def job_digest() -> str:
             weights = source.fingerprint
@@ -190,7 +200,7 @@ def _default_batch_size(source: Source) -> int:
 
 
 def _framed(given: Any, name: str, feeder: Feeder) -> Data:
-    """The data, with its images framed as the model's own settings say."""
+    """The data, with its images framed as the model's own settings say, and its texts fitted to the model."""
     data = as_data(given)
     if not len(data):
         raise InputError(f"The {name} is empty: it has no samples.")
@@ -204,4 +214,5 @@ def _framed(given: Any, name: str, feeder: Feeder) -> Data:
     if may_be_random and digests(load_inputs(data, first)) != digests(load_inputs(data, first)):
         note = f"The {name} gives a different input each time it is read. Turn its random augmentation off."
         feeder.notes[note] = None
-    return data
+    check_words_are_known(data, name, feeder)
+    return fitted_texts(data, name, feeder)

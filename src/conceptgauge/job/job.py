@@ -16,7 +16,7 @@ from conceptgauge.engine.scheduler import together
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.text import noting_encodings
 from conceptgauge.job.fitted_sets import FittedSet, examples_of, fitted_set
-from conceptgauge.job.model_settings import model_for
+from conceptgauge.job.model_settings import model_for, training_texts_of
 from conceptgauge.job.provenance import provenance_of
 from conceptgauge.models.model import Model
 from conceptgauge.protocol.concept_set import ConceptSet
@@ -56,7 +56,8 @@ class Job:
         data, fit_data = self.data, self.fit_data
         if isinstance(fit_data, Real):
             data, fit_data = held_out(as_data(data), float(fit_data), self.settings.seed)
-        with open_run(self._model, data, fit_data, self.settings, request) as setup:
+        texts = training_texts_of(self.model, self.concepts)
+        with open_run(self._model, data, fit_data, self.settings, request, texts) as setup:
             context = Context(setup, {metric.result_id: metric for metric in self._listed})
             yield setup, context, {name: ConceptSet(name, kind, context) for name, kind in self.concepts.items()}
 
@@ -82,7 +83,7 @@ class Job:
 
     @property
     def _model(self) -> Model:
-        return model_for(self.model, self.concepts)
+        return model_for(self.model, training_texts_of(self.model, self.concepts))
 
     @property
     def _listed(self) -> Sequence[Metric]:

@@ -44,7 +44,8 @@ class Model(Options):
     tokenizer: Any = None
     """For texts: a Hugging Face tokenizer, `hf:NAME`, or a function from texts to inputs. Default: the model's own."""
     max_length: PositiveInt = 512
-    """Texts are cut to this many tokens, or to the tokenizer's limit if that is lower."""
+    """The most tokens of one sample, within the model's and the tokenizer's limits. Unless it is given, a dictionary's
+    `context_size` lowers it. Longer texts become windows under `next_token`, and are cut otherwise."""
     prepend_bos: bool | None = None
     """For `next_token`: whether each text runs after a BOS token. Default: yes, unless a dictionary's files say no."""
     output: int | str | None = None

@@ -1,7 +1,10 @@
 """From a batch of images, texts or tensors to what the model is called with."""
 
+import inspect
+import math
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -10,30 +13,48 @@ from torch import Tensor, nn
 
 from conceptgauge.data.framing import Framing
 from conceptgauge.data.inputs import Inputs, Pixels
+from conceptgauge.data.windows import Window
 from conceptgauge.errors import InputError
 from conceptgauge.models.fast_paths import unwrapped
 from conceptgauge.models.image_settings import NAMED_NORMALIZATIONS, backbone_of, has_settings
 from conceptgauge.models.loading import able_to_pad, load_tokenizer
 from conceptgauge.models.model import Model, Normalization
+from conceptgauge.models.padding import Side, inferred_mask, padded_on
 from conceptgauge.models.preprocessing import Colours, OwnPreprocessing, UsersPreprocessing
 from conceptgauge.models.tokens import (
+    EVERY_POSITION,
     Tokens,
+    batch_for_prediction,
     first_token_of,
+    ids_in,
     predicts_next_token,
     special_ids_of,
-    tokenize_for_prediction,
-    tokens_in,
+    text_config,
+    whole_texts,
 )
 
 Prepared: TypeAlias = Tensor | dict[str, Tensor]
 _TEXTS_AT_ONCE = 1024
 
 
+@dataclass
+class TokenRules:
+    """What a run has found out about its tokens."""
+
+    positions: slice = field(default_factory=lambda: EVERY_POSITION)
+    """Those that its dictionaries are for."""
+    shared_starts: list[list[int]] = field(default_factory=list)
+    """The ids that all texts of a data set begin with, from the first position on."""
+    padding_side: Side | None = None
+    """Where padding changes nothing. With None it stays where it is."""
+
+
 class Feeder:
     """Normalises or tokenises inputs, and moves them to the model's device and dtype."""
 
-    def __init__(self, model: Model, module: nn.Module, device: torch.device) -> None:
+    def __init__(self, model: Model, module: nn.Module, device: torch.device, rules: TokenRules | None = None) -> None:
         self._model, self._module, self.device = model, module, device
+        self.rules = rules or TokenRules()
         self.dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), None)
         self.memory_format = torch.contiguous_format
         self.has_transform = model.transform is not None
@@ -106,6 +127,8 @@ class Feeder:
         """New tensors, which the model may change in place."""
         if isinstance(inputs, list):
             inputs = self.tokenize(inputs)
+        elif not isinstance(inputs, Pixels):
+            inputs = self._arranged(inputs)
         if isinstance(inputs, dict):
             return {key: self._moved(value) for key, value in inputs.items()}
         if isinstance(inputs, Tensor) and self._model.normalize is not None and inputs.ndim == 4:
@@ -116,11 +139,13 @@ class Feeder:
         """With `spans`, a Hugging Face tokenizer also gives each token's characters, as `offset_mapping`."""
         if not hasattr(self.tokenizer, "pad_token"):
             tokens = self.tokenizer(texts)
-            return dict(tokens) if isinstance(tokens, Mapping) else torch.as_tensor(tokens)
-        limit = self._most_tokens
+            return self._arranged(dict(tokens) if isinstance(tokens, Mapping) else torch.as_tensor(tokens))
+        limit = self.most_tokens
+        batch: Prepared
         if self.predicts_tokens:
-            first_token = None if self._model.prepend_bos is False else first_token_of(self.tokenizer, self._module)
-            tokens = tokenize_for_prediction(self.tokenizer, texts, first_token, limit, spans=spans)
+            whole = self.whole_texts(texts)
+            is_cut = any(len(text.ids) > self.window_size for text in whole)
+            batch = batch_for_prediction(whole, self.first_token, limit, spans=spans)
         else:
             tokens = self.tokenizer(
                 texts,
@@ -131,9 +156,27 @@ class Feeder:
                 return_tensors="pt",
                 return_offsets_mapping=spans,
             )
-        if tokens["input_ids"].shape[1] == limit:
+            is_cut = tokens["input_ids"].shape[1] == limit
+            batch = self._arranged(dict(tokens))
+        if is_cut:
             self.notes[f"Some texts reach the limit of {limit} tokens; anything beyond it is cut off."] = None
-        return dict(tokens)
+        return batch
+
+    def whole_texts(self, texts: list[str]) -> list[Window]:
+        """Under `next_token`: each text with its tokens, however many."""
+        return whole_texts(self.tokenizer, texts, self.first_token)
+
+    @cached_property
+    def first_token(self) -> int | None:
+        """Under `next_token`: the token that is put before each text."""
+        if self._model.prepend_bos is False:
+            return None
+        return first_token_of(self.tokenizer, self._module)
+
+    @property
+    def window_size(self) -> int:
+        """How many of a text's own tokens fit after that one."""
+        return max(self.most_tokens - (self.first_token is not None), 1)
 
     def lengths(self, texts: list[str]) -> list[int]:
         """In tokens; or in characters, without a Hugging Face tokenizer."""
@@ -141,15 +184,16 @@ class Feeder:
             return list(map(len, texts))
         lengths: list[int] = []
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            tokens = self.tokenizer(
-                texts[start : start + _TEXTS_AT_ONCE], truncation=True, max_length=self._most_tokens
-            )
+            tokens = self.tokenizer(texts[start : start + _TEXTS_AT_ONCE], truncation=True, max_length=self.most_tokens)
             lengths += map(len, tokens["input_ids"])
         return lengths
 
-    @property
-    def _most_tokens(self) -> int:
-        return int(min(self._model.max_length, self.tokenizer.model_max_length))
+    @cached_property
+    def most_tokens(self) -> int:
+        """The smallest of `max_length`, the tokenizer's limit and the model's number of positions."""
+        limits = [self._model.max_length, self.tokenizer.model_max_length]
+        limits.append(getattr(text_config(self._module), "max_position_embeddings", None) or 0)
+        return int(min(limit for limit in limits if limit > 0))
 
     @cached_property
     def known_tokenizer(self) -> Any:
@@ -161,10 +205,17 @@ class Feeder:
 
     def tokens(self, prepared: Prepared) -> Tokens | None:
         """The tokens in prepared inputs; None if they have none."""
-        return tokens_in(prepared, self._special_ids)
+        ids = ids_in(prepared)
+        if ids is None:
+            return None
+        is_real = padding_mask(prepared)
+        if is_real is None:
+            is_real = inferred_mask(ids, self.pad_ids, self._bos_id)
+        return Tokens(ids, is_real, torch.isin(ids, ids.new_tensor(self._special_ids)), self._left_out(ids))
 
     def mask(self, prepared: Prepared) -> Tensor | None:
         """False at padding. For a language model, also at the other positions that do not count."""
+        prepared = self._arranged(prepared)
         if self.predicts_tokens and (tokens := self.tokens(prepared)) is not None:
             return tokens.is_counted
         return padding_mask(prepared)
@@ -172,6 +223,64 @@ class Feeder:
     @cached_property
     def _special_ids(self) -> list[int]:
         return special_ids_of(self.known_tokenizer, self._module)
+
+    @cached_property
+    def pad_ids(self) -> list[int]:
+        """The pad token of the model's config, by which it may find a text's end, and then the tokenizer's."""
+        config = text_config(self._module)
+        ids = [getattr(source, "pad_token_id", None) for source in (config, self.known_tokenizer)]
+        vocabulary = getattr(config, "vocab_size", None) or math.inf
+        return [token for token in ids if isinstance(token, int) and 0 <= token < vocabulary]
+
+    @cached_property
+    def _bos_id(self) -> int | None:
+        return getattr(self.known_tokenizer or text_config(self._module), "bos_token_id", None)
+
+    @cached_property
+    def _takes_mask(self) -> bool:
+        with suppress(ValueError, TypeError):  # TorchScript has no signature
+            parameters = inspect.signature(unwrapped(self._module).forward).parameters
+            return "input_ids" in parameters and "attention_mask" in parameters
+        return False
+
+    def _arranged(self, inputs: Prepared) -> Prepared:
+        """Token ids with a mask if the model takes one, and with their padding where it changes nothing."""
+        ids = ids_in(inputs)
+        if ids is None:
+            return inputs
+        entries = inputs if isinstance(inputs, dict) else {"input_ids": ids}
+        has_mask = "attention_mask" in entries
+        if not has_mask:
+            if not self.pad_ids or not (self._takes_mask or self.predicts_tokens):
+                return inputs
+            is_real = inferred_mask(ids, self.pad_ids, self._bos_id)
+            entries = entries | {"attention_mask": is_real.long()}
+            if not is_real.all():
+                self.notes["The ids have no attention_mask, so pad tokens at their ends were taken for padding."] = None
+        side = "right" if self.predicts_tokens else self.rules.padding_side
+        if side is not None and entries["attention_mask"].shape == ids.shape:
+            entries = padded_on(side, entries, self.pad_ids)
+        if has_mask or self._takes_mask:
+            return entries
+        del entries["attention_mask"]
+        return entries if isinstance(inputs, dict) else entries["input_ids"]
+
+    def _left_out(self, ids: Tensor) -> Tensor:
+        is_left_out = torch.zeros_like(ids, dtype=torch.bool)
+        if not self.predicts_tokens:
+            return is_left_out
+        later = range(1, ids.shape[1])
+        if not set(later) <= set(range(ids.shape[1])[self.rules.positions]):
+            is_left_out[:] = True
+            is_left_out[:, self.rules.positions] = False
+            self.notes[
+                "Some positions do not count, since they lie beyond a dictionary's context_size or outside its "
+                "seqpos_slice. To score beyond its context, set the model's `max_length`."
+            ] = None
+        for start in self.rules.shared_starts:
+            if len(start) <= ids.shape[1]:
+                is_left_out[:, : len(start)] |= (ids[:, : len(start)] == ids.new_tensor(start)).all(1, keepdim=True)
+        return is_left_out
 
     def _moved(self, tensor: Tensor) -> Tensor:
         dtype = self.dtype if tensor.is_floating_point() else None

@@ -87,6 +87,8 @@ class StreamHooks:
         parts = _HOOK.fullmatch(name)
         if parts is None or any(call.name == name for call in self._trial.calls):
             return None
+        if site.output is not None:
+            raise InputError(f"{name!r} names one tensor, so leave `output` out.")
         if name not in self._places:
             try:
                 self._places[name] = self._find(name, int(parts[1]), parts[2])

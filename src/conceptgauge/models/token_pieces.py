@@ -29,9 +29,9 @@ def pieces_of(texts: Sequence[str], feeder: Feeder | None) -> Iterator[Pieces]:
         tokens = feeder.tokenize(some, spans=True)
         assert isinstance(tokens, dict)
         for row, text in enumerate(some):
-            length = int(tokens["attention_mask"][row].sum()) if "attention_mask" in tokens else None
-            names = feeder.tokenizer.convert_ids_to_tokens(tokens["input_ids"][row, :length].tolist())
-            yield _cut(text, names, tokens["offset_mapping"][row, :length].tolist())
+            real = tokens["attention_mask"][row].bool() if "attention_mask" in tokens else slice(None)
+            names = feeder.tokenizer.convert_ids_to_tokens(tokens["input_ids"][row, real].tolist())
+            yield _cut(text, names, tokens["offset_mapping"][row, real].tolist())
 
 
 def _cut(text: str, names: Sequence[str], spans: Sequence[Sequence[int]]) -> Pieces:

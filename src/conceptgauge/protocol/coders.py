@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, Self
 
@@ -159,19 +160,43 @@ class UsersCoder(Coder):
     has_sparse_codes: bool = False
     is_on_cpu: bool = False
     """Whether it holds tensors that stay on the CPU, so that its rows must be brought there."""
+    remembers: bool = False
+    """Whether `decode` uses what the last `encode` noted, such as each row's mean and spread."""
 
     @property
     def is_sparse(self) -> bool:
-        return self.has_sparse_codes
+        return self.has_sparse_codes or self.remembers  # metrics decode sparse codes together with their activations
 
     def encode(self, activations: Tensor) -> Tensor:
         return self._apply("encode", activations)
 
     @property
     def decoder(self) -> Callable[[Tensor], Tensor] | None:
-        if not hasattr(self.source, "decode"):
+        if self.remembers or not self.reconstructs:
             return None
         return lambda codes: self._apply("decode", codes)
+
+    @property
+    def reconstructs(self) -> bool:
+        return hasattr(self.source, "decode")
+
+    def decode_rows(self, codes: Codes, activations: Tensor) -> Tensor:
+        if not self.remembers:
+            return super().decode_rows(codes, activations)
+        device = activations.device
+        decoded = []
+        for rows in torch.arange(len(codes), device=device).split(rows_at_once(codes.shape[1], device)):
+            self._call("encode", activations[rows])
+            decoded.append(self._apply("decode", codes[rows].to_dense()))
+        return torch.cat(decoded)
+
+    def with_memory_found(self, rows: Tensor) -> Self:
+        """This coder, knowing whether the same codes decode to something else once other rows were encoded."""
+        codes = self.encode(rows)
+        at_once = self._apply("decode", codes)
+        self.encode(2 * rows.flip(0))
+        later = self._apply("decode", codes)
+        return replace(self, remembers=bool(torch.dist(at_once, later) > 1e-3 * at_once.norm()))
 
     def with_codes_found(self, rows: Tensor) -> tuple[Self, list[str]]:
         """This coder, reading the item of `encode` that holds the codes for such rows; and a warning if it chose.
@@ -186,9 +211,10 @@ class UsersCoder(Coder):
             return replace(self, is_on_cpu=True).with_codes_found(rows)
         if not isinstance(returned, tuple):
             return self, []
-        first = torch.as_tensor(returned[0])
-        zeros = {0: int((first == 0).sum())}
-        for place, item in enumerate(returned[1:], start=1):
+        start = self._first_decodable(rows, len(returned))
+        first = torch.as_tensor(returned[start])
+        zeros = {start: int((first == 0).sum())}
+        for place, item in enumerate(returned[start + 1 :], start=start + 1):
             if not isinstance(item, Tensor) or item.shape != first.shape:
                 continue
             if item.dtype == torch.int64 and not torch.equal(item != 0, first != 0):
@@ -199,13 +225,21 @@ class UsersCoder(Coder):
             if item.is_floating_point():
                 zeros[place] = int((item == 0).sum())
         if len(zeros) == 1:
-            return self, []
+            return replace(self, item=start), []
         sparsest = max(zeros, key=zeros.__getitem__)
         warning = (
             f"encode gives {len(zeros)} tensors of one shape, and item {sparsest} was taken for the codes, since no "
             "other is sparser. If that is wrong, make it return the codes alone."
         )
         return replace(self, item=sparsest), [warning]
+
+    def _first_decodable(self, rows: Tensor, items: int) -> int:
+        """Which item of `encode` is the first that `decode` turns into rows like these; 0 if none is."""
+        for item in range(items if self.reconstructs else 0):
+            with suppress(RuntimeError, ValueError, TypeError, IndexError):
+                if self._apply("decode", replace(self, item=item).encode(rows)).shape == rows.shape:
+                    return item
+        return 0
 
     def _call(self, method: str, rows: Tensor) -> Any:
         like = rows.new_empty(0, device="cpu") if self.is_on_cpu else rows

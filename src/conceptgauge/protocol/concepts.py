@@ -11,6 +11,7 @@ from conceptgauge.engine.passes import Steps
 from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.sites import AxisOrder
+from conceptgauge.models.tokens import TrainingTexts
 from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.utilities.options import Options
 
@@ -70,9 +71,9 @@ class Concepts(Options):
     """The explanation's own way from pooled scores to logits: a layer's name, a function, or classes x concepts."""
 
     @property
-    def prepend_bos(self) -> bool | None:
-        """Whether the concepts were made on texts that start with a BOS token, if that is known."""
-        return None
+    def training_texts(self) -> TrainingTexts:
+        """What is known of the texts that the concepts were made on. A run reads its own texts alike."""
+        return TrainingTexts()
 
     def find_layer(self, context: Context) -> Layer:
         """The layer that the concepts are at."""

@@ -83,13 +83,14 @@ class Encoder:
     @classmethod
     def wrapping(cls, source: Any, context: Context, layer: Layer) -> Self:
         """From an object with `encode` from rows x channels to rows x concepts, and perhaps `decode`."""
-        activations = _some_rows(context.trial(Needs([layer])).features(layer))
+        activations = trial_rows(context, layer)
         channels = layer.channels
         try:
             coder, warnings = UsersCoder(source).with_codes_found(activations)
             codes = coder.encode(activations)
             if coder.decoder is not None:
                 channels = coder.decoder(codes).shape[-1]
+                coder = coder.with_memory_found(activations)
         except InputError:
             raise
         except (RuntimeError, ValueError, TypeError) as error:
@@ -147,8 +148,9 @@ class Encoder:
         return pooled.dense_sums_by(samples, len(sizes)) / sizes
 
 
-def _some_rows(features: Features) -> Tensor:
+def trial_rows(context: Context, layer: Layer) -> Tensor:
     """A few positions to try a coder on. A language model's first texts may have none that count."""
+    features = context.trial(Needs([layer])).features(layer)
     rows = features.valid()
     if len(rows) == 0:
         rows = features.values.flatten(0, 1)

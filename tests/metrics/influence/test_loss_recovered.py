@@ -65,7 +65,7 @@ def plain_losses(module, layer, at_input=False):
     ],
 )
 def test_each_hook_gives_the_losses_of_texts_run_alone(family, hook, layer, at_input, tmp_path):
-    concepts = cg.SAE(tiny.sae_lens_folder(tmp_path, metadata={"hook_name": hook}))
+    concepts = cg.SAE(tiny.sae_lens_folder(tmp_path, metadata={"hook_name": hook}), center=False, scale=1)
     results = measure(tiny.model(family), DATA, concepts, cg.LossRecovered(), fit_data=FIT_DATA, batch_size=4)
     expected = plain_losses(tiny.network(family), layer, at_input)
     assert results.table.iloc[0][list(expected)].to_dict() == pytest.approx(expected, abs=1e-5)

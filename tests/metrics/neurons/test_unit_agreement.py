@@ -56,8 +56,10 @@ def test_a_word_has_the_code_of_the_last_token_that_holds_its_last_character(sae
     assert (row["positives"], row["correlation"]) == (5, pytest.approx(max(correlations.values())))
 
 
-def test_words_beyond_the_length_limit_are_left_out_with_a_warning(sae):
-    results = measure(tiny.model(max_length=6), DATA, sae, cg.UnitAgreement(min_count=1), fit_data=FIT_DATA)
+def test_words_without_a_counted_token_are_left_out_with_a_warning(sae):
+    results = measure(
+        tiny.model(max_length=6, prepend_bos=False), DATA, sae, cg.UnitAgreement(min_count=1), fit_data=FIT_DATA
+    )
     assert 0 < results.table["positives"].sum() < sum(len(DATA.words_at(sample)) for sample in range(len(DATA)))
     assert any("without a counted token" in warning for warning in results["mean_correlation"].warnings)
 

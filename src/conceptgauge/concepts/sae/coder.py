@@ -10,7 +10,7 @@ from conceptgauge.core import Coder, LinearDecoder
 from conceptgauge.engine.codes import Codes, SparseCodes
 from conceptgauge.protocol.coders import rows_at_once
 
-Architecture: TypeAlias = Literal["standard", "topk", "groupmax", "jumprelu", "gated"]
+Architecture: TypeAlias = Literal["standard", "topk", "abstopk", "groupmax", "jumprelu", "gated"]
 Normalization: TypeAlias = Literal["none", "constant_norm_rescale", "layer_norm"]
 
 
@@ -59,6 +59,10 @@ class SparseCoder(Coder):
             assert self.r_mag is not None and self.b_mag is not None
             products = self._inputs(activations) @ self.W_enc
             return (products * self.r_mag.exp() + self.b_mag).relu() * (products + self.b_enc > 0)
+        if self.architecture == "abstopk":
+            signed = self._pre_activations(activations)
+            latents = signed.abs().topk(self.k).indices
+            return torch.zeros_like(signed).scatter(-1, latents, signed.gather(-1, latents))
         positive = self._pre_activations(activations).relu_()
         if self.architecture == "jumprelu":
             assert self.threshold is not None

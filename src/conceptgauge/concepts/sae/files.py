@@ -1,6 +1,8 @@
 """Finding a dictionary's files, in a folder or in a hub repository."""
 
 import json
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +17,7 @@ _SPARSIFY = "sae.safetensors"
 _GEMMA_SCOPE = "params.npz"
 _WEIGHTS = (_SAE_LENS, _SPARSIFY, _GEMMA_SCOPE)
 _CONFIG = "cfg.json"
+_TRAINING_CONFIG = "config.json"
 
 
 @dataclass(frozen=True)
@@ -43,9 +46,12 @@ def find_dictionary(path: Path | str, revision: str | None) -> Stored:
     if len(present) > 1:
         raise InputError(f"it holds {' and '.join(present)}. Add the name of one to the path.")
     if present == [_SAE_LENS]:
-        return Stored(sae_lens_settings(_config(folder)), folder / _SAE_LENS)
+        return Stored(sae_lens_settings(_config(folder / _CONFIG)), folder / _SAE_LENS)
     if present == [_SPARSIFY]:
-        return Stored(sparsify_settings(_config(folder), names[-1]), folder / _SPARSIFY)
+        depth = _sparsify_depth(names)
+        training = folder.absolute().parents[depth - 1] / _TRAINING_CONFIG
+        settings = sparsify_settings(_config(folder / _CONFIG), names[-depth], _training_config(training))
+        return Stored(settings, folder / _SPARSIFY)
     if present == [_GEMMA_SCOPE]:
         return Stored(gemma_scope_settings(names), folder / _GEMMA_SCOPE)
     below = sorted(file.parent.relative_to(folder).as_posix() for name in _WEIGHTS for file in folder.glob(f"*/{name}"))
@@ -59,6 +65,7 @@ def _downloaded(names: list[str], revision: str | None) -> Path:
     if len(names) < 2:
         raise InputError(f"expected {HUB}OWNER/NAME, and then the dictionary's folder.")
     wanted = ["/".join([*names[2:], file]) for file in (_CONFIG, *_WEIGHTS)]
+    wanted.append("/".join([*names[2 : -_sparsify_depth(names)], _TRAINING_CONFIG]))
     try:
         snapshot = hub.snapshot_download("/".join(names[:2]), revision=revision, allow_patterns=wanted)
     except Exception as error:
@@ -66,11 +73,25 @@ def _downloaded(names: list[str], revision: str | None) -> Path:
     return Path(snapshot, *names[2:])
 
 
-def _config(folder: Path) -> dict[str, Any]:
+def _sparsify_depth(names: list[str]) -> int:
+    """How far a dictionary lies below its training run's folder. With several seeds it is in `MODULE/seedN`."""
+    return 2 if re.fullmatch(r"seed\d+", names[-1]) else 1
+
+
+def _training_config(file: Path) -> dict[str, Any]:
+    """Empty unless the file is there and is sparsify's."""
+    with suppress(InputError):
+        config = _config(file)
+        if "sae" in config:
+            return config
+    return {}
+
+
+def _config(file: Path) -> dict[str, Any]:
     try:
-        config = json.loads((folder / _CONFIG).read_bytes())
+        config = json.loads(file.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"cannot read its {_CONFIG}: {error}") from error
+        raise InputError(f"cannot read its {file.name}: {error}") from error
     if not isinstance(config, dict):
-        raise InputError(f"its {_CONFIG} should hold keys and values.")
+        raise InputError(f"its {file.name} should hold keys and values.")
     return config

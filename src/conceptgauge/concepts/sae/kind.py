@@ -5,15 +5,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
-import torch
 from pydantic import AfterValidator, Field, PositiveFloat
 
 from conceptgauge.concepts.sae.files import HUB, Stored, find_dictionary
-from conceptgauge.concepts.sae.hooks import place_of
-from conceptgauge.concepts.sae.tensors import sparse_coder
-from conceptgauge.core import Concepts, Context, Encoder, InputError, Layer, Needs
+from conceptgauge.concepts.sae.layouts import Settings
+from conceptgauge.concepts.sae.published import Published
+from conceptgauge.concepts.sae.readings import encoder_of
+from conceptgauge.core import Context, Encoder, InputError, Layer
 from conceptgauge.data.checkpoints import read_checkpoint
 from conceptgauge.utilities.options import existing_path
 
@@ -24,7 +24,7 @@ def _on_the_hub_or_existing(path: Path | str) -> Path | str:
     return existing_path(path)
 
 
-class SAE(Concepts):
+class SAE(Published):
     """The latents of a sparse autoencoder, as SAELens, sparsify or Gemma Scope saved it. None of them is imported.
 
     It runs in float32, whatever its files hold, and its codes are kept sparse.
@@ -43,32 +43,34 @@ class SAE(Concepts):
     """For the hub: a branch, tag or commit."""
     center: bool | None = None
     """Subtract each position's mean over channels first, as TransformerLens's `center_writing_weights` does.
-    Default: what its files say. Those of gpt2-small-res-jb need true, and do not say so."""
-    scale: PositiveFloat | None = None
-    """The constant that activations are multiplied by first. `expected_average_only_in` needs it."""
+    Default: what its files say; if nothing, then only where that clearly reconstructs the trial batch better."""
+    scale: PositiveFloat | Literal["constant_norm_rescale"] | None = None
+    """The constant that activations are multiplied by first, which `expected_average_only_in` needs. Or
+    `constant_norm_rescale`, which scales each position to the root of the width, and is tried as `center` is."""
 
     @property
-    def prepend_bos(self) -> bool | None:
-        return self._stored.settings.prepend_bos
+    def _settings(self) -> Settings:
+        return self._stored.settings
 
     def find_layer(self, context: Context) -> Layer:
         if self.layer is not None:
             return super().find_layer(context)
-        layer = self._own_layer(context)
-        if layer is None:
-            hook = self._stored.settings.hook
-            problem = "does not name its layer" if hook is None else f"is for {hook!r}, which the model does not have"
-            raise InputError(f"{self.path} {problem}. Give `layer`; `conceptgauge layers` lists them.")
-        return layer
+        hook = self._settings.hook
+        remedy = "Give `layer`; `conceptgauge layers` lists them."
+        if hook is None or not context.has_model:
+            raise InputError(f"{self.path} does not name a layer of this run. {remedy}")
+        try:
+            return self._layer_at(hook, context)
+        except InputError as error:
+            raise InputError(f"{self.path} is for {hook!r}, which the model does not have. {remedy} {error}") from error
 
     def prepare_concepts(self, context: Context, layer: Layer) -> Encoder:
-        settings = self._stored.settings
-        if self.center is not None:
-            settings = replace(settings, center=self.center)
+        warnings = self._checked_fit(context, layer)
+        settings = self._settings
         tensors = read_checkpoint(self._stored.weights)
         with self._naming_itself():
-            coder = sparse_coder(settings, tensors, layer, self.scale)
-        return Encoder(layer=layer, coder=coder, count=len(coder.W_dec), warnings=self._layer_warnings(context, layer))
+            encoder = encoder_of(settings, tensors, context, layer, center=self.center, scale=self.scale)
+        return replace(encoder, warnings=[*warnings, *encoder.warnings])
 
     @cached_property
     def _stored(self) -> Stored:
@@ -81,24 +83,3 @@ class SAE(Concepts):
             yield
         except InputError as error:
             raise InputError(f"The dictionary at {self.path}: {error}") from error
-
-    def _own_layer(self, context: Context) -> Layer | None:
-        hook = self._stored.settings.hook
-        if hook is None or not context.has_model:
-            return None
-        place = place_of(hook, context.model.module)
-        if place is None:
-            return None
-        return context.layer(
-            place[0], call=self.call, output=place[1] or self.output, layout=self.layout, grid=self.grid
-        )
-
-    def _layer_warnings(self, context: Context, layer: Layer) -> list[str]:
-        own_layer = self._own_layer(context)
-        if own_layer is None or own_layer == layer:
-            return []
-        # One block's output is the next one's input, so the values decide and not the names.
-        trial = context.trial(Needs([layer, own_layer]))
-        if torch.equal(trial.features(layer).values, trial.features(own_layer).values):
-            return []
-        return [f"The dictionary's files say that it is for {own_layer}, but it is evaluated at {layer}."]

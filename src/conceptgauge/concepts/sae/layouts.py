@@ -1,18 +1,23 @@
 """What the settings of SAELens, sparsify and Gemma Scope mean. Anything that is not known here is refused by name."""
 
 import re
+import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, cast
+from dataclasses import dataclass, field
+from typing import Any, Final, cast
 
 from conceptgauge.concepts.sae.coder import Architecture
 from conceptgauge.core import InputError
 from conceptgauge.errors import listing
+from conceptgauge.models.tokens import TrainingTexts
 
 UNKNOWN_CONSTANT = "expected_average_only_in"
-_NORMALIZATIONS = ("none", "constant_norm_rescale", "layer_norm", UNKNOWN_CONSTANT)
-_ARCHITECTURES = ("standard", "topk", "jumprelu", "gated")
+PER_POSITION: Final = "constant_norm_rescale"
+_NORMALIZATIONS = ("none", PER_POSITION, "layer_norm", UNKNOWN_CONSTANT)
+ARCHITECTURES = ("standard", "topk", "abstopk", "jumprelu", "gated")
+_UNCENTRED_HOOKS = ("hook_z", "hook_in", "hook_normalized")
+_LAST_CENTRING_VERSION = [3, 19]
+_GEMMA_CONTEXT = 1024
 _GEMMA_HOOKS = {"res": "hook_resid_post", "mlp": "hook_mlp_out", "att": "attn.hook_z"}
 _NO_TRANSCODERS = "it is a transcoder, which predicts another layer than it reads. Only autoencoders can be evaluated."
 
@@ -30,8 +35,10 @@ class Settings:
     subtracts_b_dec: bool = True
     rescales_by_decoder_norm: bool = False
     normalization: str = "none"
-    center: bool = False
-    prepend_bos: bool | None = None
+    center: bool | None = None
+    """None if the settings do not say."""
+    model_name: str | None = None
+    texts: TrainingTexts = field(default_factory=TrainingTexts)
 
 
 def sae_lens_settings(config: Mapping[str, Any]) -> Settings:
@@ -43,9 +50,9 @@ def sae_lens_settings(config: Mapping[str, Any]) -> Settings:
     activation = config.get("activation_fn_str") or config.get("activation_fn") or "relu"
     _require_known("activation function", activation, ("relu", "topk"))
     if activation == "topk":
-        architecture = "topk"
         config = {**config, **_table(config, "activation_fn_kwargs")}
-    _require_known("architecture", architecture, _ARCHITECTURES)
+        architecture = "abstopk" if _flag(config, "signed", False) else "topk"
+    _require_known("architecture", architecture, ARCHITECTURES)
     if config.get("hook_head_index", config.get("hook_point_head_index")) is not None:
         raise InputError("it has a hook_head_index, and dictionaries of one attention head are not supported.")
     _require_known("reshape_activations", config.get("reshape_activations") or "none", ("none", "hook_z"))
@@ -53,26 +60,55 @@ def sae_lens_settings(config: Mapping[str, Any]) -> Settings:
     if normalization is True:
         normalization = UNKNOWN_CONSTANT
     _require_known("normalize_activations", normalization, _NORMALIZATIONS)
-    hook = config.get("hook_name") or config.get("hook_point")
-    if hook is not None and not isinstance(hook, str):
-        raise InputError(f"hook_name should be a name, got {hook!r}.")
-    is_centered = _flag(_table(config, "model_from_pretrained_kwargs"), "center_writing_weights", False)
+    hook = _name(config, "hook_name") or _name(config, "hook_point")
+    keeps_largest = architecture in ("topk", "abstopk")
     return Settings(
         architecture=cast(Architecture, architecture),
         hook=hook,
-        k=_count(config, "k") if architecture == "topk" else 0,
+        k=_count(config, "k") if keeps_largest else 0,
         channels=config.get("d_in"),
         latents=config.get("d_sae"),
         subtracts_b_dec=_flag(config, "apply_b_dec_to_input", True),
-        rescales_by_decoder_norm=architecture == "topk" and _flag(config, "rescale_acts_by_decoder_norm", False),
+        rescales_by_decoder_norm=keeps_largest and _flag(config, "rescale_acts_by_decoder_norm", False),
         normalization=normalization,
-        center=is_centered and not str(hook).endswith("hook_z"),
-        prepend_bos=None if config.get("prepend_bos") is None else _flag(config, "prepend_bos", True),
+        center=_centring(config, hook or ""),
+        model_name=_name(config, "model_name"),
+        texts=TrainingTexts(
+            prepend_bos=None if config.get("prepend_bos") is None else _flag(config, "prepend_bos", True),
+            context_size=_size(config, "context_size"),
+            positions=_positions(config),
+        ),
     )
 
 
-def sparsify_settings(config: Mapping[str, Any], module_name: str | None) -> Settings:
-    """From sparsify's cfg.json, in a folder that is named after the module."""
+def _centring(config: Mapping[str, Any], hook: str) -> bool | None:
+    """Early versions of SAELens left TransformerLens to centre the activations, and wrote down only their number."""
+    if hook.endswith(_UNCENTRED_HOOKS):
+        return False
+    arguments = _table(config, "model_from_pretrained_kwargs")
+    if arguments.get("center_writing_weights") is not None:
+        return _flag(arguments, "center_writing_weights", False)
+    version = re.match(r"(\d+)\.(\d+)", str(config.get("sae_lens_training_version")))
+    if version and list(map(int, version.groups())) <= _LAST_CENTRING_VERSION:
+        return True
+    return None
+
+
+def _positions(config: Mapping[str, Any]) -> slice:
+    """From `seqpos_slice`, whose negative ends count back from the end of the context."""
+    given = config.get("seqpos_slice") or [None]
+    try:
+        positions = slice(*given)
+        start, stop, step = positions.indices(_size(config, "context_size") or sys.maxsize)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"`seqpos_slice` should be the start, stop and step of a slice, got {given!r}.") from error
+    if step < 0 or start >= stop:
+        raise InputError(f"`seqpos_slice` is {given!r}, which leaves no position of the context.")
+    return slice(start, None if positions.stop is None else stop, step)
+
+
+def sparsify_settings(config: Mapping[str, Any], module_name: str | None, training: Mapping[str, Any]) -> Settings:
+    """From sparsify's cfg.json, in a folder that is named after the module, and from its `training` run's config."""
     if _flag(config, "transcode", False):
         raise InputError(f"`transcode` is true: {_NO_TRANSCODERS}")
     for option in ("skip_connection", "signed"):
@@ -87,19 +123,28 @@ def sparsify_settings(config: Mapping[str, Any], module_name: str | None) -> Set
         k=_count(config, "k"),
         channels=channels,
         latents=config.get("num_latents") or channels * _count(config, "expansion_factor"),
+        model_name=_name(training, "model"),
+        texts=TrainingTexts(context_size=_size(training, "ctx_len")),
     )
 
 
 def gemma_scope_settings(folders: Sequence[str]) -> Settings:
     """From the names of the folders above params.npz, as in gemma-scope-2b-pt-res/layer_12/width_16k."""
-    hook = None
-    for release, folder in pairwise(folders):
-        if layer := re.fullmatch(r"layer_(\d+)", folder):
-            if "transcoder" in release:
-                raise InputError(_NO_TRANSCODERS)
-            if kind := re.search(r"(?:^|[-_])(res|mlp|att)(?:$|[-_])", release):
-                hook = f"blocks.{layer[1]}.{_GEMMA_HOOKS[kind[1]]}"
-    return Settings(architecture="jumprelu", hook=hook, subtracts_b_dec=False)
+    path = "/".join(folders)
+    # The hub's cache has two more folders between the release and the layer.
+    places = re.findall(r"([^/]+)/(?:snapshots/[^/]+/)?layer_(\d+)(?=/|$)", path)
+    release, layer = places[-1] if places else ("", "")
+    if "transcoder" in release:
+        raise InputError(_NO_TRANSCODERS)
+    kind = re.search(r"(?:^|[-_])(res|mlp|att)(?:$|[-_])", release)
+    model = re.search(r"gemma-scope-(\d+b(?:-it)?)-", release)
+    return Settings(
+        architecture="jumprelu",
+        hook=f"blocks.{layer}.{_GEMMA_HOOKS[kind[1]]}" if kind else None,
+        subtracts_b_dec=False,
+        model_name=f"gemma-2-{model[1]}" if model else None,
+        texts=TrainingTexts(context_size=_GEMMA_CONTEXT),
+    )
 
 
 def _require_known(what: str, value: Any, known: Sequence[str]) -> None:
@@ -118,6 +163,17 @@ def _count(config: Mapping[str, Any], key: str) -> int:
     value = config.get(key)
     if not isinstance(value, int) or isinstance(value, bool) or value < 1:
         raise InputError(f"`{key}` should be a whole number of at least 1, got {value!r}.")
+    return value
+
+
+def _size(config: Mapping[str, Any], key: str) -> int | None:
+    return None if config.get(key) is None else _count(config, key)
+
+
+def _name(config: Mapping[str, Any], key: str) -> str | None:
+    value = config.get(key)
+    if value is not None and not isinstance(value, str):
+        raise InputError(f"`{key}` should be a name, got {value!r}.")
     return value
 
 

@@ -5,11 +5,10 @@ from typing import Any
 
 from torch import Tensor
 
-from conceptgauge.concepts.sae.layouts import Settings, sae_lens_settings, sparsify_settings
-from conceptgauge.concepts.sae.tensors import sparse_coder
+from conceptgauge.concepts.sae.layouts import ARCHITECTURES, Settings, sae_lens_settings, sparsify_settings
 from conceptgauge.core import Coder, InputError, Layer, LinearDecoder
 
-_SAE_LENS_CLASSES = ("StandardSAE", "TopKSAE", "JumpReLUSAE", "GatedSAE")
+_SAE_LENS_CLASSES = ("StandardSAE", "TopKSAE", "AbsTopKSAE", "JumpReLUSAE", "GatedSAE")
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,24 +40,39 @@ def settings_of(source: Any) -> Settings | None:
     """
     library = _library_of(type(source))
     if library == "sparsify":
-        return sparsify_settings({**vars(source.cfg), "d_in": source.d_in}, None)
+        return sparsify_settings({**vars(source.cfg), "d_in": source.d_in}, None, {})
     if library != "sae_lens":
         return None
     if type(source).__name__ in _SAE_LENS_CLASSES or "Transcoder" in type(source).__name__:
         return sae_lens_settings(source.cfg.to_dict())
+    if _is_in_training_form(source):
+        config = source.cfg.get_inference_sae_cfg_dict()
+        if config["architecture"] in ARCHITECTURES:
+            return sae_lens_settings(config)
     return None
 
 
-def coder_of(source: Any, layer: Layer) -> Coder | None:
+def tensors_of(source: Any) -> dict[str, Tensor]:
+    """Those that it would save for inference: a BatchTopK in training gives the threshold that it has learnt."""
+    tensors: dict[str, Tensor] = source.state_dict()
+    if _is_in_training_form(source):
+        tensors = {name: tensor.clone() for name, tensor in tensors.items()}
+        source.process_state_dict_for_saving_inference(tensors)
+    return tensors
+
+
+def overcomplete_coder(source: Any, layer: Layer) -> OvercompleteCoder | None:
     """None for any other object."""
-    if (settings := settings_of(source)) is not None:
-        return sparse_coder(settings, source.state_dict(), layer, None)
     if _library_of(type(source)) != "overcomplete" or not hasattr(source, "dictionary"):
         return None
     vectors = source.get_dictionary().detach()
     if vectors.shape[1] != layer.channels:
         raise InputError(f"its width is {vectors.shape[1]}, but {layer} has {layer.channels} channels.")
     return OvercompleteCoder(source, vectors)
+
+
+def _is_in_training_form(source: Any) -> bool:
+    return type(source).__name__.endswith("TrainingSAE")
 
 
 def _library_of(kind: type) -> str:

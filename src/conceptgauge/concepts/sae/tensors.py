@@ -16,8 +16,8 @@ _LATENT_VECTORS = {"jumprelu": ("b_enc", "threshold"), "gated": ("b_gate", "r_ma
 _OLD_SCALING_FACTORS = ("scaling_factor", "finetuning_scaling_factor")
 
 
-def sparse_coder(settings: Settings, stored: Mapping[str, Any], layer: Layer, scale: float | None) -> SparseCoder:
-    """`scale` is the constant that the activations are multiplied by, if the settings ask for one."""
+def sparse_coder(settings: Settings, stored: Mapping[str, Any], layer: Layer, scale: float | str | None) -> SparseCoder:
+    """`scale` is the constant that the activations are multiplied by, or the name of a scaling for each position."""
     tensors = _named_tensors(stored, layer.dtype)
     _check_shapes(settings, tensors, layer)
     tensors.setdefault("b_enc", tensors.pop("b_gate", tensors["b_dec"]))
@@ -35,9 +35,11 @@ def sparse_coder(settings: Settings, stored: Mapping[str, Any], layer: Layer, sc
                 "with it. Give that as `scale`: the root of the width over the mean norm of the training activations."
             )
         normalization = "none"
-    if scale is not None:
-        if settings.normalization not in ("none", UNKNOWN_CONSTANT):
-            raise InputError(f"it normalises each position by {normalization!r}, so leave `scale` out.")
+    if scale is not None and normalization not in ("none", scale):
+        raise InputError(f"it normalises each position by {normalization!r}, so leave `scale` out.")
+    if isinstance(scale, str):
+        normalization = scale
+    elif scale is not None:
         tensors["W_enc"] = tensors["W_enc"] * scale
         tensors["W_dec"] = tensors["W_dec"] / scale
         tensors["b_dec"] = tensors["b_dec"] / scale
@@ -45,7 +47,7 @@ def sparse_coder(settings: Settings, stored: Mapping[str, Any], layer: Layer, sc
         architecture=settings.architecture,
         subtracts_b_dec=settings.subtracts_b_dec,
         k=settings.k,
-        center=settings.center,
+        center=bool(settings.center),
         normalization=normalization,
         **tensors,
     )

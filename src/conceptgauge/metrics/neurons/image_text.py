@@ -40,6 +40,10 @@ class HuggingFaceEmbedder:
     def embed_texts(self, texts: list[str]) -> Tensor:
         """Padded to the full length: SigLIP reads the last position, and was trained so."""
         length = min(self._processor.tokenizer.model_max_length, self._model.config.text_config.max_position_embeddings)
+        if self._model.config.model_type.startswith(
+            "siglip"
+        ):  # it saw only lower case, yet its tokenizer may keep capitals
+            texts = [text.lower() for text in texts]
         blocks = []
         for start in range(0, len(texts), _WORDS_AT_ONCE):
             inputs = self._processor(

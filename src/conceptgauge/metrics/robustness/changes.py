@@ -68,7 +68,10 @@ class SimpleChange:
         return explainer.of_inputs(as_inputs(changed), targets, cached=changed.device.type == "cpu")
 
     def _mistype(self, text: str, sample: int) -> str:
-        return with_typos(text, self.strength or 0, self.explainer.context.random("typos", self.draw, sample))
+        """A start that does not count stays as it is: once mistyped, it would count."""
+        context = self.explainer.context
+        start = context.model.shared_start_of(text)
+        return start + with_typos(text[len(start) :], self.strength or 0, context.random("typos", self.draw, sample))
 
     def _edit(self, item: Any, sample: int) -> Any:
         assert self.perturbation.function is not None
