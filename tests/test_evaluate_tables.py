@@ -68,3 +68,34 @@ def test_a_concept_without_any_label_is_undefined(tmp_path):
 def test_doubtful_tables_are_refused(tmp_path, predicted, message):
     with pytest.raises(InputError, match=message):
         compare_tables(write(tmp_path / "p.csv", predicted), write(tmp_path / "t.csv", TRUTH))
+
+
+def with_ids(name, ids):
+    truth = pd.DataFrame({name: ids, "a": [0, 1] * 5})
+    return truth[::-1].reset_index(drop=True), truth
+
+
+@pytest.mark.parametrize(
+    ("name", "ids"),
+    [("ImageID", range(2**60, 2**60 + 10)), ("img", [f"{n}.jpg" for n in range(10)]), ("case", list("abcdeghijk"))],
+)
+def test_a_column_of_ids_pairs_the_rows_and_not_their_numbers(tmp_path, name, ids):
+    predicted, truth = with_ids(name, ids)
+    predicted.to_csv(tmp_path / "p.csv")
+    found = compare_tables(tmp_path / "p.csv", truth)
+    assert found["error"].value == 0 and f"paired by {name!r}" in found["error"].warnings[0]
+    with pytest.raises(InputError, match=f"by row number, though {name!r}"):
+        compare_tables(predicted[["a"]], truth)
+
+
+def test_row_numbers_are_not_taken_for_other_numbers():
+    predicted, truth = with_ids("case", range(1, 11))
+    with pytest.raises(InputError, match="by row number, though 'case'"):
+        compare_tables(predicted, truth)
+    with pytest.raises(InputError, match="by row number, though 'id'"):
+        compare_tables(predicted[["a"]], truth.rename(columns={"case": "id"}))
+
+
+def test_a_row_of_sums_is_no_sample():
+    truth = pd.DataFrame({"a": [1, 0, 1, 2]}, index=["p", "q", "r", "Total"])
+    assert compare_tables(truth, truth).table[["type", "n"]].to_numpy().tolist() == [["binary", 3]]

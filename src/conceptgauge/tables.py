@@ -1,21 +1,31 @@
 """A report of concept accuracy from saved tables, with no model."""
 
 import hashlib
-import re
-import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from conceptgauge.core import Bootstrap, Outcome, Resamples, shuffles
-from conceptgauge.data.labels import ConceptType, Types
+from conceptgauge.data.labels import ConceptType, Types, decoded
+from conceptgauge.data.paired_rows import id_column, match_rows
 from conceptgauge.data.predicted_columns import match_columns
 from conceptgauge.errors import InputError, count_of, listing
-from conceptgauge.files.tables import check_filled, check_unique, find_name, read_table, tidy_table
+from conceptgauge.files.records import stored_class_names
+from conceptgauge.files.tables import (
+    ROW_NAMES,
+    Missing,
+    check_filled,
+    find_name,
+    read_table,
+    tidy_table,
+    without_missing,
+)
 from conceptgauge.files.text import noting_encodings
+from conceptgauge.files.totals import without_totals
 from conceptgauge.metrics.accuracy.concept_accuracy import SHUFFLES, accuracy_outcome
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
 from conceptgauge.report.provenance import Provenance
@@ -36,6 +46,7 @@ def evaluate_tables(
     id: str = "id",
     group: str | None = None,
     types: Mapping[str, ConceptType] | None = None,
+    missing: Missing = (),
     scale: Scale = "auto",
     seed: int = 0,
 ) -> Report:
@@ -44,9 +55,10 @@ def evaluate_tables(
     Args:
         predicted: Scores or values. A categorical concept may have a `name::value` column for each value.
         truth: True labels. Missing ones are skipped.
-        id: The column that names each sample.
+        id: The column that names each sample. Without it, another column of ids, or else the tables' index.
         group: A column of `truth` whose samples are resampled together, such as a patient.
         types: `binary`, `categorical` or `continuous`, for concepts whose type should not be inferred.
+        missing: Further values that mean unknown, such as CheXpert's -1. Scores with fractions keep their numbers.
         scale: Whether binary concepts' scores are a `probability` or a `logit`.
         seed: For the intervals.
 
@@ -57,6 +69,8 @@ def evaluate_tables(
         0.25
     """
     options: dict[str, Any] = {"id": id, "group": group, "types": types, "scale": scale, "seed": seed}
+    if np.size(missing):
+        options["missing"] = missing
     with noting_encodings() as encoding_notes:
         outcome = _compare(predicted, truth, **options)
     results = MetricResults.gather({"predicted": outcome}, id=_NAME, metric=_NAME, dimension=1)
@@ -76,19 +90,34 @@ def _fingerprint(table: _Source) -> str:
 
 
 def _compare(
-    predicted: _Source, truth: _Source, id: str, group: str | None, types: Types, scale: Scale, seed: int
+    predicted: _Source,
+    truth: _Source,
+    id: str,
+    group: str | None,
+    types: Types,
+    scale: Scale,
+    seed: int,
+    missing: Missing = (),
 ) -> Outcome:
     """Rows and columns that only one table has are left out, with a warning."""
     sources = (_title(predicted, "The predicted table"), _title(truth, "The true table"))
-    labels = _read(truth, sources[1], id, required=[group] if group else [])
-    # Where the truth has yes, no and maybe, a prediction of only yes and no must stay text too.
-    words = [name for name, column in labels.items() if column.dtype.kind != "f" and name not in (id, group)]
-    guesses = _read(predicted, sources[0], id, text=words)
     warnings: list[str] = []
-    guesses, labels = _match_rows(guesses, labels, sources, id, warnings)
+    guesses, labels = _read_both(predicted, truth, sources, id, group, warnings)
+    declared = [find_name(name, labels.columns) for name in types] if isinstance(types, Mapping) else []
+    key = id_column((guesses, labels), sources, id, [group, *declared])
+    if key != id:
+        warnings = [f"The tables have no common column {id!r}, so their rows were paired by {key!r}."]
+        guesses, labels = _read_both(predicted, truth, sources, key, group, warnings)  # now its cells stay text
+    guesses, labels = match_rows(guesses, labels, sources, key, warnings)
     groups = None
     if group is not None:
         groups, guesses = labels.pop(group).to_numpy(str), guesses.drop(columns=group, errors="ignore")
+    _name_classes(guesses, labels, _class_names(predicted), _class_names(truth))
+    if np.size(missing):
+        labels = without_missing(labels, missing, sources[1])
+        # -1 among scores is a logit like any other.
+        answers = [name for name, column in guesses.items() if column.dtype.kind != "f" or not (column % 1 > 0).any()]
+        guesses[answers] = without_missing(guesses[answers], missing, sources[0], keep_text=True)
     try:
         matched = match_columns(guesses, labels, types)
         scores = exact(matched.scores)
@@ -114,58 +143,54 @@ def _title(table: _Source, default: str) -> str:
     return str(table)
 
 
+def _read_both(
+    predicted: _Source, truth: _Source, sources: tuple[str, str], id: str, group: str | None, notes: list[str]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    labels = _read(truth, sources[1], id, notes, required=[group] if group else [])
+    # Where the truth has yes, no and maybe, a prediction of only yes and no must stay text too.
+    words = [name for name, column in labels.items() if column.dtype.kind != "f" and name not in (id, group, ROW_NAMES)]
+    return _read(predicted, sources[0], id, notes, text=words), labels
+
+
 def _read(
-    table: _Source, source: str, id: str, *, required: Sequence[str] = (), text: Sequence[str] = ()
+    table: _Source, source: str, id: str, notes: list[str], *, required: Sequence[str] = (), text: Sequence[str] = ()
 ) -> pd.DataFrame:
+    verbatim = [id, *required, ROW_NAMES]
     if isinstance(table, pd.DataFrame):
         if find_name(id, map(str, table.columns)) is None:
-            table = table.set_axis(table.index.to_flat_index()).rename_axis(id).reset_index()
+            # An index with a name holds real ids. Without one it is the unnamed column that pandas would write.
+            name = id if any(table.index.names) else ""
+            table = table.set_axis(table.index.to_flat_index()).rename_axis(name).reset_index(allow_duplicates=True)
         table = table.set_axis(range(1, len(table) + 1))
-        rows = tidy_table(table, source, required=required, text=text, verbatim=[id, *required])
+        rows = tidy_table(table, source, required=required, text=text, verbatim=verbatim)
     else:
-        rows = read_table(Path(table).expanduser(), required=required, text=text, verbatim=[id, *required])
+        rows = read_table(Path(table).expanduser(), required=required, text=text, verbatim=verbatim)
+    rows = without_totals(rows, source, notes, of_words=rows.columns.difference([id, ROW_NAMES, *rows.columns[:1]]))
     if rows.empty:
         raise InputError(f"{source} has no rows.")
     check_filled(rows, required, source)
     return rows
 
 
-def _match_rows(
-    guesses: pd.DataFrame, labels: pd.DataFrame, sources: tuple[str, str], id: str, warnings: list[str]
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Both tables with the same rows, indexed by id and sorted, so that the files' order changes nothing."""
-    if all(source.lower().endswith((".npy", ".npz")) for source in sources) and id not in (*guesses, *labels):
-        if len(guesses) != len(labels):
-            raise InputError(f"{sources[0]} has {len(guesses):,} rows and {sources[1]} {len(labels):,}, with no ids.")
-        warnings.append("The arrays have no ids, so their rows were matched by position.")
-        return guesses, labels
-    tables = []
-    for table, source in zip((guesses, labels), sources, strict=True):
-        if id not in table:
-            raise InputError(
-                f"{source} has no column {id!r} to match its rows by. Its columns are: {listing(table.columns)}."
-            )
-        table = table.assign(**{id: table[id].map(lambda name: unicodedata.normalize("NFC", name), na_action="ignore")})
-        check_unique(table, [id], source)
-        tables.append(table.set_index(id))
-    guesses, labels = tables
-    lone = guesses.index.difference(labels.index), labels.index.difference(guesses.index)
-    spellings = {_loosely(name): name for name in lone[0]}
-    if twin := next((name for name in lone[1] if _loosely(name) in spellings), None):
-        raise InputError(
-            f"{sources[0]} has the id {spellings[_loosely(twin)]!r} and {sources[1]} has {twin!r}. Spell them alike; "
-            "spreadsheets drop leading zeros unless the column is text."
-        )
-    shared = labels.index.intersection(guesses.index).sort_values()
-    if shared.empty:
-        raise InputError(
-            f"No id is in both tables: {sources[0]} has {listing(lone[0], 3)}; {sources[1]} has {listing(lone[1], 3)}."
-        )
-    for source, names in zip(sources, lone, strict=True):
-        if len(names):
-            warnings.append(f"Left out {count_of(len(names), 'id')} found only in {source}: {listing(names)}.")
-    return guesses.loc[shared], labels.loc[shared]
+def _class_names(table: _Source) -> dict[str, list[str]]:
+    return {} if isinstance(table, pd.DataFrame) else stored_class_names(Path(table).expanduser())
 
 
-def _loosely(name: str) -> str:
-    return re.sub(r"^0+(?=\d)|\.0+$", "", name.casefold())
+def _name_classes(
+    guesses: pd.DataFrame, labels: pd.DataFrame, predicted: dict[str, list[str]], true: dict[str, list[str]]
+) -> None:
+    """Replace class numbers by the names that Parquet files store, since two files may number differently."""
+    for name in labels.columns.intersection(list(true)):
+        classes = true[name]
+        own = predicted.get(name, classes)
+        has_numbers = name in guesses and guesses[name].dtype.kind == "f"
+        if f"{name}::0" in guesses or (has_numbers and (guesses[name] % 1 > 0).any() and len(classes) > 2):
+            labels[name] = labels[name].where(labels[name] >= 0)
+        elif has_numbers and len(classes) <= 2 and own == classes:
+            labels[name] = decoded(labels[name], classes)
+            if name in predicted:
+                guesses[name] = decoded(guesses[name], own)
+        else:
+            labels[name] = labels[name].map(dict(enumerate(classes))).astype("category")
+            if has_numbers:
+                guesses[name] = guesses[name].replace({-1: np.nan} | dict(enumerate(own)))

@@ -109,3 +109,11 @@ def test_a_hub_table_of_texts_tokens_or_features(datasets):
         cg.Data(texts.add_column("other", ["a", "b"]))
     with pytest.raises(cg.InputError, match="splits train. Pass one"):
         cg.Data(datasets.DatasetDict(train=texts))
+
+
+@pytest.mark.slow
+def test_lists_of_classes_are_multi_label_targets(datasets):
+    classes = datasets.Sequence(datasets.ClassLabel(names=["joy", "fear", "anger"]))
+    table = datasets.Dataset.from_dict({"text": ["a", "b"], "labels": [[2, 0], [1]]}).cast_column("labels", classes)
+    data = cg.Data(table)
+    assert (data.labels.tolist(), data.class_names) == ([[1, 0, 1], [0, 1, 0]], ["joy", "fear", "anger"])

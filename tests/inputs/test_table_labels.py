@@ -105,6 +105,21 @@ def test_every_split_reads_its_labels_alike(read):
     np.testing.assert_array_equal(data.labels, [-3, NAN])
 
 
-def test_a_last_row_of_totals_is_noted(read):
-    (note,) = read("id,x,y\na,1,2.5\nb,2,3\nTotal,3,5.5").notes
-    assert "line 4: the row 'Total' counts as a sample" in note
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id,x,y\na,1,2\nb,2,3\nTotal,3,5",
+        "id,x,y\na,1,2\nb,2,3\nTotal:,9,9",
+        "id,x,y\nSum,3,5\na,1,2\nb,2,3",
+        "id,x,y\na,1,2\nb,2,3\nTotal,3,5\nMean,1.5,2.5",
+        "x,y\n1,2\n2,3\nTotal,5",
+    ],
+)
+def test_rows_of_sums_and_means_are_left_out(read, content):
+    data = read(content)
+    assert data.labels.tolist() == [2, 3] and "left out the row" in data.notes[0]
+
+
+def test_a_word_that_only_sounds_like_a_sum_stays(read):
+    assert len(read("word,y\ncat,0\ndog,1\ntotal,0", features=None, text="word")) == 3
+    assert len(read("grade,x,y\ngood,1,0\nbad,2,1\naverage,7,0")) == 3

@@ -92,6 +92,9 @@ def accuracy(
         list[str] | None, typer.Option(metavar="CONCEPT", help="Its numbers are categories.")
     ] = None,
     continuous: Annotated[list[str] | None, typer.Option(metavar="CONCEPT", help="Its numbers are amounts.")] = None,
+    missing: Annotated[
+        list[str] | None, typer.Option(metavar="VALUE", help="A further label that means unknown, such as -1.")
+    ] = None,
     scale: Annotated[str, typer.Option(metavar="auto|probability|logit", help="Of binary concepts' scores.")] = "auto",
     seed: Annotated[int, typer.Option(help="For the intervals.")] = 0,
 ) -> None:
@@ -101,4 +104,4 @@ def accuracy(
 
     types = dict.fromkeys(categorical or (), "categorical") | dict.fromkeys(continuous or (), "continuous")
     options: dict[str, Any] = {"id": id, "group": group, "types": types, "scale": scale, "seed": seed}
-    save_and_show(evaluate_tables(predicted, truth, **options), out)
+    save_and_show(evaluate_tables(predicted, truth, missing=missing or (), **options), out)

@@ -15,6 +15,7 @@ from conceptgauge.utilities.arrays import Array, as_array
 
 _SMALL_FIELDS = ("label", "concepts", "landmarks")
 _FIELDS = ("input", *_SMALL_FIELDS, "masks")
+_PLURALS = {"inputs": "input", "labels": "label"}
 
 
 def input_column(inputs: Any) -> tuple[Any, dict[str, "DatasetColumn"], list[str]]:
@@ -45,7 +46,8 @@ def input_column(inputs: Any) -> tuple[Any, dict[str, "DatasetColumn"], list[str
 class DatasetItems:
     """A map-style Dataset whose items are `input`, `(input, label)`, `(input, label, concepts)` or a dict of those.
 
-    Small annotations are remembered as items go by, so that asking for them does not load an item again.
+    They may be nested, as `(input, (label, concepts))`. Small annotations are remembered as items go by, so that
+    asking for them does not load an item again.
     """
 
     def __init__(self, dataset: Any) -> None:
@@ -53,10 +55,14 @@ class DatasetItems:
         self.remembered: dict[int, dict[str, Array]] = {}
         self.fields: tuple[str, ...] = ("input",)
         self.notes: list[str] = []
+        self.concept_names: list[str] | None = None
+        """The keys, where an item's concept labels are a dict."""
         if len(dataset):
             first = dataset[0]
+            if isinstance(concepts := _named_fields(first).get("concepts"), Mapping):
+                self.concept_names = list(concepts)
             self.fields = tuple(self._remember(0, first))
-            if isinstance(first, tuple | list) and len(first) == 3:
+            if isinstance(first, tuple | list) and "concepts" in self.fields and not isinstance(first[1], Mapping):
                 self.notes.append("The Dataset's items were read as (input, label, concept labels).")
 
     def get(self, index: int, field: str) -> Any:
@@ -70,15 +76,23 @@ class DatasetItems:
 
     def _remember(self, index: int, given: Any) -> dict[str, Any]:
         item = _named_fields(given)
+        if isinstance(concepts := item.get("concepts"), Mapping):
+            if set(concepts) != set(self.concept_names or ()):
+                raise InputError(f"Item {index} of the Dataset names other concepts than item 0.")
+            item["concepts"] = np.array(
+                [as_array(concepts[name]).tolist() for name in self.concept_names or ()], object
+            )
         self.remembered[index] = {field: as_array(item[field]).copy() for field in _SMALL_FIELDS if field in item}
         return item | self.remembered[index]
 
 
 def _named_fields(item: Any) -> dict[str, Any]:
+    if isinstance(item, tuple | list) and len(item) == 2:
+        return _unnested({"input": item[0], **_target_fields(item[1])})
     if isinstance(item, tuple | list):
         # A lone third value may as well be an index, a group or a path, and a map may be a mask.
         has_concepts = len(item) == 3 and as_array(item[2]).ndim == 1
-        if len(item) not in (1, 2) and not has_concepts:
+        if len(item) != 1 and not has_concepts:
             raise InputError(
                 f"The Dataset gives {len(item)} values for each item. Give (input, label), "
                 "(input, label, concepts) with a row of concept labels, "
@@ -87,15 +101,45 @@ def _named_fields(item: Any) -> dict[str, Any]:
         return dict(zip(_FIELDS, item, strict=False))
     if not isinstance(item, Mapping):
         return {"input": item}
+    if "inputs" in item and all(_PLURALS.get(key, key) in _FIELDS for key in item):
+        inputs = item["inputs"]
+        is_lone = isinstance(inputs, Mapping) and list(inputs) == ["x"]  # PyTorch Concepts' name for the one input
+        return _unnested({**item, "inputs": inputs["x"] if is_lone else inputs})
     if "input" in item:
-        if unknown := [key for key in item if key not in _FIELDS]:
-            raise InputError(
-                f"The Dataset's items have the unknown key {unknown[0]!r}. {suggestion(unknown[0], _FIELDS)}"
-            )
-        return dict(item)
+        return _unnested(item)
     # Hugging Face's convention: the model's keyword inputs, with the label among them.
     label = next(({"label": item[key]} for key in ("labels", "label") if key in item), {})
     return {"input": {key: value for key, value in item.items() if key not in ("label", "labels")}, **label}
+
+
+def _target_fields(target: Any) -> Mapping[str, Any]:
+    """torchvision gives one target, which may hold both a class and a row of concept labels, in either order."""
+    if isinstance(target, Mapping):
+        return target
+    ranks = [as_array(part).ndim for part in target] if isinstance(target, tuple | list) else []
+    if sorted(ranks) == [0, 1]:
+        return {"label": target[ranks.index(0)], "concepts": target[ranks.index(1)]}
+    if any(ranks):
+        raise InputError(
+            f"The Dataset's targets have {len(ranks)} parts, and it is unclear what they are. Give (input, label, "
+            f"concepts), or a dict with keys from: {', '.join(_FIELDS)}."
+        )
+    return {"label": target}
+
+
+def _unnested(item: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields under their own names. An annotation that is wrapped in a dict of one entry is taken out."""
+    fields = {}
+    for key, value in item.items():
+        field = _PLURALS.get(key, key)
+        if field not in _FIELDS:
+            raise InputError(f"The Dataset's items have the unknown key {key!r}. {suggestion(str(key), _FIELDS)}")
+        if field != "input" and isinstance(value, Mapping) and len(value) == 1:
+            (inner,) = value.values()
+            if field != "concepts" or as_array(inner).ndim:  # else it is one concept, by its name
+                value = inner
+        fields[field] = value
+    return fields
 
 
 class DatasetColumn:

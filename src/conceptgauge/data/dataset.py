@@ -32,8 +32,9 @@ class Data(Samples):
         inputs: A tensor or array with one row for each sample, a dict of them, a list of texts, of `Path`s or of
             Pillow images, a map-style Dataset or its DataLoader, or a table of Hugging Face's `datasets`. A Dataset's
             items are `input`, `(input, label)`, `(input, label, concepts)`, or a dict with `input` and any of `label`,
-            `concepts`, `landmarks` and `masks`. Images and uint8 tensors are normalised for the model; float tensors
-            reach it as they are. With a `datasets` table, `labels` and `concepts` may name its columns.
+            `concepts`, `landmarks` and `masks`; or nested, as `(input, (label, concepts))`. Images and uint8 tensors
+            are normalised for the model; float tensors reach it as they are. With a `datasets` table, `labels` and
+            `concepts` may name its columns.
         labels: Each sample's class, as an index from 0 (negative if unknown) or as a name. For a multi-label model,
             samples x classes of 0 and 1; for regression, a number or a row of numbers. There, NaN is unknown.
         class_names: The name of each class index, or of each column of the labels.
@@ -108,6 +109,8 @@ class Data(Samples):
         self.label_form: targets.LabelForm | None = None
         self._class_order: Array | None = None
         self._checked_rows: Array | None = None
+        if concepts is None and concept_names is None and "concepts" in found:
+            concept_names = found["concepts"].items.concept_names
         self._concept_names, self._concept_types = concept_names, concept_types
         self._concepts = found.get("concepts") if concepts is None else concepts
         if concepts is not None and not isinstance(concepts, ConceptLabels):

@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from PIL import Image
 
+from conceptgauge.data.labels import decoded
 from conceptgauge.errors import InputError, listing, suggestion
 
 _READY_INPUTS = ("input_ids", "pixel_values")
@@ -38,8 +40,8 @@ def from_hub_table(
         labels = _label_column(stored, taken)
     if isinstance(labels, str):
         taken.add(labels)
-        class_names = class_names or getattr(stored.features.get(labels), "names", None)
-        labels = _column(stored, labels)
+        labels, names = _labels(stored, labels)
+        class_names = class_names or names
     if "input" in first or not first:
         return table, labels, class_names, concepts
     return _Items(table, _input_columns(first, stored.features, taken)), labels, class_names, concepts
@@ -68,6 +70,18 @@ def _column(stored: Any, name: str) -> list[Any]:
     return list(stored.select_columns([name])[:][name])
 
 
+def _labels(stored: Any, name: str) -> tuple[Any, list[str] | None]:
+    """A column's labels and their classes' names. A list of classes for each sample is a multi-label target."""
+    labels = _column(stored, name)
+    feature = stored.features[name]
+    listed = getattr(getattr(feature, "feature", None), "names", None)
+    if not listed:
+        return labels, getattr(feature, "names", None)
+    if any(len(set(own)) < len(own) for own in labels):
+        raise InputError(f"The column {name!r} has a class for each token, not for each sample. Remove it.")
+    return np.array([np.isin(range(len(listed)), own) for own in labels], float), listed
+
+
 def _label_column(stored: Any, taken: set[str]) -> str | None:
     """The column called so, else the only other one of classes."""
     for name in ("labels", "label"):
@@ -78,15 +92,13 @@ def _label_column(stored: Any, taken: set[str]) -> str | None:
 
 
 def _concept_columns(stored: Any, name: str) -> pd.DataFrame:
-    """One concept, or one for each place in a column of lists. The library marks an unknown class with -1."""
+    """One concept, or one for each place in a column of lists."""
     values = _column(stored, name)
     if values and isinstance(values[0], list):
         return pd.DataFrame(values).add_prefix(f"{name} ")
     column = pd.Series(values)
     if names := getattr(stored.features[name], "names", None):
-        column = column.where(column >= 0)
-        if len(names) > 2:
-            column = column.map(dict(enumerate(names))).astype("category")
+        column = decoded(column, names)
     return column.to_frame(name)
 
 

@@ -3,7 +3,7 @@
 import os
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -17,6 +17,7 @@ Orientation: TypeAlias = Literal["upright", "stored"]
 MAX_PIXELS = 150_000_000
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # others, such as EPS, would run outside programs
+_LAST_BYTES = {b"\xff\xd8": b"\xff\xd9", b"\x89P": b"IEND\xaeB`\x82"}  # of a JPEG and a PNG, by their first
 _STRAY_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 _NEARLY_BLACK = 1 / 4  # of the range; 14 bits in 16 stay below it
 _FEWER_BITS = (
@@ -93,6 +94,21 @@ def image_size(source: Path | Image.Image, orientation: Orientation | None) -> t
     with _opened(source) as image:
         sideways = (_turn(image, source, orientation) or 1) >= 5
         return (image.height, image.width) if sideways else image.size
+
+
+def check_image(path: Path) -> None:
+    """Refuse a file that is empty, no image, or a JPEG or PNG that was cut off. Most take two short reads."""
+    start = end = b""
+    with suppress(OSError, ValueError), path.open("rb", buffering=0) as file:
+        start = file.read(2)
+        file.seek(-8, os.SEEK_END)
+        end = file.read()
+    if start in _LAST_BYTES and end.endswith(_LAST_BYTES[start]):
+        return
+    with _opened(path) as image:
+        if start in _LAST_BYTES:  # cameras append their own data, so only decoding tells
+            image.draft(None, (1, 1))
+            image.load()
 
 
 def read_mask(path: Path, size: tuple[int, int]) -> Image.Image:

@@ -16,7 +16,7 @@ ConceptType: TypeAlias = Literal["binary", "categorical", "continuous"]
 Types: TypeAlias = ConceptType | Mapping[str, ConceptType] | None
 """One type for all concepts, or the types of some by name."""
 VALUE_SEPARATOR = "::"
-MINUS_ONE_REMEDY = "If -1 stands for uncertain, empty those cells, and write 0 for absent."
+MINUS_ONE_REMEDY = "If -1 stands for uncertain or unknown, empty those cells, or read the table with missing=-1."
 _FEW_CATEGORIES = 8
 
 
@@ -59,7 +59,7 @@ class ConceptLabels:
         frame = as_frame(table, names)
         declared = declared_types(types, frame.columns)
         notes = []
-        if naming := [name for name, column in frame.items() if name not in declared and _names_samples(column)]:
+        if naming := [name for name, column in frame.items() if name not in declared and names_samples(column)]:
             notes.append(
                 f"Left out {listing(naming)}: a column with another text in nearly every row is not a concept. "
                 "If it is one, declare it categorical."
@@ -67,6 +67,7 @@ class ConceptLabels:
             frame = frame.drop(columns=naming)
             if frame.shape[1] == 0:
                 raise InputError(f"There are no concepts. {notes[0]}")
+        frame = _without_unknown_grades(frame, declared, notes)
         parsed = [_parse(name, column, declared.get(name)) for name, column in frame.items()]
         graded = [
             concept.name
@@ -78,7 +79,9 @@ class ConceptLabels:
                 f"Scored as continuous, though their labels are a few whole numbers: {listing(graded)}. "
                 "If these are categories, declare their type."
             )
-        notes += _notes_on_minus_one(frame, [concept.name for concept, _ in parsed if concept.type == "binary"])
+        parsed = _with_soft_constants(parsed, declared, notes)
+        binary = [concept.name for concept, _ in parsed if concept.type == "binary"]
+        notes += _notes_on_minus_one(frame, binary, declared)
         concepts, columns = zip(*parsed, strict=True)
         return cls(concepts, np.stack(columns, axis=1), tuple(notes))
 
@@ -168,6 +171,67 @@ def check_distinct(names: Iterable[str], what: str, remedy: str = "") -> None:
             raise InputError(f"{what} has both {other!r} and {name!r}. Spell them alike{remedy}.")
 
 
+def first_spellings(names: Iterable[str]) -> dict[str, str]:
+    """For each name, the first that differs from it only in letter case. A lone letter stays, as in an alphabet."""
+    firsts: dict[str, str] = {}
+    return {name: firsts.setdefault(name.casefold() if len(name) > 1 else name, name) for name in names}
+
+
+def decoded(codes: pd.Series, names: Sequence[str]) -> pd.Series:
+    """A concept from the class numbers of Hugging Face's `datasets`, where -1 is unknown. Two classes are binary."""
+    values = codes.map(dict(enumerate(names)))
+    if len(names) > 2:
+        return values.astype("category")
+    if {readings(name).get(".") for name in names} == {0, 1}:  # yes may come before no
+        return values.map(lambda name: readings(name)["."], na_action="ignore").astype(float)
+    return codes.where(codes >= 0)
+
+
+def _without_unknown_grades(frame: pd.DataFrame, declared: Mapping[str, ConceptType], notes: list[str]) -> pd.DataFrame:
+    """Among grades from 1, -1 is no grade. Among grades from 0 it could be one."""
+    for name, column in frame.items():
+        kind = declared.get(name)
+        numbers = _numbers(name, column, None)
+        if numbers is None or kind == "binary" or not (numbers == -1).any():
+            continue
+        grades = np.unique(numbers[~np.isnan(numbers)])
+        if grades[0] < -1 or grades[-1] < 2 or (grades != np.rint(grades)).any():
+            continue
+        if grades[1] > 0 and len(grades) > 2 and kind != "continuous":
+            frame = frame.assign(**{name: column.mask(numbers == -1)})
+            notes.append(f"In {name}, whose other labels are whole numbers from 1 up, -1 was read as unknown.")
+        elif kind is None and _few_grades(numbers):
+            raise InputError(
+                f"The concept {name!r} has -1 among its grades. {MINUS_ONE_REMEDY} If not, declare its type."
+            )
+        else:
+            notes.append(f"In {name}, -1 is scored as a value. {MINUS_ONE_REMEDY}")
+    return frame
+
+
+def _with_soft_constants(
+    parsed: list[tuple[Concept, Array]], declared: Mapping[str, ConceptType], notes: list[str]
+) -> list[tuple[Concept, Array]]:
+    """Among soft labels, an attribute that nobody chose is one more of them, and not the only binary concept."""
+    soft = 0
+    constant: list[str] = []
+    varying: list[str] = []
+    for concept, values in parsed:
+        known = values[~np.isnan(values)]
+        if concept.type == "continuous":
+            soft += bool(((known >= 0) & (known <= 1)).all())
+        elif concept.type == "binary" and concept.name not in declared:
+            (varying if 0 < known.sum() < len(known) else constant).append(concept.name)
+    if soft <= len(varying):
+        return parsed
+    if varying:
+        notes.append(
+            f"Scored as binary, apart from the soft labels beside them: {listing(varying)}. "
+            "If these are soft labels too, declare them continuous."
+        )
+    return [(Concept(own.name, "continuous") if own.name in constant else own, values) for own, values in parsed]
+
+
 def _parse(name: str, column: pd.Series, kind: ConceptType | None) -> tuple[Concept, Array]:
     if kind is None and isinstance(column.dtype, pd.CategoricalDtype):
         kind = "categorical"
@@ -205,30 +269,33 @@ def _numeric(name: str, numbers: Array, kind: ConceptType | None) -> tuple[Conce
             return Concept(name, "binary", ("0", "1")), np.maximum(numbers, 0)
         if values <= {-1, 0, 1}:
             raise InputError(
-                f"The concept {name!r} has both -1 and 0. If -1 stands for missing or uncertain, leave those cells "
-                "empty; otherwise declare it categorical or continuous."
+                f"The concept {name!r} has both -1 and 0. {MINUS_ONE_REMEDY} "
+                "If not, declare it categorical or continuous."
             )
     if kind == "binary":
         raise InputError(f"The concept {name!r} is declared binary, but has the value {min(values - {-1, 0, 1}):g}.")
     return Concept(name, "continuous"), numbers
 
 
-def _notes_on_minus_one(frame: pd.DataFrame, binary: Sequence[str]) -> list[str]:
+def _notes_on_minus_one(frame: pd.DataFrame, binary: Sequence[str], declared: Mapping[str, ConceptType]) -> list[str]:
     """-1 is absent in a table like CelebA's. Beside blanks, or beside columns with 0, it may be CheXpert's doubt."""
-    signed = []
-    has_other_ways = False
-    for name in binary:
-        numbers = _numbers(name, frame[name], "binary")
-        assert numbers is not None
-        has_other_ways |= bool((np.isnan(numbers) | (numbers == 0)).any())
-        if (numbers == -1).any():
-            signed.append(name)
-    if not (signed and has_other_ways):
+    columns = {name: _numbers(name, frame[name], "binary") for name in binary}
+    numbers = pd.DataFrame(columns, dtype=float)
+    signed = numbers.columns[(numbers == -1).any()].tolist()
+    with_zeros = numbers.columns[(numbers == 0).any()].tolist()
+    has_blanks = numbers.isna().any(axis=None)
+    if not (signed and (has_blanks or with_zeros)):
         return []
+    are_written_as_zero = any(frame[name].dtype.kind in "iuf" for name in with_zeros)  # and not as False
+    if has_blanks and are_written_as_zero and set(signed) - set(declared):
+        raise InputError(
+            f"The labels have 0 and blanks, and -1 in {listing(signed)}. {MINUS_ONE_REMEDY} "
+            "If it stands for absent, declare those concepts binary."
+        )
     return [f"In {listing(signed)}, -1 was read as absent and a blank as unknown. {MINUS_ONE_REMEDY}"]
 
 
-def _names_samples(column: pd.Series) -> bool:
+def names_samples(column: pd.Series) -> bool:
     """Whether it holds something like file names, which as a concept would never be predicted wrongly."""
     cells = column.dropna()
     if column.dtype.kind in "biuf" or isinstance(column.dtype, pd.CategoricalDtype):

@@ -14,7 +14,7 @@ from torch import Tensor
 from conceptgauge.data.activations import read_activations
 from conceptgauge.data.columns import DatasetColumn, DictColumn, gather
 from conceptgauge.data.framing import Frame, Framing, Resize
-from conceptgauge.data.images import Orientation, image_size, read_image
+from conceptgauge.data.images import Orientation, check_image, image_size, read_image
 from conceptgauge.data.inputs import Item, as_item
 from conceptgauge.errors import InputError, count_of, listing, printable
 from conceptgauge.utilities.arrays import Array, as_floats
@@ -68,8 +68,7 @@ class Samples:
         row = int(self._rows[sample])
         if self._ids is not None:
             return self._ids[row]
-        source = self._inputs[row] if isinstance(self._inputs, list) else None
-        return printable(str(source)) if isinstance(source, Path) else f"sample {row}"
+        return printable(str(self._file(sample) or f"sample {row}"))
 
     def with_activations(self, activations: Any) -> Self:
         """This data with a model's saved activations, for `evaluate(None, ...)`.
@@ -158,12 +157,17 @@ class Samples:
         return framed
 
     def check_frames(self) -> None:
-        """Refuse, by their headers, the image files that a box misses or whose EXIF rotation is in doubt."""
-        if (self._crop or self._orientation is None) and not self.is_dataset:
-            for sample, row in enumerate(self._rows.tolist()):
-                if isinstance(self._inputs[row], Path):
-                    with self._naming(sample):
+        """Refuse early the image files that are broken, that a box misses or whose EXIF rotation is in doubt."""
+        for sample, row in enumerate(self._rows.tolist()):
+            if file := self._file(sample):
+                with self._naming(sample):
+                    check_image(file)
+                    if self._crop or self._orientation is None:
                         self._frame(sample, self._size_of(row))
+
+    def _file(self, sample: int) -> Path | None:
+        source = self._inputs[self._rows[sample]] if isinstance(self._inputs, list) else None
+        return source if isinstance(source, Path) else None
 
     def _learnt(self, samples: Array) -> Any:
         """What reading these samples has shown. A worker process hands it to `_learn`, which saves reading again."""

@@ -7,7 +7,9 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
+from conceptgauge.data.labels import check_distinct
 from conceptgauge.errors import InputError, listing, printable
+from conceptgauge.files.tables import find_name
 from conceptgauge.utilities.arrays import Array, as_array
 
 LabelForm: TypeAlias = Literal["classes", "multi_hot", "numbers"]
@@ -94,8 +96,13 @@ def read_as(form: LabelForm, labels: Array) -> Array:
 def _number_names(labels: Array, class_names: list[str] | None) -> tuple[Array, list[str]]:
     names = [None if pd.isna(name) else printable(str(name)) for name in labels.tolist()]
     present = sorted({name for name in names if name is not None})
-    class_names = class_names or present
+    if not class_names:
+        check_distinct(present, "The list of labels", ", or list the class_names")
+        class_names = present
     index = {name: position for position, name in enumerate(class_names)}
+    for name in set(present) - set(index):
+        if alike := find_name(name, class_names):
+            index[name] = index[alike]
     if unknown := [name for name in present if name not in index]:
         raise InputError(f"These labels are not among the class_names: {listing(unknown)}.")
     return np.array([-1 if name is None else index[name] for name in names], dtype=np.int64), class_names

@@ -28,6 +28,7 @@ _SPELLINGS = {
     )
     for mark, group in (".,", ",.")
 }
+_FILE_NAME = re.compile(r".\.(jpe?g|jfif|png|bmp|gif|tiff?|webp|p[pg]m)$", re.IGNORECASE)
 _INFINITE = re.compile(r"[+-]?inf(inity)?")
 
 
@@ -52,6 +53,11 @@ def as_text(cell: Any) -> str:
     if isinstance(cell, float | np.floating):
         return "" if np.isnan(cell) else str(int(cell)) if float(cell).is_integer() else str(cell)
     return cell.decode(errors="replace").strip() if isinstance(cell, bytes) else str(cell)
+
+
+def are_image_names(column: pd.Series) -> bool:
+    """Whether a column has cells, and each ends in an image's extension."""
+    return len(column) > 0 and all(_FILE_NAME.search(as_text(cell)) for cell in column)
 
 
 def as_texts(cells: Sequence[str], *, verbatim: bool) -> list[str | None]:

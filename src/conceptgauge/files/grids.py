@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import sys
 import warnings
 import zipfile
 from collections import Counter
@@ -21,6 +22,7 @@ from conceptgauge.files.text import MAX_BYTES
 MAX_CELLS = 100_000_000
 MAX_COLUMNS = 100_000
 _TITLE_ROWS = 50
+_COUNTED_LIST = re.compile(r"\s*\d{1,18} *\n[^\t;,|\n]+\n *[^\s;,|]+(?: +-?[\d.]+)+ *(?:\n|$)")
 
 Grid: TypeAlias = dict[int, list[str]]
 """The rows that are not blank, by line number."""
@@ -44,6 +46,8 @@ def check_archive(path: Path) -> None:
 
 def text_grid(text: str, path: Path) -> Grid:
     """The cells of delimited text, whatever its delimiter."""
+    if _COUNTED_LIST.match(text):
+        return _counted_grid(text, path)
     if hint := re.match(r'"?sep=(.)"?\n', text):  # Excel's way to declare the delimiter
         delimiter, text = hint[1], text[hint.end() - 1 :]
     else:
@@ -59,6 +63,19 @@ def text_grid(text: str, path: Path) -> Grid:
             line = reader.line_num + 1
     except csv.Error as error:
         raise InputError(f"{path}, line {line}: {error}. Check the quotation marks in this row.") from error
+    return grid
+
+
+def _counted_grid(text: str, path: Path) -> Grid:
+    """CelebA's lists: the number of rows, a header that may lack the first column, and cells between spaces."""
+    lines = [(line, row) for line, row in enumerate(text.split("\n"), 1) if row.strip()]
+    (_, count), (start, header), (_, first_row) = lines[:3]
+    if len(lines) - 2 != int(count):
+        raise InputError(f"{path} has {count_of(len(lines) - 2, 'row')}, but its first line says {int(count):,}.")
+    check_shape(path, len(lines), len(first_row.split()))
+    grid = {line: list(map(sys.intern, row.split())) for line, row in lines[1:]}  # millions of cells, of few values
+    if len(header.split()) == len(first_row.split()) - 1:
+        grid[start].insert(0, "")
     return grid
 
 

@@ -1,7 +1,9 @@
 """Tables whose columns are named by their format: JSON records, Parquet and NumPy arrays."""
 
+import json
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from tokenize import TokenError
 from typing import Any
@@ -14,6 +16,8 @@ from conceptgauge.files.cells import as_text
 from conceptgauge.files.grids import check_archive, check_shape
 from conceptgauge.files.text import parse_json
 from conceptgauge.utilities.arrays import Array
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
 def json_table(text: str, path: Path) -> pd.DataFrame:
@@ -57,6 +61,21 @@ def parquet_table(path: Path) -> pd.DataFrame:
     if not isinstance(table.index, pd.RangeIndex) or table.index.name:
         table = table.reset_index(names=[name or "" for name in table.index.names], allow_duplicates=True)
     return table.set_axis(range(1, len(table) + 1))
+
+
+def stored_class_names(path: Path) -> dict[str, list[str]]:
+    """By column, the names of the classes that Hugging Face's `datasets` wrote into a Parquet file as numbers."""
+    if path.suffix.lower() not in PARQUET_SUFFIXES:
+        return {}
+    metadata = import_extra("pyarrow.parquet", "parquet", f"Reading {path.name}").read_schema(path).metadata
+    with suppress(ValueError, TypeError, KeyError, AttributeError):  # another program's file
+        features = json.loads(metadata[b"huggingface"])["info"]["features"]
+        return {
+            column: list(map(str, feature["names"]))
+            for column, feature in features.items()
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+        }
+    return {}
 
 
 def array_table(path: Path) -> pd.DataFrame:

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
 from conceptgauge.errors import InputError, listing, suggestion
 from conceptgauge.files.cells import (
+    are_image_names,
     as_text,
     as_texts,
     collapsing,
@@ -18,11 +19,17 @@ from conceptgauge.files.cells import (
     name_key,
     plain_numbers,
     readings,
+    value_key,
 )
 from conceptgauge.files.grids import grid_table, text_grid, workbook_grid
-from conceptgauge.files.records import array_table, json_table, parquet_table
+from conceptgauge.files.records import PARQUET_SUFFIXES, array_table, json_table, parquet_table
 from conceptgauge.files.text import check_file, read_text
 from conceptgauge.utilities.arrays import Array
+
+Missing: TypeAlias = str | float | Sequence[str | float]
+"""Further values that mean unknown."""
+ROW_NAMES = "(row names)"
+"""Among `verbatim`, this keeps an unnamed first column under that name, so that it stands in for no other."""
 
 _UNNAMED = re.compile(r"(Unnamed: \d+(\.\d+)?)?")
 _UNREAD = (".xls", ".ods", ".feather", ".pkl", ".pickle", ".pt", ".pth", ".gz", ".zip", ".numbers")
@@ -39,7 +46,7 @@ def read_table(
     columns, which are for ids and free text, only empty cells are missing.
 
     An unnamed first column, as pandas writes its index, stands in for the first `verbatim` column if that is
-    absent, and is dropped otherwise.
+    absent, and is dropped otherwise. One of images' names, as in CelebA's lists, is the required one that is absent.
     """
     check_file(path)
     suffix = path.suffix.lower()
@@ -47,7 +54,7 @@ def read_table(
         raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV, xlsx, Parquet or JSON Lines.")
     if suffix in (".npy", ".npz"):
         table = array_table(path)
-    elif suffix in (".parquet", ".pq"):
+    elif suffix in PARQUET_SUFFIXES:
         table = parquet_table(path)
     elif suffix in (".json", ".jsonl", ".ndjson"):
         table = json_table(read_text(path), path)
@@ -67,7 +74,7 @@ def tidy_table(
     verbatim: Sequence[str] = (),
 ) -> pd.DataFrame:
     """What `read_table` does once it has the cells. `source` names the table in messages."""
-    table = _named(table, source, [*required, *text, *verbatim], verbatim[0] if verbatim else None)
+    table = _named(table, source, required, [*required, *text, *verbatim], verbatim)
     for name in required:
         if name not in table:
             raise InputError(f"{source} has no column {name!r}. {suggestion(name, table.columns)}")
@@ -95,7 +102,9 @@ def find_name(name: str, known: Iterable[str]) -> str | None:
     return alike[0] if len(alike) == 1 else None
 
 
-def _named(table: pd.DataFrame, source: Path | str, asked: Sequence[str], key: str | None) -> pd.DataFrame:
+def _named(
+    table: pd.DataFrame, source: Path | str, required: Sequence[str], asked: Sequence[str], verbatim: Sequence[str]
+) -> pd.DataFrame:
     names = [as_text(name).strip("\ufeff\u200b") for name in table.columns]
     for name in dict.fromkeys(asked):
         alike = [other for other in names if name_key(other) == name_key(name) and other not in asked]
@@ -106,9 +115,12 @@ def _named(table: pd.DataFrame, source: Path | str, asked: Sequence[str], key: s
     indexes = 0
     while indexes < len(names) - 1 and _is_index(names[indexes], table.iloc[:, indexes], asked):
         indexes += 1
-    if indexes and key is not None and key not in names:
+    keys = [ROW_NAMES] if ROW_NAMES in verbatim else list(verbatim[:1])
+    if indexes and are_image_names(table.iloc[:, indexes - 1]):
+        keys = [name for name in verbatim if name in required and name not in names] or keys
+    if indexes and keys and keys[0] not in names:
         indexes -= 1
-        names[indexes] = key
+        names[indexes] = keys[0]
     table = table.set_axis(names, axis=1).iloc[:, indexes:]
     if "" in table.columns:
         raise InputError(f"{source}: column {names.index('', indexes) + 1} has values but no name.")
@@ -160,6 +172,28 @@ def _typed(columns: dict[str, list[str]], lines: pd.Index, source: Path | str) -
                 values[cell] = next((each[mark] for mark in own if mark in each), next(iter(each.values())))
             typed[name] = np.array([values[cell] for cell in cells], dtype=np.float64)
     return typed
+
+
+def without_missing(
+    table: pd.DataFrame, missing: Missing, source: Path | str, *, keep_text: bool = False
+) -> pd.DataFrame:
+    """The table with NaN for these values, however they are spelt. A column with only numbers left becomes floats."""
+    given = [as_text(value) for value in np.array(missing, dtype=object).ravel()]
+    if not given:
+        return table
+    words = set(map(value_key, given))
+    numbers = {readings(value).get(".") for value in given} - {None}
+    table = table.copy()
+    for name, column in table.items():
+        if column.dtype.kind == "f":
+            table[name] = column.mask(column.isin(numbers))
+            continue
+        cells = column.dropna().unique()
+        if unknown := [cell for cell in cells if value_key(cell) in words or numbers & {*readings(cell).values()}]:
+            table[name] = column.mask(column.isin(unknown))
+            if not keep_text:
+                table[name] = _typed({name: list(map(as_text, table[name]))}, table.index, source)[name]
+    return table
 
 
 def check_filled(table: pd.DataFrame, columns: Iterable[str], source: Path | str) -> None:

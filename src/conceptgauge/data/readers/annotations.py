@@ -6,11 +6,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from conceptgauge.data.labels import MINUS_ONE_REMEDY, ConceptLabels, Types, check_distinct, check_spelling
+from conceptgauge.data.labels import MINUS_ONE_REMEDY, ConceptLabels, Types, check_distinct, check_spelling, decoded
 from conceptgauge.data.readers.paths import match_images
 from conceptgauge.errors import InputError, count_of, listing, suggestion
-from conceptgauge.files.cells import collapsing, readings
-from conceptgauge.files.tables import check_filled, check_unique, find_name, numbers_in, read_table
+from conceptgauge.files.cells import are_image_names, collapsing, readings
+from conceptgauge.files.records import stored_class_names
+from conceptgauge.files.tables import (
+    ROW_NAMES,
+    Missing,
+    check_filled,
+    check_unique,
+    find_name,
+    numbers_in,
+    read_table,
+    without_missing,
+)
+from conceptgauge.files.totals import without_totals
 from conceptgauge.utilities.arrays import Array
 
 _IMAGE_COLUMNS = ("image", "file", "filename", "path", "image_id", "id")
@@ -21,6 +32,13 @@ def class_labels(
     column: pd.Series, class_names: Sequence[str] | None, source: Path, notes: list[str]
 ) -> tuple[Array, list[str] | None]:
     """Class indices (-1 where missing) and the classes' names, from a text column of names or of indices."""
+    stored = stored_class_names(source)
+    if stored_names := stored.get(find_name(str(column.name), stored) or ""):
+        class_names = class_names or stored_names
+        # Names that the file does not know are new names for its numbers.
+        if all(find_name(name, class_names) for name in stored_names):
+            names_of_codes = {"-1": np.nan} | {str(code): name for code, name in enumerate(stored_names)}
+            column = column.map(lambda code: names_of_codes.get(code, code))
     values = sorted(column.dropna().unique())
     names = None if class_names is None else list(class_names)
     numbers = {value: readings(value).get(".", np.nan) for value in values}
@@ -48,8 +66,12 @@ def class_labels(
     return labels, names
 
 
-def concept_labels(table: pd.DataFrame, types: Types, source: Path) -> ConceptLabels:
+def concept_labels(table: pd.DataFrame, types: Types, source: Path, missing: Missing = ()) -> ConceptLabels:
     """A table's columns as concept labels. An error names the `source`."""
+    for name, classes in stored_class_names(source).items():
+        if name in table:
+            table = table.assign(**{name: decoded(table[name], classes)})
+    table = without_missing(table, missing, source)
     try:
         return ConceptLabels.of(table, types=types)
     except InputError as error:
@@ -57,15 +79,25 @@ def concept_labels(table: pd.DataFrame, types: Types, source: Path) -> ConceptLa
 
 
 def table_by_image(
-    path: Path, images: Sequence[Path], notes: list[str], *, required: Sequence[str] = (), text: Sequence[str] = ()
+    path: Path,
+    folder: Path,
+    images: Sequence[Path],
+    notes: list[str],
+    *,
+    required: Sequence[str] = (),
+    text: Sequence[str] = (),
 ) -> tuple[pd.DataFrame, Array]:
     """A table without its column of image names, and the index of each row's image (-1 for none)."""
-    table = read_table(path, required=required, text=text, verbatim=_IMAGE_COLUMNS[::-1])
+    table = read_table(path, required=required, text=text, verbatim=[*_IMAGE_COLUMNS[::-1], ROW_NAMES])
+    table = without_totals(table, path, notes, of_words=text)
     keys = [name for name in _IMAGE_COLUMNS if name in table]
+    keys = keys or [name for name in table if are_image_names(table[name])][:1]
+    if ROW_NAMES in table and ROW_NAMES not in keys:  # last, since pandas's row numbers could pass for 0.jpg, 1.jpg
+        keys.append(ROW_NAMES)
     if not keys:
         raise InputError(f"{path} has no column 'image'. {suggestion('image', table.columns)}")
     check_filled(table, keys[:1], path)
-    matched = match_images(table[keys[0]], images, path, notes)
+    matched = match_images(table[keys[0]], folder, images, path, notes)
     # Two spellings of one file's name are a repeat too.
     named = table.assign(image=[str(images[i]) if i >= 0 else n for i, n in zip(matched, table[keys[0]], strict=True)])
     check_unique(named, ["image", "landmark"] if "landmark" in required else ["image"], path)
@@ -79,9 +111,9 @@ def by_image(values: Array, matched: Array, count: int, missing: float) -> Array
     return placed
 
 
-def read_landmarks(path: Path, images: Sequence[Path], notes: list[str]) -> tuple[Array, list[str]]:
-    """images x landmarks x 2, and the landmarks' names, from rows of image, landmark, x, y and perhaps visible."""
-    table, matched = table_by_image(path, images, notes, required=("landmark", "x", "y"), text=("landmark", "visible"))
+def read_landmarks(path: Path, folder: Path, images: Sequence[Path], notes: list[str]) -> tuple[Array, list[str]]:
+    """images x landmarks x 2, and the landmarks' names."""
+    table, matched = _landmark_rows(path, folder, images, notes)
     points = np.stack([numbers_in(table, axis, path) for axis in "xy"], axis=1)
     if "visible" in table:
         flags = numbers_in(table, "visible", path)
@@ -97,3 +129,22 @@ def read_landmarks(path: Path, images: Sequence[Path], notes: list[str]) -> tupl
     landmarks = np.full((len(images), len(names), 2), np.nan)
     landmarks[matched[matched >= 0], codes[matched >= 0]] = points[matched >= 0]
     return landmarks, list(names)
+
+
+def _landmark_rows(path: Path, folder: Path, images: Sequence[Path], notes: list[str]) -> tuple[pd.DataFrame, Array]:
+    """Rows of landmark, x, y and perhaps visible, and their images. CelebA's list has `nose_x` and `nose_y` instead."""
+    try:
+        return table_by_image(
+            path, folder, images, notes, required=("landmark", "x", "y"), text=("landmark", "visible")
+        )
+    except InputError:
+        columns = read_table(path).columns
+        names = [name[:-2] for name in columns if name.endswith("_x") and f"{name[:-2]}_y" in columns]
+        if not names:
+            raise
+    table, matched = table_by_image(path, folder, images, notes)
+    blocks = []
+    for name in names:
+        points = {axis: numbers_in(table, f"{name}_{axis}", path) for axis in "xy"}
+        blocks.append(pd.DataFrame({"landmark": name, **points}, table.index))
+    return pd.concat(blocks), np.tile(matched, len(names))

@@ -11,13 +11,13 @@ from conceptgauge.data.framing import Resize
 from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.data.readers.arguments import reader
 from conceptgauge.data.readers.lists import positions, read_columns, rows_for
-from conceptgauge.data.readers.paths import first_existing, locate
+from conceptgauge.data.readers.paths import first_existing, locate_images
 from conceptgauge.errors import InputError, count_of, suggestion
 from conceptgauge.files.tables import check_filled, check_unique, find_name, numbers_in, read_table
 from conceptgauge.files.text import read_text
 from conceptgauge.utilities.options import ExistingPath, Size
 
-_SPLITS = ("train", "val", "test")
+_PARTITIONS = {"train": 0, "val": 1, "valid": 1, "test": 2, 0: 0, 1: 1, 2: 2}
 _LANDMARKS = ("lefteye", "righteye", "nose", "leftmouth", "rightmouth")
 
 
@@ -25,7 +25,7 @@ _LANDMARKS = ("lefteye", "righteye", "nose", "leftmouth", "rightmouth")
 def celeba(
     path: ExistingPath,
     *,
-    split: Literal["train", "val", "test", "all"] = "test",
+    split: Literal["train", "val", "valid", "test", "all", 0, 1, 2] = "test",
     label: str | None = None,
     images: ExistingPath | None = None,
     size: Size | None = None,
@@ -36,7 +36,7 @@ def celeba(
 
     Args:
         path: The folder with the lists, such as list_attr_celeba.txt, and the images.
-        split: `train`, `val` or `test`, as list_eval_partition gives them, or `all`.
+        split: `train`, `val` (or `valid`) or `test`, or their numbers in list_eval_partition, or `all`.
         label: The attribute that is the class, and so not a concept. Default: there are no classes.
         images: The folder of aligned images. Default: img_align_celeba.
         size: The network's input size, a number or (height, width). Default: the model's own.
@@ -49,12 +49,14 @@ def celeba(
         ['not Smiling', 'Smiling']
     """
     root = Path(path)
+    if (root / "celeba").is_dir() and not any(place.exists() for place in _places(root, "list_attr_celeba")):
+        root /= "celeba"  # where torchvision puts it
     table = _read(file := first_existing("CelebA's attributes", *_places(root, "list_attr_celeba")))
     check_unique(table, ["image"], file)
     if split != "all":
         partition = _read(split_file := first_existing("CelebA's splits", *_places(root, "list_eval_partition")))
         partition = partition.assign(split=positions(partition, partition.columns[-1], [0, 1, 2], split_file))
-        table = table[rows_for(partition, table["image"], split_file)["split"].to_numpy() == _SPLITS.index(split)]
+        table = table[rows_for(partition, table["image"], split_file)["split"].to_numpy() == _PARTITIONS[split]]
     if table.empty:
         raise InputError(f"{root} has no images in the {split} split.")
     names, files = table.columns.drop("image").tolist(), table["image"].tolist()
@@ -71,9 +73,11 @@ def celeba(
             raise InputError(f"{point_file} has no column {absent[0]!r}.")
         landmarks = np.stack([numbers_in(points, name, point_file) for name in columns], axis=1).reshape(-1, 5, 2)
     aligned = "img_align_celeba"
-    folders = (root / aligned / aligned, root / aligned, root / "Img" / aligned)
+    folders = (root / aligned / aligned, root / aligned, root / "Img" / aligned, root / f"{aligned}_png")
+    folder = Path(images or first_existing("CelebA's aligned images", *folders))
+    notes: list[str] = []
     return Data(
-        locate(Path(images or first_existing("CelebA's aligned images", *folders)), files, file, unreadable),
+        locate_images(folder, files, file, unreadable, notes),
         labels=None if target is None else present[target],
         class_names=None if target is None else [f"not {target}", target],
         concepts=ConceptLabels.binary(concepts, np.stack([present[name] for name in concepts], axis=1)),
@@ -84,7 +88,7 @@ def celeba(
         resize=resize,
         orientation="stored",
         unreadable=unreadable,
-    )
+    ).noting(notes)
 
 
 def _places(root: Path, stem: str) -> list[Path]:

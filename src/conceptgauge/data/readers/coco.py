@@ -1,6 +1,5 @@
 """Annotation files in COCO's format (Lin et al. 2014; Kirillov et al. 2019)."""
 
-import os
 from collections import Counter
 from pathlib import Path
 from typing import Any, Literal
@@ -11,9 +10,9 @@ from conceptgauge.data.dataset import Data, Unreadable
 from conceptgauge.data.framing import Resize
 from conceptgauge.data.images import Orientation, image_size
 from conceptgauge.data.readers.arguments import reader
-from conceptgauge.data.readers.coco_file import CocoFile, read_coco
+from conceptgauge.data.readers.coco_file import CocoFile, Picture, read_coco
 from conceptgauge.data.readers.coco_masks import InstanceMasks, PanopticMasks, check_size
-from conceptgauge.data.readers.paths import first_existing, locate
+from conceptgauge.data.readers.paths import first_existing, locate_images
 from conceptgauge.errors import InputError, count_of
 from conceptgauge.utilities.options import ExistingPath, Size
 
@@ -64,15 +63,15 @@ def coco(
     elif task is None and any(annotation.keypoints for annotation in content.annotations):
         task = "keypoints"
     folder = _image_folder(file) if images is None else Path(images)
-    notes = _shorten_names(content, folder)
+    notes: list[str] = []
     options: dict[str, Any] = {"size": size, "resize": resize, "bits": bits, "orientation": orientation}
     options["unreadable"] = unreadable
     if task == "keypoints":
-        return _keypoints(content, file, folder, crop != "none", options).noting(notes)
+        return _keypoints(content, file, folder, crop != "none", options)
     if crop == "box":
         raise InputError("crop = 'box' applies to COCO keypoints. Masks are read for whole images.")
+    files = _locate(content.images, folder, file, unreadable, notes)
     names = [picture.file_name for picture in content.images]
-    files = locate(folder, names, file, unreadable)
     if task == "panoptic":
         pngs = Path(masks or first_existing("the panoptic PNGs, and masks is not set", file.with_suffix("")))
         return Data(files, masks=PanopticMasks(content, file, pngs), ids=names, **options).noting(notes)
@@ -81,23 +80,13 @@ def coco(
     return Data(files, masks=InstanceMasks(content, file), ids=names, **options).noting(notes)
 
 
-def _shorten_names(content: CocoFile, folder: Path) -> list[str]:
-    """Drop the leading folders of names such as Label Studio's, which start elsewhere or on another machine."""
-    paths = [picture.file_name.replace("\\", "/").split("/") for picture in content.images]
-    deepest = max(map(len, paths))
-    for depth in range(deepest, 0, -1):
-        endings = ["/".join(path[-depth:]) for path in paths]
-        if len(set(endings)) < len(endings):
-            break
-        if not any(os.path.isfile(folder / ending) for ending in endings):  # noqa: PTH113 (False for a bad name)
-            continue
-        if depth == deepest:
-            break
-        example = f"{content.images[0].file_name} as {endings[0]}"
-        for picture, ending in zip(content.images, endings, strict=True):
-            picture.file_name = ending
-        return [f"The images were found in {folder} by the ends of their names, such as {example}."]
-    return []
+def _locate(pictures: list[Picture], folder: Path, file: Path, unreadable: Unreadable, notes: list[str]) -> list[Path]:
+    """The pictures' files. Names such as Label Studio's, which start on another machine, become the files' own."""
+    files = locate_images(folder, (picture.file_name for picture in pictures), file, unreadable, notes)
+    for picture, image in zip(pictures, files, strict=True):
+        if image.is_relative_to(folder):
+            picture.file_name = image.relative_to(folder).as_posix()
+    return files
 
 
 def _fill_boxes(content: CocoFile) -> list[str]:
@@ -145,7 +134,8 @@ def _keypoints(content: CocoFile, file: Path, folder: Path, each_person: bool, o
         )
     places, numbers, points, boxes = zip(*sorted(samples, key=lambda sample: sample[:2]), strict=True)
     pictures = [content.images[place] for place in places]
-    files = locate(folder, (picture.file_name for picture in pictures), file, options["unreadable"])
+    notes: list[str] = []
+    files = _locate(pictures, folder, file, options["unreadable"], notes)
     for picture, image in zip(pictures, files, strict=True):
         try:
             actual = image_size(image, options["orientation"])
@@ -154,7 +144,6 @@ def _keypoints(content: CocoFile, file: Path, folder: Path, each_person: bool, o
                 raise
         else:
             check_size(picture, actual, file)
-    notes = []
     if len(samples) < len(content.annotations) or len(set(places)) < len(content.images):
         notes.append(
             f"Kept {len(samples):,} of {count_of(len(content.annotations), 'annotation')}, in {len(set(places)):,} of "

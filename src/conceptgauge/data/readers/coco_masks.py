@@ -12,6 +12,7 @@ from PIL import Image
 
 from conceptgauge.data.framing import Frame
 from conceptgauge.data.images import check_mask, read_mask
+from conceptgauge.data.labels import first_spellings
 from conceptgauge.data.masks import MaskSource, SampleMasks
 from conceptgauge.data.readers.coco_file import Annotation, CocoFile, Id, Picture, RunLengths
 from conceptgauge.data.readers.paths import locate
@@ -33,11 +34,14 @@ def check_size(picture: Picture, actual: tuple[int, int], path: Path) -> None:
 
 class _CocoMasks(MaskSource):
     def __init__(self, content: CocoFile, path: Path) -> None:
-        kinds = {category.name: category.isthing for category in content.categories}
+        spelling = first_spellings(category.name for category in content.categories)
+        kinds = {spelling[category.name]: category.isthing for category in content.categories}
         self.names = list(kinds)
         self.categories = ["stuff" if thing is False else "object" for thing in kinds.values()]
         place = {name: index for index, name in enumerate(kinds)}
-        self._concept_of: dict[int | None, int] = {category.id: place[category.name] for category in content.categories}
+        self._concept_of: dict[int | None, int] = {
+            category.id: place[spelling[category.name]] for category in content.categories
+        }
         self._path, self._pictures = path, content.images
         self._annotations: dict[Id, list[Annotation]] = defaultdict(list)
         for annotation in content.annotations:

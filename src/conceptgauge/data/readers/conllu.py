@@ -50,14 +50,26 @@ def conllu(path: ExistingPath) -> Data:
     texts = []
     words = []
     ids = []
+    wordless = 0
     for sentence in _sentences(file):
+        if all(set(token.form) == {"_"} for token in sentence.tokens) and len(sentence.tokens) > 1:
+            wordless += 1
+            continue
         spaced = "".join(token.form + " " * token.has_space_after for token in sentence.tokens)
         texts.append(sentence.comments.get("text") or spaced.rstrip())
         words.append(_located(sentence.tokens, texts[-1], file))
         ids.append(sentence.comments.get("sent_id") or f"{file.name}, line {sentence.line}")
+    notes = []
+    if wordless:
+        what = f"{count_of(wordless, 'sentence')} with an underscore for each word, as licensed texts are published"
+        if all(set(text) <= {"_", " "} for text in texts):
+            raise InputError(f"{file} has no words: it has {what}. The treebank's README says how to add them.")
+        notes.append(f"Left out {what}.")
     if not texts:
         raise InputError(f"{file} holds no sentence.")
-    return Data(texts, words=words, ids=ids)
+    if fused := sum(len(own) - len({word.start for word in own}) for own in words):
+        notes.append(f"Multiword tokens, such as French 'du', give {count_of(fused, 'word')} the code of another.")
+    return Data(texts, words=words, ids=ids).noting(notes)
 
 
 def _sentences(file: Path) -> Iterator[_Sentence]:

@@ -9,11 +9,12 @@ import numpy as np
 from conceptgauge.data.dataset import Data, Unreadable
 from conceptgauge.data.framing import Resize
 from conceptgauge.data.images import IMAGE_SUFFIXES, Orientation, find_files
-from conceptgauge.data.labels import Types
+from conceptgauge.data.labels import Types, check_distinct
 from conceptgauge.data.readers.annotations import by_image, class_labels, concept_labels, read_landmarks, table_by_image
 from conceptgauge.data.readers.arguments import Names, reader
 from conceptgauge.data.readers.label_images import LabelImages
 from conceptgauge.errors import InputError, count_of, listing, printable
+from conceptgauge.files.tables import Missing, without_missing
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.options import ExistingPath, Size
 
@@ -28,6 +29,7 @@ def folder(
     class_names: Names | None = None,
     concepts: ExistingPath | None = None,
     concept_types: Types = None,
+    missing: Missing = (),
     landmarks: ExistingPath | None = None,
     masks: ExistingPath | None = None,
     mask_names: ExistingPath | None = None,
@@ -45,7 +47,9 @@ def folder(
         class_names: The classes, in the order of the model's outputs.
         concepts: A table of `image` and one column for each concept.
         concept_types: The type of all concepts, or of some by name. Default: from the values.
-        landmarks: A table of `image`, `landmark`, `x`, `y` and, optionally, `visible`.
+        missing: Further values that mean unknown among the labels and concept labels, such as CheXpert's -1.
+        landmarks: A table of `image`, `landmark`, `x`, `y` and, optionally, `visible`; or of `image`, with `NAME_x` and
+            `NAME_y` for each landmark.
         masks: A folder with a PNG of label ids or colours for each image, under the same relative path.
         mask_names: A table of `name`, with `id` or with `r`, `g` and `b`, and optionally `category`. The id 255 is void
             unless it has another name. Default: labels.csv in or beside `masks`.
@@ -75,17 +79,18 @@ def folder(
     if labels is None:
         classes, names = _subfolder_labels(ids, class_names, root, notes)
     else:
-        table, matched = table_by_image(Path(labels), images, notes, required=["label"], text=["label"])
+        table, matched = table_by_image(Path(labels), root, images, notes, required=["label"], text=["label"])
+        table = without_missing(table, missing, Path(labels), keep_text=True)
         listed, names = class_labels(table["label"], class_names, Path(labels), notes)
         classes = by_image(listed, matched, len(images), -1)
     truth = None
     if concepts is not None:
-        table, matched = table_by_image(Path(concepts), images, notes)
+        table, matched = table_by_image(Path(concepts), root, images, notes)
         if labels is not None and Path(labels).samefile(concepts):
             table = table.drop(columns=[name for name in table if name.casefold() == "label"])
-        truth = concept_labels(table, concept_types, Path(concepts))
+        truth = concept_labels(table, concept_types, Path(concepts), missing)
         truth = replace(truth, values=by_image(truth.values, matched, len(images), np.nan))
-    points, point_names = (None, None) if landmarks is None else read_landmarks(Path(landmarks), images, notes)
+    points, point_names = (None, None) if landmarks is None else read_landmarks(Path(landmarks), root, images, notes)
     return Data(
         images,
         labels=classes,
@@ -121,6 +126,8 @@ def _subfolder_labels(
 ) -> tuple[list[str | None] | None, list[str] | None]:
     folders = [printable(name.partition("/")[0]) if "/" in name else None for name in ids]
     present = sorted({name for name in folders if name is not None})
+    if class_names is None:
+        check_distinct(present, f"The folder {root}", ", or list the class_names")
     if present and (loose := folders.count(None)):
         notes.append(f"No class for {count_of(loose, 'image')} directly in {root}, beside the class folders.")
     if class_names is None and all(map(str.isdecimal, present)) and present != sorted(present, key=int):

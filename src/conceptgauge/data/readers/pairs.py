@@ -13,7 +13,7 @@ from conceptgauge.data.framing import Resize
 from conceptgauge.data.images import IMAGE_SUFFIXES
 from conceptgauge.data.labels import ConceptLabels, check_distinct
 from conceptgauge.data.readers.arguments import reader
-from conceptgauge.data.readers.paths import locate
+from conceptgauge.data.readers.paths import locate_images
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.tables import check_filled, read_table
 from conceptgauge.utilities.options import ExistingPath, Size
@@ -39,7 +39,8 @@ def pairs(
 
     Args:
         path: The table, with one row for each pair.
-        inputs: Whether `before` and `after` are image files or texts. Default: images if any has an image's extension.
+        inputs: Whether `before` and `after` are image files or texts. Default: files if any has an image's extension,
+            or `images` is set.
         images: The folder that the files' names start from. Default: the table's.
         size: The network's input size, a number or (height, width). Default: the model's own.
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
@@ -52,7 +53,7 @@ def pairs(
         >>> cg.data.pairs("pairs.csv")
         Data(2 samples; concepts, groups)
     """
-    file, notes = Path(path), []
+    file, notes = Path(path), list[str]()
     table = read_table(file, required=PAIR_COLUMNS, verbatim=PAIR_COLUMNS)[list(PAIR_COLUMNS)]
     if table.empty:
         raise InputError(f"{file} has no rows.")
@@ -61,9 +62,11 @@ def pairs(
     for concept, rows in table.groupby("concept"):
         check_distinct(sorted({*rows["from"], *rows["to"]}), f"{file}: the concept {concept!r}")
     cells = table[["before", "after"]].to_numpy(object).ravel().tolist()
-    if inputs is None and any(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells):
+    if inputs is None and (images or any(cell.lower().endswith(IMAGE_SUFFIXES) for cell in cells)):
         inputs = "image"
-    sources = locate(Path(images or file.parent), cells, file, unreadable) if inputs == "image" else cells
+    sources = cells
+    if inputs == "image":
+        sources = locate_images(Path(images or file.parent), cells, file, unreadable, notes)
     sample_of = {source: sample for sample, source in enumerate(dict.fromkeys(sources))}
     table[["before", "after"]] = np.reshape([sample_of[source] for source in sources], (-1, 2))
     for first, second in (("from", "to"), ("before", "after")):

@@ -14,7 +14,7 @@ from conceptgauge.data.framing import Resize
 from conceptgauge.data.labels import Types
 from conceptgauge.data.readers.annotations import concept_labels
 from conceptgauge.data.readers.arguments import Names, reader
-from conceptgauge.data.readers.paths import locate
+from conceptgauge.data.readers.paths import locate_images
 from conceptgauge.data.readers.table_labels import (
     LabelType,
     classes_in,
@@ -23,11 +23,19 @@ from conceptgauge.data.readers.table_labels import (
     number_labels,
 )
 from conceptgauge.errors import InputError, suggestion
-from conceptgauge.files.tables import check_filled, check_unique, find_name, numbers_in, read_table
+from conceptgauge.files.cells import readings
+from conceptgauge.files.tables import (
+    Missing,
+    check_filled,
+    check_unique,
+    find_name,
+    numbers_in,
+    read_table,
+    without_missing,
+)
+from conceptgauge.files.totals import without_totals
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.options import ExistingPath, Size
-
-_TOTALS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "\u5408\u8ba1", "\u603b\u8ba1")
 
 
 @reader
@@ -42,9 +50,10 @@ def table(
     class_names: Names | None = None,
     concepts: Names | None = None,
     concept_types: Types = None,
+    missing: Missing = (),
     group: str | None = None,
     id: str | None = None,
-    split: str | None = None,
+    split: str | int | None = None,
     images: ExistingPath | None = None,
     size: Size | None = None,
     resize: Resize | None = None,
@@ -55,7 +64,7 @@ def table(
 
     Args:
         path: The table: CSV, TSV, xlsx, Parquet, JSON Lines, JSON, npy or npz.
-        image: The column of file names.
+        image: The column of file names. A name may lack its extension or its class folder.
         text: The column of texts.
         features: The columns that make up a float32 input, in the model's order. `x*` stands for all columns that start
             with x and have no other role, in the table's order.
@@ -68,9 +77,10 @@ def table(
             several label columns.
         concepts: The columns of concept labels; `*` works as for `features`.
         concept_types: The type of all concepts, or of some by name. Default: from the values.
+        missing: Further values that mean unknown among the labels and concept labels, such as CheXpert's -1.
         group: The column whose equal values mark counterfactuals of each other.
         id: The column that names the samples. Default: `id`, if there is one.
-        split: Keep the rows with this value in the column `split`.
+        split: Keep the rows with this name or number in the column `split`.
         images: The folder that the files' names start from. Default: the table's.
         size: The network's input size, a number or (height, width). Default: the model's own.
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
@@ -93,40 +103,50 @@ def table(
     if label is None and label_type is not None:
         raise InputError("label_type needs label, to name the labels' columns.")
     named_labels = [pattern for pattern in label_patterns if "*" not in pattern]
-    roles = [name for name in (image, text, *named_labels, group, id, split and "split") if name]
+    roles = [name for name in (image, text, *named_labels, group, id) if name]
+    if split is not None:
+        roles.append("split")
     free = [name for name in (id or "id", image, text, group) if name]
     read = partial(read_table, file, required=roles, verbatim=free)
     class_column = label_patterns[0] if len(label_patterns) == 1 and label_type != "numbers" else None
     rows = read(text=[class_column, "split"] if class_column else ["split"])
+    rows = without_totals(rows, file, notes, of_words=[text, image, group, *named_labels])
     taken = {*roles, *free, "split"}
     label_columns = _columns(label_patterns, rows, taken | {*(features or ()), *(concepts or ())}, file)
     taken |= set(label_columns)
     # Classes and categories come from the whole table, so that every split numbers them alike.
     labels, names = None, None
     if label_columns == [class_column]:
-        cells = rows[class_column]
+        column = without_missing(rows[label_columns], missing, file, keep_text=True)
+        cells = column[class_column]
         if label_type is None and class_names is None and may_hold_fractions(cells):
-            rows = read(text=["split"])  # now as numbers, since the other columns may show what 1,234 means
-        if has_fractions(rows[class_column]):
+            # Now as numbers, since the other columns may show what 1,234 means.
+            column = without_missing(read(text=["split"]).loc[rows.index, label_columns], missing, file)
+        if has_fractions(column[class_column]):
             label_type = "numbers"  # also for a split whose own labels happen to be whole
-            labels, names = number_labels(rows[label_columns], label_type, class_names, file, notes)
+            labels, names = number_labels(column, label_type, class_names, file, notes)
         else:
             labels, names = classes_in(cells, label_type, class_names, file, notes)
     elif label_columns:
-        labels, names = number_labels(rows[label_columns], label_type, class_names, file, notes)
+        outputs = without_missing(rows[label_columns], missing, file)
+        labels, names = number_labels(outputs, label_type, class_names, file, notes)
     truth = None
     if concepts is not None:
         columns = _columns(concepts, rows, taken | set(features or ()), file)
-        truth, taken = concept_labels(rows[columns], concept_types, file), taken | set(columns)
+        truth, taken = concept_labels(rows[columns], concept_types, file, missing), taken | set(columns)
     kept = _rows_of_split(rows, split, file)
     rows = rows[kept]
-    notes += _notes_on_totals(rows, file)
     check_filled(rows, [name for name in (image, text, group) if name], file)
-    if key := (id or "id") if (id or "id") in rows else image:
+    if image is not None and rows[image].iloc[0].startswith("{'bytes': "):
+        raise InputError(
+            f"{file} holds the images themselves. Load it with `datasets`, and pass that table to cg.Data."
+        )
+    key = free[0] if free[0] in rows else image
+    if key:
         check_unique(rows, [key], file)
     inputs: Any
     if image is not None:
-        inputs = locate(Path(images or file.parent), rows[image], file, unreadable)
+        inputs = locate_images(Path(images or file.parent), rows[image], file, unreadable, notes)
     else:
         inputs = (
             rows[text].tolist() if features is None else _features(rows, _columns(features, rows, taken, file), file)
@@ -146,24 +166,23 @@ def table(
     return data.with_label_form("numbers") if label_type == "numbers" else data
 
 
-def _rows_of_split(rows: pd.DataFrame, split: str | None, file: Path) -> Array:
+def _rows_of_split(rows: pd.DataFrame, split: str | int | None, file: Path) -> Array:
     if rows.empty:
         raise InputError(f"{file} has no rows.")
     if split is None:
         return np.ones(len(rows), bool)
     check_filled(rows, ["split"], file)
-    kept: Array = (rows["split"].str.casefold() == split.casefold()).to_numpy(bool)
-    if not kept.any():
-        raise InputError(f"{file} has no row in the split {split!r}. {suggestion(split, rows['split'].unique())}")
+    names = rows["split"].unique()
+    chosen = [name for name in names if _split_key(name) == _split_key(str(split))]
+    if not chosen:
+        raise InputError(f"{file} has no row in the split {split!r}. {suggestion(str(split), names)}")
+    kept: Array = rows["split"].isin(chosen).to_numpy(bool)
     return kept
 
 
-def _notes_on_totals(rows: pd.DataFrame, file: Path) -> list[str]:
-    """A spreadsheet's last row may be sums, which would pass for a sample with very large numbers."""
-    first_cell = rows.iloc[-1, 0]
-    if str(first_cell).casefold().removesuffix(":") not in _TOTALS:
-        return []
-    return [f"{file.name}, line {rows.index[-1]}: the row {first_cell!r} counts as a sample. Delete it if it is sums."]
+def _split_key(name: str) -> str | float:
+    """pandas writes the split 2 as 2.0 if the column ever had a gap."""
+    return readings(name).get(".", name.casefold()) if name[:1].isdigit() else name.casefold()
 
 
 def _columns(patterns: Sequence[str], rows: pd.DataFrame, taken: set[str], file: Path) -> list[str]:
