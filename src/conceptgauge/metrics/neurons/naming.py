@@ -33,7 +33,7 @@ from conceptgauge.core import (
 )
 from conceptgauge.engine.codes import Codes, SparseCodes
 from conceptgauge.errors import count_of
-from conceptgauge.files.text import read_text
+from conceptgauge.files.word_lists import read_words
 from conceptgauge.metrics.neurons.image_text import HuggingFaceEmbedder, photo_of, unit_embeddings
 from conceptgauge.metrics.shared.formulas import correlation
 from conceptgauge.protocol.positions import CountingMetric
@@ -130,7 +130,7 @@ class Naming(CountingMetric):
         def read() -> list[str]:
             words: Any = self.words
             if isinstance(words, Path):
-                words = read_text(words).split("\n")
+                words = read_words(words)
             return list(dict.fromkeys(filter(None, (str(word).strip() for word in words))))
 
         return context.work.remembered(("words", id(self)), read)
