@@ -96,6 +96,7 @@ class Robustness(Metric):
             changes["logit_shift"] = "The explanation is that of one logit."
         if self._change.kind in ("gaussian_noise", "uniform_noise", "typos", "dropout"):
             changes["repeated_samples"] = "Each repeat gets noise of its own, which is more evidence."
+            changes["unlabelled_samples"] = "It reads no labels, so those samples and their noise are evidence too."
         return changes
 
     @property
