@@ -172,13 +172,15 @@ def real_parts(trial: Trial, layer: RealLayer) -> Found:
 
 @real_world("scenes", "cnn", "vit")
 def real_regions(trial: Trial, layer: RealLayer) -> Found:
-    """Another photo's masks. Planted: each map is raised by two deviations within one of those masks."""
+    """Another photo's masks. Planted: within one of them, a map is raised by its threshold's height over its mean."""
     for kind, drawn, fit, directions in meaningless_maps(trial, layer, trial.concepts):
         data = []
         for own, other in ((drawn, fit), (fit, drawn)):
             maps = along(trial, own, directions)
             masks = np.roll(other.places(maps.shape[-1])["masks"], own.group_size * len(data), axis=0)
-            maps += 2 * trial.planted * torch.tensor(masks[:, np.arange(trial.concepts) % masks.shape[1]])
+            values = maps.transpose(0, 1).flatten(1)
+            heights = (values.quantile(0.97, dim=1) - values.mean(1))[:, None, None]
+            maps += trial.planted * heights * torch.tensor(masks[:, np.arange(trial.concepts) % masks.shape[1]])
             data.append(own.data(maps, masks=masks, labels=None))
         metrics = [cg.UnitIoU(quantile=0.97), cg.Net2Vec(quantile=0.97)]
         units = cg.Units("0", layout="channels_first")
