@@ -38,7 +38,6 @@ nav:
       - data.md
       - concepts.md
       - dictionaries.md
-      - language.md
       - audits.md
       - extending.md
       - switching.md

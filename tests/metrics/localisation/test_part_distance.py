@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import torch
-from metrics.localisation.maps import MAPS
+from metrics.localisation.maps import MAPS, spikes
 from torch import nn
 from toys import exposed, measure, randn
 
@@ -71,3 +71,14 @@ def test_flat_maps_are_undefined():
         "distance"
     ]
     assert found.value is None and "12 flat maps" in found.warnings[0]
+
+
+def test_a_weak_pull_towards_one_of_many_landmarks_is_found():
+    random = np.random.default_rng(0)
+    landmarks = random.integers(0, 16, (40, 15, 2))
+    peaks = np.where(
+        random.random((40, 60, 1)) < 0.15, landmarks[:, np.arange(60) % 15], random.integers(0, 16, (40, 60, 2))
+    )
+    found = measure(exposed(), cg.Data(spikes(peaks, side=16), landmarks=landmarks + 0.5), MAPS, cg.PartDistance())
+    distance = found["distance"]
+    assert distance.baseline < distance.interval[1] and distance.verdict == "better than chance"

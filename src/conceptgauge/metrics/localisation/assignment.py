@@ -9,7 +9,13 @@ from torch import Tensor
 
 from conceptgauge.core import ConceptSet, Context, Encoder, Score, Steps, exact, ratio, together
 from conceptgauge.errors import count_of
-from conceptgauge.metrics.localisation.draws import Choice, best_landmark, class_blocks, split_off_chance
+from conceptgauge.metrics.localisation.draws import (
+    Choice,
+    best_landmark,
+    class_blocks,
+    judged_by_spread,
+    split_off_chance,
+)
 from conceptgauge.metrics.localisation.landmarks import Landmarks, offsets, read_landmarks
 from conceptgauge.metrics.localisation.peaks import ConceptClass, PartMetric, cell_points, concept_classes, read_peaks
 from conceptgauge.metrics.shared.linear_predictor import Usage
@@ -117,7 +123,7 @@ class AssigningMetric(PartMetric):
             "min_images": self.min_images,
             "baseline": "points shuffled among images",
         }
-        return Assignment(nearest, distance, classes, points, landmarks, usage, conventions, warnings)
+        return Assignment(nearest, judged_by_spread(distance), classes, points, landmarks, usage, conventions, warnings)
 
     def _cell_geometry(self, context: Context, encoder: Encoder, size: Tensor) -> tuple[str, Any, Any]:
         """Its name, and jump and centre as (x, y)."""

@@ -1,15 +1,16 @@
 """The draws of a part metric: first the resamples of the images, and then shuffles of the peaks, which give chance."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from conceptgauge.core import Chance, Context, Encoder, exact, ratio, shuffles
+from conceptgauge.core import Chance, Context, Encoder, Score, exact, ratio, shuffles
 from conceptgauge.metrics.localisation.peaks import concept_classes
-from conceptgauge.utilities.arrays import as_array
+from conceptgauge.utilities.arrays import as_array, defined_mean
 from conceptgauge.utilities.tensors import blocks
 
 SHUFFLES = 20
@@ -89,6 +90,16 @@ def best_landmark(values: Tensor, weights: Tensor, min_images: int, *, highest: 
     mean = means.gather(2, landmark).where(is_found, torch.nan)
     chosen = landmark.where(is_found, -1), mean, images.gather(2, landmark).long() * is_found
     return Choice(*(part.squeeze(2).mT.flatten(0, 1) for part in chosen))
+
+
+def judged_by_spread(score: Score) -> Score:
+    """With a test that leaves out what its interval allows for a best landmark's optimism: the shuffles share that."""
+    observed, resampled = score.draws[0], score.draws[1:]
+    centred = np.append(observed, resampled - defined_mean(resampled) + observed)
+    verdicts = replace(score, draws=centred).verdicts
+    if np.isnan(verdicts.p_values[0]):
+        return score
+    return replace(score, chance=score.baseline.tested_by(verdicts.gaps[0], verdicts.p_values[0]))
 
 
 def split_off_chance(context: Context, draws: Tensor) -> tuple[Tensor, Chance]:

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveInt
 
 from conceptgauge.core import Context, Dots, Encoder, Outcome, Steps, exact, table_of, together
 from conceptgauge.metrics.localisation import hits
-from conceptgauge.metrics.localisation.draws import Choice, best_landmark, class_blocks
+from conceptgauge.metrics.localisation.draws import Choice, best_landmark, class_blocks, judged_by_spread
 from conceptgauge.metrics.localisation.landmarks import read_landmarks
 from conceptgauge.metrics.localisation.peaks import read_peaks
 from conceptgauge.metrics.shared.linear_predictor import Usage
@@ -48,6 +48,7 @@ class PartConsistency(hits.HitMetric):
         used = usage.is_used
         meaning = f"The share of concepts that stay near one landmark in at least {self.threshold:.0%} of their images."
         is_scored = (peaks >= 0)[:, used].any(1)
+        consistency = hits.mean_share(context, "consistency", consistent[:, used], is_scored, meaning)
         columns = {
             "concept": encoder.names,
             "landmark": best.named(context.data.landmark_names),
@@ -60,7 +61,7 @@ class PartConsistency(hits.HitMetric):
         thin_evidence = hits.thin_evidence_warnings(best.images[0, used & (consistent[0] == 1)])
         return Outcome(
             title="Part consistency",
-            scores=[hits.mean_share(context, "consistency", consistent[:, used], is_scored, meaning)],
+            scores=[judged_by_spread(consistency)],
             table=table,
             charts=[usage.chart(_CHART, table)],
             warnings=[*landmarks.warnings, *usage.warnings, *thin_evidence, *hits.left_out_warnings(rates[0, used])],

@@ -23,7 +23,7 @@ from conceptgauge.core import (
     together,
 )
 from conceptgauge.metrics.localisation import hits
-from conceptgauge.metrics.localisation.draws import COPIES, SHUFFLES, Choice, best_landmark
+from conceptgauge.metrics.localisation.draws import COPIES, SHUFFLES, Choice, best_landmark, judged_by_spread
 from conceptgauge.metrics.localisation.landmarks import parts_of, read_landmarks
 from conceptgauge.metrics.localisation.peaks import PartMetric, cell_points, peak_cells
 from conceptgauge.metrics.shared.linear_predictor import Usage
@@ -81,13 +81,14 @@ class PartPurity(PartMetric):
         used = usage.is_used
         meaning = f"How often the patch at a concept's peak holds one and the same part, in its top {self.top} images."
         is_scored = torch.isin(torch.arange(len(context.data), device=context.device), samples[used])
+        purity = hits.mean_share(context, "purity", best.mean[:, used], is_scored, meaning)
         observed, images = best.mean[0], best.images[0]
         columns = {"concept": encoder.names, "landmark": best.named(part_names), "purity": observed}
         table = table_of({**columns, **hits.shuffled_columns(context, best.mean), "n": images, **usage.column})
         thin_evidence = hits.thin_evidence_warnings(images[used & (observed > 0.5)])
         return Outcome(
             title="Part purity",
-            scores=[hits.mean_share(context, "purity", best.mean[:, used], is_scored, meaning)],
+            scores=[judged_by_spread(purity)],
             table=table,
             charts=[usage.chart(_CHART, table)],
             warnings=[*landmarks.warnings, *usage.warnings, *thin_evidence, *hits.left_out_warnings(observed[used])],
