@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from inputs.miniatures import write
+from typer.testing import CliRunner
 
 import conceptgauge as cg
+from conceptgauge.cli import app
 from conceptgauge.errors import InputError
 from conceptgauge.functional import concept_accuracy
 
@@ -99,3 +101,12 @@ def test_row_numbers_are_not_taken_for_other_numbers():
 def test_a_row_of_sums_is_no_sample():
     truth = pd.DataFrame({"a": [1, 0, 1, 2]}, index=["p", "q", "r", "Total"])
     assert compare_tables(truth, truth).table[["type", "n"]].to_numpy().tolist() == [["binary", 3]]
+
+
+def test_the_command_takes_further_values_for_unknown(tmp_path):
+    predicted = write(tmp_path / "p.csv", "id,a\n1,0.9\n2,0.2\n3,0.9\n4,0.9\n")
+    truth = write(tmp_path / "t.csv", "id,a\n1,1\n2,0\n3,-1.0\n4,unsure\n")
+    options = ["--predicted", predicted, "--truth", truth, "--out", tmp_path / "run"]
+    done = CliRunner().invoke(app, ["accuracy", *map(str, options), "--missing", "-1", "--missing", "unsure"])
+    assert done.exit_code == 0, done.output
+    assert cg.load(tmp_path / "run")["concept_accuracy"].table[["n", "error"]].to_numpy().tolist() == [[2, 0]]

@@ -75,7 +75,7 @@ def _are_whole(column: pd.Series) -> bool:
 
 
 def _counts_rows(column: pd.Series) -> bool:
-    return column.tolist() == list(map(str, range(len(column))))
+    return list(column) == list(map(str, range(len(column))))
 
 
 def match_rows(
