@@ -103,10 +103,11 @@ def test_a_row_of_sums_is_no_sample():
     assert compare_tables(truth, truth).table[["type", "n"]].to_numpy().tolist() == [["binary", 3]]
 
 
+@pytest.mark.slow
 def test_the_command_takes_further_values_for_unknown(tmp_path):
     predicted = write(tmp_path / "p.csv", "id,a\n1,0.9\n2,0.2\n3,0.9\n4,0.9\n")
     truth = write(tmp_path / "t.csv", "id,a\n1,1\n2,0\n3,-1.0\n4,unsure\n")
     options = ["--predicted", predicted, "--truth", truth, "--out", tmp_path / "run"]
     done = CliRunner().invoke(app, ["accuracy", *map(str, options), "--missing", "-1", "--missing", "unsure"])
     assert done.exit_code == 0, done.output
-    assert cg.load(tmp_path / "run")["concept_accuracy"].table[["n", "error"]].to_numpy().tolist() == [[2, 0]]
+    assert cg.Report.load(tmp_path / "run")["concept_accuracy"].table[["n", "error"]].to_numpy().tolist() == [[2, 0]]

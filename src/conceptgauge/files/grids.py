@@ -13,6 +13,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import pandas as pd
 
 from conceptgauge.errors import InputError, count_of, import_extra, listing
@@ -54,7 +55,8 @@ def text_grid(text: str, path: Path) -> Grid:
         delimiter = max("\t;,|", key=lambda candidate: _regularity(text[:1_000_000], candidate))
     lines = text.count("\n") + 1
     check_shape(path, lines, text.count(delimiter) // lines + 1)
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+    one_by_one = (match[0] for match in re.finditer(r".*\n|.+", text))  # a StringIO would be four times the text
+    reader = csv.reader(one_by_one, delimiter=delimiter, skipinitialspace=True, strict=True)
     grid, line = {}, 1
     try:
         for row in reader:
@@ -163,7 +165,10 @@ def grid_table(grid: Grid, path: Path, wanted: Sequence[str]) -> pd.DataFrame:
             )
     if fraction := next((name for name in header if re.fullmatch(r"-?\d+[.,]\d+", name)), None):
         raise InputError(f"{path}, line {start}: expected column names, found the number {fraction}. Add a header row.")
-    table = pd.DataFrame([row[:width] for row in rows.values()], index=list(rows), columns=header[:width], dtype=object)
+    cells = np.empty((len(rows), width), object)
+    for place, row in enumerate(rows.values()):
+        cells[place] = row[:width]
+    table = pd.DataFrame(cells, index=list(rows), columns=header[:width], dtype=object, copy=False)
     return table.loc[:, [bool(name) or any(table.iloc[:, place]) for place, name in enumerate(header[:width])]]
 
 

@@ -62,6 +62,7 @@ def read_table(
         wanted = required or verbatim[:1]
         grid = workbook_grid(path, wanted) if suffix in (".xlsx", ".xlsm") else text_grid(read_text(path), path)
         table = grid_table(grid, path, wanted)
+        del grid  # a list for each row, which a long table can do without from here
     return tidy_table(table, path, required=required, text=text, verbatim=verbatim)
 
 
