@@ -125,3 +125,26 @@ def test_ranks_share_only_the_same_job_and_never_hang(tmp_path):
     assert first["only one rank"] == [0.25, 16, True]
     assert first["asked to be alone"] == second["asked to be alone"] == [0.25, 16, False]
     assert "differ" in first["asked to share"] and "differ" in second["asked to share"]
+
+
+RESTARTED = """
+import os, sys
+from pathlib import Path
+from conceptgauge.engine import distributed, processes
+
+attempt, rank = os.environ["TORCHELASTIC_RESTART_COUNT"], os.environ["RANK"]
+if rank == "1":  # as on a node that did not fail itself
+    os.environ["TORCHELASTIC_RESTART_COUNT"] = "0"
+for sharing in ("shared", "auto"):
+    with distributed.met(sharing, lambda: "job"):
+        Path(sys.argv[1], f"{attempt} {sharing} {rank}").write_text("".join(processes.gather(rank)))
+        processes.gather(None)
+sys.exit(attempt == "0")
+"""
+
+
+def test_ranks_meet_again_after_a_restart_that_they_count_differently(tmp_path):
+    (tmp_path / "job.py").write_text(RESTARTED)
+    done = launch(2, "--max-restarts=1", tmp_path / "job.py", tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert [file.read_text() for file in tmp_path.glob("[01] *")] == ["01"] * 8

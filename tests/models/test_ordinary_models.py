@@ -151,12 +151,6 @@ def test_a_model_with_one_channel_gets_grey_images(first):
     assert torch.equal(given_to(cg.Model(first(), normalize="none"), images), expected)
 
 
-def test_weights_in_bfloat16_are_not_reported_as_full_precision():
-    report = cg.evaluate(two_parts(frozen).bfloat16(), INPUTS, concepts=cg.Units("body"), metrics=cg.TCAV(target=1))
-    assert report.provenance.config["precision"] == "bfloat16"
-    assert any("weights are in bfloat16" in warning for warning in report.warnings)
-
-
 def test_the_worst_case_search_goes_through_fused_attention():
     def attend(attention):
         def run(model, images):

@@ -6,9 +6,10 @@ never used, so a rank that evaluates alone cannot leave it waiting or out of ste
 
 import os
 import time
+import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache
 from typing import Any, Literal, TypeAlias
@@ -69,7 +70,9 @@ def met(sharing: Sharing, job_digest: Callable[[], str]) -> Iterator[list[str]]:
             yield []
     elif sharing == "shared":
         with processes.in_contact():
-            group = _new_group(_meeting_place("asked", _PATIENCE))
+            group = _group_if_all_come("asked", _PATIENCE)
+        if group is None:
+            raise InputError("Not every process came to share this run. Set processes='alone' if only some evaluate.")
         with processes.sharing(group):
             if len(set(processes.gather(job_digest()))) > 1:
                 raise InputError(
@@ -78,31 +81,44 @@ def met(sharing: Sharing, job_digest: Callable[[], str]) -> Iterator[list[str]]:
                 )
             yield []
     else:
-        group = _group_if_all_come(job_digest())
+        group = None
+        with suppress(dist.DistError):  # without torchrun, rank 0 hosts the store, and may be elsewhere in its program
+            group = _group_if_all_come(job_digest(), _SHORT_WAIT)
         with processes.sharing(group):
             yield [_ALONE] if group is None else []
 
 
-def _group_if_all_come(job: str) -> Any:
-    """The first rank to see everyone there, or to lose patience, decides for all."""
-    try:
-        store = _meeting_place(job, _SHORT_WAIT)
-    except dist.DistError:  # without torchrun, rank 0 hosts the store, and may be elsewhere in its program
-        return None
-    is_complete = store.add("arrived", 1) == _place()[1]
-    deadline = time.monotonic() + _SHORT_WAIT.total_seconds()
-    while not is_complete and not store.check(["decision"]) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    decision = store.compare_set("decision", "", "together" if is_complete else "alone")
-    return _new_group(store) if decision == b"together" else None
+def _group_if_all_come(purpose: str, wait: timedelta) -> Any:
+    """None unless all ranks come in time. Rank 0 decides for all, unless another loses patience first.
 
-
-def _meeting_place(purpose: str, wait: timedelta) -> Any:
-    """Keys that no earlier meeting has used, nor an earlier attempt of a job that torchrun restarted."""
+    The store outlives a restart, and nodes count restarts differently. So each rank takes a new random name, they meet
+    in a room under rank 0's, and a decision holds only for the ranks that it names.
+    """
     _meetings[purpose] += 1
     store = _own_groups_store() if _has_own_group() else _launchers_store(wait)
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    prefix = f"conceptgauge/{attempt}/{purpose}/{_meetings[purpose]}"
+    store = _within(store, f"conceptgauge/{purpose}/{_meetings[purpose]}")
+    rank, ranks = _place()
+    name = uuid.uuid4().hex
+    seats = [f"rank {number}" for number in range(ranks)]
+    if rank == 0:
+        store.set("room", name)
+    deadline = time.monotonic() + wait.total_seconds()
+    while True:
+        is_late = time.monotonic() > deadline
+        room = _within(store, store.compare_set("room", "", "none yet").decode())
+        room.set(seats[rank], name)
+        if rank == 0 and room.check(seats):
+            room.compare_set("decision", "", b" ".join(room.multi_get(seats)))
+        if is_late:
+            room.compare_set("decision", "", "alone")
+        if room.check(["decision"]) and name in room.get("decision").decode():
+            return dist.ProcessGroupGloo(room, rank, ranks, _PATIENCE)  # merged state is on the CPU, also with GPUs
+        if is_late:
+            return None
+        time.sleep(0.01)
+
+
+def _within(store: Any, prefix: str) -> Any:
     return dist.PrefixStore(prefix, store)  # type: ignore[attr-defined]
 
 
@@ -116,8 +132,3 @@ def _own_groups_store() -> Any:
 @cache
 def _launchers_store(wait: timedelta) -> Any:
     return next(dist.rendezvous("env://", timeout=wait))[0]  # type: ignore[attr-defined]
-
-
-def _new_group(store: Any) -> Any:
-    """All merged state is on the CPU, so gloo serves for GPUs too."""
-    return dist.ProcessGroupGloo(store, *_place(), _PATIENCE)

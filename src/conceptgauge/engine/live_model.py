@@ -67,6 +67,7 @@ class LiveModel:
 
     def token_head(self, layer: Layer) -> TokenHead:
         """Under `next_token`: the rest of the model after a layer, up to the logits at every position."""
+        self._source.task.require("A metric")
         if layer not in self._token_heads:
             self._token_heads[layer] = TokenHead(self._network, layer)
         return self._token_heads[layer]
@@ -127,7 +128,7 @@ class LiveModel:
         if precision is not None and precision == network.half_weights:
             raise InputError(
                 f"The model's weights are in {precision} already, so running it in {precision} changes nothing. "
-                "Convert the model with .float()."
+                "Leave the run's `precision` and the model's `dtype` out, so that it runs in float32."
             )
         own_precision = network.precision
         was_altered = network.is_altered

@@ -13,6 +13,7 @@ from conceptgauge.data.inputs import Inputs
 from conceptgauge.engine.cache import CachedNetwork
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.cache import CacheFolder
+from conceptgauge.models.assumptions.checks import Checks
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.model import Model
 from conceptgauge.models.network import Network, as_outputs
@@ -67,7 +68,8 @@ class LiveSource(Source):
         self.network = network
         self.cache = cache
         self.device = network.device
-        self.task = network.task
+        self._checks = Checks(network)
+        self.task = self._checks.task()
         self._cached = CachedNetwork(network, cache)
         self._lengths: dict[Data, Array] = {}
 
@@ -83,7 +85,7 @@ class LiveSource(Source):
         return self.network.fingerprint
 
     def layer(self, site: Site) -> Layer:
-        return self.network.layer(site)
+        return self._checks.layer(site)
 
     def load(self, data: Data, samples: Array) -> Inputs:
         return load_inputs(data, samples)

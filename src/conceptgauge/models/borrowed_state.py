@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from conceptgauge.errors import InputError
 from conceptgauge.models.fast_paths import differentiable_recurrence, drop_shortcuts
 
+HALVES = (torch.float16, torch.bfloat16)
+
 
 def choose_device(name: str, module: nn.Module) -> torch.device:
     """`auto` is the accelerator that the model is on, else CUDA, else MPS, else the CPU."""
@@ -36,19 +38,38 @@ def choose_device(name: str, module: nn.Module) -> torch.device:
         ) from error
 
 
-@contextmanager
-def kept_attributes(module: nn.Module) -> Iterator[None]:
-    """Afterwards, every submodule has the attributes, mode, parameters and buffers that it has now."""
+def _restorer(module: nn.Module) -> Callable[[], None]:
     tables: list[dict[str, Any]] = [
         table for part in module.modules() for table in (vars(part), part._parameters, part._buffers)
     ]
     before = [dict(table) for table in tables]
-    try:
-        yield
-    finally:
+
+    def restore() -> None:
         for table, entries in zip(tables, before, strict=True):
             table.clear()
             table.update(entries)
+
+    return restore
+
+
+@contextmanager
+def kept_attributes(module: nn.Module) -> Iterator[None]:
+    """Afterwards, every submodule has the attributes, mode, parameters and buffers that it has now."""
+    restore = _restorer(module)
+    try:
+        yield
+    finally:
+        restore()
+
+
+@contextmanager
+def tentatively(module: nn.Module) -> Iterator[None]:
+    """A block that is left, with its changes to the module undone, if the model does not run with them."""
+    restore = _restorer(module)
+    try:
+        yield
+    except (InputError, torch.cuda.OutOfMemoryError):
+        restore()
 
 
 def swap_tensors(module: nn.Module, convert: Callable[[Tensor], Tensor]) -> None:
@@ -60,6 +81,19 @@ def swap_tensors(module: nn.Module, convert: Callable[[Tensor], Tensor]) -> None
                 if id(parameter) not in stand_ins:  # holding the original keeps its id from being reused
                     stand_ins[id(parameter)] = parameter, nn.Parameter(convert(parameter.detach()), requires_grad=False)
                 part._parameters[name] = stand_ins[id(parameter)][1]
+
+
+def widen_halves(module: nn.Module) -> None:
+    """Put float32 copies in the place of a borrowed module's float16 and bfloat16 tensors."""
+
+    def widened(tensor: Tensor) -> Tensor:
+        return tensor.float() if tensor.dtype in HALVES else tensor
+
+    swap_tensors(module, widened)
+    for part in module.modules():
+        for name, buffer in part._buffers.items():
+            if buffer is not None:
+                part._buffers[name] = widened(buffer)
 
 
 @contextmanager

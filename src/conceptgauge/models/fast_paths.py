@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.utils import checkpoint
 
 
@@ -27,6 +27,19 @@ def drop_shortcuts(module: nn.Module) -> None:
             part.use_nested_tensor = False  # its blocks would give ragged tensors
         if isinstance(part, nn.DataParallel):
             part.device_ids = []  # replicas would each show a hook a part of the batch
+
+
+def keep_all_patches(module: nn.Module, notes: dict[str, None]) -> None:
+    """Stop a masked autoencoder from shuffling and hiding its patches. It adds to `notes` once that happens."""
+
+    def all_in_order(tokens: Tensor, *_: object, **__: object) -> tuple[Tensor, Tensor, Tensor]:
+        samples, count, _channels = tokens.shape
+        notes["The model hides and shuffles its patches at random. Here it gets all of them, in order."] = None
+        return tokens, tokens.new_zeros(samples, count), torch.arange(count, device=tokens.device).repeat(samples, 1)
+
+    for part in module.modules():
+        if hasattr(part, "random_masking"):
+            vars(part)["random_masking"] = all_in_order
 
 
 @contextmanager

@@ -12,8 +12,10 @@ from torch.utils._pytree import tree_leaves
 
 from conceptgauge.data.framing import Framing, Scaling
 from conceptgauge.errors import import_extra
+from conceptgauge.models.loading import hub_arguments
 from conceptgauge.models.model import Normalization
 
+PROCESSOR_FILE = "preprocessor_config.json"
 NAMED_NORMALIZATIONS = {
     "imagenet": Normalization(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
     "none": Normalization(mean=(0.0,), std=(1.0,)),
@@ -49,7 +51,9 @@ def image_defaults(module: nn.Module) -> ImageDefaults:
     if name := getattr(module, "name_or_path", None):
         transformers = import_extra("transformers", "hf", "A Hugging Face model")
         try:
-            own, _ = transformers.ImageProcessingMixin.get_image_processor_dict(name)
+            own, _ = transformers.ImageProcessingMixin.get_image_processor_dict(
+                name, **hub_arguments(module, PROCESSOR_FILE)
+            )
         except OSError:
             return ImageDefaults()
         return ImageDefaults(_processor_framing(own), _processor_normalization(own))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal, Self, TypeAlias
 
 import torch
@@ -99,10 +99,14 @@ class Layout:
     prefix: int = 0
     padded: bool = False
     """Whether the positions are the tokens of a padded text."""
+    arrangement: tuple[int, ...] = field(default=(), hash=False, repr=False)
+    """For each position of the features, the layer's own token. It is empty if the two orders are the same."""
 
     def features(self, raw: Tensor, mask: Tensor | None = None) -> Features:
         """A layer's own output in the common form."""
         values = channels_last(raw, self.order).reshape(raw.shape[self.order == "sequence_first"], -1, self.channels)
+        if self.arrangement:
+            values = values[:, list(self.arrangement)]
         values = values if values.dtype == torch.float64 else values.float()
         return Features(values, mask if self.padded else None, self.grid, self.prefix)
 
@@ -112,6 +116,8 @@ class Layout:
 
     def raw(self, values: Tensor) -> Tensor:
         """The inverse of `features`: what the layer itself would give."""
+        if self.arrangement:
+            values = values[:, torch.tensor(self.arrangement).argsort()]
         extent = (-1,) if len(self.extent) == 1 else self.extent
         tensor = values.reshape(len(values), *extent, self.channels).to(self.dtype)
         if self.order == "channels_last":

@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 _PRODUCTS = {"linear", "matmul", "mm", "bmm", "addmm", "einsum", "conv1d", "conv2d", "cdist"}
 _NORMS = {"norm", "linalg_norm", "linalg_vector_norm"}
+_ACTIVATIONS = {"relu", "relu6", "hardtanh", "leaky_relu", "gelu", "silu", "hardswish"}
 _KEEP_THE_KIND = {
     "get", "getitem", "view", "view_as", "reshape", "flatten", "squeeze", "unsqueeze", "permute", "transpose", "t",
     "contiguous", "clone", "detach", "to", "float", "double", "type_as", "expand", "expand_as", "dropout", "clamp",
@@ -57,6 +58,13 @@ class Lineage(TorchFunctionMode):
         has_bias = maker.name != "einsum" and len(maker.arguments) > 2
         return has_unit_vectors and not has_bias and bool(tensor.abs().max() <= 1.01)
 
+    def before_activation(self, tensor: Tensor) -> tuple[Operation, bool]:
+        """The operation that made it, apart from pooling and an activation function; and whether there is one."""
+        maker = self._maker(tensor)
+        if maker.name not in _ACTIVATIONS:
+            return maker, False
+        return self._maker(maker.arguments[0], before=maker), True
+
     def leads_to(self, source: Tensor, tensor: Tensor, *, through_weights: bool = False) -> bool:
         """Whether `tensor` is computed from `source`; with `through_weights`, by way of a linear layer or the like."""
         reached = {id(source)}
@@ -69,9 +77,10 @@ class Lineage(TorchFunctionMode):
                     weighted.update(map(id, operation.results))
         return id(tensor) in (weighted if through_weights else reached)
 
-    def _maker(self, tensor: Tensor) -> Operation:
+    def _maker(self, tensor: Tensor, before: Operation | None = None) -> Operation:
         """The last operation that did more than move or pool the tensor's values."""
-        for operation in reversed(self._operations):
+        end = None if before is None else self._operations.index(before)
+        for operation in reversed(self._operations[:end]):
             if any(result is tensor for result in operation.results):
                 if operation.name not in _KEEP_THE_KIND or not operation.arguments:
                     return operation

@@ -1,17 +1,26 @@
 """Building a model from its source, with its tokenizer and the names of its classes."""
 
 import copy
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from conceptgauge.errors import InputError, import_extra
+from conceptgauge.models.borrowed_state import HALVES
 from conceptgauge.models.fast_paths import unwrapped
 from conceptgauge.models.model import Model
-from conceptgauge.models.weights import load_weights
+from conceptgauge.models.weights import load_weights, mark_untrained
 from conceptgauge.utilities.options import existing_path, load_object, load_reference
+
+_HUB_ARGUMENTS = ("revision", "subfolder", "cache_dir", "token", "local_files_only", "force_download", "proxies")
+_DTYPE_ARGUMENTS = ("dtype", "torch_dtype")
+_HUB_PLACE = "_conceptgauge_hub_place"
+_WRAPPERS = r"^(?:module\.|_orig_mod\.)+|_orig_mod\."  # what DataParallel and torch.compile add to a weight's name
 
 
 def build_module(model: Model) -> tuple[nn.Module, list[str]]:
@@ -22,8 +31,8 @@ def build_module(model: Model) -> tuple[nn.Module, list[str]]:
         return model.source, []
     scheme, _, name = model.source.partition(":")
     builders: dict[str, Callable[..., Any]] = {
-        "timm": lambda **arguments: _timm_model(name, {"pretrained": model.weights is None, **arguments}),
-        "hf": lambda **arguments: _hf_model(name, arguments),
+        "timm": lambda **_: _timm_model(name, model),
+        "hf": lambda **_: _hf_model(name, model),
     }
     if scheme not in builders and ".py:" not in model.source:
         raise InputError(f"A model's source is 'timm:NAME', 'hf:NAME' or 'file.py:function'; got {model.source!r}.")
@@ -41,8 +50,32 @@ def build_module(model: Model) -> tuple[nn.Module, list[str]]:
     return module, []
 
 
-def _timm_model(name: str, arguments: Mapping[str, Any]) -> Any:
-    return import_extra("timm", "timm", "A timm: model").create_model(name, **arguments)
+def names_dtype(model: Model) -> bool:
+    """Whether the user chose the type of the weights."""
+    return any(name in model.arguments for name in _DTYPE_ARGUMENTS)
+
+
+def hub_arguments(module: nn.Module, file: str) -> dict[str, Any]:
+    """Where on the hub the module came from, for loading one of the files that go with it."""
+    arguments = dict(vars(module).get(_HUB_PLACE, {}))
+    if "subfolder" in arguments:
+        try:
+            _transformers().utils.cached_file(module.name_or_path, file, **arguments)
+        except OSError:  # checkpoints in subfolders often share the files at the top
+            del arguments["subfolder"]
+    return arguments
+
+
+def _timm_model(name: str, model: Model) -> Any:
+    has_own_weights = bool(model.weights or model.arguments.get("checkpoint_path"))
+    arguments = {"pretrained": not has_own_weights, **model.arguments}
+    module = import_extra("timm", "timm", "A timm: model").create_model(name, **arguments)
+    published = module.pretrained_cfg
+    classes = arguments.get("num_classes")
+    if arguments["pretrained"] and not has_own_weights and classes not in (None, published.get("num_classes")):
+        classifiers = published.get("classifier") or ()  # timm drops their weights without a word
+        mark_untrained(module, [classifiers] if isinstance(classifiers, str) else classifiers)
+    return module
 
 
 def _hub_name_or_folder(name: str) -> str:
@@ -56,18 +89,44 @@ def _transformers() -> Any:
     return import_extra("transformers", "hf", "A Hugging Face model")
 
 
-def _hf_model(name: str, arguments: Mapping[str, Any]) -> Any:
-    transformers, name = _transformers(), _hub_name_or_folder(name)
-    # The checkpoint's own class: an Auto class would add an untrained classifier, or drop a trained one.
-    config = transformers.AutoConfig.from_pretrained(name)
-    architectures = config.architectures or ["AutoModel"]
-    if config.model_type == "timm_wrapper" and not config.architectures and config.num_labels:
-        architectures = ["AutoModelForImageClassification"]  # timm's own configs name no class
+def _hf_model(name: str, model: Model) -> Any:
+    name, arguments = _hub_name_or_folder(name), dict(model.arguments)
+    config: Any = arguments.get("config")
+    if not hasattr(config, "architectures"):
+        for_config = _picked(arguments, (*_HUB_ARGUMENTS, "trust_remote_code", "code_revision", "gguf_file"))
+        config = _transformers().AutoConfig.from_pretrained(config or name, **for_config)
     if config.model_type == "timm_wrapper" and config.model_args:
         # timm stores the number of classes here too, and the wrapper would pass it twice.
         timm_arguments = {key: value for key, value in config.model_args.items() if key != "num_classes"}
-        arguments = {"model_args": timm_arguments, **arguments}
-    return getattr(transformers, architectures[0], transformers.AutoModel).from_pretrained(name, **arguments)
+        arguments.setdefault("model_args", timm_arguments)
+    is_quantized = hasattr(config, "quantization_config") or "quantization_config" in arguments
+    if getattr(config, "dtype", None) in HALVES and not is_quantized and not names_dtype(model):
+        arguments["dtype"] = torch.float32  # widening it later would leave the buffers that it computes rounded
+
+    load = partial(_hf_class(config, arguments).from_pretrained, name, **arguments, output_loading_info=True)
+    module, found = load()
+    if found["missing_keys"] and any(re.search(_WRAPPERS, key) for key in found["unexpected_keys"]):
+        module, found = load(key_mapping={_WRAPPERS: "", **arguments.get("key_mapping", {})})
+    mark_untrained(module, [*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])])
+    vars(module)[_HUB_PLACE] = _picked(arguments, _HUB_ARGUMENTS)
+    return module
+
+
+def _hf_class(config: Any, arguments: Mapping[str, Any]) -> Any:
+    """The checkpoint's own class: another would add an untrained classifier, or drop a trained one."""
+    transformers = _transformers()
+    if config.model_type == "timm_wrapper" and not config.architectures and config.num_labels:
+        return transformers.AutoModelForImageClassification  # timm's own configs name no class
+    own = (config.architectures or ["AutoModel"])[0]
+    if arguments.get("trust_remote_code"):
+        for auto_class, reference in getattr(config, "auto_map", {}).items():
+            if str(reference).endswith(f".{own}"):
+                return getattr(transformers, auto_class)
+    return getattr(transformers, own, transformers.AutoModel)
+
+
+def _picked(arguments: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {name: arguments[name] for name in names if name in arguments}
 
 
 def load_tokenizer(model: Model, module: nn.Module) -> Any:
@@ -78,8 +137,13 @@ def load_tokenizer(model: Model, module: nn.Module) -> Any:
         raise InputError("The inputs are texts, and the model has no tokenizer. Give one: Model(..., tokenizer=...).")
     if not (isinstance(source, str) and source.startswith("hf:")):
         return load_reference(source)
+    arguments = {}
+    if model.tokenizer is None:
+        arguments = hub_arguments(module, "tokenizer_config.json") | _picked(
+            model.arguments, ["trust_remote_code", "gguf_file"]
+        )
     try:
-        return _transformers().AutoTokenizer.from_pretrained(_hub_name_or_folder(source[3:]))
+        return _transformers().AutoTokenizer.from_pretrained(_hub_name_or_folder(source[3:]), **arguments)
     except (OSError, ValueError) as error:
         raise InputError(f"Could not load the tokenizer {source!r}: {error}") from error
 

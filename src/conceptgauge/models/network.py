@@ -17,13 +17,14 @@ from conceptgauge.data.batches import load_inputs, trial_samples
 from conceptgauge.data.dataset import Data
 from conceptgauge.data.inputs import Inputs, batch_size_of, tensor_bytes
 from conceptgauge.errors import InputError
-from conceptgauge.models.borrowed_state import swap_tensors
-from conceptgauge.models.fast_paths import gradients_throughout, unwrapped
+from conceptgauge.models.borrowed_state import HALVES, swap_tensors, tentatively, widen_halves
+from conceptgauge.models.fast_paths import gradients_throughout, keep_all_patches, unwrapped
 from conceptgauge.models.gradients import gradients_at_layers
 from conceptgauge.models.language import NextToken, Unembedding, Vocabulary
 from conceptgauge.models.layer_patterns import Spread, is_spread
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.lineage import Lineage
+from conceptgauge.models.loading import names_dtype
 from conceptgauge.models.log_probabilities import LogitCatcher
 from conceptgauge.models.model import Model
 from conceptgauge.models.model_inputs import Feeder, Prepared
@@ -80,10 +81,10 @@ class Network:
             like = NextToken(names=Vocabulary(self.unembedding.vocabulary, feeder.known_tokenizer))
         self._takes_one_sample = self._try_one_sample()  # now, while no metric has hooked or altered the model
         self.task = like or NoOutputs(names=())
-        if self.half_weights:
+        if self.half_weights and precision == "full":
             feeder.notes[
                 f"The model's weights are in {self.half_weights}, so the run is in that precision and not in full. "
-                "Close scores can tie; for exact results, convert the model with .float()."
+                "Close scores can tie."
             ] = None
 
     @property
@@ -288,6 +289,19 @@ class Network:
             return self.call(prepared), lineage
 
     def _first_trial(self) -> Trial:
+        """Try the model with all its patches, and in float32 unless the user chose a precision; else as it is."""
+        own_dtype = self.feeder.dtype
+        with tentatively(self.module):
+            keep_all_patches(self.module, self.feeder.notes)
+            if self.half_weights and self.precision == "full" and not names_dtype(self.model):
+                widen_halves(self.module)
+                if own_dtype in HALVES:
+                    self.feeder.dtype = torch.float32
+            return self._arranged_trial()
+        self.feeder.dtype = own_dtype
+        return self._arranged_trial()
+
+    def _arranged_trial(self) -> Trial:
         """Try channels-last, in which convolutions are faster, and fall back for models that `view` their tensors."""
         if any(isinstance(part, nn.Conv2d) for part in self.module.modules()) and self.device.type == "cpu":
             with suppress(InputError):
@@ -311,7 +325,10 @@ class Network:
         return self._record(TRIAL_SAMPLES + 1)
 
     def _record(self, samples: int) -> Trial:
-        prepared = self.feeder.prepare(self.sample(samples))
+        return self.trial_of(self.feeder.prepare(self.sample(samples)), samples)
+
+    def trial_of(self, prepared: Prepared, samples: int = TRIAL_SAMPLES) -> Trial:
+        """Every module's calls for these inputs."""
         try:
             trial = Trial.record(self.module, self.call, prepared, samples)
         except Exception as error:

@@ -5,6 +5,7 @@ from torch import Tensor
 from conceptgauge.data.batches import trial_samples
 from conceptgauge.data.dataset import Data
 from conceptgauge.errors import InputError
+from conceptgauge.models.assumptions.class_scores import doubt_of_classes
 from conceptgauge.models.fast_paths import unwrapped
 from conceptgauge.models.log_probabilities import LogitCatcher
 from conceptgauge.models.network import Network
@@ -72,4 +73,6 @@ def _trial_outputs(network: Network, data: Data) -> tuple[Tensor | None, str]:
                 f"The model returns {len(returned)} items, and the first was taken for its class outputs. "
                 "Set the model's `output` if that is wrong."
             ] = None
+    if doubt := doubt_of_classes(network, data):
+        return None, doubt
     return outputs, ""

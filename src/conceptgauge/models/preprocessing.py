@@ -16,7 +16,8 @@ from torch import Tensor, nn
 
 from conceptgauge.data.framing import Framing, Scaling
 from conceptgauge.errors import InputError, import_extra
-from conceptgauge.models.image_settings import image_defaults, timm_settings
+from conceptgauge.models.image_settings import PROCESSOR_FILE, image_defaults, timm_settings
+from conceptgauge.models.loading import hub_arguments
 from conceptgauge.models.model import Normalization
 from conceptgauge.utilities.arrays import Array, as_floats
 
@@ -79,8 +80,9 @@ class OwnPreprocessing:
             return transform
         if name := getattr(self._module, "name_or_path", None):
             transformers = import_extra("transformers", "hf", "A Hugging Face model")
+            place = hub_arguments(self._module, PROCESSOR_FILE)
             try:
-                processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
+                processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False, **place)
             except OSError:  # the checkpoint has none
                 return None
             return lambda image: processor(images=image, return_tensors="pt")["pixel_values"][0]

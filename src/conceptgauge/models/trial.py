@@ -1,15 +1,17 @@
 """A trial pass that records every layer's calls, and what it shows about a layer's layout."""
 
 import math
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Hashable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules import batchnorm, conv, pooling
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from conceptgauge.errors import InputError, count_of
 from conceptgauge.models.layout import Layout, channels_last
@@ -53,11 +55,14 @@ class Trial:
     samples: int
     image_size: tuple[int, int] | None
     tokens: int | None
+    inputs: Any = None
+    """What the model was called with, before it could change that in place."""
 
     @classmethod
     def record(cls, model: nn.Module, forward: Callable[[Any], Any], prepared: Any, samples: int) -> "Trial":
         """Run the model once, and keep every module's calls."""
         calls: list[Call] = []
+        untouched = tree_map_only(Tensor, torch.clone, prepared)
         with ExitStack() as stack:
             for name, module in model.named_modules():
 
@@ -72,7 +77,34 @@ class Trial:
         entries = prepared if isinstance(prepared, dict) else {"pixel_values": prepared}
         image, mask = entries.get("pixel_values"), entries.get("attention_mask")
         image_size = (image.shape[2], image.shape[3]) if image is not None and image.ndim == 4 else None
-        return cls(calls, samples, image_size, None if mask is None else mask.shape[1])
+        return cls(calls, samples, image_size, None if mask is None else mask.shape[1], untouched)
+
+    @property
+    def images(self) -> Tensor:
+        """The inputs' images, if there is an `image_size`."""
+        images: Tensor = self.inputs["pixel_values"] if isinstance(self.inputs, dict) else self.inputs
+        return images
+
+    @property
+    def tensors(self) -> dict[Hashable, Tensor]:
+        """Each float tensor that a module took or gave, under a key that it has in any trial of the model."""
+        found: dict[Hashable, Tensor] = {}
+        times_called: Counter[nn.Module] = Counter()
+        for call in self.calls:
+            times_called[call.module] += 1
+            for place, leaf in enumerate(tree_leaves((call.inputs[:1], call.output))):
+                is_plain = isinstance(leaf, Tensor) and leaf.layout == torch.strided and not leaf.is_nested
+                if is_plain and leaf.is_floating_point() and leaf.numel():
+                    found[call.module, times_called[call.module], place] = leaf
+        return found
+
+    @cached_property
+    def distinct_tensors(self) -> dict[Hashable, Tensor]:
+        """The same, with each tensor only where it first appears."""
+        first_seen: dict[int, tuple[Hashable, Tensor]] = {}
+        for key, tensor in self.tensors.items():
+            first_seen.setdefault(id(tensor), (key, tensor))
+        return dict(first_seen.values())
 
     @property
     def ranks(self) -> list[int]:
@@ -97,16 +129,20 @@ class Trial:
             )
         return found[site.call or 0]
 
+    def tensor_at(self, module: nn.Module, site: Site) -> Tensor:
+        """What the site gave."""
+        return site.tensor_in(self.calls[self.position(module, site)].seen_at(site))
+
     def layout(self, module: nn.Module, site: Site, larger: Callable[[], "Trial"]) -> Layout:
         """`larger` gives a trial with one more sample, for when the batch axis is in doubt."""
         place = self.position(module, site)
-        raw = site.tensor_in(self.calls[place].seen_at(site))
+        raw = self.tensor_at(module, site)
         if site.packed_in(self.calls[place].output) is not None and raw.ndim == 3:
             return Layout("channels_last", raw.shape[2], (raw.shape[1],), raw.dtype, padded=True)
         batch_axes = [axis for axis in range(min(raw.ndim, 2)) if raw.shape[axis] == self.samples]
         if len(batch_axes) == 2 or (batch_axes and raw.ndim == 3 and raw.shape[0] != self.samples):
             other = larger()
-            shape = site.tensor_in(other.calls[other.position(module, site)].seen_at(site)).shape
+            shape = other.tensor_at(module, site).shape
             batch_axes = [axis for axis in batch_axes if shape[axis] == other.samples]
         if batch_axes != [0] and (batch_axes != [1] or raw.ndim != 3):
             raise InputError(
@@ -190,6 +226,13 @@ class Trial:
                 if 0 <= (prefix := tokens - math.prod(grid)) <= min(_MOST_PREFIX_TOKENS, math.prod(grid) - 2):
                     return grid, prefix
         return None, 0
+
+    def patch_grid(self, tokens: int) -> tuple[int, int] | None:
+        """The first convolution's grid, if these tokens could be its cells and a larger number of others."""
+        first = next((call.output for call in self.calls if isinstance(call.module, nn.Conv2d)), None)
+        if first is None or math.prod(first.shape[2:]) >= tokens:
+            return None
+        return first.shape[2], first.shape[3]
 
 
 def _correlation(first: Tensor, second: Tensor) -> float:

@@ -1,6 +1,7 @@
 """Finding a model's state dict in a checkpoint, as training scripts and their wrappers write them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +13,33 @@ from conceptgauge.errors import InputError, listing
 
 _USUAL_PLACES = ("", "state_dict", "state_dict.model", "model", "model_state_dict", "model_state", "net", "network")
 _DEEPEST = 3
+_UNTRAINED = "_conceptgauge_untrained"
+
+
+def mark_untrained(module: nn.Module, missing: Iterable[str]) -> None:
+    """Note which weights a checkpoint lacked, on a module that was built here. A layer's name stands for all of its."""
+    prefixes = tuple(f"{name}." for name in missing)
+    names = [name for name, _ in module.named_parameters(remove_duplicate=False)]
+    vars(module)[_UNTRAINED] = [name for name in names if f"{name}.".startswith(prefixes)]
+
+
+def untrained_weights(module: nn.Module) -> list[str]:
+    """The names of the weights that were marked so."""
+    return list(vars(module).get(_UNTRAINED, ()))
 
 
 def load_weights(module: nn.Module, path: Path) -> list[str]:
     """Load all of the module's weights, or refuse. It returns a note if the file holds other weights that fit too."""
     own_names = {_bare(name): name for name in module.state_dict()}
+    vars(module).pop(_UNTRAINED, None)
     content = read_training_checkpoint(path)
     state_dicts = dict(_state_dicts(content, "", _DEEPEST))
     fitting: dict[str, dict[str, Any]] = {}
     for place, state in state_dicts.items():
         fitting |= _parts_that_fit(state, place, own_names)
     if not fitting:  # torch then says which names are missing
-        _load(module, max(state_dicts.values(), key=len, default=content), path)
+        largest = max(state_dicts.values(), key=len, default=content)
+        _load(module, _as_transformers_names_them(largest, module), path)
         return []
 
     place = next((place for place in _USUAL_PLACES if place in fitting), next(iter(fitting)))
@@ -41,9 +57,33 @@ def load_weights(module: nn.Module, path: Path) -> list[str]:
 
 def _load(module: nn.Module, state: Mapping[str, Any], path: Path) -> None:
     try:
-        module.load_state_dict(state)
+        module.load_state_dict(_completed(state, module))
     except Exception as error:
         raise InputError(f"Could not load {path} as this model's state dict: {str(error)[:400]}") from error
+
+
+def _as_transformers_names_them(state: Mapping[str, Any], module: Any) -> Mapping[str, Any]:
+    """Hugging Face writes many models' weights under older names, which only its own loader knows."""
+    if hasattr(module, "from_pretrained") and hasattr(module, "config"):
+        with suppress(Exception):  # another library's code; loading the names as they are then says what is wrong
+            renamed, found = module.from_pretrained(
+                None, config=module.config, state_dict=dict(state), dtype=module.dtype, output_loading_info=True
+            )
+            if not any(found.values()):
+                return dict(renamed.state_dict())
+    return state
+
+
+def _completed(state: Mapping[str, Any], module: nn.Module) -> dict[str, Any]:
+    """With tied weights under each of their names, of which a safetensors file keeps only one.
+
+    Buffers that the model makes for itself are left out, such as the `position_ids` of older Hugging Face files.
+    """
+    own = module.state_dict(keep_vars=True)
+    self_made = {name for name, _ in module.named_buffers()} - own.keys()
+    by_tensor = {id(own[name]): value for name, value in state.items() if name in own}
+    tied = {name: by_tensor[id(tensor)] for name, tensor in own.items() if id(tensor) in by_tensor}
+    return tied | {name: value for name, value in state.items() if name not in self_made}
 
 
 def _bare(name: str) -> str:
