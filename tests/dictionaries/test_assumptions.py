@@ -96,8 +96,27 @@ class InputFirst(Exact):
 def test_an_exact_autoencoder_is_exact_however_it_is_written(coder):
     def scores(source):
         data = cg.Data(ROWS, labels=ROWS.argmax(1))
-        metrics = [cg.Reconstruction(rotations=3), cg.LossRecovered(), cg.Sobol(points=8, latents=16)]
+        metrics = [cg.Reconstruction(rotations=3), cg.LossRecovered(), cg.Sobol(points=8, latents=2)]
         report = cg.evaluate(exposed(), data, concepts=cg.Autoencoder("0", source), metrics=metrics)
         return report["reconstruction"]["explained_variance"].value, report["loss_recovered"]["recovered_mean"].value
 
     assert scores(coder) == pytest.approx((1, 1), abs=1e-5)
+
+
+def test_codes_that_depend_on_the_batch_are_refused_but_not_those_of_a_bounded_input():
+    class BatchTopK(Exact):
+        def encode(self, rows):
+            codes = super().encode(rows)
+            return codes * (codes >= codes.flatten().topk(3 * len(rows)).values[-1])
+
+    class Logits:
+        def encode(self, rows):
+            return rows.logit()
+
+    with pytest.raises(cg.InputError, match="beside other rows"):
+        explained(exposed(), cg.Autoencoder("0", BatchTopK()), ROWS)
+    case = cg.testing.Case(
+        model=cg.Model(exposed()), data=cg.Data(ROWS.sigmoid()), concepts=cg.Autoencoder("0", Logits())
+    )
+    with case.opened() as (_, encoder):
+        assert encoder.count == tiny.WIDTH

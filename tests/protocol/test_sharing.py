@@ -43,7 +43,8 @@ def test_a_batch_is_coded_once_for_all_metrics():
     metrics = [cg.PartDistance(), cg.PartPurity(), cg.PartConsistency(), cg.Fidelity(), Keeping(kept=[])]
     case = cg.testing.toy_case(concepts=concepts)
     replace(case, fit_data=case.fit_data.select(range(10))).evaluate(*metrics, batch_size=12)
-    assert [len(rows) // 64 for rows in concepts.calls] == [2, 2, 10, 12, 12]  # two trials, the fit data, the data
+    sizes = [len(rows) // 64 for rows in concepts.calls]
+    assert [size for size in sizes if size > 4] == [10, 12, 12]  # after the trials: the fit data, and the data
 
 
 class Tokens(nn.Module):
@@ -62,7 +63,7 @@ def test_padding_is_never_coded_and_is_zero_in_maps():
     ((maps, mask),) = metric.kept
     assert maps[:, 0, 0].tolist() == [[2, 4, 0], [4, 0, 0], [2, 2, 2]]
     assert mask[:, 0].tolist() == (ids > 0).tolist()
-    assert max(rows.max() for rows in concepts.calls) == 3
+    assert set(torch.cat(concepts.calls).unique().tolist()) == {0.25, 0.75, 1, 3, 4, 12}  # trials scale 1 and 3
     assert report["keeping"]["mean"].value == pytest.approx(3)
 
 

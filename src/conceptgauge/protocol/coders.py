@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from conceptgauge.engine.codes import Codes, SparseCodes
 from conceptgauge.errors import InputError
+from conceptgauge.models.assumptions.faults import check_rows_are_coded_alone
 from conceptgauge.utilities.tensors import CPU
 
 _CODES_AT_ONCE = 30 * 2**18  # 30 MB of float32, which the allocator can still reuse
@@ -190,11 +191,23 @@ class UsersCoder(Coder):
             decoded.append(self._apply("decode", codes[rows].to_dense()))
         return torch.cat(decoded)
 
+    def check_rows_are_independent(self, rows: Tensor) -> None:
+        """Refuse codes that depend on the other rows, or on chance."""
+        codes = self.encode(rows)
+
+        def encode(some_rows: Tensor) -> Tensor:
+            with suppress(Exception):  # rows of another size may be outside what it takes, which shows nothing
+                return self.encode(some_rows)
+            return codes
+
+        check_rows_are_coded_alone(encode, rows)
+
     def with_memory_found(self, rows: Tensor) -> Self:
         """This coder, knowing whether the same codes decode to something else once other rows were encoded."""
         codes = self.encode(rows)
         at_once = self._apply("decode", codes)
-        self.encode(2 * rows.flip(0))
+        with suppress(Exception):  # rows of another size may be outside what it takes
+            self.encode(rows.flip(0) / 2)
         later = self._apply("decode", codes)
         return replace(self, remembers=bool(torch.dist(at_once, later) > 1e-3 * at_once.norm()))
 

@@ -91,6 +91,7 @@ class Encoder:
             if coder.decoder is not None:
                 channels = coder.decoder(codes).shape[-1]
                 coder = coder.with_memory_found(activations)
+            coder.check_rows_are_independent(activations)
         except InputError:
             raise
         except (RuntimeError, ValueError, TypeError) as error:
