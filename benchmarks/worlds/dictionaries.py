@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from PIL import Image
 from safetensors.torch import save_file
+from scipy.optimize import nnls
 from torch import nn
 
 import conceptgauge as cg
-from worlds import meaningless
+from worlds import language, meaningless
 from worlds.layers import Draw, RealLayer
-from worlds.networks import exposed, linear
+from worlds.networks import early_resnet, exposed, linear
 from worlds.trials import Found, Trial, by_set, faults, real_world, world
 
 WIDTH = 48
@@ -25,14 +26,15 @@ WIDTH = 48
 
 
 class Projection:
-    def __init__(self, vectors: torch.Tensor) -> None:
+    def __init__(self, vectors: torch.Tensor, centre: torch.Tensor | float = 0.0) -> None:
         self.vectors = vectors
+        self.centre = centre
 
     def encode(self, activations: torch.Tensor) -> torch.Tensor:
-        return activations @ self.vectors.T
+        return (activations - self.centre) @ self.vectors.T
 
     def decode(self, codes: torch.Tensor) -> torch.Tensor:
-        return codes @ torch.linalg.pinv(self.vectors).T
+        return codes @ torch.linalg.pinv(self.vectors).T + self.centre
 
 
 @contextmanager
@@ -124,6 +126,157 @@ def names(trial: Trial) -> Found:
 # Real worlds
 
 
+class NonNegativeFit(Projection):
+    """Least squares without negative codes, as an NMF encodes."""
+
+    def encode(self, activations: torch.Tensor) -> torch.Tensor:
+        return torch.tensor(np.array([nnls(self.vectors.T, row)[0] for row in activations]), dtype=torch.float32)
+
+    def decode(self, codes: torch.Tensor) -> torch.Tensor:
+        return codes @ self.vectors
+
+
+def untrained(trial: Trial, fit: Draw, planted: torch.Tensor) -> dict[str, cg.Concepts]:
+    """Dictionaries that never saw the layer. In a planted trial the centred ones start with the rows of `planted`."""
+    centre = fit.vectors.mean(0)
+    narrow = meaningless.gaussian_directions(trial, trial.concepts)
+    wide = meaningless.gaussian_directions(trial, 96)
+    if trial.planted:
+        narrow[: len(planted)] = planted
+    kinds: dict[str, cg.Concepts] = {
+        "projection": cg.Autoencoder("0", Projection(narrow, centre)),
+        "TopK": meaningless.topk(trial, narrow, centre),
+    }
+    if not trial.planted:
+        kinds["wide TopK without the mean"] = meaningless.topk(trial, wide, 0 * centre)
+        kinds["non-negative"] = cg.Autoencoder("0", NonNegativeFit(narrow.abs()))
+        kinds["dead"] = meaningless.topk(trial, narrow, centre, threshold=1e6)
+    return kinds
+
+
+def class_directions(fit: Draw) -> torch.Tensor:
+    """Towards each of the three commonest classes."""
+    commonest = np.argsort(-np.bincount(fit.labels), kind="stable")[:3]
+    return meaningless.mean_differences(fit.vectors, fit.labels[:, None] == commonest)
+
+
+@real_world("cnn", "vit", "lm")
+def real_keeping(trial: Trial, layer: RealLayer) -> Found:
+    """Untrained dictionaries; or three of their ten directions point to classes."""
+    drawn, fit = layer.draw(trial)
+    concepts = untrained(trial, fit, class_directions(fit))
+    metrics = [cg.Reconstruction(), cg.LossRecovered()]
+    model = layer.model(curved=trial.seed % 2 == 1)
+    yield from by_set(trial.evaluate(model, drawn.data(), metrics, concepts=concepts, fit_data=fit.data()))
+
+
+@real_world("lm")
+def real_next_token(trial: Trial, layer: RealLayer) -> Found:
+    """The same for the next token's loss, where the three directions are the first principal ones."""
+    _, fit = layer.draw(trial)
+    components = torch.linalg.svd(fit.vectors - fit.vectors.mean(0), full_matrices=False).Vh[:3]
+    data, fit_data = language.draw_sentences(trial)
+    concepts = untrained(trial, fit, components)
+    if trial.planted:
+        del concepts["TopK"]  # it drops each component's negative half, which leaves next to no effect
+    request = {"concepts": concepts, "fit_data": fit_data}
+    yield from by_set(trial.evaluate(language.language_model(), data, [cg.LossRecovered()], **request))
+
+
+@real_world("cnn", "vit", "lm")
+def real_latents(trial: Trial, layer: RealLayer) -> Found:
+    """Untrained dictionaries against six true attributes; or three of ten directions point to the first three."""
+    drawn, fit = layer.draw(trial)
+    is_common = np.abs(layer.attributes.mean(0) - 0.5) < 0.42
+    chosen = trial.random.choice(np.flatnonzero(is_common), 6, replace=False)
+    data, fit_data = (draw.data(concepts=draw.attributes[:, chosen]) for draw in (drawn, fit))
+    concepts = untrained(trial, fit, meaningless.mean_differences(fit.vectors, fit.attributes[:, chosen[:3]]))
+    metrics = [cg.SparseProbing(min_count=5, rotations=10), cg.UnitAgreement(min_count=5, rotations=10)]
+    yield from by_set(trial.evaluate(layer.model(), data, metrics, concepts=concepts, fit_data=fit_data))
+
+
+@real_world("cnn", "vit", "lm")
+def real_copies(trial: Trial, layer: RealLayer) -> Found:
+    """Directions that are drawn apart; or two of the ten are noisy copies of two others."""
+    drawn, fit = layer.draw(trial)
+    kinds = {
+        "Gaussian directions": meaningless.gaussian_directions(trial, trial.concepts),
+        "shuffled means": meaningless.shuffled_means(trial, fit, trial.concepts),
+    }
+    if trial.planted:
+        for vectors in kinds.values():
+            vectors[:2] = vectors[2:4] + 0.3 * vectors[:2]
+    concepts = {kind: cg.Directions("0", vectors=vectors) for kind, vectors in kinds.items()}
+    results = trial.evaluate(layer.model(), drawn.data(), [cg.Duplicates()], concepts=concepts, fit_data=fit.data())
+    yield from by_set(faults(results))
+
+
+@real_world("cnn", "vit", "lm")
+def real_seeds(trial: Trial, layer: RealLayer) -> Found:
+    """Four dictionaries that are drawn apart; or three of their ten directions are the same."""
+    drawn, fit = layer.draw(trial)
+    count = 4 * trial.concepts
+    kinds = {
+        "Gaussian directions": meaningless.gaussian_directions(trial, count),
+        "shuffled means": meaningless.shuffled_means(trial, fit, count),
+    }
+    if not trial.planted:  # all their cosines reach the threshold of `shared_share`, so it has nothing more to find
+        kinds["non-negative directions"] = meaningless.gaussian_directions(trial, count).abs()
+        kinds["sampled activations"] = fit.vectors[trial.random.choice(len(fit), count, replace=False)]
+    for kind, rows in kinds.items():
+        vectors = rows.unflatten(0, (4, trial.concepts))
+        if trial.planted:
+            vectors[1:, :3] = vectors[0, :3]
+        own, *others = (cg.Directions("0", vectors=of_seed) for of_seed in vectors)
+        metrics: list[cg.Metric] = [cg.DictionaryStability(others=others)]
+        yield kind, trial.evaluate(layer.model(), drawn.data(), metrics, concepts=own, fit_data=fit.data())
+
+
+@real_world("cnn", "vit", "lm")
+def real_refits(trial: Trial, layer: RealLayer) -> Found:
+    """Concepts found in groups of round noise about the layer's mean; or in the layer itself."""
+    drawn, fit = layer.draw(trial, group_size=1 if trial.planted else 5)
+    vectors = fit.vectors
+    if not trial.planted:
+        of_groups = trial.normal(len(fit) // 5, vectors.shape[1]).repeat_interleave(5, dim=0)
+        vectors = vectors.mean(0) + vectors.std(0).mean() * (of_groups + 0.3 * trial.normal(*vectors.shape))
+    concepts = {method: cg.Discovered("0", method=method, count=4) for method in ("pca", "kmeans")}
+    request = {"concepts": concepts, "fit_data": fit.data(vectors)}
+    yield from by_set(trial.evaluate(layer.model(), drawn.data(), [cg.DictionaryStability()], **request))
+
+
+class Recorded:
+    """An image-text model that knows a vector for each picture, and whose words are directions among those."""
+
+    def __init__(self, pictures: torch.Tensor, vectors: torch.Tensor, words: torch.Tensor) -> None:
+        keys = [picture.permute(1, 2, 0).numpy().tobytes() for picture in pictures]
+        self.by_picture = dict(zip(keys, vectors.numpy(), strict=True))
+        self.words = words
+
+    def embed_images(self, images: list[Image.Image]) -> np.ndarray:
+        return np.array([self.by_picture[np.asarray(image).tobytes()] for image in images])
+
+    def embed_texts(self, texts: list[str]) -> np.ndarray:
+        return self.words.numpy()
+
+
+@real_world("cnn", "vit")
+def real_names(trial: Trial, layer: RealLayer) -> Found:
+    """An early ResNet's units, named by a model that sees other photos; or sees the right one for half of them."""
+    drawn, other = layer.draw(trial)
+    with torch.no_grad():
+        seen = early_resnet()[:5](drawn.pictures / 255).mean((2, 3))
+    unrelated = other.vectors - other.vectors.mean(0)
+    is_right = trial.random.random(len(drawn)) < 0.5 * trial.planted
+    vectors = torch.where(torch.tensor(is_right)[:, None], seen - seen.mean(0), unrelated)
+    words = meaningless.gaussian_directions(trial, 30)
+    metric = cg.Naming(
+        image_text_model=Recorded(drawn.pictures, vectors, words), words=list(map(str, range(30))), top=10
+    )
+    model = cg.Model(early_resnet(), normalize="none")
+    yield "", trial.evaluate(model, drawn.pictures, [metric], concepts=cg.Units("4"))
+
+
 @real_world("cnn", "vit", "lm")
 def real_agreement(trial: Trial, layer: RealLayer) -> Found:
     """The layer's units against coins; or half of the labels say whether the strongest unit is high."""
@@ -134,7 +287,9 @@ def real_agreement(trial: Trial, layer: RealLayer) -> Found:
         coins = meaningless.coins(trial, drawn, 1)
         return drawn.data(concepts=meaningless.partly_true(trial, drawn, coins, is_high[drawn.rows], share=0.5))
 
-    for kind, group_size in (("coins", 1), ("coins for groups", 5)):
+    # Thirty groups are too few to tell a unit from its mixtures, so they only test for false findings.
+    group_sizes = {"coins": 1} if trial.planted else {"coins": 1, "coins for groups": 5}
+    for kind, group_size in group_sizes.items():
         data, fit_data = map(labelled, layer.draw(trial, group_size=group_size))
-        metrics = [cg.SparseProbing(min_count=5), cg.UnitAgreement(min_count=5)]
+        metrics = [cg.SparseProbing(k=1, min_count=5), cg.UnitAgreement(min_count=5)]
         yield kind, trial.evaluate(layer.model(), data, metrics, concepts=cg.Units("0"), fit_data=fit_data)

@@ -98,7 +98,7 @@ class References:
     def sparse_probing(self):
         def score(k, fit_labels, labels):
             difference = self.fit_codes[fit_labels == 1].mean(0) - self.fit_codes[fit_labels == 0].mean(0)
-            units = np.argsort(-abs(difference))[:k]
+            units = np.argsort(-abs(difference) / (self.fit_codes.std(0) + 1e-30))[:k]
             probe = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced", tol=1e-10))
             probe.fit(self.fit_codes[:, units], fit_labels)
             return balanced_accuracy_score(labels, probe.predict(self.codes[:, units]))

@@ -95,8 +95,8 @@ class Discovered(Concepts):
     def _draw_positions(self, context: Context, layer: Layer) -> Steps[Tensor]:
         """The activations to fit on, as positions x channels."""
         data = context.require.fit_data("Discovery")
-        places = np.sort(context.random("samples").permutation(len(data))[: self.positions])
-        samples = context.random.resampled(len(data))[places]
+        samples = context.random.resampled(len(data))
+        samples = samples[np.sort(context.random("samples").permutation(len(samples))[: self.positions])]
         positions_per_sample = self.positions // len(samples)
 
         def update(batch: Batch) -> dict[str, Spooled]:

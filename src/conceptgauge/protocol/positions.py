@@ -1,10 +1,10 @@
-"""Which positions count, their codes, and the rotations that give the chance level."""
+"""Which positions count, their codes, and their means on the reference data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, TypeAlias
+from typing import Any
 
-from pydantic import Field
+import torch
 from torch import Tensor
 
 from conceptgauge.data.dataset import Data
@@ -15,15 +15,23 @@ from conceptgauge.engine.state import Contribution, Sum
 from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.trace import Needs
-from conceptgauge.protocol.chance.rotations import Rotation, random_rotation
+from conceptgauge.protocol.coders import Coder
 from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.protocol.metric import Metric
 from conceptgauge.utilities.tensors import exact, on_device, sums_by
 
-Rotations: TypeAlias = Annotated[int, Field(ge=3)] | None
-ROTATED = "the same concepts on randomly rotated activations"
-_FEW_CONCEPTS = 64
+
+@dataclass(frozen=True, eq=False)
+class Activity:
+    """How each concept behaves on the reference data. Of sparse codes only the rate is gathered, and the rest is 0."""
+
+    rates: Tensor
+    """The share of positions at which its code is not 0."""
+    means: Tensor
+    mean_squares: Tensor
+    is_signed: Tensor
+    """Whether its code takes both signs."""
 
 
 class CountingMetric(Metric):
@@ -33,8 +41,7 @@ class CountingMetric(Metric):
     """Also count the class token of a ViT, or the first token of a text classifier."""
 
     def _positions(self, context: Context, layer: Layer) -> "Positions":
-        key = ("counted positions", layer, self.class_token)
-        return context.work.remembered(key, lambda: Positions(context, layer, self.class_token))
+        return counted_positions(context, layer, class_token=self.class_token)
 
     def _require_decoder(self, concept_set: ConceptSet) -> None:
         if not concept_set.reconstructs:
@@ -83,48 +90,64 @@ class Positions:
         """samples x anything, in exact floats, from rows x anything."""
         return sums_by(self.owners(batch), exact(values), len(batch.samples))
 
-    def codes(self, batch: Batch, encoder: Encoder, rotation: Rotation | None = None) -> Codes:
-        """rows x concepts, of the activations as they are or under a rotation."""
-        if rotation is not None:
-            return encoder.coder.encode_rows(rotation(self.activations(batch)), encoder.count)
+    def codes(self, batch: Batch, encoder: Encoder, stand_in: Coder | None = None) -> Codes:
+        """rows x concepts, of the concepts or of a stand-in for them."""
+        if stand_in is not None:
+            return stand_in.encode_rows(self.activations(batch), encoder.count)
         mask = self.mask(batch)
         if not encoder.coder.is_sparse:
             return encoder.codes(batch).values[mask]
         is_counted = mask[batch.features(self.layer).is_valid]
         return encoder.sparse_codes(batch)[is_counted]
 
-    def mean_codes(self, batch: Batch, encoder: Encoder, rotation: Rotation | None = None) -> Codes:
+    def mean_codes(self, batch: Batch, encoder: Encoder, stand_in: Coder | None = None) -> Codes:
         """samples x concepts, in exact floats. They are 0 for a sample without a counted position."""
-        codes = exact_codes(self.codes(batch, encoder, rotation))
+        codes = exact_codes(self.codes(batch, encoder, stand_in))
         sizes = self.mask(batch).sum(1).clamp(min=1)
         if isinstance(codes, Tensor):
             return self.sums(batch, codes) / sizes[:, None]
         totals = codes.sums_by(self.owners(batch), len(sizes))
         return totals.with_values(totals.values / sizes[totals.rows])
 
-    def mean(self) -> Steps[Tensor]:
-        """The mean activation of the fit data; without any, of the data."""
+    def averages(
+        self, key: Hashable, totals: Callable[[Batch], dict[str, Tensor]], *, keep: bool = False
+    ) -> Steps[dict[str, Tensor]]:
+        """The batches' `totals` for each position of the reference data, and under "count" how many those are.
+
+        The reference data is the fit data, or else the data, whose activations `keep` then stores for a later pass.
+        """
         context = self.context
         data = context.data if context.fit_data is None else context.fit_data
 
         def update(batch: Batch) -> dict[str, Sum]:
-            activations = exact(self.activations(batch))
-            return {"total": Sum(activations.sum(0)), "positions": Sum(len(activations))}
+            return {name: Sum(total) for name, total in totals(batch).items()} | {"count": Sum(self.mask(batch).sum())}
 
-        def measure() -> Steps[Tensor]:
-            state = yield self.visit(data, update, keep=data is context.data)
-            if state["positions"] == 0:
+        def measure() -> Steps[dict[str, Tensor]]:
+            state = (yield self.visit(data, update, keep=keep and data is context.data)).tensors
+            count = state["count"]
+            if count == 0:
                 raise InputError(f"No position of {self.layer} counts: the texts have only first or special tokens.")
-            return on_device(state.tensors["total"] / state.tensors["positions"], self.layer.device, self.layer.dtype)
+            return {name: exact(total) / count for name, total in state.items()} | {"count": count}
 
-        return context.work.once((self, "mean"), measure)
+        return context.work.once((self, key), measure)
 
-    def rotations(self, count: int | None, encoder: Encoder) -> Steps[list[Rotation]]:
-        """Few concepts have a skewed chance level, which takes more draws to see. They are also cheap to encode."""
-        if count is None:
-            count = 30 if encoder.count <= _FEW_CONCEPTS else 5
-        mean = yield from self.mean()
-        return [Rotation(mean, random_rotation(self.context, self.layer, draw)) for draw in range(count)]
+    def mean(self) -> Steps[Tensor]:
+        """The mean activation of the reference data."""
+        means = yield from self.averages("mean", lambda batch: {"x": exact(self.activations(batch)).sum(0)}, keep=True)
+        return on_device(means["x"], self.layer.device, self.layer.dtype)
+
+    def activity(self, encoder: Encoder) -> Steps[Activity]:
+        """What the concepts do on the reference data."""
+
+        def totals(batch: Batch) -> dict[str, Tensor]:
+            codes = self.codes(batch, encoder)
+            uses = codes.count_nonzero(0)
+            dense = exact(codes if isinstance(codes, Tensor) else torch.zeros_like(uses)[None])
+            return {"uses": uses, "z": dense.sum(0), "squares": dense.square().sum(0), "negative": (dense < 0).sum(0)}
+
+        means = yield from self.averages(("activity", encoder), totals)
+        is_signed = (means["negative"] > 0) & (means["negative"] < means["uses"])
+        return Activity(means["uses"], means["z"], means["squares"], is_signed)
 
     def _mask(self, batch: Batch) -> Tensor:
         features = batch.features(self.layer)
@@ -136,3 +159,9 @@ class Positions:
         if tokens is not None:
             mask &= tokens.is_counted | (tokens.is_first & self.class_token)
         return mask
+
+
+def counted_positions(context: Context, layer: Layer, *, class_token: bool = False) -> Positions:
+    """The run's one `Positions` of a layer, through which metrics share their work."""
+    key = ("counted positions", layer, class_token)
+    return context.work.remembered(key, lambda: Positions(context, layer, class_token))

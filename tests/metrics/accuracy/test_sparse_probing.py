@@ -37,9 +37,20 @@ def test_probes_that_are_fitted_together_are_those_of_scikit_learn(values_at_onc
         fitted, scored = is_known & (np.arange(400) >= 200), is_known & (np.arange(400) < 200)
         difference = rows[fitted & (label == 1)].mean(0) - rows[fitted & (label == 0)].mean(0)
         for k in (1, 2, 5):
-            codes = rows[:, difference.abs().topk(k).indices].numpy()
+            codes = rows[:, (difference / rows[fitted].std(0)).abs().topk(k).indices].numpy()
             probe = make_pipeline(StandardScaler(), LogisticRegression(class_weight="balanced", tol=1e-10))
             probe.fit(codes[fitted], label[fitted])
             expected.append(balanced_accuracy_score(label[scored], probe.predict(codes[scored])))
     table = measure(exposed(), data, cg.Units("0"), cg.SparseProbing(rotations=3), fit_data=fit_data).table
     assert table["balanced_accuracy"].tolist() == pytest.approx(expected)
+
+
+def test_a_faint_unit_that_is_right_is_chosen_over_loud_noise():
+    def data(seed):
+        rows = 100 * randn(200, 12, seed=seed)
+        is_present = rows[:, 5] > 0
+        rows[:, 5] /= 1e4
+        return cg.Data(rows, concepts={"a": is_present})
+
+    results = measure(exposed(), data(0), cg.Units("0"), cg.SparseProbing(k=1, rotations=5), fit_data=data(1))
+    assert (results.table["units"][0], results["top_1"].verdict) == ("5", "better than chance")

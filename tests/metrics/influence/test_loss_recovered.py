@@ -22,17 +22,49 @@ def test_recovered_losses_known_answers():
     assert recovered(spliced, clean - 1, clean).isnan()
 
 
-def test_all_scores_of_the_recovered_loss_allow_for_the_luck_of_the_mean():
-    model = seeded(lambda: torch.nn.Sequential(torch.nn.Identity(), torch.nn.Linear(4, 3)))
-    rows = 3 * randn(400, 4)
-    data = cg.Data(rows, labels=model(rows).argmax(1))
-    mean = rows.mean(0)
-    faint = SimpleNamespace(encode=lambda batch: batch - mean, decode=lambda codes: mean + 0.03 * codes)
-    scores = cg.evaluate(model, data, concepts=cg.Autoencoder("0", coder=faint), metrics=cg.LossRecovered())[
-        "loss_recovered"
-    ]
-    assert scores["kl_recovered"].interval[0] > 0
-    assert [result.verdict for result in scores.results] == ["within chance"] * 4
+def classes(count, seed, strength=4):
+    """A model of 16 channels, and data in whose first two the class shows. Three quarters are of the first class."""
+    labels = (torch.arange(count) % 4 == 0).long()
+    rows = randn(count, 16, seed=seed) + strength * torch.eye(16)[labels]
+    head = nn.Linear(16, 2, bias=False).requires_grad_(False)
+    head.weight.copy_(torch.eye(16)[:2])
+    return exposed(head), cg.Data(rows, labels=labels)
+
+
+def verdicts(vectors, count=150, strength=4):
+    model, data = classes(count, 0, strength)
+    inverse = vectors.pinverse()
+    coder = SimpleNamespace(encode=lambda rows: rows @ inverse, decode=lambda codes: codes @ vectors)
+    results = measure(model, data, cg.Autoencoder("0", coder), cg.LossRecovered())
+    return results["recovered_mean"], {result.verdict for result in results}
+
+
+def test_a_dead_dictionary_whose_constant_is_better_than_the_mean_does_not_beat_chance():
+    result, found = verdicts(torch.zeros(3, 16), strength=12)
+    assert result.value > 0.3
+    assert result.baseline == pytest.approx(result.value, abs=1e-4)
+    assert "better than chance" not in found
+
+
+def test_beating_the_mean_is_not_beating_chance():
+    model, data = classes(150, 0)
+    mean, axes = torch.zeros(16).index_fill(0, torch.arange(2), 2), randn(16, 6, seed=1).svd().U
+    coder = SimpleNamespace(encode=lambda rows: (rows - mean) @ axes, decode=lambda codes: codes @ axes.T + mean)
+    result = measure(model, data, cg.Autoencoder("0", coder), cg.LossRecovered())["kl_recovered"]
+    assert result.interval[0] > 0
+    assert not result.beats_baseline
+
+
+@pytest.mark.parametrize("count", [150, 600], ids=["chance sees all samples", "chance sees some"])
+def test_the_directions_that_the_model_reads_beat_chance_and_random_ones_do_not(count):
+    assert verdicts(torch.eye(16)[:2], count)[1] == {"better than chance"}
+    assert "better than chance" not in verdicts(randn(3, 16), count)[1]
+
+
+def test_where_any_directions_recover_most_of_the_loss_it_cannot_tell():
+    result, found = verdicts(randn(15, 16))
+    assert found == {"cannot tell"}
+    assert "Random directions" in result.warnings[0]
 
 
 def plain_losses(module, layer, at_input=False):

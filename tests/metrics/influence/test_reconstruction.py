@@ -1,5 +1,7 @@
 """Reconstruction: known answers, and the positions that count."""
 
+from types import SimpleNamespace
+
 import pytest
 import torch
 from dictionaries import tiny
@@ -29,6 +31,36 @@ def test_reconstructions_known_answer():
     )
     assert [result.value for result in results] == [0.875, 1, 0.5]
     assert results["dead_share"].interval is None
+
+
+def test_a_users_encoder_sees_only_the_layers_own_activations():
+    rows = randn(40, 6).relu()
+    seen = []
+
+    def encode(batch):
+        seen.extend(batch.tolist())
+        return batch[:, :3]
+
+    concepts = cg.Autoencoder("0", SimpleNamespace(encode=encode, decode=lambda codes: codes @ torch.eye(6)[:3]))
+    data = cg.Data(rows, labels=rows.argmax(1), concepts={"a": rows[:, 0] > 0})
+    metrics = [cg.Reconstruction(), cg.LossRecovered(), cg.UnitAgreement(), cg.SparseProbing(rotations=3)]
+    cg.evaluate(exposed(), data, fit_data=data, concepts=concepts, metrics=metrics)
+    assert set(map(tuple, seen)) == set(map(tuple, rows.tolist()))
+
+
+def test_chance_for_a_projection_is_its_share_of_the_channels():
+    concepts = cg.Discovered("0", method="pca", count=4)
+    rows = randn(300, 16) * torch.linspace(1, 4, 16) + 50
+    result = measure(exposed(), rows, concepts, cg.Reconstruction(), fit_data=rows)["explained_variance"]
+    assert (result.baseline, result.verdict) == (pytest.approx(4 / 16, abs=0.02), "better than chance")
+
+
+def test_a_constant_l0_has_a_narrow_interval_and_chance_is_as_sparse(tmp_path):
+    weights = tiny.weights(0, 8, 500)
+    concepts = cg.SAE(tiny.sae_lens_folder(tmp_path, weights), layer="0")
+    l0 = measure(exposed(), randn(100, 8), concepts, cg.Reconstruction())["l0"]
+    assert l0.interval == pytest.approx((l0.value, l0.value), rel=0.1)
+    assert l0.baseline == pytest.approx(l0.value, rel=0.1)
 
 
 def test_huge_positions_that_flatter_the_variance_are_warned_of():

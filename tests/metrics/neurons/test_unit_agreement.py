@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 from dictionaries import tiny
-from toys import exposed, measure
+from toys import exposed, measure, randn
 
 import conceptgauge as cg
+from conceptgauge.metrics.neurons.unit_agreement import _pooled_chance
 
 DATA, FIT_DATA = tiny.sentences(9, 0), tiny.sentences(12, 1)
 WEIGHTS = tiny.weights()
@@ -28,6 +29,35 @@ def test_unit_agreements_known_answers(labels, expected):
     data = column([2, 2, 0, 0], labels)
     results = measure(exposed(), data, cg.Units("0"), cg.UnitAgreement(min_count=1), fit_data=data)
     assert results["correlation/a"].value == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("codes", "concepts", "expected"),
+    [
+        ([-1, -1, 1, 1], cg.Directions("0", vectors=[[1.0]]), 1),
+        ([0, 0, 2, 2], cg.Directions("0", vectors=[[1.0]]), -1),
+        ([-1, -1, 1, 1], cg.Directions("0", vectors=[[1.0]], names=["a"]), -1),
+        ([-1, -1, 1, 1], cg.Units("0"), -1),
+    ],
+)
+def test_only_a_signed_concept_that_stands_for_no_label_is_turned_round(codes, concepts, expected):
+    data = column(codes, [1, 1, 0, 0])
+    table = measure(exposed(), data, concepts, cg.UnitAgreement(min_count=1), fit_data=data).table
+    assert table[["correlation", "sign"]].iloc[0].tolist() == pytest.approx([expected, -expected])
+
+
+def test_a_large_mean_does_not_swamp_the_correlation_in_float32(monkeypatch):
+    monkeypatch.setattr("conceptgauge.utilities.tensors.exact_dtype", lambda device: torch.float32)
+    rows = randn(100, 3)
+    data = cg.Data(rows + 3000, concepts={"a": rows[:, 1] > 0})
+    results = measure(exposed(), data, cg.Units("0"), cg.UnitAgreement(rotations=3), fit_data=data)
+    assert results["correlation/a"].value == pytest.approx(np.corrcoef(rows[:, 1], rows[:, 1] > 0)[0, 1], abs=1e-3)
+
+
+def test_labels_lend_each_other_their_variance_only_as_far_as_they_are_alike():
+    draws = randn(5, 200)
+    assert _pooled_chance(draws).freedom > 15
+    assert _pooled_chance(draws * torch.logspace(-2, 0, 200)).freedom < 5
 
 
 def test_probes_and_discovered_concepts_are_scored_side_by_side():

@@ -61,3 +61,25 @@ def test_non_negative_vectors_are_not_blamed_for_lying_close():
         for vectors in (randn(10, 50), randn(10, 50).abs())
     )
     assert (signed.verdict, non_negative.verdict) == ("within chance", None)
+
+
+def test_units_are_compared_by_their_activations():
+    rows = randn(50, 20)
+    rows[:, 1] = 100 + 3 * rows[:, 0]
+    rows[:, 19] = 0.1
+    results = measure(exposed(), rows, cg.Units("0"), cg.Duplicates())
+    assert (results["duplicate_share"].value, results["duplicate_share"].verdict) == (2 / 19, "worse than chance")
+    assert results.extra_tables["nearest"]["nearest"][:2].tolist() == ["1", "0"]
+
+
+def test_clusters_far_from_the_origin_are_not_duplicates():
+    rows = 100 + (5 * torch.eye(8)[:4]).repeat(20, 1) + 0.1 * randn(80, 8)
+    results = measure(exposed(), rows, cg.Discovered("0", method="kmeans", count=4), cg.Duplicates(), fit_data=rows)
+    assert [result.value for result in results] == pytest.approx([0, -1 / 3], abs=0.02)
+
+
+def test_directions_that_only_lean_as_the_layer_does_are_within_chance():
+    spread = 1 / torch.arange(1.0, 41)
+    results = measure(exposed(), randn(200, 40) * spread, directions(randn(20, 40, seed=1) * spread), cg.Duplicates())
+    assert results["nearest_cosine"].value > 2 * results["nearest_cosine"].baseline
+    assert results["nearest_cosine"].verdict == "within chance"

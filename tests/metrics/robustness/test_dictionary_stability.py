@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
+import torch
 from dictionaries import tiny
 from toys import exposed, measure, randn
 
@@ -36,4 +38,21 @@ def test_others_may_be_paths_or_refits_and_three_give_an_interval(tmp_path):
     with pytest.raises(cg.InputError, match="cannot fit .* again"):
         case.evaluate(cg.DictionaryStability())
     refitted = replace(case, concepts=cg.Discovered("early", method="pca", count=2)).evaluate(cg.DictionaryStability())
-    assert refitted.results[0].value == pytest.approx(1, abs=0.05)
+    assert refitted.results[0].interval and refitted.results[0].n == 3
+
+
+@pytest.mark.parametrize(("spread", "verdict"), [(1, "within chance"), (6, "better than chance")])
+def test_refits_share_no_group_so_noise_is_not_stable(spread, verdict):
+    groups = np.arange(100).repeat(3)
+    rows = randn(100, 64)[groups] * torch.tensor([spread, spread**0.7] + [1] * 62)
+    concepts = cg.Discovered("0", method="pca", count=2)
+    results = measure(exposed(), rows[:2], concepts, cg.DictionaryStability(), fit_data=cg.Data(rows, groups=groups))
+    assert results["matched_cosine"].verdict == verdict
+
+
+@pytest.mark.parametrize("vectors", [randn(3, 10, 64).abs(), randn(3, 10, 64) + randn(64, seed=1)])
+def test_a_direction_that_all_concepts_share_is_no_stability(vectors):
+    own, *others = map(directions, vectors)
+    result = measure(exposed(), randn(50, 64), own, cg.DictionaryStability(others=others))["matched_cosine"]
+    assert result.value > 0.5
+    assert (result.baseline, result.verdict) == (pytest.approx(result.value, abs=0.03), "within chance")

@@ -11,7 +11,8 @@ from torch.nn.functional import pad
 
 from conceptgauge.core import Batch, Chance, Context, Dots, Encoder, Features, Outcome, Score, Steps, Widening, ratio
 from conceptgauge.engine.state import Spooled
-from conceptgauge.metrics.shared.labelled import Choice, LabelledMetric, LabelSums
+from conceptgauge.metrics.shared.labelled import Choice, LabelledMetric
+from conceptgauge.protocol.chance.stand_ins import against_stand_ins
 from conceptgauge.protocol.fitting import fit_logistic
 from conceptgauge.scores.intervals import UNIT
 from conceptgauge.utilities.arrays import as_array
@@ -19,15 +20,15 @@ from conceptgauge.utilities.options import ONE_OR_MORE
 from conceptgauge.utilities.tensors import blocks
 
 _CHART = Dots(label="{concept}, k = {k}", value="balanced_accuracy", axis="balanced accuracy", drop_undefined=True)
-_CONVENTIONS = {"choice": "difference of means", "classes": "balanced weights"}
+_CONVENTIONS = {"choice": "standardised difference of means", "classes": "balanced weights"}
 
 
 class SparseProbing(LabelledMetric):
     """The held-out balanced accuracy of a logistic regression on the k concepts that differ most with a label.
 
-    The k are those with the largest absolute difference between the positives' and the negatives' mean codes on the
-    fit data. They are standardised, and the regression has C = 1 and balanced class weights. Chance is the same
-    concepts on randomly rotated activations, chosen and fitted again; guessing gives 0.5.
+    The k are those whose mean codes differ most between positives and negatives on the fit data, in standard
+    deviations. They are standardised, and the regression has C = 1 and balanced class weights. Chance is as many random
+    directions, as often active, chosen and fitted again; guessing gives 0.5.
 
     Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.SparseProbing(k=1, labels="classes"))
@@ -37,6 +38,7 @@ class SparseProbing(LabelledMetric):
 
     name: ClassVar[str] = "sparse_probing"
     dimension: ClassVar[int] = 1
+    depends_on: ClassVar = {}
 
     k: Annotated[Sequence[PositiveInt] | PositiveInt, ONE_OR_MORE, Field(min_length=1)] = (1, 2, 5)
     """How many concepts a probe may use. Each number gives a score. A set with fewer concepts uses all of them."""
@@ -47,12 +49,12 @@ class SparseProbing(LabelledMetric):
         return sorted(set(given))
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        choice = yield from self._choose(context, encoder, self._most_different)
+        choice = yield from self._choose(context, encoder, max(self._ks), any_sign=True)
         probes = yield from self._probes(context, choice)
         held_out = yield from self._held_out(context, choice, lambda codes, labels: _counts(probes, codes, labels))
         is_frequent = held_out.is_frequent[:, None]
         draws = _balanced_accuracy(context.resamples.sums(held_out.by_sample)).where(is_frequent, torch.nan)
-        rotated = _balanced_accuracy(held_out.by_rotation).where(is_frequent, torch.nan)
+        by_chance = _balanced_accuracy(held_out.by_stand_in).where(is_frequent, torch.nan)
         sampling = context.resamples.among(held_out.by_sample.flatten(1).any(1))
         scores = []
         for place, k in enumerate(self._ks):
@@ -60,14 +62,14 @@ class SparseProbing(LabelledMetric):
                 f"top_{k}",
                 draws[..., place].nanmean(1),
                 sampling,
-                chance=Chance.from_draws(rotated[..., place].nanmean(1)),
+                chance=Chance.from_draws(by_chance[..., place].nanmean(1)),
                 bounds=UNIT,
                 better="higher",
                 meaning=f"The held-out balanced accuracy of a probe on a label's best {min(k, encoder.count)} of the "
                 "concepts, averaged over labels. Guessing gives 0.5.",
                 undefined="No label has enough positives and negatives.",
             )
-            scores.append(top_k)
+            scores.append(against_stand_ins(top_k))
 
         names, ks = zip(*product(self._names(context), self._ks), strict=True)
         positives = held_out.positives.repeat_interleave(len(self._ks))
@@ -76,7 +78,7 @@ class SparseProbing(LabelledMetric):
             "balanced_accuracy",
             draws.flatten(1),
             sampling,
-            chance=Chance.from_draws(rotated.flatten(1)),
+            chance=Chance.from_draws(by_chance.flatten(1)),
             bounds=UNIT,
             better="higher",
             for_each=names,
@@ -98,16 +100,9 @@ class SparseProbing(LabelledMetric):
             conventions=self._conventions(context, encoder) | _CONVENTIONS,
         )
 
-    def _most_different(self, sums: LabelSums) -> Tensor:
-        """The concepts whose mean codes differ most between positives and negatives, as many as the largest k."""
-        mean_of_positives = sums.among_positives / sums.positives
-        mean_of_negatives = (sums.totals - sums.among_positives) / (sums.known - sums.positives)
-        order = (mean_of_positives - mean_of_negatives).abs().argsort(descending=True, stable=True)
-        return order[..., : max(self._ks)].clone()  # a view would keep the whole order alive
-
     def _probes(self, context: Context, choice: Choice) -> Steps[Tensor]:
         """versions x labels x ks x (each unit's weight, and then the intercept). A rare label's are 0."""
-        observer = self._observer(context, choice.encoder, context.require.fit_data(self.name))
+        observer = self._observer(context, choice.versions.encoder, context.require.fit_data(self.name))
 
         def update(batch: Batch) -> dict[str, Spooled]:
             kept = {str(version): codes for version, codes in enumerate(choice.codes(batch, observer).unbind(1))}

@@ -1,9 +1,12 @@
 """How much of the model's performance survives when a layer is replaced by its reconstruction."""
 
 import math
-from collections.abc import Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain
+from typing import Any, ClassVar, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -12,6 +15,7 @@ from conceptgauge.core import (
     Chance,
     ConceptSet,
     Context,
+    Data,
     Encoder,
     InputError,
     Layer,
@@ -25,11 +29,19 @@ from conceptgauge.core import (
     ratio,
     together,
 )
-from conceptgauge.protocol.positions import CountingMetric
+from conceptgauge.protocol.chance.stand_ins import STAND_INS, against_stand_ins, stand_ins
+from conceptgauge.protocol.positions import CountingMetric, Positions
 from conceptgauge.utilities.tensors import CPU, on_device, sums_by
 
+_Rebuilds: TypeAlias = Callable[[Batch], Iterator[Tensor]]
 _CLEAN, _ZERO, _MEAN, _FIRST_SET = range(4)
 _LEAST_HARM = 1e-6
+# Each stand-in costs a run of the rest of the model, so they are few, and see only some of the samples.
+_STAND_INS, _STAND_INS_IF_AFFINE = 5, 20
+_SHARE_FOR_CHANCE = 1 / 40
+_FEWEST_TEXTS, _FEWEST_SAMPLES = 8, 100
+_LEAST_REACH = 0.01  # of the harm: the stand-ins of a dead dictionary do not vary at all
+_TOO_EASY = "Random directions, with as many active, recover most of the loss too, so it says little here."
 # How many logits are made, and how many are scored, at once: a whole batch's would take gigabytes. On a CPU, the first
 # is what the allocator can reuse, and the second what stays in the processor's cache.
 _CPU_LOGITS = (30 * 2**18, 2**18)
@@ -44,9 +56,10 @@ class LossRecovered(CountingMetric):
     """The share of the loss that a layer saves, which its concepts' reconstruction saves too.
 
     recovered_mean = (loss_mean - loss_spliced) / (loss_mean - loss_clean), where the counted positions are replaced by
-    the mean activation or by their reconstruction. It is not clipped, and chance is 0. `recovered_zero` replaces them
-    by 0 instead of the mean, and `kl` is KL(clean || spliced). The loss is the cross-entropy in nats: of the next
-    token, or of a classifier's labels.
+    the mean activation or by their reconstruction. It is not clipped. `recovered_zero` replaces them by 0 instead of
+    the mean, and `kl` is KL(clean || spliced). The loss is the cross-entropy in nats: of the next token, or of a
+    classifier's labels. Chance is as many random directions, with as many active, about the concepts' own mean
+    reconstruction. Its band reaches down to the mean activation.
 
     Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.LossRecovered())
@@ -58,6 +71,7 @@ class LossRecovered(CountingMetric):
     dimension: ClassVar[int] = 4
     needs_model: ClassVar[bool] = True
     supported_tasks: ClassVar[tuple[str, ...]] = ("next_token", "classification", "binary", "multilabel")
+    depends_on: ClassVar = {"layer_shift": "`recovered_zero` replaces the layer by 0, wherever that lies."}
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         self._require_decoder(concept_set)
@@ -82,15 +96,16 @@ class LossRecovered(CountingMetric):
     def _measure(self, context: Context, encoder: Encoder, encoders: Sequence[Encoder]) -> Steps[Outcome]:
         at_layer = tuple(other for other in encoders if other.layer == encoder.layer)
         key = ("spliced losses", at_layer, self.class_token)
-        predictions, by_sample = yield from context.work.once(key, lambda: self._losses(context, at_layer))
-        versions = [_CLEAN, _FIRST_SET + at_layer.index(encoder), _ZERO, _MEAN]
+        (predictions, by_sample), of_chance = yield from context.work.once(key, lambda: self._passes(context, at_layer))
+        place = at_layer.index(encoder)
+        versions = [_CLEAN, _FIRST_SET + place, _ZERO, _MEAN]
         sums = context.resamples.sums(by_sample[..., versions]).permute(1, 2, 0)
         loss, kl = ratio(sums, context.resamples.sums(predictions))
-        scores = self._scores(context, loss, kl, context.resamples.among(predictions > 0))
+        scores = self._scores(context, loss, kl, of_chance[:, place], context.resamples.among(predictions > 0))
         columns = dict(zip(("loss_clean", "loss_spliced", "loss_zero", "loss_mean"), loss[:, 0].tolist(), strict=True))
         columns |= {score.name: score.value for score in scores}
         columns["low"], columns["high"] = scores[0].limits
-        conventions = {"loss": "cross-entropy in nats", "baseline": "the mean activation"}
+        conventions = {"loss": "cross-entropy in nats", "baseline": STAND_INS}
         return Outcome(
             title="Loss recovered",
             scores=scores,
@@ -99,42 +114,61 @@ class LossRecovered(CountingMetric):
             conventions=self._positions(context, encoder.layer).conventions | conventions,
         )
 
-    def _losses(self, context: Context, encoders: Sequence[Encoder]) -> Steps[tuple[Tensor, Tensor]]:
+    def _passes(self, context: Context, encoders: Sequence[Encoder]) -> Steps[tuple[tuple[Tensor, Tensor], Tensor]]:
+        """The data's `_losses`; and how much more the stand-ins lose than their sets, as 2 x sets x draws."""
+        positions = self._positions(context, encoders[0].layer)
+        is_affine = context.task.name != "next_token" and context.model.head(positions.layer).affine is not None
+        draws = _STAND_INS_IF_AFFINE if is_affine else _STAND_INS
+        parts = [_meaningless_rebuilds(positions, encoder, draws) for encoder in encoders]
+        rebuilds = yield from together(parts)
+        few = _samples_for_chance(context)
+        passes = [self._losses(positions, few, encoders, rebuilds)]
+        if few is not context.data:
+            passes.append(self._losses(positions, context.data, encoders, []))
+        losses = yield from together(passes)
+        predictions, sums = losses[0]
+        means = ratio(sums.sum(0), predictions.sum())[:, _FIRST_SET:]
+        of_sets, of_stand_ins = means[:, : len(encoders)], means[:, len(encoders) :]
+        return losses[-1], of_stand_ins.unflatten(1, (len(encoders), draws)) - of_sets[..., None]
+
+    def _losses(
+        self, positions: Positions, data: Data, encoders: Sequence[Encoder], rebuilds: Sequence[_Rebuilds]
+    ) -> Steps[tuple[Tensor, Tensor]]:
         """Each sample's number of predictions; and the sums of their loss and divergence, as samples x 2 x versions."""
-        layer = encoders[0].layer
-        positions = self._positions(context, layer)
+        context, layer = positions.context, positions.layer
         mean = yield from positions.mean()
         predict = _of_tokens if context.task.name == "next_token" else _of_labels
 
-        def update(batch: Batch) -> dict[str, Rows]:
-            replacements = [torch.zeros_like(mean), mean]
+        def replacements(batch: Batch) -> Iterator[Tensor]:
+            yield torch.zeros_like(mean)
+            yield mean
             for encoder in encoders:
-                codes = positions.codes(batch, encoder)
-                replacements.append(encoder.coder.decode_rows(codes, positions.activations(batch)))
+                yield _reconstruction(positions, batch, encoder)
+            for of_set in rebuilds:
+                yield from of_set(batch)
+
+        def update(batch: Batch) -> dict[str, Rows]:
             clean = batch.features(layer).values
-            versions = [clean, *(clean.index_put((positions.mask(batch),), rows) for rows in replacements)]
-            is_predicted, losses = predict(context, batch, layer, versions)
+            changed = (clean.index_put((positions.mask(batch),), rows) for rows in replacements(batch))
+            is_predicted, losses = predict(context, batch, layer, chain([clean], changed))
             sums = sums_by(is_predicted.nonzero()[:, 0], exact(losses), len(clean))
             return {"predictions": Rows(is_predicted.reshape(len(clean), -1).sum(1)), "sums": Rows(sums)}
 
-        state = (yield Pass(context.data, update, encoders[0].needs, inputs=True)).tensors
-        if broken := (~state["sums"][:, 0].isfinite()).nonzero()[:1, 0].tolist():
-            raise InputError(f"{self.name}: the loss is NaN or infinite for {context.data.id(broken[0])}.")
+        state = (yield Pass(data, update, encoders[0].needs, inputs=True)).tensors
+        is_finite = state["sums"][:, 0, : _FIRST_SET + len(encoders)].isfinite()
+        if broken := (~is_finite).nonzero()[:1, 0].tolist():
+            raise InputError(f"{self.name}: the loss is NaN or infinite for {data.id(broken[0])}.")
         return state["predictions"], state["sums"]
 
-    def _scores(self, context: Context, loss: Tensor, kl: Tensor, sampling: Sampling) -> list[Score]:
-        """`loss` and `kl` are draws for the layer as it is, reconstructed, at 0 and at its mean."""
+    def _scores(self, context: Context, loss: Tensor, kl: Tensor, excess: Tensor, sampling: Sampling) -> list[Score]:
+        """`loss` and `kl` are draws for the layer as it is, reconstructed, at 0 and at its mean.
+
+        `excess` is how much more of each the stand-ins have than the reconstruction.
+        """
         clean, spliced, zero, mean = loss
         _, kl_spliced, _, kl_mean = kl
-        # The mean activation is an estimate too, so another constant may recover this share by luck.
-        luck = 2 / math.sqrt(len(context.fit_data or context.data))
-
-        def no_gain(harm: float) -> Chance:
-            return Chance(level=0, low=-luck * abs(harm), high=luck * abs(harm))
-
-        def gain(draws: Tensor, harm: Tensor) -> Score:
-            """The mean activation's score is from the same samples, so the test is of the difference."""
-            return Score("gain", draws, sampling, chance=no_gain(float(harm[0])), better="higher", meaning="The gain.")
+        loss_chance = _chance_of_loss(clean, spliced, mean, excess[0], sampling)
+        kl_chance = _chance_of_loss(torch.zeros_like(kl_mean), kl_spliced, kl_mean, excess[1], sampling)
 
         def share(name: str, draws: Tensor, chance: Chance, ablation: str, meaning: str) -> Score:
             is_unbounded = (draws.isnan() & ~clean.isnan()).any()  # its denominator is near 0 in some resample
@@ -156,23 +190,22 @@ class LossRecovered(CountingMetric):
             share(
                 "recovered_mean",
                 recovered(spliced, mean, clean),
-                no_gain(1),
+                _as_share(loss_chance, mean[0], clean[0]),
                 "the mean",
                 "Of the harm that replacing the layer by its mean does to the loss, the share that the concepts undo.",
             ),
             share(
                 "recovered_zero",
                 recovered(spliced, zero, clean),
-                gain(mean - spliced, mean - clean).paired(Chance(level=float(recovered(mean, zero, clean)[0]))),
+                _as_share(loss_chance, zero[0], clean[0]),
                 "0",
-                "The same against replacing the layer by 0, which flatters: chance is what the mere mean scores.",
+                "The same against replacing the layer by 0, which flatters: the mere mean may recover much of that.",
             ),
             Score(
                 "kl",
                 kl_spliced.clamp(min=0),
                 sampling,
-                # The paired test decides, also where the mean's divergence is close to the best possible.
-                chance=gain(kl_mean - kl_spliced, kl_mean).paired(Chance(level=float(kl_mean[0]), best=math.nan), -1),
+                chance=kl_chance,
                 bounds=(0, math.inf),
                 better="lower",
                 meaning="How far the predictions move, in nats, when the layer is replaced by its reconstruction.",
@@ -181,7 +214,7 @@ class LossRecovered(CountingMetric):
             share(
                 "kl_recovered",
                 recovered(kl_spliced, kl_mean, 0),
-                no_gain(1),
+                _as_share(kl_chance, kl_mean[0], 0),
                 "the mean",
                 "1 minus that divergence over the one that the mean activation causes.",
             ),
@@ -194,7 +227,68 @@ def recovered(spliced: Tensor, ablated: Tensor, clean: Tensor | float) -> Tensor
     return ((ablated - spliced) / harm).where(harm > _LEAST_HARM, torch.nan)
 
 
-def _of_tokens(context: Context, batch: Batch, layer: Layer, versions: list[Tensor]) -> tuple[Tensor, Tensor]:
+def _reconstruction(positions: Positions, batch: Batch, encoder: Encoder) -> Tensor:
+    return encoder.coder.decode_rows(positions.codes(batch, encoder), positions.activations(batch))
+
+
+def _meaningless_rebuilds(positions: Positions, encoder: Encoder, draws: int) -> Steps[_Rebuilds]:
+    """The stand-ins' reconstructions, about the concepts' own mean one: some constants lose less than the mean does."""
+
+    def totals(batch: Batch) -> dict[str, Tensor]:
+        return {"error": exact(_reconstruction(positions, batch, encoder) - positions.activations(batch)).sum(0)}
+
+    parts: list[Steps[Any]] = [
+        stand_ins(positions, encoder, draws, rebuild=True),
+        positions.averages(("reconstruction error", encoder), totals),
+    ]
+    chance, means = yield from together(parts)
+
+    def rebuilds(batch: Batch) -> Iterator[Tensor]:
+        x = positions.activations(batch)
+        for stand_in in chance:
+            yield stand_in.decode_rows(positions.codes(batch, encoder, stand_in), x) + means["error"].to(x.dtype)
+
+    return rebuilds
+
+
+def _samples_for_chance(context: Context) -> Data:
+    """Some of the samples that have a loss; or the data itself, where they would be half of it or more."""
+    data = context.data
+    candidates, fewest = np.arange(len(data)), _FEWEST_TEXTS
+    if context.task.name != "next_token":
+        candidates = np.flatnonzero((data.labels >= 0).reshape(len(data), -1).any(1))
+        fewest = _FEWEST_SAMPLES
+    count = max(round(_SHARE_FOR_CHANCE * len(candidates)), fewest)
+    if 2 * count >= len(data) or len(candidates) == 0:
+        return data
+    return data.select(np.sort(context.random("samples for chance").permutation(candidates)[:count]))
+
+
+def _chance_of_loss(clean: Tensor, spliced: Tensor, mean: Tensor, excess: Tensor, sampling: Sampling) -> Chance:
+    """Chance for the `spliced` loss, with its test. It is never worse than the mean, which is in its band."""
+    at_mean, harm = float(mean[0]), float(mean[0] - clean[0])
+    gains = Chance.from_draws(mean[0] - spliced[0] - excess)
+    least_reach = _LEAST_REACH * abs(harm)
+    level = max(gains.level, 0)
+    gains = replace(gains, level=level, low=min(gains.low, -least_reach), high=max(gains.high, level + least_reach))
+    # The mean activation's loss is from the same samples, so the test is of the difference.
+    gain = Score("gain", mean - spliced, sampling, chance=gains, better="higher", meaning="The gain.")
+    test = against_stand_ins(gain).verdicts
+    chance = Chance(level=at_mean - gains.level, low=at_mean - gains.high, high=at_mean - gains.low, best=math.nan)
+    if level > harm / 2 > 0 and not test.is_finding[0]:
+        return replace(chance, obstacle=_TOO_EASY)
+    return chance.tested_by(-test.gaps[0], test.p_values[0])
+
+
+def _as_share(chance: Chance, ablated: Tensor, clean: Tensor | float) -> Chance:
+    """The chance of a loss, on the scale of `recovered`."""
+    losses = exact([chance.level, chance.high, chance.low], ablated.device)
+    level, low, high = recovered(losses, ablated, clean).tolist()
+    test = None if chance.test is None else (-chance.test[0], chance.test[1])
+    return replace(chance, level=level, low=low, high=high, test=test)
+
+
+def _of_tokens(context: Context, batch: Batch, layer: Layer, versions: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     """A mask of the tokens that predict another, and their `_loss_and_divergence`."""
     head = context.model.token_head(layer)
     tokens = context.model.tokens(batch.inputs)
@@ -203,7 +297,7 @@ def _of_tokens(context: Context, batch: Batch, layer: Layer, versions: list[Tens
     rest = head.bind(batch.inputs)
     states = torch.stack([rest(values)[tokens.predicts] for values in versions], dim=1)
     budgets = _CPU_LOGITS if states.device == CPU else _ACCELERATOR_LOGITS
-    rows_made, rows_scored = (max(budget // (len(versions) * head.vocabulary), 1) for budget in budgets)
+    rows_made, rows_scored = (max(budget // (states.shape[1] * head.vocabulary), 1) for budget in budgets)
     losses = []
     for rows, truth in zip(states.split(rows_made), next_tokens.split(rows_made), strict=True):
         logits = head.logits(rows.flatten(0, 1)).unflatten(0, rows.shape[:2])
@@ -212,7 +306,7 @@ def _of_tokens(context: Context, batch: Batch, layer: Layer, versions: list[Tens
     return tokens.predicts, torch.cat(losses)
 
 
-def _of_labels(context: Context, batch: Batch, layer: Layer, versions: list[Tensor]) -> tuple[Tensor, Tensor]:
+def _of_labels(context: Context, batch: Batch, layer: Layer, versions: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     """The same for the known labels. Under `multilabel`, each is a prediction between no and yes."""
     rest = context.model.head(layer).bind(batch.features(layer), batch.loaded_inputs)
     logits = torch.stack([rest(values) for values in versions], dim=-2)

@@ -7,10 +7,24 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from conceptgauge.core import Batch, Chance, ConceptSet, Context, Encoder, Outcome, Rows, Sampling, Score, Steps, Sum
+from conceptgauge.core import (
+    Batch,
+    Chance,
+    Coder,
+    ConceptSet,
+    Context,
+    Encoder,
+    Outcome,
+    Rows,
+    Sampling,
+    Score,
+    Steps,
+    Sum,
+)
 from conceptgauge.engine.codes import Codes
 from conceptgauge.metrics.shared.formulas import variation
-from conceptgauge.protocol.positions import ROTATED, CountingMetric, Rotations
+from conceptgauge.protocol.chance.stand_ins import STAND_INS, Rotations, stand_ins
+from conceptgauge.protocol.positions import CountingMetric
 from conceptgauge.utilities.tensors import exact, ratio, sums_by
 
 _OUTLIER_NORM = 5
@@ -23,8 +37,8 @@ class Reconstruction(CountingMetric):
     """The share of a layer's variance that is left after encoding and decoding it.
 
     explained_variance = 1 - sum |x - y|^2 / sum |x - mean x|^2, over the counted positions. `l0` is the mean number of
-    concepts that are not zero at a position, and `dead_share` the share that never are. Chance is the same concepts
-    on activations that are randomly rotated about their mean.
+    concepts that are not zero at a position, and `dead_share` the share that never are. Chance is as many random
+    directions, with as many active. Its band reaches down to 0, which the mean alone explains.
 
     Examples:
         >>> case = cg.testing.toy_case(concepts=cg.Discovered("early", method="pca", count=3))
@@ -34,26 +48,24 @@ class Reconstruction(CountingMetric):
 
     name: ClassVar[str] = "reconstruction"
     dimension: ClassVar[int] = 4
+    depends_on: ClassVar = {}
 
     rotations: Rotations = None
-    """How many rotations give the chance level, each at the cost of an encoding. Default: 30 up to 64 concepts,
-    else 5."""
+    """How many randomly turned stand-ins give the chance level, each at the cost of an encoding. Default: 30 up to 64
+    concepts, else 5."""
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         self._require_decoder(concept_set)
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         positions = self._positions(context, encoder.layer)
-        rotations = yield from positions.rotations(self.rotations, encoder)
+        chance = yield from stand_ins(positions, encoder, self.rotations, rebuild=True)
         mean = yield from positions.mean()
 
         def update(batch: Batch) -> dict[str, Rows | Sum]:
             x = positions.activations(batch)
-            # Turning a reconstruction back would not change its distance from the activation.
-            versions = [_coded(encoder, x, positions.codes(batch, encoder))]
-            for rotation in rotations:
-                rotated = rotation(x)
-                versions.append(_coded(encoder, rotated, encoder.coder.encode_rows(rotated, encoder.count)))
+            versions = [_coded(encoder.coder, x, positions.codes(batch, encoder))]
+            versions += [_coded(stand_in, x, positions.codes(batch, encoder, stand_in)) for stand_in in chance]
             errors, active, uses = (torch.stack(parts, dim=1) for parts in zip(*versions, strict=True))
             deviations = exact(x) - mean  # about a point near the mean, squares lose nothing to cancellation
             squares = deviations.square().sum(1)
@@ -71,32 +83,35 @@ class Reconstruction(CountingMetric):
             columns=columns | scores[0].columns("explained_variance"),
             charts=[],
             warnings=_outlier_warnings(*state["by norm"].T),
-            conventions=positions.conventions | {"variance": "about each channel's mean", "baseline": ROTATED},
+            conventions=positions.conventions | {"variance": "about each channel's mean", "baseline": STAND_INS},
         )
 
 
-def _coded(encoder: Encoder, x: Tensor, codes: Codes) -> tuple[Tensor, Tensor, Tensor]:
+def _coded(coder: Coder, x: Tensor, codes: Codes) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's |x - y|^2, how many concepts are active in it, and in how many rows each concept is."""
-    y = encoder.coder.decode_rows(codes, x)
+    y = coder.decode_rows(codes, x)
     return (x - y).square().sum(1), codes.count_nonzero(1), codes.count_nonzero(0)
 
 
 def _scores(context: Context, state: dict[str, Tensor]) -> list[Score]:
-    """`errors`, `active` and `uses` have a column for the concepts as they are, and then one for each rotation."""
+    """`errors`, `active` and `uses` have a column for the concepts as they are, and then one for each stand-in."""
     names = ("errors", "squares", "totals", "positions", "active")
     errors, squares, totals, positions, active = (context.resamples.sums(state[name]) for name in names)
     explained = 1 - ratio(errors, variation(squares, totals.square().sum(1), positions)[:, None])
     l0 = ratio(active, positions[:, None])
     dead_share = exact(state["uses"] == 0).mean(0).where(positions[0] > 0, torch.nan)
     sampling = context.resamples.among(state["positions"] > 0)
-    rotated = Chance.from_draws(explained[0, 1:])
+    chance = Chance.from_draws(explained[0, 1:])
+    # The stand-ins have only an estimate of the mean, which costs them about this much.
+    mean_error = 2 / _reference_units(context)
+    # Latents that are never active together must not widen the interval of a constant L0.
+    most_active = float(ratio(state["active"][:, 0], state["positions"]).nan_to_num().max())
     return [
         Score(
             "explained_variance",
             explained[:, 0],
             sampling,
-            # Turning about an estimated mean also shifts the data a little, which costs the rotations this much.
-            chance=replace(rotated, high=rotated.high + 2 / len(context.fit_data or context.data)),
+            chance=replace(chance, low=min(chance.low, -mean_error), high=chance.high + mean_error),
             bounds=(-math.inf, 1),
             better="higher",
             meaning="The share of the layer's variance that is left after encoding and decoding it.",
@@ -107,7 +122,7 @@ def _scores(context: Context, state: dict[str, Tensor]) -> list[Score]:
             l0[:, 0],
             sampling,
             chance=replace(Chance.from_draws(l0[0, 1:], bounds=(0, math.inf)), is_tested=False),
-            bounds=(0, len(state["uses"])),
+            bounds=(0, min(2 * most_active + 1, len(state["uses"]))),
             better="lower",
             meaning="How many concepts are active at a position, on average.",
             undefined="No position counts.",
@@ -123,6 +138,11 @@ def _scores(context: Context, state: dict[str, Tensor]) -> list[Score]:
             no_interval="It has no interval: more data can only lower it.",
         ),
     ]
+
+
+def _reference_units(context: Context) -> int:
+    data = context.fit_data or context.data
+    return len(data) if data.groups is None else len(set(data.groups.tolist()))
 
 
 def _by_norm(x: Tensor, squares: Tensor) -> Sum:

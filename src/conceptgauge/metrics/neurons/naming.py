@@ -61,6 +61,7 @@ class Naming(CountingMetric):
 
     name: ClassVar[str] = "naming"
     dimension: ClassVar[int] = 5
+    depends_on: ClassVar = {"concept_sign": "A name is for the images on which the concept is highest."}
 
     image_text_model: Any
     """`hf:NAME`, or an object whose `embed_images` and `embed_texts` take a list and give a row for each item."""

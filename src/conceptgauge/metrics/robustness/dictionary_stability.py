@@ -1,13 +1,16 @@
 """Whether training from another seed finds the same concepts (after Paulo and Belrose 2025)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
+import numpy as np
 import torch
 from pydantic import Field, InstanceOf, PositiveInt
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from conceptgauge.core import (
     Bootstrap,
@@ -28,9 +31,22 @@ from conceptgauge.core import (
     table_of,
     together,
 )
-from conceptgauge.metrics.shared.directions import MOST_MATCHED, check_directions, nearest, reaches, unit_directions
-from conceptgauge.protocol.chance.rotations import random_rotation
+from conceptgauge.engine.passes import as_steps
+from conceptgauge.engine.randomness import Randomness
+from conceptgauge.metrics.shared.directions import (
+    MOST_MATCHED,
+    check_directions,
+    leaning_directions,
+    nearest,
+    reaches,
+    unit_directions,
+)
+from conceptgauge.protocol.positions import counted_positions
+from conceptgauge.scores.verdicts import judge
+from conceptgauge.utilities import seeds
+from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.options import ONE_OR_MORE
+from conceptgauge.utilities.tensors import on_device
 
 _FEWEST_FOR_AN_INTERVAL = 3
 _SMALL_DICTIONARY = 512
@@ -43,8 +59,8 @@ class DictionaryStability(Metric):
 
     The directions are matched one to one, for the largest sum of cosines. `matched_cosine` is the pairs' mean, and
     `shared_share` the share at or above `threshold`. Above 8,192 concepts each takes its nearest neighbour instead,
-    which gives an upper bound. The interval resamples the other dictionaries, given three or more. Chance is the others
-    randomly rotated.
+    which gives an upper bound. The interval resamples the other dictionaries, given three or more. Chance is two sets
+    of meaningless directions, which lean as the layer does and lie as close together as the concepts do.
 
     Examples:
         >>> case = cg.testing.toy_case(concepts=cg.Directions("bottleneck", vectors=[[1, 0, 0], [1, 0, 0]]))
@@ -58,11 +74,19 @@ class DictionaryStability(Metric):
 
     others: Annotated[Sequence[InstanceOf[Concepts] | Path | str], ONE_OR_MORE] = ()
     """The dictionaries from other seeds: concept sets, or paths that are read as the set's own `path` is. Default:
-    the set is fitted again, from other seeds and on resampled fit data."""
+    the set is fitted again on two halves of the fit data that share no sample or group, and those fits are compared."""
     refits: PositiveInt = 3
-    """Without `others`: how many times."""
+    """Without `others`: how many times the fit data is halved."""
     threshold: Annotated[float, Field(gt=0, le=1)] = 0.7
     """The cosine from which a concept counts as found again."""
+
+    @property
+    def depends_on(self) -> dict[str, str]:
+        if self.others:
+            return {
+                "concept_sign": "The cosine with the given dictionaries is signed, except for principal components."
+            }
+        return {}
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         check_directions(self.name, concept_set)
@@ -80,45 +104,52 @@ class DictionaryStability(Metric):
                 )
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        positions = counted_positions(context, encoder.layer)
+        match = partial(_matched, is_signless=encoder.coder.is_signless)
+
+        def directions(fit: Steps[Encoder]) -> Steps[tuple[Tensor, list[str]]]:
+            rows, names = yield from unit_directions(self.name, positions, (yield from fit))
+            if len(rows) == 0:
+                raise InputError(f"{self.name}: every direction of a dictionary at {encoder.layer} is zero.")
+            return rows, names
+
         fits = [other.fitted() for other in self._other_sets(context, encoder.concept_set)]
         if not fits:
-            fits = [encoder.concept_set.fitted(draw) for draw in range(1, self.refits + 1)]
-        others = yield from together(fits)
-        rows, names = unit_directions(self.name, encoder)
-
-        def cosines_with(other: Encoder, draw: int | None = None) -> Tensor:
-            other_rows, _ = unit_directions(self.name, other)
-            if len(rows) == 0 or len(other_rows) == 0:
-                raise InputError(f"{self.name}: every direction of a dictionary at {encoder.layer} is zero.")
-            if draw is not None:
-                other_rows = other_rows @ random_rotation(context, encoder.layer, draw)
-            return matched_cosines(rows, other_rows, is_signless=encoder.coder.is_signless)
-
-        cosines = torch.stack([cosines_with(other) for other in others])
-        # A draw is of one other dictionary. A mean over several varies no more, and far less only if they differ.
-        draws = _DRAWS_IF_SMALL if len(rows) <= _SMALL_DICTIONARY else _DRAWS_IF_LARGE
-        by_chance = torch.stack([cosines_with(others[draw % len(others)], draw) for draw in range(draws)])
+            fits = [_fit_on_half(context, encoder.concept_set, draw) for draw in range(1, 2 * self.refits + 1)]
+        parts: list[Steps[Any]] = [leaning_directions(positions), *map(directions, [as_steps(encoder), *fits])]
+        draw, (rows, names), *of_others = yield from together(parts)
+        others = [other_rows for other_rows, _ in of_others]
+        if self.others:
+            pairs = [(rows, other) for other in others]
+            cosines = torch.stack([match(*pair)[0] for pair in pairs])
+        else:
+            # The set itself shares samples with both halves, so it only says which of its concepts a pair stands for.
+            pairs = list(zip(others[::2], others[1::2], strict=True))
+            cosines = torch.stack([match(first, second)[0][match(rows, first)[1]] for first, second in pairs])
+        by_chance = _cosines_by_chance(context, len(rows), pairs, draw, lambda *pair: match(*pair)[0])
         is_bound = encoder.count > MOST_MATCHED
         partner = "nearest neighbour" if is_bound else "partner"
         by_other = {"matched_cosine": cosines.mean(1), "shared_share": self._share(cosines)}
-        resamples = Resamples(Bootstrap(len(others), context.random.seed, label="dictionaries"), context.device)
+        resamples = Resamples(Bootstrap(len(pairs), context.random.seed, label="dictionaries"), context.device)
         score = partial(
             Score,
-            sampling=resamples.among() if len(others) >= _FEWEST_FOR_AN_INTERVAL else Sampling.exact(len(others)),
+            sampling=resamples.among() if len(pairs) >= _FEWEST_FOR_AN_INTERVAL else Sampling.exact(len(pairs)),
             better="higher",
             no_interval=f"There is no interval: it needs {_FEWEST_FOR_AN_INTERVAL} other dictionaries.",
         )
         mean = score(
             "matched_cosine",
             resamples.means(by_other["matched_cosine"]),
-            chance=Chance.from_draws(by_chance.mean(1)),
+            chance=_highest_chance([kind.mean(1) for kind in by_chance], cosines.mean()),
             bounds=(-1, 1),
             meaning=f"A concept's cosine with its {partner} in a dictionary from another seed, on average.",
         )
+        shares_by_chance = [self._share(kind) for kind in by_chance]
+        half_a_concept = 0.5 / len(rows)  # the draws may all be 0, and still one concept may match by luck
         share = score(
             "shared_share",
             resamples.means(by_other["shared_share"]),
-            chance=Chance.from_draws(self._share(by_chance)),
+            chance=_highest_chance(shares_by_chance, by_other["shared_share"].mean(), half_a_concept),
             bounds=(0, 1),
             meaning=f"The share of concepts whose {partner} from another seed has a cosine of at least "
             f"{self.threshold:g}.",
@@ -135,9 +166,9 @@ class DictionaryStability(Metric):
         return Outcome(
             title="Stability of the dictionary",
             scores=[mean, share],
-            columns={"other": range(1, len(others) + 1), **by_other},
+            columns={"other": range(1, len(pairs) + 1), **by_other},
             extra_tables={
-                "concepts": table_of({"concept": names, "cosine": cosines.mean(0), "baseline": by_chance[0]})
+                "concepts": table_of({"concept": names, "cosine": cosines.mean(0), "baseline": by_chance[0][0]})
             },
             charts=[chart],
             rank_by={"concepts": "cosine"},
@@ -146,8 +177,8 @@ class DictionaryStability(Metric):
                 "matching": "nearest neighbours, an upper bound" if is_bound else "one to one",
                 "cosine": "absolute" if encoder.coder.is_signless else "signed",
                 "threshold": self.threshold,
-                "others": "given" if self.others else "refits",
-                "baseline": "the others randomly rotated",
+                "others": "given" if self.others else "refits on two halves",
+                "baseline": "meaningless directions that lean as the layer does",
             },
         )
 
@@ -175,16 +206,86 @@ class DictionaryStability(Metric):
         return type(concepts)(**options)
 
 
-def matched_cosines(rows: Tensor, others: Tensor, *, is_signless: bool) -> Tensor:
-    """Each unit row's cosine with its partner, where the pairs have the largest sum. A row without one has 0."""
+@dataclass(frozen=True)
+class _Halving(Randomness):
+    """Draws 1 and 2 are fitted on the two halves of the samples, draws 3 and 4 on two other halves, and so on."""
+
+    groups: Array | None
+
+    def resampled(self, count: int, *labels: object) -> Array:
+        units = np.arange(count)
+        if self.groups is not None and len(self.groups) == count and not labels:
+            units = np.unique(self.groups, return_inverse=True)[1]
+        if units.max() == 0:
+            raise InputError("dictionary_stability fits on two halves, and needs two samples or groups to fit on.")
+        split, half = divmod(self.draw - 1, 2)
+        halves = seeds.generator(self.seed, "halves", split, *labels).permutation(units.max() + 1) % 2
+        return np.flatnonzero(halves[units] == half)
+
+
+def _fit_on_half(context: Context, concept_set: ConceptSet, draw: int) -> Steps[Encoder]:
+    halving = context.redrawn(draw)
+    groups = None if context.fit_data is None else context.fit_data.groups
+    halving.random = _Halving(context.random.seed, draw, context.device, groups)
+    return ConceptSet(concept_set.name, concept_set.concepts, halving).fitted(draw)
+
+
+def _cosines_by_chance(
+    context: Context,
+    count: int,
+    pairs: list[tuple[Tensor, Tensor]],
+    draw: Callable[[int, object], Tensor],
+    match: Callable[[Tensor, Tensor], Tensor],
+) -> list[Tensor]:
+    """draws x concepts, for each kind of chance. A draw is of one pair, and a mean over several varies no more."""
+    draws = range(_DRAWS_IF_SMALL if count <= _SMALL_DICTIONARY else _DRAWS_IF_LARGE)
+    dictionaries = [rows for pair in pairs for rows in pair]
+    # A direction that all concepts have in common adds the same to every cosine.
+    common = torch.stack([_mean_cosine(rows) for rows in dictionaries]).mean().clamp(min=0)
+    leaning = torch.stack([match(draw(count, (number, 0)), draw(count, (number, 1))) for number in draws])
+    kinds = [common + (1 - common) * leaning]
+    if all(rows.min() >= 0 for rows in dictionaries):  # such vectors agree by luck wherever a few channels are large
+        shuffled = []
+        for number in draws:
+            first, second = pairs[number % len(pairs)]
+            channels = on_device(context.random("channels", number).permutation(second.shape[1]), second.device)
+            shuffled.append(match(first, second[:, channels]))
+        kinds.append(pad_sequence(shuffled, batch_first=True))
+    return kinds
+
+
+def _mean_cosine(rows: Tensor) -> Tensor:
+    """Between different unit rows. It is 0 for a single one."""
+    count = len(rows)
+    return (exact(rows.sum(0)).square().sum() - count) / max(count * (count - 1), 1)
+
+
+def _highest_chance(kinds: list[Tensor], value: Tensor, least_reach: float = 0) -> Chance:
+    """Of the kind whose band reaches highest. Other meaningless directions agree less, so less is no finding.
+
+    The band already holds all that varies between meaningless dictionaries, so it alone tests the `value`.
+    """
+    chance = max(map(Chance.from_draws, kinds), key=lambda chance: chance.high)
+    chance = replace(chance, high=max(chance.high, chance.level + least_reach), only_above=True)
+    observed = float(value)
+    test = judge(observed, observed, observed, chance, "neither")
+    return chance.tested_by(test.gaps[0], test.p_values[0])
+
+
+def _matched(rows: Tensor, others: Tensor, *, is_signless: bool) -> tuple[Tensor, Tensor]:
+    """Each unit row's cosine with its partner, and which that is, where the pairs have the largest sum.
+
+    A row without a partner has the cosine 0, and its nearest neighbour.
+    """
     from scipy.optimize import linear_sum_assignment  # slow to import
 
     if max(len(rows), len(others)) > MOST_MATCHED:
-        return nearest(rows, others, is_signless=is_signless)[0]
+        return nearest(rows, others, is_signless=is_signless)
     cosines = rows @ others.T
     if is_signless:
         cosines.abs_()
-    own, partners = linear_sum_assignment(cosines.cpu().numpy(), maximize=True)
-    matched = rows.new_zeros(len(rows))
-    matched[own] = cosines[own, partners]
-    return exact(matched).clamp(-1, 1)
+    pairs = linear_sum_assignment(cosines.cpu().numpy(), maximize=True)
+    own, theirs = (on_device(side, rows.device) for side in pairs)
+    matched, partners = rows.new_zeros(len(rows)), cosines.argmax(1)
+    matched[own], partners[own] = cosines[own, theirs], theirs
+    return exact(matched).clamp(-1, 1), partners

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from pydantic import PositiveInt
@@ -11,39 +11,47 @@ from torch import Tensor
 from conceptgauge.core import Batch, ConceptSet, Context, Data, Encoder, InputError, Rows, Steps, Sum, exact, together
 from conceptgauge.engine.codes import Codes, columns_of
 from conceptgauge.errors import count_of, listing
+from conceptgauge.metrics.shared.formulas import correlation, rounding
 from conceptgauge.metrics.shared.observations import Labels, Observer, has_labels, label_names
-from conceptgauge.protocol.chance.rotations import Rotation
-from conceptgauge.protocol.positions import ROTATED, CountingMetric, Rotations
+from conceptgauge.protocol.chance.stand_ins import STAND_INS, Rotations, StandIn, stand_ins
+from conceptgauge.protocol.positions import Activity, CountingMetric
 from conceptgauge.utilities.tensors import blocks, sums_by
 
 _KINDS: tuple[Labels, ...] = ("words", "concepts", "classes")
 
 
-class LabelSums(NamedTuple):
-    """Sums over the observations whose label is known, as labels x versions x concepts. The counts are broadcast."""
+@dataclass(frozen=True, eq=False)
+class Versions:
+    """The concepts as they are, and then each of their stand-ins."""
 
-    known: Tensor
-    positives: Tensor
-    totals: Tensor
-    squares: Tensor
-    among_positives: Tensor
+    encoder: Encoder
+    activity: Activity
+    stand_ins: list[StandIn]
+
+    def codes(self, batch: Batch, observer: Observer) -> list[Codes]:
+        """Each one's observations x concepts. Dense codes are centred, so that a large mean does not swamp squares."""
+        own = observer.codes(batch, self.encoder, None)
+        if isinstance(own, Tensor):
+            own = own - self.activity.means
+        return [own, *(observer.codes(batch, self.encoder, stand_in) for stand_in in self.stand_ins)]
 
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """The units chosen on the fit data. A version is the concepts as they are, or under one of the rotations."""
+    """The units chosen on the fit data, the best first."""
 
-    encoder: Encoder
-    versions: list[Rotation | None]
+    versions: Versions
     units: Tensor
-    """versions x labels x anything."""
+    """versions x labels x places."""
+    signs: Tensor
+    """For each of them: -1 if it is turned round, 0 if it is constant, and else 1."""
     is_frequent: Tensor
     left_out: int
 
     def codes(self, batch: Batch, observer: Observer) -> Tensor:
-        """The units' codes, as observations x versions x labels x anything."""
-        pairs = zip(self.versions, self.units, strict=True)
-        return torch.stack([columns_of(observer.codes(batch, self.encoder, turn), units) for turn, units in pairs], 1)
+        """The units' codes times their signs, as observations x versions x labels x places."""
+        pairs = zip(self.versions.codes(batch, observer), self.units, strict=True)
+        return torch.stack([columns_of(codes, units) for codes, units in pairs], 1) * self.signs
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +59,7 @@ class HeldOut:
     """Sums of a metric's terms over the data, with the labels on their second axis."""
 
     by_sample: Tensor
-    by_rotation: Tensor
+    by_stand_in: Tensor
     positives: Tensor
     known: Tensor
     is_frequent: Tensor
@@ -67,8 +75,8 @@ class LabelledMetric(CountingMetric):
     min_count: PositiveInt = 10
     """A label with fewer positives or negatives than this, in either data set, gets no score."""
     rotations: Rotations = None
-    """How many rotations give the chance level, with the concepts chosen again under each. Default: 30 up to 64
-    concepts, else 5."""
+    """How many randomly turned stand-ins give the chance level, with the units chosen again in each. Default: 30 up to
+    64 concepts, else 5."""
 
     @property
     def uses_fit_data(self) -> bool:
@@ -106,29 +114,37 @@ class LabelledMetric(CountingMetric):
         key = ("observer", positions, data, kind)
         return context.work.remembered(key, lambda: Observer(positions, data, kind, self._names(context)))
 
-    def _choose(self, context: Context, encoder: Encoder, best: Callable[[LabelSums], Tensor]) -> Steps[Choice]:
-        """`best` gives labels x versions x anything, which are the units that it chooses."""
+    def _choose(self, context: Context, encoder: Encoder, places: int, *, any_sign: bool) -> Steps[Choice]:
+        """For each label, the units with the highest correlation.
+
+        Without `any_sign`, only a concept whose sign is arbitrary may be turned round: its codes take both signs, and
+        it stands for no label, as a named concept or the unit of a bottleneck does.
+        """
         observer = self._observer(context, encoder, context.require.fit_data(self.name))
         key = ("label sums", observer, encoder, self.rotations)
         versions, state = yield from context.work.once(key, lambda: _fit_sums(encoder, observer, self.rotations))
-        known, positives, among_positives = state["known"], state["positives"], state["among positives"]
-        totals, squares = (state[name].expand_as(among_positives) for name in ("totals", "squares"))
-        sums = (known[:, None, None], positives[:, None, None], totals, squares, among_positives)
-        units = []
+        is_bottleneck = encoder.coder.is_identity and encoder.count == len(observer.names)
+        may_turn = versions.activity.is_signed & (encoder.given_names is None and not is_bottleneck)
+        may_turn |= any_sign or encoder.coder.is_signless
+        known, positives, products = state["known"], state["positives"], state["among positives"]
+        totals, squares = (state[name].expand_as(products) for name in ("totals", "squares"))
+        # A label of 0 or 1 is its own square.
+        sums = (known[:, None, None], totals, positives[:, None, None], squares, positives[:, None, None], products)
+        chosen = []
         for labels in blocks(len(known), totals[0].numel(), context.device):
-            units.append(best(LabelSums(*(part[labels] for part in sums))))
-        by_version = torch.cat(units).transpose(0, 1)
-        return Choice(encoder, versions, by_version, self._is_frequent(state), int(state["left out"]))
+            chosen.append(_best_units(correlation(*(part[labels] for part in sums)), may_turn, places))
+        units, signs = (torch.cat(parts).transpose(0, 1) for parts in zip(*chosen, strict=True))
+        return Choice(versions, units, signs, self._is_frequent(state), int(state["left out"]))
 
     def _held_out(self, context: Context, choice: Choice, terms: Callable[[Tensor, Tensor], Tensor]) -> Steps[HeldOut]:
         """`terms` takes the chosen codes and the labels, and gives observations x versions x labels x anything."""
-        observer = self._observer(context, choice.encoder, context.data)
+        observer = self._observer(context, choice.versions.encoder, context.data)
 
         def update(batch: Batch) -> dict[str, Rows | Sum]:
             observed = observer.observe(batch)
             values = terms(choice.codes(batch, observer), observed.labels[:, None])
             by_sample = sums_by(observed.owners, values[:, 0], len(batch.samples))
-            return {"own": Rows(by_sample), "rotated": Sum(values[:, 1:].sum(0)), **_label_counts(observer, batch)}
+            return {"own": Rows(by_sample), "stand-ins": Sum(values[:, 1:].sum(0)), **_label_counts(observer, batch)}
 
         state = (yield observer.positions.visit(context.data, update)).tensors
         is_frequent = choice.is_frequent & self._is_frequent(state)
@@ -138,7 +154,7 @@ class LabelledMetric(CountingMetric):
         if left_out := choice.left_out + int(state["left out"]):
             what = count_of(left_out, "word" if self._kind(context) == "words" else "sample")
             warnings.append(f"Left out {what} without a counted token, as beyond the model's max_length.")
-        return HeldOut(state["own"], state["rotated"], state["positives"], state["known"], is_frequent, warnings)
+        return HeldOut(state["own"], state["stand-ins"], state["positives"], state["known"], is_frequent, warnings)
 
     def _is_frequent(self, counts: dict[str, Tensor]) -> Tensor:
         return torch.minimum(counts["positives"], counts["known"] - counts["positives"]) >= self.min_count
@@ -149,25 +165,36 @@ class LabelledMetric(CountingMetric):
             "labels": kind,
             "code": "the word's last token" if kind == "words" else "mean over positions",
             "min_count": self.min_count,
-            "baseline": ROTATED,
+            "baseline": STAND_INS,
         }
         return self._positions(context, encoder.layer).conventions | conventions
 
 
-def _fit_sums(encoder: Encoder, observer: Observer, rotation_count: int | None) -> Steps[Any]:
+def _best_units(correlations: Tensor, may_turn: Tensor, places: int) -> tuple[Tensor, Tensor]:
+    """... x `places`: the best of ... x concepts, and their signs. Ties, give or take rounding, go to the first."""
+    signs = torch.where(may_turn & (correlations < 0), -1, 1) * ~correlations.isnan()
+    steps = ((correlations * signs).nan_to_num(-2) / rounding(correlations.dtype)).round()
+    if places == 1:
+        units = steps.argmax(-1, keepdim=True)
+    else:
+        units = steps.argsort(descending=True, stable=True)[..., :places].clone()  # a view would keep all alive
+    return units, signs.gather(-1, units)
+
+
+def _fit_sums(encoder: Encoder, observer: Observer, draws: int | None) -> Steps[Any]:
     """The versions of the concepts, and the sums of their codes over the fit data."""
     positions = observer.positions
 
     def keep_activations() -> Steps[Any]:
         return (yield positions.visit(observer.data, lambda _: {}, keep=True))
 
-    rotations, _ = yield from together([positions.rotations(rotation_count, encoder), keep_activations()])
-    versions = [None, *rotations]
+    chance, _ = yield from together([stand_ins(positions, encoder, draws, rebuild=False), keep_activations()])
+    versions = Versions(encoder, (yield from positions.activity(encoder)), chance)
 
     def update(batch: Batch) -> dict[str, Sum]:
         labels = observer.observe(batch).labels
         is_known = ~labels.isnan() if observer.has_gaps else ~labels[:, :1].isnan()
-        codes = [observer.codes(batch, encoder, rotation) for rotation in versions]
+        codes = versions.codes(batch, observer)
         return _label_counts(observer, batch) | {
             "totals": _sum_among(is_known, codes),
             "squares": _sum_among(is_known, [own.square() for own in codes]),

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from conceptgauge.core import Batch, Data, Encoder, exact
 from conceptgauge.engine.codes import Codes, exact_codes
-from conceptgauge.protocol.chance.rotations import Rotation
+from conceptgauge.protocol.chance.stand_ins import StandIn
 from conceptgauge.protocol.positions import Positions
 from conceptgauge.utilities.arrays import Array, as_array
 
@@ -78,11 +78,11 @@ class Observer:
         read = self._words if self._of_words else self._samples
         return batch.remembered(self, lambda: read(batch))
 
-    def codes(self, batch: Batch, encoder: Encoder, rotation: Rotation | None) -> Codes:
+    def codes(self, batch: Batch, encoder: Encoder, stand_in: StandIn | None) -> Codes:
         """observations x concepts, in exact floats."""
         read = self.positions.codes if self._of_words else self.positions.mean_codes
-        key = (self, encoder, rotation and id(rotation.matrix))
-        return batch.remembered(key, lambda: exact_codes(read(batch, encoder, rotation)[self.observe(batch).rows]))
+        key = (self, encoder, stand_in)
+        return batch.remembered(key, lambda: exact_codes(read(batch, encoder, stand_in)[self.observe(batch).rows]))
 
     def _samples(self, batch: Batch) -> Observations:
         owners = self.positions.mask(batch).any(1).nonzero()[:, 0]
