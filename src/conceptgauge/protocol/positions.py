@@ -24,7 +24,7 @@ from conceptgauge.utilities.tensors import exact, on_device, sums_by
 
 @dataclass(frozen=True, eq=False)
 class Activity:
-    """How each concept behaves on the reference data. Of sparse codes only the rate is gathered, and the rest is 0."""
+    """How each concept behaves on the reference data. The means of sparse codes are not gathered, and are 0."""
 
     rates: Tensor
     """The share of positions at which its code is not 0."""
@@ -142,8 +142,12 @@ class Positions:
         def totals(batch: Batch) -> dict[str, Tensor]:
             codes = self.codes(batch, encoder)
             uses = codes.count_nonzero(0)
-            dense = exact(codes if isinstance(codes, Tensor) else torch.zeros_like(uses)[None])
-            return {"uses": uses, "z": dense.sum(0), "squares": dense.square().sum(0), "negative": (dense < 0).sum(0)}
+            if isinstance(codes, Tensor):
+                dense, negative = exact(codes), (codes < 0).sum(0)
+            else:
+                dense = exact(torch.zeros_like(uses)[None])
+                negative = codes.with_values(codes.values.clamp(max=0)).count_nonzero(0)
+            return {"uses": uses, "z": dense.sum(0), "squares": dense.square().sum(0), "negative": negative}
 
         means = yield from self.averages(("activity", encoder), totals)
         is_signed = (means["negative"] > 0) & (means["negative"] < means["uses"])

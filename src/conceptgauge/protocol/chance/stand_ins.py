@@ -37,10 +37,10 @@ class StandIn(Coder):
 
     Args:
         mean: The layer's mean.
-        axes: Random rows, as many as there are concepts or channels, whichever are fewer. Orthonormal if it `rebuilds`.
+        axes: Random rows, as many as there are concepts or channels, whichever are fewer. Orthonormal for decoding.
         frame: If the concepts are more: concepts x axes, with orthonormal columns.
         thresholds: One for each concept. None if all are always active.
-        rebuilds: Whether it is made for decoding, so that a large negative cosine is active too.
+        is_two_sided: Whether a large negative cosine is active too.
         has_sparse_codes: Whether its codes are kept sparse.
     """
 
@@ -48,7 +48,7 @@ class StandIn(Coder):
     axes: Tensor
     frame: Tensor | None
     thresholds: Tensor | None
-    rebuilds: bool
+    is_two_sided: bool
     has_sparse_codes: bool
 
     @property
@@ -63,7 +63,7 @@ class StandIn(Coder):
         if self.thresholds is None:
             return projections
         limits = self.thresholds * centred.norm(dim=-1, keepdim=True)
-        if self.rebuilds:
+        if self.is_two_sided:
             return projections.masked_fill_(projections.abs() <= limits, 0)
         return projections.where(projections > limits, limits.clamp_(max=0))
 
@@ -88,10 +88,11 @@ def stand_ins(positions: Positions, encoder: Encoder, draws: int | None, *, rebu
     mean, activity = yield from together(parts)
     frame = _orthonormal(context, layer, count, "frame") if count > layer.channels else None
     thresholds = None
+    is_two_sided = rebuild and bool(activity.is_signed.any())
     # Where a layer's own channels are 0 depends on its origin, which means nothing.
     if not encoder.coder.is_identity and activity.rates.min() < 1:
-        tails = activity.rates.mean() / 2 if rebuild else activity.rates
-        thresholds = _cosines_exceeded(tails, layer)
+        rates = activity.rates.mean() if rebuild else activity.rates
+        thresholds = _cosines_exceeded(rates / 2 if is_two_sided else rates, layer)
         if frame is not None:
             thresholds = thresholds * frame.norm(dim=1)
     all_axes = [_orthonormal(context, layer, min(count, layer.channels), draw) for draw in range(draws)]
@@ -100,7 +101,7 @@ def stand_ins(positions: Positions, encoder: Encoder, draws: int | None, *, rebu
         variances = (activity.mean_squares - activity.means.square()).maximum(rounding)
         scales = variances.rsqrt().nan_to_num(posinf=0).to(layer.dtype)
         all_axes = [axes * scales for axes in all_axes]
-    return [StandIn(mean, axes, frame, thresholds, rebuild, encoder.coder.is_sparse) for axes in all_axes]
+    return [StandIn(mean, axes, frame, thresholds, is_two_sided, encoder.coder.is_sparse) for axes in all_axes]
 
 
 def against_stand_ins(score: Score) -> Score:
