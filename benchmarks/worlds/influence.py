@@ -1,5 +1,6 @@
 """Worlds for the influence of concepts: TCAV, completeness, fidelity, ConceptSHAP, deletion and insertion."""
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -117,10 +118,71 @@ def rankings(trial: Trial) -> Found:
 
 
 @real_world("cnn", "vit", "lm")
+def real_gradients(trial: Trial, layer: RealLayer) -> Found:
+    """Meaningless directions and examples; or half of the first concept's labels say whether the logit is high."""
+    model = layer.model(curved=True)
+    for group_size, grouped in ((1, ""), (5, ", in groups")):
+        drawn, fit = layer.draw(trial, group_size=group_size, missing=0.1)
+        target = int(np.bincount(drawn.labels).argmax())
+        logits = model.source(fit.vectors)[:, target]
+        labels = meaningless.coins(trial, fit, trial.concepts, share=0.5)
+        labels[:, 0] = meaningless.partly_true(trial, fit, labels[:, 0], (logits > logits.median()).numpy(), 0.5)
+        concepts: dict[str, cg.Concepts] = {f"CAVs of coins{grouped}": cg.CAVs("0")}
+        if group_size == 1:
+            concepts |= meaningless.explanations(trial, fit, meaningless.mean_differences(fit.vectors, labels[:, :1]))
+            concepts.pop("dead dictionary", None)  # which is refused
+        fit_data = fit.data(labels=None, concepts=labels)
+        for kind, own in concepts.items():  # one run would correct over all the sets
+            yield kind, trial.evaluate(model, drawn.data(), [cg.TCAV(target=target)], concepts=own, fit_data=fit_data)
+
+
+@real_world("cnn", "vit", "lm")
 def real_decoding(trial: Trial, layer: RealLayer) -> Found:
-    """Meaningless explanations; or half of the directions are those of real attributes."""
+    """Meaningless explanations; or half of the concepts are real attributes."""
     drawn, fit = layer.draw(trial)
-    planted = meaningless.mean_differences(fit.vectors, fit.attributes[:, : trial.concepts // 2])
-    concepts = meaningless.explanations(trial, fit, planted)
+    labels = meaningless.coins(trial, fit, trial.concepts)
+    half = trial.concepts // 2
+    if trial.planted:
+        labels[:, :half] = fit.attributes[:, :half]
+    concepts = meaningless.explanations(trial, fit, meaningless.mean_differences(fit.vectors, labels[:, :half]))
+    # Shuffled means keep nearly as much as PCA. Only as CAVs can they be told from it, and get their own chance.
+    del concepts["shuffled means"]
+    concepts["CAVs of coins"] = cg.CAVs("0")
+    metrics = [cg.Completeness(), cg.Fidelity(), cg.ConceptSHAP(permutations=4)]
+    fit_data = fit.data(concepts=labels)
+    yield from by_set(trial.evaluate(layer.model(), drawn.data(), metrics, concepts=concepts, fit_data=fit_data))
+
+
+@real_world("cnn", "vit", "lm")
+def real_unequal_decoding(trial: Trial, layer: RealLayer) -> Found:
+    """Unequal classes, groups and missing labels. Gaussian directions; or the first are those of the classes."""
+    layer = layer.unequal
+    drawn, fit = layer.draw(trial, group_size=2, missing=0.1)
+    planted = meaningless.mean_differences(fit.vectors, fit.labels[:, None] == np.unique(fit.labels))
+    concepts = meaningless.explanations(trial, fit, planted)["Gaussian directions"]
     metrics = [cg.Completeness(), cg.Fidelity()]
-    yield from by_set(trial.evaluate(layer.model(), drawn.data(), metrics, concepts=concepts, fit_data=fit.data()))
+    yield (
+        "unequal classes",
+        trial.evaluate(layer.model(), drawn.data(), metrics, concepts=concepts, fit_data=fit.data()),
+    )
+
+
+@real_world("cnn", "vit", "lm")
+def real_rankings(trial: Trial, layer: RealLayer) -> Found:
+    """Components in a random order, or by variance. And units that trade places, in all or half the groups."""
+    drawn, fit = layer.draw(trial, group_size=3)
+    count = trial.concepts
+    order = list(range(count)) if trial.planted else trial.random.permutation(count).tolist()
+    metrics = [cg.Deletion(ranking=order, steps=5), cg.Insertion(ranking=order, steps=5)]
+    components = cg.Discovered("0", method="pca", count=count)
+    yield (
+        "a random list",
+        trial.evaluate(layer.model(), drawn.data(), metrics, concepts=components, fit_data=fit.data()),
+    )
+
+    in_place = np.tile(np.arange(count), (len(drawn), 1))
+    traded = trial.random.permuted(in_place[:: drawn.group_size], axis=1).repeat(drawn.group_size, axis=0)
+    units = drawn.vectors.gather(1, torch.tensor(meaningless.partly_true(trial, drawn, traded, in_place, 0.5)))
+    model = cg.Model(exposed(linear(torch.ones(1, count))), task="binary", output_scale="logits")
+    metrics = [cg.Deletion(ranking=cg.Sobol(points=8), steps=5), cg.Insertion(ranking=cg.Sobol(points=8), steps=5)]
+    yield "equal units", trial.evaluate(model, drawn.data(units, labels=None), metrics, concepts=cg.Units("0"))

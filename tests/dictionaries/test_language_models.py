@@ -36,14 +36,14 @@ def test_a_dictionary_made_without_bos_runs_without_unless_the_model_says_otherw
     assert positions(without, prepend_bos=True) == positions(sae)
 
 
-def test_deletion_follows_the_logit_after_the_last_token(sae):
+def test_insertion_follows_the_centred_logit_after_the_last_token(sae):
     token = tiny.tokenizer()(" cat")["input_ids"][0]
-    metric = cg.Deletion(target=" cat", ranking=cg.TCAV(target=" cat"), steps=1)
+    metric = cg.Insertion(target=" cat", ranking=cg.TCAV(target=" cat"), steps=1)
     table = measure(tiny.model(), DATA, sae, metric).table
     expected = []
-    for replace in (tiny.reconstructed, WEIGHTS["b_dec"].double().expand_as):
+    for replace in (WEIGHTS["b_dec"].double().expand_as, tiny.reconstructed):
         logits = [tiny.run_alone(tiny.network(), text, tiny.LAYER, replace)[1] for text in tiny.texts_of(DATA)]
-        expected.append(np.mean([of_text[-1, token].item() for of_text in logits]))
+        expected.append(np.mean([(of_text[-1, token] - of_text[-1].mean()).item() for of_text in logits]))
     assert table["output"].tolist() == pytest.approx(expected)
     with pytest.raises(cg.InputError, match="' dog' is 3 tokens"):
         measure(tiny.model(), DATA, sae, cg.TCAV(target=" dog"))

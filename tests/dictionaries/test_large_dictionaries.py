@@ -43,8 +43,10 @@ def test_deletion_removes_each_samples_active_latents_in_the_order_of_the_rankin
     codes = tiny.top_codes(rows, weights)
     expected = []
     for removed in range(4):
-        outputs = model(tiny.decoded(codes * ((codes > 0).cumsum(1) > removed), weights))
-        expected.append((outputs if output == "logit" else outputs.softmax(1))[:, 1].mean().item())
+        outputs = model(rows - codes * ((codes > 0).cumsum(1) <= removed) @ weights["W_dec"])
+        expected.append(
+            (outputs - outputs.mean(1, keepdim=True) if output == "logit" else outputs.softmax(1))[:, 1].mean().item()
+        )
     metric = cg.Deletion(ranking=list(range(LATENTS)), steps=3, target=1, output=output)
     table = measure(cg.Model(model, output_scale="logits"), rows, large, metric).table
     assert table["output"].tolist() == pytest.approx(expected, abs=1e-5)
@@ -72,7 +74,9 @@ def test_sparse_and_dense_codes_are_equally_robust(explanation, tmp_path):
 def test_a_users_large_sparse_coder_is_treated_as_a_dictionary(large):
     model = exposed(linear(randn(2, 8)), nn.Tanh())
     users = cg.Autoencoder("0", Dense(tiny.weights(latents=LATENTS)))
-    metric = cg.Insertion(ranking="tcav", target=0, steps=3)
+    own, of_users = (measure(model, randn(6, 8), kind, cg.TCAV(target=0)).table for kind in (large, users))
+    assert own[["concept", "score"]].equals(of_users[["concept", "score"]])
+    metric = cg.Insertion(ranking=list(range(LATENTS)), target=0, steps=3)  # TCAV's ties would fall at random
     own, of_users = (measure(model, randn(6, 8), kind, metric).table["output"] for kind in (large, users))
     assert own.tolist() == pytest.approx(of_users.tolist(), abs=1e-5)
 

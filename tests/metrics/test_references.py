@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from dictionaries.test_dictionary_metrics import METRICS as DICTIONARY_METRICS
 from metrics import references
+from metrics.influence import masking_references
 from metrics.localisation import purity_reference
 from metrics.test_audit_references import SETTINGS as AUDIT_SETTINGS
 from toys import randn
@@ -13,7 +14,7 @@ import conceptgauge as cg
 from conceptgauge.planning.catalogue import METRICS
 from conceptgauge.testing import check_metric, toy_case
 
-REFERENCES = vars(references) | vars(purity_reference)
+REFERENCES = vars(references) | vars(masking_references) | vars(purity_reference)
 TASKS = ["classification", "binary", "multilabel", "regression"]
 CLASS_PROTOTYPES = cg.Prototypes("early", maps="similarity", classes=[0, 0, 1, 1, 1])
 # The head is linear after `late` and not after `early`, and metrics take a short cut through a linear one.
@@ -37,8 +38,8 @@ SETTINGS = [
     (cg.ConceptSHAP(), EARLY_DIRECTIONS),
     (cg.ConceptSHAP(), LATE_DIRECTIONS),
     (cg.Sobol(points=2048), cg.Units("late")),
-    (cg.Deletion(ranking=references.RANKING), cg.Units("early")),
-    (cg.Insertion(ranking=references.RANKING, output="probability"), cg.Units("early")),
+    (cg.Deletion(ranking=masking_references.RANKING), cg.Units("early")),
+    (cg.Insertion(ranking=masking_references.RANKING, output="probability"), cg.Units("early")),
     (cg.UnitIoU(quantile=0.9), cg.Units("early")),
     (cg.Net2Vec(quantile=0.9), cg.Units("early")),
     (

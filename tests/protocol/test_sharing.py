@@ -76,7 +76,7 @@ def deletion_area(*metrics):
 
 def test_deletion_ranks_for_itself_whatever_else_is_in_the_run():
     alone, _ = deletion_area(cg.Deletion(target=0))
-    assert alone == pytest.approx(np.trapezoid([15, 7, 3, 1, 0]) / 4, abs=0.05)
+    assert alone == pytest.approx(np.trapezoid([0, -3.5, -4.5, -3.5, 0]) / 4, abs=0.05)
     assert deletion_area(cg.Deletion(target=0), cg.Sobol(target=1)) == (alone, ())
 
 
@@ -101,7 +101,7 @@ def test_a_users_metric_can_be_the_ranking():
             return replace(super().compute(state, context), importance={None: np.arange(4)})
 
     value, _ = deletion_area(cg.Deletion(target=0, ranking="keeping"), LastFirst(kept=[]))
-    assert value == pytest.approx(np.trapezoid([15, 14, 12, 8, 0]) / 4, abs=0.05)
+    assert value == pytest.approx(np.trapezoid([0, 3.5, 4.5, 3.5, 0]) / 4, abs=0.05)
 
 
 def test_each_refit_is_another_draw():

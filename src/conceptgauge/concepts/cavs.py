@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -35,7 +35,7 @@ from conceptgauge.core import (
 from conceptgauge.data.examples import read_examples
 from conceptgauge.engine.state import Spooled
 from conceptgauge.errors import count_of
-from conceptgauge.protocol.encoder import Examples
+from conceptgauge.protocol.grouped_examples import GroupedExamples
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.options import existing_path
 
@@ -51,14 +51,15 @@ def _resolved(source: Any) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class _Groups:
-    """For each concept, which samples of `data` are its examples, and which its pool; and each one's class."""
+class _Sides:
+    """For each concept, which samples of `data` are its examples, and which its pool; and their classes and groups."""
 
     data: Data
     names: list[str]
     positives: list[Array]
     negatives: list[Array]
     classes: Array | None
+    groups: Array
 
 
 class CAVs(Concepts):
@@ -83,11 +84,11 @@ class CAVs(Concepts):
     """Instead of a pool: compare each concept with the other concepts' examples."""
 
     def prepare_concepts(self, context: Context, layer: Layer) -> Outline:
-        names = self._groups(context).names
+        names = self._sides(context).names
         return Outline(count=len(names), names=names, has_examples=True)
 
     def fit_concepts(self, context: Context, layer: Layer) -> Steps[Encoder]:
-        groups = self._groups(context)
+        sides = self._sides(context)
         reads_text = context.has_model and isinstance(context.model.sample(1), list)
         flattened = not layer.is_padded and not reads_text
 
@@ -99,21 +100,21 @@ class CAVs(Concepts):
             return {"means": Rows(means), "activations": Spooled(features)}
 
         def read() -> Steps[State]:
-            state: State = yield Pass(groups.data, update, Needs([layer]), keep=groups.data is context.fit_data)
+            state: State = yield Pass(sides.data, update, Needs([layer]), keep=sides.data is context.fit_data)
             return state
 
-        state = yield from context.work.once(("examples", groups.data, layer), read)
-        groups, warnings = _without_copies(groups, context.digests(groups.data))
+        state = yield from context.work.once(("examples", sides.data, layer), read)
+        sides, warnings = _without_copies(sides, context.digests(sides.data))
 
         def centres(side: str, members: list[Array]) -> Tensor:
             means = []
-            for name, rows in zip(groups.names, members, strict=True):
+            for name, rows in zip(sides.names, members, strict=True):
                 drawn = rows[context.random.resampled(len(rows), side, name)]
                 means.append(exact(state.tensors["means"][drawn]).mean(0))
             return torch.stack(means)
 
-        concept_centres = centres("concept", groups.positives)
-        pool_centres = centres("pool", groups.negatives)
+        concept_centres = centres("concept", sides.positives)
+        pool_centres = centres("pool", sides.negatives)
         vectors = normalize(concept_centres - pool_centres, eps=torch.finfo(pool_centres.dtype).tiny)
         midpoints = (concept_centres + pool_centres) / 2
         return Encoder(
@@ -122,37 +123,42 @@ class CAVs(Concepts):
             count=len(vectors),
             scale="logit",
             fitted_on_fit_data=self.examples is None,
-            examples=Examples(
+            examples=GroupedExamples(
                 spool=state["activations"],
-                count=len(groups.data),
-                positives=groups.positives,
-                negatives=groups.negatives,
+                count=len(sides.data),
+                positives=sides.positives,
+                negatives=sides.negatives,
                 flattened=flattened,
-                classes=groups.classes,
+                classes=sides.classes,
+                groups=sides.groups,
             ),
             warnings=warnings,
         )
 
-    def _groups(self, context: Context) -> _Groups:
+    def _sides(self, context: Context) -> _Sides:
         if self.examples is None:
-            return _groups_by_label(context)
+            return _sides_by_label(context)
         if self.relative == (self.random is not None):
             raise InputError("give either a `random` pool or relative=true.")
         # Sets at several layers share their examples, and so one pass.
         key = ("example data", _identity(self.examples), _identity(self.random))
-        return context.work.remembered(key, lambda: self._read_groups(context))
+        return context.work.remembered(key, lambda: self._read_sides(context))
 
-    def _read_groups(self, context: Context) -> _Groups:
+    def _read_sides(self, context: Context) -> _Sides:
         sources = _sources_by_concept(self.examples)
         names = list(sources)
         if not self.relative:
             data, (*positives, pool) = read_examples([*sources.items(), ("random", self.random)], like=context.data)
-            return _Groups(data, names, positives, [pool] * len(names), _classes_of([*sources.values(), self.random]))
+            parts = [*sources.values(), self.random]
+            return _Sides(
+                data, names, positives, [pool] * len(names), _classes_of(parts), _groups_of(parts, [*positives, pool])
+            )
         if len(names) < 2:
             raise InputError("relative vectors need at least two concepts.")
         data, positives = read_examples(list(sources.items()), like=context.data)
         others = [np.setdiff1d(np.arange(len(data)), rows) for rows in positives]
-        return _Groups(data, names, positives, others, _classes_of(list(sources.values())))
+        parts = list(sources.values())
+        return _Sides(data, names, positives, others, _classes_of(parts), _groups_of(parts, positives))
 
 
 def _classes_of(sources: list[Any]) -> Array | None:
@@ -166,6 +172,17 @@ def _classes_of(sources: list[Any]) -> Array | None:
             return None
         # By name, since each data set numbers its own classes.
         names += [source.class_name(label) if label >= 0 else None for label in labels.tolist()]
+    return np.asarray(pd.factorize(np.array(names, object))[0])
+
+
+def _groups_of(sources: list[Any], places: list[Array]) -> Array:
+    """Each sample's group, end to end and counted from 0. A sample of a source without groups is its own."""
+    names: list[str | int] = []
+    for source, rows in zip(sources, places, strict=True):
+        if isinstance(source, Data) and source.groups is not None:
+            names += map(str, source.groups.tolist())
+        else:
+            names += rows.tolist()
     return np.asarray(pd.factorize(np.array(names, object))[0])
 
 
@@ -192,25 +209,25 @@ def _sources_by_concept(examples: Any) -> dict[str, Any]:
     return folders or text_files
 
 
-def _groups_by_label(context: Context) -> _Groups:
+def _sides_by_label(context: Context) -> _Sides:
     data = context.require.fit_data("Without `examples`, a set of CAVs")
     if not data.has("concepts"):
         raise InputError("give `examples`, or fit_data with concept labels.")
     labels = data.concepts
-    groups = _Groups(data, [], [], [], _classes_of([data]))
+    sides = _Sides(data, [], [], [], _classes_of([data]), _groups_of([data], [np.arange(len(data))]))
     for name, kind, column in zip(labels.score_names, labels.score_types, labels.targets().T, strict=True):
         positives = np.flatnonzero(column == 1)
         negatives = np.flatnonzero(column == 0)
         if kind != "continuous" and min(len(positives), len(negatives)) >= 2:
-            groups.names.append(name)
-            groups.positives.append(positives)
-            groups.negatives.append(negatives)
-    if not groups.names:
+            sides.names.append(name)
+            sides.positives.append(positives)
+            sides.negatives.append(negatives)
+    if not sides.names:
         raise InputError("no concept in fit_data has at least two positive and two negative samples.")
-    return groups
+    return sides
 
 
-def _without_copies(groups: _Groups, digests: Mapping[int, bytes]) -> tuple[_Groups, list[str]]:
+def _without_copies(sides: _Sides, digests: Mapping[int, bytes]) -> tuple[_Sides, list[str]]:
     """Copies are not independent examples, and would make the test too sure of itself."""
     warnings = []
 
@@ -220,16 +237,16 @@ def _without_copies(groups: _Groups, digests: Mapping[int, bytes]) -> tuple[_Gro
             warnings.append(f"{title} has {count_of(copies, 'identical duplicate')}; each example counts once.")
         return firsts
 
-    distinct = _Groups(groups.data, groups.names, [], [], groups.classes)
-    for name, positives, negatives in zip(groups.names, groups.positives, groups.negatives, strict=True):
+    distinct = replace(sides, positives=[], negatives=[])
+    for name, positives, negatives in zip(sides.names, sides.positives, sides.negatives, strict=True):
         examples = first_of_each(repr(name), positives)
         pool = first_of_each("The pool", negatives)
         if shared := len(examples.keys() & pool.keys()):
             warnings.append(f"{name!r} shares {count_of(shared, 'example')} with the pool that it is compared with.")
-        if min(len(examples), len(pool)) < _FEW_EXAMPLES:
-            warnings.append(
-                f"{name!r} has {len(examples)} examples against {len(pool)}: too few for a steady vector or test."
-            )
+        own, of_pool = (len(np.unique(sides.groups[list(side.values())])) for side in (examples, pool))
+        if min(own, of_pool) < _FEW_EXAMPLES:
+            counted = "examples" if (own, of_pool) == (len(examples), len(pool)) else "groups of examples"
+            warnings.append(f"{name!r} has {own} {counted} against {of_pool}: too few for a steady vector or test.")
         distinct.positives.append(np.sort(list(examples.values())))
         distinct.negatives.append(np.sort(list(pool.values())))
     return distinct, list(dict.fromkeys(warnings))

@@ -26,3 +26,25 @@ def test_a_model_at_chance_is_undefined():
         model, data, concepts=cg.Units("0"), metrics=[cg.Completeness(), cg.ConceptSHAP()], fit_data=randn(9, 2, seed=1)
     )
     assert all(result.value is None and "chance" in result.reason for result in report.results)
+
+
+@pytest.mark.parametrize(("channels", "expected"), [([0, 1, 2], 1), ([3], 0)], ids=["used", "ignored"])
+def test_a_common_class_earns_no_completeness(channels, expected):
+    labels = np.repeat([0, 1, 2], [180, 12, 8])
+    data, fit_data = (cg.Data(12 * torch.eye(4)[labels] + randn(200, 4, seed=seed), labels=labels) for seed in (0, 1))
+    concepts = cg.Directions("0", vectors=torch.eye(4)[channels])
+    metrics = [cg.Completeness(), cg.ConceptSHAP(), cg.Completeness(id="plain", chance=1 / 3)]
+    report = cg.evaluate(exposed(linear(torch.eye(4)[:3])), data, concepts=concepts, metrics=metrics, fit_data=fit_data)
+    assert report["completeness"]["completeness"].value == pytest.approx(expected, abs=1e-9)
+    assert report["concept_shap"]["total"].value == pytest.approx(expected, abs=1e-9)
+    assert report["plain"]["completeness"].value == pytest.approx(max(expected, 0.85))
+
+
+def test_chance_for_cavs_lies_in_the_layers_strong_directions_as_they_do():
+    spreads = torch.tensor([3.0, 3] + [0.3] * 300)
+    inputs, fit_inputs = (randn(200, 302, seed=seed) * spreads for seed in (0, 1))
+    model, data = exposed(linear(torch.eye(302)[:2])), cg.Data(inputs, labels=inputs[:, :2].argmax(1))
+    coins = cg.Data(fit_inputs, concepts=randn(200, 4, seed=2) > 0)
+    found = measure(model, data, cg.CAVs("0"), cg.Completeness(), fit_data=coins)["completeness"]
+    assert found.value > 0.8 and found.baseline > 0.8
+    assert not found.beats_baseline

@@ -6,6 +6,7 @@ import pytest
 import torch
 from hypothesis import given, strategies as st
 from sklearn.linear_model import LinearRegression
+from sklearn.metrics import balanced_accuracy_score
 from toys import exposed, inputs_of, linear, measure, net, randn, squares
 
 import conceptgauge as cg
@@ -77,7 +78,7 @@ def plain_completeness(model, layer, rest, vectors, subset, data, fit_data):
         decoder = LinearRegression().fit(flat @ chosen, flat)
         decoded = torch.tensor(decoder.predict(held.flatten(0, 2) @ chosen)).reshape(held.shape)
     logits = rest(decoded.permute(0, 3, 1, 2))
-    accuracies = [(values.argmax(1).numpy() == data.labels).mean() for values in (logits, outputs)]
+    accuracies = [balanced_accuracy_score(data.labels, values.argmax(1)) for values in (logits, outputs)]
     return (accuracies[0] - 0.5) / (accuracies[1] - 0.5), fidelity(outputs, logits, labels=data.labels)
 
 

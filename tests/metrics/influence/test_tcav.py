@@ -10,7 +10,8 @@ from toys import Net, exposed, linear, measure, randn, seeded
 
 import conceptgauge as cg
 from conceptgauge.metrics.influence.tcav.classifiers import fit_dual
-from conceptgauge.metrics.influence.tcav.significance import Comparison, runs_statistic, two_sided
+from conceptgauge.metrics.influence.tcav.significance import Comparison, DirectionTest, runs_statistic, two_sided
+from conceptgauge.testing.case import toy_language_case
 
 
 def curved(width=6):
@@ -192,9 +193,12 @@ def test_the_chance_band_of_a_direction_is_that_of_random_directions(monkeypatch
         def forward(self, rows):
             return (rows**2).sum(1, keepdim=True) / 2
 
-    monkeypatch.setattr("conceptgauge.metrics.influence.tcav.metric._RANDOM_DIRECTIONS", 2000)
+    monkeypatch.setattr("conceptgauge.metrics.influence.tcav.metric._RANDOM_DIRECTIONS", 1000)
     model = cg.Model(exposed(HalfSquare()), task="regression")
-    found = measure(model, randn(100, 1000), cg.Directions("0", vectors=randn(1, 1000, seed=1)), cg.TCAV())["tcav/0"]
+    inputs, fit_data = randn(100, 500), randn(2000, 500, seed=2)  # round, so that both kinds of direction are alike
+    found = measure(model, inputs, cg.Directions("0", vectors=randn(1, 500, seed=1)), cg.TCAV(), fit_data=fit_data)[
+        "tcav/0"
+    ]
     assert (found.baseline, *found.baseline_interval) == pytest.approx((0.5, 0.4, 0.6), abs=0.011)
 
 
@@ -205,11 +209,68 @@ def test_each_concept_is_compared_with_its_own_pool_as_scipy_does():
     pools = [torch.arange(9, 90), torch.arange(45, 85), torch.arange(30)]
     pairs = list(zip(concepts, pools, strict=True))
     tests = [stats.ttest_ind(values[concept], values[pool], equal_var=False) for concept, pool in pairs]
-    overall = Comparison(concepts + pools, torch.zeros(90, dtype=torch.int64))
+    overall = Comparison(concepts + pools, torch.zeros(90, dtype=torch.int64), torch.arange(90))
     assert np.transpose(overall.welch(values)) == pytest.approx(np.array(tests))
     assert np.isnan(overall.welch(torch.full_like(values, 0.1))).all()
     tables = [[classes[side[side < 80]].bincount(minlength=3).tolist() for side in pair] for pair in pairs[:2]]
     expected = [stats.chi2_contingency(table, correction=False).pvalue < 0.05 for table in tables]
-    confounded = Comparison(concepts + pools, classes).is_confounded()
+    confounded = Comparison(concepts + pools, classes, torch.arange(90)).is_confounded()
     assert confounded[:2].tolist() == expected == [True, False]
     assert confounded.isna().tolist() == [False, False, True]
+
+
+def test_a_group_counts_once_and_a_group_on_both_sides_is_a_pair():
+    values, one_class = randn(60).double(), torch.zeros(60, dtype=torch.int64)
+    sides = [torch.arange(30), torch.arange(30, 60)]
+    sizes = [16, 4, 5, 5, 1, 2, 20, 7]
+    means = [part.mean() for part in values.split(sizes)]
+    grouped = Comparison(sides, one_class, torch.arange(8).repeat_interleave(torch.tensor(sizes)))
+    assert np.ravel(grouped.welch(values)) == pytest.approx(stats.ttest_ind(means[:4], means[4:], equal_var=False))
+    paired = Comparison(sides, one_class, torch.arange(30).repeat(2))
+    assert np.ravel(paired.welch(values)) == pytest.approx(stats.ttest_rel(values[:30], values[30:]))
+
+
+@pytest.mark.parametrize("from_labels", [True, False])
+def test_near_copies_in_a_group_add_no_evidence(from_labels):
+    def measured(copies):
+        groups = np.arange(16).repeat(copies)
+        rows = randn(16, 6, seed=1)[groups] + 1e-5 * randn(len(groups), 6)
+        data = cg.Data(rows, concepts={"a": groups < 8}, groups=groups)
+        concepts = cg.CAVs("0", examples={"a": data.select(groups < 8)}, random=data.select(groups >= 8))
+        concepts = cg.CAVs("0") if from_labels else concepts
+        return measure(curved(), randn(30, 6) * 3, concepts, cg.TCAV(target=0), fit_data=data)
+
+    once, repeated = measured(1), measured(5)
+    columns = ["score", "statistic", "p_value"]
+    assert repeated.table[columns].to_numpy() == pytest.approx(once.table[columns].to_numpy(), rel=1e-2)
+    assert repeated["tcav/a"].interval == pytest.approx(once["tcav/a"].interval, abs=0.1)
+    assert any("8 groups of examples against 8" in warning for warning in repeated["tcav/a"].warnings)
+
+
+@pytest.mark.parametrize("samples", [60, 400])
+@pytest.mark.parametrize("power", [0, 0.5, 1])
+def test_both_kinds_of_meaningless_direction_are_seldom_significant(samples, power):
+    spreads = torch.arange(1.0, 101).double() ** -power
+    deviations = randn(samples, 100).double() * spreads
+    shuffled, uniform = randn(2000, samples, seed=1).double() @ deviations, randn(2000, 100, seed=2)
+    for gradient in (spreads**2, 1 / spreads):
+        for directions in (shuffled, uniform):
+            _, (_, p_values) = DirectionTest(directions, deviations)(gradient)
+            assert (p_values < 0.05).mean() < 0.065
+
+
+def test_a_real_difference_of_means_is_found_beside_strong_directions():
+    spreads = torch.tensor([5.0] * 4 + [1.0] * 60)
+    inputs = randn(400, 64) * spreads
+    is_present = inputs[:, 10] > 0
+    vector = inputs[is_present].mean(0) - inputs[~is_present].mean(0)
+    model = exposed(linear(torch.eye(64)[10:12]))
+    found = measure(model, inputs, cg.Directions("0", vectors=vector[None]), cg.TCAV(target=0))
+    assert found["tcav/0"].verdict == "above chance"
+
+
+def test_a_language_models_default_ignores_what_all_tokens_share():
+    case = toy_language_case()
+    assert case.evaluate(cg.TCAV(target=5)).results[0].conventions["output"] == "log_probability"
+    assert case.evaluate(cg.TCAV(target=5, output="logit")).results[0].conventions["output"] == "logit"
+    assert cg.testing.try_change(cg.TCAV(target=5), case, "logit_shift") == cg.testing.ChangeEffect()

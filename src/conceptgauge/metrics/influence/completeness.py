@@ -9,7 +9,7 @@ from torch import Tensor
 
 from conceptgauge.core import ConceptSet, Context, Encoder, Outcome, Score, Steps, Widening
 from conceptgauge.metrics.influence.decoding import DecodingMetric
-from conceptgauge.models.performance import rounding_of
+from conceptgauge.models.performance import Performance, rounding_of
 from conceptgauge.utilities.tensors import exact, on_device
 
 
@@ -19,11 +19,19 @@ def completeness(of_concepts: Tensor, of_model: Tensor, chance: float) -> Tensor
     return (of_concepts - chance) / gain.where(gain > rounding_of(gain), torch.nan)
 
 
+def performance_for(context: Context, chance: float | None) -> Performance:
+    """The task's measure. Without a given `chance` all classes weigh the same, so that any guess scores 1 / classes."""
+    labels = on_device(context.labels, context.device)
+    if chance is None and context.task.has_one_class:
+        return Performance.accuracy(labels, balanced=True)
+    return context.task.performance(labels)
+
+
 class ModelGain:
     """The model's performance above chance, which completeness is a share of."""
 
     def __init__(self, context: Context, predictions: Tensor, chance: float | None) -> None:
-        self.performance = context.task.performance(on_device(context.labels, context.device))
+        self.performance = performance_for(context, chance)
         self.chance = self.performance.chance if chance is None else chance
         self.model = self.performance.score("model", context.resamples, predictions, meaning="")
         self.conventions = {"performance": self.performance.name, "chance": self.chance}
@@ -54,7 +62,11 @@ class ModelGain:
         undefined = f"The model's own {self.performance.name} is no better than chance."
         if not self.model.sampling.n:
             undefined = f"The {self.performance.name} is undefined, because the labels do not vary."
-        widening = Widening(step=events * self.performance.step * self.slope)
+        step = self.performance.step
+        trials: Any = self.performance.widening.trials
+        if trials:  # fewer than the samples, where some weigh more
+            step = 1 / trials
+        widening = Widening(step=events * step * self.slope)
         return Score(name, draws, self.model.sampling, widening=widening, undefined=undefined, **details)
 
 
@@ -64,8 +76,8 @@ class GainMetric(DecodingMetric):
     annotations: ClassVar[tuple[str, ...]] = ("labels",)
 
     chance: Annotated[float, Field(ge=0, lt=1)] | None = None
-    """The performance of guessing. Default: 1 / the number of classes in the data; 0.5 for `multilabel`; 0 for
-    `regression`."""
+    """The performance of guessing. Default: 1 / the number of classes in the data, with balanced accuracy; 0.5 for
+    `multilabel`; 0 for `regression`. Giving it for a classifier brings the paper's plain accuracy."""
 
     def check_run(self, context: Context, sets: Sequence[ConceptSet]) -> None:
         if self.decoder != "own":
@@ -76,7 +88,7 @@ class GainMetric(DecodingMetric):
 class Completeness(GainMetric):
     """(performance through the concepts - chance) / (the model's performance - chance), held out and not clipped.
 
-    The performance is the task's: accuracy, mean balanced accuracy or R squared.
+    The performance is the task's: balanced accuracy, mean balanced accuracy or R squared.
 
     Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.Completeness(decoder="own"))
@@ -92,10 +104,11 @@ class Completeness(GainMetric):
         gain = ModelGain(context, predictions.of_model, self.chance)
         performance = gain.performance
         reached = performance.draws(context.resamples, performance.credit(predictions.of_concepts))
+        draws = gain.resampled(reached)
         score = gain.score(
             "completeness",
-            gain.resampled(reached),
-            chance=surrogates.chance(gain.completeness(performance.of_each(predictions.by_chance)), best=1),
+            draws,
+            chance=surrogates.chance(draws[0], gain.completeness(performance.of_each(predictions.by_chance)), best=1),
             better="higher",
             meaning=f"How much of the model's {performance.name} above chance remains "
             "when it sees only the concept scores.",

@@ -26,7 +26,7 @@ from conceptgauge.core import (
     together,
 )
 from conceptgauge.metrics.influence.class_table import class_table
-from conceptgauge.metrics.influence.completeness import GainMetric, ModelGain
+from conceptgauge.metrics.influence.completeness import GainMetric, ModelGain, performance_for
 from conceptgauge.metrics.influence.decoding import Surrogate, decoded_outputs
 from conceptgauge.metrics.influence.least_squares import LeastSquares
 from conceptgauge.metrics.influence.shapley import MOST_EXACT_PLAYERS, Design, with_order_noise
@@ -102,7 +102,7 @@ class ConceptSHAP(GainMetric):
         total = gain.score(
             "total",
             draws.sum(1),
-            chance=surrogates.chance(by_chance, best=1 - of_none),
+            chance=surrogates.chance(draws[0].sum(), by_chance, best=1 - of_none),
             better="higher",
             meaning="The completeness that all the concepts add to having none; their Shapley values share it out.",
         )
@@ -142,7 +142,7 @@ class ConceptSHAP(GainMetric):
         if self.decoder == "mlp":
             surrogates = yield from together(self._trained_surrogate(context, encoder, own) for own in design.subsets)
         elif head.affine:
-            return (yield from _folded_credit(context, encoder, head.affine, design))
+            return (yield from _folded_credit(context, encoder, head.affine, design, self.chance))
         else:
             moments = yield from LeastSquares.fit(context, encoder)
 
@@ -150,7 +150,7 @@ class ConceptSHAP(GainMetric):
                 return decoded_outputs(head, encoder, moments.decoder(design.subsets[subset]), batch)
 
             surrogates = [partial(through, subset) for subset in range(len(design.subsets))]
-        performance = context.task.performance(on_device(context.labels, context.device))
+        performance = performance_for(context, self.chance)
 
         def update(batch: Batch) -> dict[str, Contribution]:
             predictions = torch.stack([context.task.predict(surrogate(batch)) for surrogate in surrogates])
@@ -161,7 +161,9 @@ class ConceptSHAP(GainMetric):
         return state.tensors["values"], state.tensors["worth"]
 
 
-def _folded_credit(context: Context, encoder: Encoder, head: Affine, design: Design) -> Steps[tuple[Tensor, Tensor]]:
+def _folded_credit(
+    context: Context, encoder: Encoder, head: Affine, design: Design, chance: float | None
+) -> Steps[tuple[Tensor, Tensor]]:
     """The same under an affine head, which folds into each subset's decoder and never runs."""
     moments = yield from LeastSquares.fit(context, encoder)
     state = yield Pass(context.data, lambda batch: {"means": Rows(encoder.codes(batch).mean())}, encoder.needs)
@@ -170,7 +172,7 @@ def _folded_credit(context: Context, encoder: Encoder, head: Affine, design: Des
     cross = moments.cross @ exact(head.weight)
     bias = moments.mean_activation @ exact(head.weight) + head.bias
     labels = on_device(context.labels, context.device)
-    performance = context.task.performance(labels)
+    performance = performance_for(context, chance)
     samples = torch.arange(len(codes), device=context.device)
 
     values = torch.zeros_like(standardised)
@@ -182,7 +184,7 @@ def _folded_credit(context: Context, encoder: Encoder, head: Affine, design: Des
         for rows in blocks(len(codes), weights[0].numel(), context.device):
             outputs = torch.tensordot(codes[rows], weights, dims=1)  # samples x targets x subsets
             if context.task.has_one_class:
-                credit = exact(_is_top_class(outputs, labels[rows]))
+                credit = _is_top_class(outputs, labels[rows]) * performance.possible[rows, None].nan_to_num()
             else:
                 credit = (
                     performance.credit(context.task.predict(outputs.permute(2, 0, 1)), samples[rows]).nan_to_num().T

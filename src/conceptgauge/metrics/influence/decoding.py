@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 import torch
 from pydantic import Field, PositiveInt
+from scipy import special
 from torch import Tensor
 
 from conceptgauge.core import (
@@ -30,12 +31,13 @@ from conceptgauge.core import (
 from conceptgauge.metrics.influence.least_squares import LeastSquares, check_least_squares
 from conceptgauge.models.heads import Head
 from conceptgauge.protocol.chance.directions import random_set
+from conceptgauge.protocol.positions import Positions
 from conceptgauge.protocol.training import DecoderTraining, gated_scores
 
 Surrogate: TypeAlias = Callable[[Batch], Tensor]
 """From a batch, through the concepts, to the model's outputs."""
 
-_SHUFFLES = 20
+_DRAWS = 20  # enough for a value beyond all of them to be a finding
 _NEGLIGIBLE_SHARE = 0.05
 
 
@@ -99,17 +101,25 @@ class Surrogates:
         versions = predicted["versions"].transpose(0, 1)
         if len(versions) > 1:
             return Predictions(predicted["model"], versions[0], versions[1:])
-        donors = shuffles(context.random.each(_SHUFFLES, "shuffled"), len(context.data), context.device)
+        generators = context.random.each(_DRAWS, "shuffled")
+        donors = shuffles(generators, len(context.data), context.device, groups=context.bootstrap.groups)
         return Predictions(predicted["model"], versions[0], versions[0][donors])
 
-    def chance(self, draws: Tensor, *, best: float) -> Chance:
-        """From a score's value in each draw of chance, if there are any."""
+    def chance(self, value: Tensor, draws: Tensor, *, best: float) -> Chance:
+        """From a score's `value` through the concepts, and that in each draw of chance, if there are any."""
         context, layer = self.context, self.encoder.layer
         obstacle = ""
         if context.has_model and not self.uses_predictor:
             obstacle = context.work.remembered(("class token", layer), lambda: _class_token_obstacle(context, layer))
         chance = Chance.from_draws(draws) if len(draws) else Chance(level=torch.nan)
-        return replace(chance, best=best, obstacle=obstacle)
+        chance = replace(chance, best=best, obstacle=obstacle)
+        if len(draws) < _DRAWS or not chance.low < chance.level < chance.high:
+            return chance
+        # The draws are on the same samples as the value. Its interval would count their noise a second time.
+        gap = float(value) - chance.level
+        reach = chance.high - chance.level if gap > 0 else chance.level - chance.low
+        statistic = gap / reach * special.stdtrit(chance.freedom, 1 - chance.alpha / 2)
+        return chance.tested_by(statistic, 2 * special.stdtr(chance.freedom, -abs(statistic)))
 
 
 class DecodingMetric(Metric):
@@ -128,6 +138,13 @@ class DecodingMetric(Metric):
     @property
     def uses_fit_data(self) -> bool:
         return self.decoder != "own"
+
+    @property
+    def depends_on(self) -> Mapping[str, str]:
+        if self.decoder != "mlp":
+            return {}
+        changes = ("concept_scale", "concept_sign", "concept_order", "layer_shift")
+        return dict.fromkeys(changes, "The paper's decoder is trained on the positive scores, from random weights.")
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         known = concept_set.known
@@ -153,13 +170,14 @@ class DecodingMetric(Metric):
         """Fit the decoders: of the concepts, and of as many random sets as cost little."""
         random_sets = 0
         if _can_fit_decoders(context):
-            random_sets = 20 if context.model.head(encoder.layer).affine else 5
+            random_sets = _DRAWS if context.model.head(encoder.layer).affine else 5
             if self.decoder == "mlp" or encoder.count > 100:
                 random_sets = 3
-        parts = [self._surrogate(context, encoder, self.decoder)]
+        positions = Positions(context, encoder.layer, class_token=True)
         refitted = "mlp" if self.decoder == "mlp" else "linear"
-        for draw in range(random_sets):
-            parts.append(self._surrogate(context, random_set(context, encoder, draw), refitted))
+        meaningless = yield from together(random_set(positions, encoder, draw) for draw in range(random_sets))
+        parts = [self._surrogate(context, encoder, self.decoder)]
+        parts += [self._surrogate(context, own, refitted) for own in meaningless]
         uses_predictor = self.decoder == "own" and encoder.predictor is not None
         return Surrogates(context, encoder, (yield from together(parts)), uses_predictor)
 

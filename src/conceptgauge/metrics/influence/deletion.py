@@ -43,7 +43,9 @@ from conceptgauge.utilities.arrays import Array, as_array
 from conceptgauge.utilities.tensors import on_device
 
 _RANDOM_ORDERS = 4
+_RIVAL_LISTS = 40  # the fewest that let a list beyond them all be a finding
 _FOLDS = 5
+_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +74,16 @@ class RankingTest(MaskingMetric):
     steps: PositiveInt = 20
     """At most this many steps along the curve."""
 
+    @property
+    def depends_on(self) -> Mapping[str, str]:
+        if self.ranking == "sobol" or isinstance(self.ranking, Sobol):
+            return super().depends_on
+        of_ranking = {"concept_order": "A list may give the concepts by number, and a ranking's ties fall at random."}
+        ranker = TCAV() if self.ranking == "tcav" else self.ranking
+        if isinstance(ranker, Metric):
+            of_ranking |= ranker.depends_on or {}
+        return {**super().depends_on, **of_ranking}
+
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         super().check_set(context, concept_set)
         ranker = self._ranker(context)
@@ -93,13 +105,18 @@ class RankingTest(MaskingMetric):
         is_sparse = encoder.coder.is_sparse
         # Samples differ in how many latents are active, so there a step is a share of them.
         counts = np.linspace(0, 1, self.steps + 1) if is_sparse else curve_points(encoder.count, self.steps)
-        curves = (yield from self._curves(context, encoder, rankings, counts)).tensors
+        curves = (yield from self._curves(context, encoder, rankings, counts, is_listed=ranker is None)).tensors
         area, random_area = curve_area(curves["ranked"], counts), curve_area(curves["random"], counts)
         sign = -1 if self.deletes else 1
         gains = sign * (area - random_area)
-        # If the order does not matter, each group's gain could as well have had the other sign.
-        chance = Chance.from_draws(sign_flips(context) @ gains / len(gains), level=0)
+        if ranker is None:
+            chance = _among_lists(sign * (curves["random areas"] - random_area[:, None]).mean(0), gains.mean())
+        else:
+            # If the order does not matter, each group's gain could as well have had the other sign.
+            chance = Chance.from_draws(sign_flips(context) @ gains / len(gains), level=0)
         chance = replace(chance, is_tested=not rankings.warnings, draws=None)
+        if ranker is None and encoder.count < 4:
+            chance = replace(chance, obstacle="So few concepts have too few orders for one list to stand out.")
         if encoder.count == 1:
             chance = replace(chance, obstacle="A single concept has only one order.")
         resamples = context.resamples
@@ -142,6 +159,8 @@ class RankingTest(MaskingMetric):
             "baseline": "random orders",
             "held_out": f"{len(rankings.by_fold)} folds" if len(rankings.by_fold) > 1 else "no",
         }
+        if self.deletes:
+            conventions["residual"] = "kept"
         if is_sparse:
             conventions["steps"] = "shares of each sample's active latents"
         return Outcome(
@@ -225,32 +244,48 @@ class RankingTest(MaskingMetric):
         folds = context.bootstrap.folds(_FOLDS)
         return _Rankings([outcome.importance_on(folds != fold) for fold in range(folds.max() + 1)], folds)
 
-    def _curves(self, context: Context, encoder: Encoder, rankings: _Rankings, counts: Array) -> Steps[State]:
-        """samples x `counts` of outputs, under `ranked` and, for the mean of some random orders, under `random`."""
+    def _curves(
+        self, context: Context, encoder: Encoder, rankings: _Rankings, counts: Array, *, is_listed: bool
+    ) -> Steps[State]:
+        """samples x `counts` of outputs, under `ranked` and, for the mean of some random orders, under `random`.
+
+        Each group has its own random orders, unless the ranking `is_listed`: then all share them, as they do the list.
+        """
+        lists = context.random("lists").random((1 + _RIVAL_LISTS // 2, encoder.count)) if is_listed else None
+        groups = np.arange(len(context.data))
+        if context.data.groups is not None:
+            groups = np.unique(context.data.groups, return_inverse=True)[1]
+        orders = _RIVAL_LISTS if is_listed else _RANDOM_ORDERS
 
         def update(batch: Batch, targets: Tensor, slots: Slots, masked: Masked) -> dict[str, Contribution]:
             sizes, concepts = as_array(slots.counts), as_array(slots.concepts)
             ranking_of = cache(rankings.of)
             # Beyond a sample's active latents there is nothing to remove, so those slots come last.
             importance = np.full(concepts.shape, -np.inf)
-            noise = np.full((1 + _RANDOM_ORDERS // 2, *concepts.shape), np.inf)
+            noise = np.full((1 + orders // 2, *concepts.shape), np.inf)
             for row, (sample, target, size) in enumerate(zip(batch.samples, targets.tolist(), sizes, strict=True)):
                 importance[row, :size] = ranking_of(rankings.folds[sample], target)[concepts[row, :size]]
-                noise[:, row, :size] = context.random("order", sample).random((len(noise), size))
-            places = _places_in_orders(exact(importance, context.device), exact(noise, context.device), slots.counts)
+                if lists is None:
+                    noise[:, row, :size] = context.random("order", groups[sample]).random((len(noise), size))
+                else:
+                    noise[:, row, :size] = lists[:, concepts[row, :size]]
+            places = _places_in_orders(
+                exact(importance, context.device), exact(noise, context.device), slots.counts, is_listed
+            )
             steps = np.rint(counts[:, None] * sizes) if encoder.coder.is_sparse else counts[:, None]
             reached = on_device(steps[:, :, None], context.device, torch.int64)
             curves = torch.stack([exact(masked((in_order < reached) != self.deletes)).T for in_order in places])
-            return {"ranked": Rows(curves[0]), "random": Rows(curves[1:].mean(0))}
+            areas = curve_area(curves[1:], counts).T
+            return {"ranked": Rows(curves[0]), "random": Rows(curves[1:].mean(0)), "random areas": Rows(areas)}
 
-        return self._masked_pass(context, encoder, update)
+        return self._masked_pass(context, encoder, update, keeps_residual=self.deletes)
 
 
 class Deletion(RankingTest):
-    """A class's output as concepts are set to zero, the highest ranked first. A good ranking makes it fall fast.
+    """A class's output as concepts are taken out of the layer, the highest ranked first. It should fall fast.
 
-    `area` is the curve's mean height, and `gain` is how much lower that is than with a random order. Of a sparse
-    dictionary, each sample's active latents are removed.
+    `area` is the curve's mean height, and `gain` is how much lower that is than with a random order. What the concepts
+    do not give back stays in the layer. Of a sparse dictionary, each sample's active latents are removed.
 
     Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.Deletion(ranking=cg.TCAV()))
@@ -277,14 +312,24 @@ class Insertion(RankingTest):
     deletes: ClassVar[bool] = False
 
 
-def _places_in_orders(importance: Tensor, noise: Tensor, counts: Tensor) -> Tensor:
+def _among_lists(of_lists: Tensor, gain: Tensor) -> Chance:
+    """Any one list is somewhat better or worse than the average, so its `gain` must stand out among random lists'."""
+    beyond = (of_lists * gain.sign() > gain.abs() * (1 + _ROUNDING)).sum()
+    p_value = min(2 * (int(beyond) + 1) / (len(of_lists) + 1), 1)
+    return Chance(level=0, low=float(of_lists.min()), high=float(of_lists.max())).tested_by(float(gain), p_value)
+
+
+def _places_in_orders(importance: Tensor, noise: Tensor, counts: Tensor, is_listed: bool) -> Tensor:
     """orders x samples x slots: each concept's place in the ranking, in random orders, and in their reverses."""
     shuffled = noise.argsort()
     # Ties, which TCAV has many of, fall at random.
     by_importance = importance.nan_to_num(-torch.inf, neginf=-torch.inf).gather(1, shuffled[0])
     ranked = shuffled[0].gather(1, by_importance.argsort(descending=True, stable=True))
+    places = ranked.argsort()[None]
     random = shuffled[1:].argsort()
-    return torch.cat([ranked.argsort()[None], random, counts[:, None] - 1 - random])
+    if not is_listed:  # shuffling the ranking, and not the concepts, leaves their numbers without any effect
+        random = random.take_along_dim(places, 2)
+    return torch.cat([places, random, counts[:, None] - 1 - random])
 
 
 def _index_of(concept: int | str, encoder: Encoder) -> int:

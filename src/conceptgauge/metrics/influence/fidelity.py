@@ -7,6 +7,7 @@ F is the model. Its surrogate F' is the same model, with a layer replaced by wha
     accuracy ratio = accuracy of F' / accuracy of F
 """
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -53,6 +54,10 @@ class Fidelity(DecodingMetric):
 
     name: ClassVar[str] = "fidelity"
 
+    @property
+    def depends_on(self) -> Mapping[str, str]:
+        return {**super().depends_on, "logit_shift": "The relative error is a share of the logit's own size."}
+
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         surrogates = yield from self._surrogates(context, encoder)
         parts: list[Steps[Any]] = [surrogates.predictions(), _relative_error(context, surrogates)]
@@ -77,11 +82,12 @@ def _agreement(context: Context, surrogates: Surrogates, predictions: Prediction
     meaning = "How often the prediction from the concepts alone is the model's own."
     if not context.task.has_one_class:
         meaning = f"The {agreement.name} of the predictions from the concepts alone, against the model's own."
+    value = agreement.value(agreement.credit(predictions.of_concepts))
     return agreement.score(
         "agreement",
         context.resamples,
         predictions.of_concepts,
-        chance=surrogates.chance(agreement.of_each(predictions.by_chance), best=1),
+        chance=surrogates.chance(value, agreement.of_each(predictions.by_chance), best=1),
         meaning=meaning,
         undefined="The model's outputs do not vary.",
     )
@@ -100,11 +106,12 @@ def _relative_error(context: Context, surrogates: Surrogates) -> Steps[Score]:
     if not context.task.has_one_class:
         meaning = f"The change in the model's {context.task.word_for('logit')}s, as a share of their own size."
         undefined = "The model's outputs are all zero."
+    draws = ratio(resamples.sums(terms["error"]), size)
     return Score(
         "relative_error",
-        ratio(resamples.sums(terms["error"]), size),
+        draws,
         resamples.among(),
-        chance=surrogates.chance(ratio(exact(terms["by_chance"]).sum(0), size[0]), best=0),
+        chance=surrogates.chance(draws[0], ratio(exact(terms["by_chance"]).sum(0), size[0]), best=0),
         better="lower",
         bounds=(0, torch.inf),
         meaning=meaning,
@@ -121,11 +128,12 @@ def _accuracy_ratio(context: Context, surrogates: Surrogates, predictions: Predi
     undefined = "The model gets no sample right."
     if not context.task.has_one_class:
         undefined = f"The model's own {performance.name} is undefined or not above 0."
+    draws = ratio(of_concepts, of_model)
     return Score(
         "accuracy_ratio",
-        ratio(of_concepts, of_model),
+        draws,
         context.resamples.among(performance.known),
-        chance=surrogates.chance(ratio(performance.of_each(predictions.by_chance), of_model[0]), best=1),
+        chance=surrogates.chance(draws[0], ratio(performance.of_each(predictions.by_chance), of_model[0]), best=1),
         better="higher",
         bounds=(performance.bounds[0], torch.inf),
         widening=Widening(step=performance.step / max(float(of_model[0]), performance.step, 1e-12)),

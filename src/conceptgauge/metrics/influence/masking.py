@@ -1,6 +1,6 @@
 """A class's output when each concept's score is scaled: what Sobol indices, deletion and insertion share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, TypeAlias
 
 import torch
@@ -25,6 +25,7 @@ from conceptgauge.metrics.influence.active import Slots
 from conceptgauge.metrics.influence.decoding import bound_head
 from conceptgauge.metrics.influence.least_squares import LeastSquares, check_least_squares
 from conceptgauge.models.heads import Head
+from conceptgauge.models.tasks import Task
 from conceptgauge.utilities.tensors import blocks
 
 Masked: TypeAlias = Callable[[Tensor], Tensor]
@@ -46,7 +47,12 @@ class MaskingMetric(Metric):
     """The class whose output is followed. Default: each sample's highest output. A regression with several
     outputs needs one. Under `next_token` it is a token, whose output after the text's last is followed."""
     output: Literal["logit", "probability"] = "logit"
-    """What is followed. For a regression, `logit` is the output itself."""
+    """What is followed. Under a softmax, `logit` is measured from the mean of all logits, which no prediction depends
+    on. For a regression, it is the output itself."""
+
+    @property
+    def depends_on(self) -> Mapping[str, str]:
+        return {"layer_shift": "A concept is scaled towards 0, so it matters where its 0 lies."}
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         context.task.require(self.name, self.output)
@@ -63,25 +69,32 @@ class MaskingMetric(Metric):
 
     def _followed(self, context: Context) -> str:
         """What a sentence calls the quantity."""
+        quantity: str = self.output
+        if self.output == "logit" and _has_softmax(context.task):
+            quantity = "centred logit"
         if context.task.name == "next_token":
-            return f"next token's {self.output}"
+            return f"next token's {quantity}"
         if context.task.has_probabilities:
-            return f"class's {self.output}"
+            return f"class's {quantity}"
         return "output"
 
     def _conventions(self, encoder: Encoder) -> dict[str, Any]:
         return {
             "decoder": "own" if self.decoder != "linear" and encoder.coder.reconstructs else "linear",
             "output": self.output,
+            "softmax_logits": "centred",
             "target": "predicted class" if self.target is None else self.target,
         }
 
-    def _masked_pass(self, context: Context, encoder: Encoder, update: MaskedUpdate) -> Steps[State]:
-        head = context.model.head(encoder.layer)
+    def _masked_pass(
+        self, context: Context, encoder: Encoder, update: MaskedUpdate, *, keeps_residual: bool = False
+    ) -> Steps[State]:
+        """With `keeps_residual`, the part of the layer that the concepts do not give back stays in it."""
+        task, head = context.task, context.model.head(encoder.layer)
         fitted = None
         if self.decoder == "linear" or not encoder.coder.reconstructs:
             fitted = (yield from LeastSquares.fit(context, encoder)).decoder()
-        folded = _folded(fitted or encoder.coder.decoder, head)
+        folded = _folded(fitted or encoder.coder.decoder, head, task)
 
         def with_masks(batch: Batch) -> dict[str, Contribution]:
             targets = context.task.explained(batch.outputs)
@@ -90,21 +103,32 @@ class MaskingMetric(Metric):
             slots = Slots.of(context, batch, encoder)
             size = batch.outputs.numel() if folded else batch.features(encoder.layer).values.numel()
 
+            residual: Tensor | float = 0.0
+            if folded:
+                offsets = _centred(task, batch.outputs) if keeps_residual else torch.as_tensor(folded.offset)
+                offsets = offsets.expand_as(batch.outputs)
+            elif keeps_residual:
+                whole = _decoded(batch, encoder, fitted, slots, torch.ones_like(slots.means)[None])
+                residual = batch.features(encoder.layer).values - whole
+
             def followed(masks: Tensor) -> Tensor:
                 if folded is None:
-                    outputs = bound_head(head, encoder, batch)(_decoded(batch, encoder, fitted, slots, masks))
+                    layer = _decoded(batch, encoder, fitted, slots, masks) + residual
+                    outputs = _centred(task, bound_head(head, encoder, batch)(layer))
                 else:
                     basis = folded.basis[slots.concepts] if encoder.coder.is_sparse else folded.basis
-                    outputs = ((masks * slots.means).transpose(0, 1) @ basis).transpose(0, 1) + folded.offset
-                return context.task.followed(outputs, self.output).take_along_dim(targets[None, :, None], 2)[..., 0]
+                    outputs = ((masks * slots.means).transpose(0, 1) @ basis).transpose(0, 1) + offsets
+                return task.followed(outputs, self.output).take_along_dim(targets[None, :, None], 2)[..., 0]
 
             def masked(masks: Tensor) -> Tensor:
                 masks = masks.to(slots.means.dtype)
                 if further := slots.means.shape[1] - masks.shape[-1]:
                     masks = pad(masks, (0, further), value=1)
+                if folded and keeps_residual:  # the offsets hold every concept once already
+                    masks = masks - 1
                 if folded and self.output == "logit":  # the other targets are not needed
                     effects = slots.means * folded.basis[slots.concepts, targets[:, None]]
-                    return (masks * effects).sum(-1) + torch.as_tensor(folded.offset)[targets]
+                    return (masks * effects).sum(-1) + offsets.gather(1, targets[:, None])[:, 0]
                 # Every group runs in the same blocks, so that a mask that changes nothing changes no rounding either.
                 parts = []
                 for group in masks.reshape(-1, *masks.shape[-3:]):
@@ -116,6 +140,17 @@ class MaskingMetric(Metric):
         needs = encoder.needs | Needs(outputs=True)
         state: State = yield Pass(context.data, with_masks, needs, inputs=head.needs_inputs)
         return state
+
+
+def _has_softmax(task: Task) -> bool:
+    return task.count > 1 and (task.has_one_class or task.name == "next_token")
+
+
+def _centred(task: Task, outputs: Tensor) -> Tensor:
+    """... x targets, without what a softmax ignores."""
+    if _has_softmax(task):
+        return outputs - outputs.mean(-1, keepdim=True)
+    return outputs
 
 
 def _decoded(batch: Batch, encoder: Encoder, fitted: LinearDecoder | None, slots: Slots, masks: Tensor) -> Tensor:
@@ -133,9 +168,10 @@ def _decoded(batch: Batch, encoder: Encoder, fitted: LinearDecoder | None, slots
     return versions
 
 
-def _folded(decoder: Callable[[Tensor], Tensor] | None, head: Head) -> LinearDecoder | None:
-    """From mean codes straight to the outputs, if both the decoder and the head are linear."""
+def _folded(decoder: Callable[[Tensor], Tensor] | None, head: Head, task: Task) -> LinearDecoder | None:
+    """From mean codes straight to the centred outputs, if both the decoder and the head are linear."""
     if not isinstance(decoder, LinearDecoder) or head.affine is None:
         return None
+    weight, bias = _centred(task, head.affine.weight), _centred(task, head.affine.bias)
     offset = decoder(torch.zeros_like(decoder.basis[:, 0]))
-    return LinearDecoder(decoder.basis @ head.affine.weight, offset @ head.affine.weight + head.affine.bias)
+    return LinearDecoder(decoder.basis @ weight, offset @ weight + bias)

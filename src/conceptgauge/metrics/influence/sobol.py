@@ -40,18 +40,41 @@ _MOST_CONCEPTS = 512
 _CHART = Dots(label="concept", value="value", axis="total Sobol index", baseline_name="an even share", keep="highest")
 
 
-def total_index(at_a: Tensor, at_c: Tensor) -> Tensor:
-    """Jansen's total index, sum (y(A) - y(C))^2 / (2 n var y(A)), over the last axis. NaN for a constant output.
+def signed_indices(masked: Masked, a: Tensor, b: Tensor) -> Tensor:
+    """samples x concepts: Jansen's total index, mean (y(A) - y(C))^2 / (2 var y(A)). NaN for a constant output.
 
-    y(A) and y(C) have one variance. Where they show very different ones, it rests on a few points, as that of a
-    saturated probability does. It is then taken from both, and the index is held to 1.
+    The masks `a` and `b` are points x samples x concepts, and C is A with one concept's column from B. The straight
+    line through each concept's changes has the known variance slope^2 / 12, so only the rest is left to the points.
+    Each index has the sign of that slope.
     """
-    of_a, of_c = at_a.var(-1), at_c.var(-1)
-    is_steady = of_a.sqrt() <= 1e-6 * at_a.abs().amax(-1)  # no more than rounding
-    is_erratic = of_a.maximum(of_c) > 2 * of_a.minimum(of_c)
-    variance = torch.where(is_erratic, (of_a + of_c) / 2, of_a)
-    index = ratio(((at_a - at_c) ** 2).mean(-1) / 2, variance.masked_fill(is_steady, 0))
-    return torch.where(is_erratic, index.clamp(max=1), index)
+    at_a = exact(masked(a))
+    is_swapped = torch.eye(a.shape[-1], dtype=torch.bool, device=a.device)[:, None, None]
+    rest_of_a = at_a.clone()
+    all_slopes, curved, of_c = at_a.new_empty(3, a.shape[-1], a.shape[1])
+    for block in blocks(a.shape[-1], a.numel(), a.device):
+        at_c = exact(masked(torch.where(is_swapped[block], b, a)))
+        of_c[block] = at_c.var(1)
+        changes = at_a - at_c
+        own_a, own_b = (exact(masks[..., block]).permute(2, 0, 1) for masks in (a, b))
+        steps = own_a - own_b
+        slopes = (changes * steps).sum(1, keepdim=True) / steps.square().sum(1, keepdim=True)
+        rest_of_a -= (slopes * own_a).sum(0)
+        all_slopes[block] = slopes[:, 0]
+        curved[block] = (changes - slopes * steps).square().mean(1) / 2
+    linear = all_slopes**2 / 12
+    # y(A) and y(C) have one variance. Very different ones rest on a few points, as a saturated probability's do.
+    of_a = at_a.var(0)
+    is_erratic = (of_a.maximum(of_c) > 2 * of_a.minimum(of_c)) & (curved > linear)
+    variance = torch.where(is_erratic, (of_a + of_c) / 2, linear.sum(0) + rest_of_a.var(0))
+    is_steady = of_a.sqrt() <= 1e-6 * at_a.abs().amax(0)  # no more than rounding
+    return ratio(linear + curved, variance.masked_fill(is_steady, 0)).clamp(max=1).copysign(all_slopes).T
+
+
+def _places_by_effect(masked: Masked, samples: int, count: int, device: torch.device) -> Tensor:
+    """`samples` x `count`: each concept's place, by how much the output changes without it."""
+    masks = 1 - torch.eye(count + 1, count, device=device)  # the last keeps all
+    outputs = masked(masks[:, None].expand(-1, samples, -1))
+    return (outputs[:-1] - outputs[-1]).abs().T.argsort(descending=True, stable=True).argsort()
 
 
 class Sobol(MaskingMetric):
@@ -88,7 +111,8 @@ class Sobol(MaskingMetric):
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         key = ("sobol", encoder, self.decoder, self.target, self.output, self._log_points, self.latents)
         state = (yield from context.work.once(key, lambda: self._indices(context, encoder))).tensors
-        indices, is_defined, names = state["indices"], state["is_defined"], encoder.names
+        signed, is_defined, names = state["indices"], state["is_defined"], encoder.names
+        indices = unsigned = signed.abs() if isinstance(signed, Tensor) else signed.with_values(signed.values.abs())
         if isinstance(indices, SparseCodes) and len(indices.values):  # only the latents that were scaled are listed
             latents, columns = indices.concepts.unique(return_inverse=True)
             indices = replace(indices, concepts=columns, shape=(len(indices), len(latents)))
@@ -101,17 +125,19 @@ class Sobol(MaskingMetric):
             context.resamples.among(is_defined),
             for_each=names,
             chance=Chance(level=float(draws[0].mean()), is_tested=False),
-            bounds=(0, torch.inf),
+            bounds=(0, 1),
             better="neither",
             meaning=lambda row: f"{share} that concept {names[row]} takes part in.",
             undefined="The output does not depend on any concept, or is saturated.",
         )
 
+        # In a ranking, evidence against the target comes last.
         def importance_on(is_used: Array | Tensor) -> Mapping[int | None, Array]:
-            means = _MeansByTarget(state["indices"], state["targets"], on_device(is_used, context.device), is_defined)
+            means = _MeansByTarget(signed, state["targets"], on_device(is_used, context.device), is_defined)
             return means if encoder.coder.is_sparse else dict(means)
 
-        importance = importance_on(torch.ones_like(is_defined))
+        everyone = torch.ones_like(is_defined)
+        by_class = _MeansByTarget(unsigned, state["targets"], everyone, is_defined)
         warnings = []
         if capped := int(state["is_capped"].sum()):
             warnings.append(
@@ -120,24 +146,28 @@ class Sobol(MaskingMetric):
             )
         if left_out := int((~is_defined).sum()):
             warnings.append(f"Left out {count_of(left_out, 'sample')} with a constant or saturated output.")
-        conventions = {"points": 2**self._log_points, "estimator": "Jansen", "baseline": "an even share"}
+        conventions = {
+            "points": 2**self._log_points,
+            "estimator": "Jansen, with exact linear parts",
+            "baseline": "an even share",
+        }
         if encoder.coder.is_sparse:
             conventions["latents"] = self.latents
         return Outcome(
             title="Sobol indices",
             scores=[score],
             columns={"concept": names, "value": score},
-            extra_tables={"classes": class_table(context.task, encoder, importance)},
+            extra_tables={"classes": class_table(context.task, encoder, by_class)},
             charts=[_CHART],
             rank_by={"classes": "value"},
             warnings=warnings,
             conventions=self._conventions(encoder) | conventions,
-            importance=importance,
+            importance=importance_on(everyone),
             importance_on=importance_on,
         )
 
     def _indices(self, context: Context, encoder: Encoder) -> Steps[State]:
-        """Each sample's total indices, and its explained target."""
+        """Each sample's signed indices, and its explained target."""
         from scipy.stats import qmc  # slow to import
 
         count = self.latents if encoder.coder.is_sparse else encoder.count
@@ -150,13 +180,9 @@ class Sobol(MaskingMetric):
             shifts = [context.random("shift", sample).integers(2**_BITS, size=2 * count) for sample in batch.samples]
             points = (design[:, None] ^ on_device(shifts, context.device)).to(slots.means.dtype).div_(2**_BITS)
             scaled = min(count, slots.means.shape[1])
-            a, b = points[..., :scaled], points[..., count : count + scaled]
-            at_a = exact(masked(a)).T
-            is_swapped = torch.eye(scaled, dtype=torch.bool, device=a.device)[:, None, None]
-            indices = at_a.new_empty(len(at_a), scaled)
-            for block in blocks(scaled, a.numel(), a.device):
-                c = torch.where(is_swapped[block], b, a)  # A, with one concept's column from B
-                indices[:, block] = total_index(at_a, exact(masked(c)).mT).T
+            # Columns of the design go by effect, so that the concepts' order does not matter.
+            columns = 2 * _places_by_effect(masked, len(targets), scaled, context.device)[None]
+            indices = signed_indices(masked, points.take_along_dim(columns, 2), points.take_along_dim(columns + 1, 2))
             return {
                 "indices": Rows(slots.by_concept(indices.nan_to_num(), encoder.count)),
                 "is_defined": Rows(~indices[:, 0].isnan()),

@@ -31,7 +31,9 @@ class _Positions(Protocol):
     def layer(self) -> Layer: ...
     @property
     def class_token(self) -> bool: ...
-    def visit(self, data: Data, update: Callable[[Batch], Mapping[str, Contribution]]) -> Pass: ...
+    def visit(
+        self, data: Data, update: Callable[[Batch], Mapping[str, Contribution]], *, keep: bool = False
+    ) -> Pass: ...
     def mask(self, batch: Batch) -> Tensor: ...
     def owners(self, batch: Batch) -> Tensor: ...
     def activations(self, batch: Batch) -> Tensor: ...
@@ -106,14 +108,14 @@ def _means(positions: _Positions, batch: Batch) -> Tensor:
     return batch.remembered(("sample means", positions.layer, positions.class_token), average)
 
 
-def _sample_means(positions: _Positions) -> Steps[tuple[Tensor, Tensor]]:
+def _sample_means(positions: _Positions, *, keep: bool = False) -> Steps[tuple[Tensor, Tensor]]:
     """The mean activation of each reference sample that has counted positions, and how many those are."""
 
     def update(batch: Batch) -> dict[str, Rows]:
         return {"means": Rows(_means(positions, batch)), "sizes": Rows(positions.mask(batch).sum(1))}
 
     def measure() -> Steps[tuple[Tensor, Tensor]]:
-        state = yield positions.visit(_reference(positions.context), update)
+        state = yield positions.visit(_reference(positions.context), update, keep=keep)
         means, sizes = state.tensors["means"], state.tensors["sizes"]
         if not sizes.any():
             raise InputError(f"No position of {positions.layer} counts: the texts have only first or special tokens.")
@@ -138,12 +140,25 @@ def random_directions(context: Context, layer: Layer, count: int, *labels: objec
     return context.work.remembered(("random directions", layer, count, labels), draw)
 
 
-def random_set(context: Context, like: Encoder, draw: int) -> Encoder:
-    """Concepts that are `like` a set in their number and in how many are active, but have meaningless directions."""
-    coder = LinearCoder(random_directions(context, like.layer, like.count, "baseline", draw))
-    return context.work.remembered(
-        ("random set", like, draw), lambda: _AsSparse(layer=like.layer, coder=coder, count=like.count, like=like)
-    )
+def random_set(positions: _Positions, like: Encoder, draw: int) -> Steps[Encoder]:
+    """Concepts that are `like` a set in their number and in how many are active, but have meaningless directions.
+
+    For vectors from examples, those are what shuffled labels give. For any other set they are uniform, since finding
+    the layer's strong directions is part of what it achieves.
+    """
+    context, layer = positions.context, like.layer
+
+    def make() -> Steps[Encoder]:
+        vectors = random_directions(context, layer, like.count, "baseline", draw)
+        bias = None
+        if like.examples is not None or not isinstance(like.coder, LinearCoder):
+            means, _ = yield from _sample_means(positions, keep=True)  # the set's decoder is fitted in a later pass
+            if like.examples is not None:
+                vectors = _mixtures(context, exact(means - means.mean(0)), like.count, (draw,)).to(layer.dtype)
+            bias = -vectors @ means.mean(0)  # or else a large mean would make the same few codes active everywhere
+        return _AsSparse(layer=layer, coder=LinearCoder(vectors, bias), count=like.count, like=like)
+
+    return context.work.once(("random set", like, draw), make)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -10,6 +10,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Literal, TypeAlias
 
+import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -19,6 +21,8 @@ from conceptgauge.metrics.influence.tcav.classifiers import Loss, fit_dual
 from conceptgauge.metrics.influence.tcav.score import Influence, positive_share
 from conceptgauge.metrics.influence.tcav.significance import Comparison, runs_statistic, two_sided
 from conceptgauge.protocol.encoder import Examples
+from conceptgauge.protocol.grouped_examples import GroupedExamples
+from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.seeds import generator
 from conceptgauge.utilities.tensors import blocks, on_device
 
@@ -52,17 +56,19 @@ class ExampleVectors:
         self._random_runs: dict[int, _Runs] = {}
         one_class = concepts[0].new_zeros(examples.count)
         classes = one_class - 1 if examples.classes is None else on_device(examples.classes, context.device)
-        self._overall = Comparison(concepts + pools, one_class)
-        self._within = Comparison(concepts + pools, classes)
+        self._groups = examples.groups if isinstance(examples, GroupedExamples) else np.arange(examples.count)
+        groups = on_device(self._groups, context.device)
+        self._overall = Comparison(concepts + pools, one_class, groups)
+        self._within = Comparison(concepts + pools, classes, groups)
         self.is_confounded = self._within.is_confounded()
-        # These draws depend only on a group's size, which concepts often share.
+        # These draws depend only on how the members are grouped, which concepts often share.
         self._resampled = lru_cache(4)(partial(_resampled_means, context))
         self._dealt = lru_cache(1)(partial(_dealt_anew, context))
 
     def repeat(self, runs: int, vector: Loss | Literal["mean"], regularization: float) -> None:
         """Fit each concept against `runs` random sets, and for the two-sample test also one such set against another.
 
-        Both sets are cut to one size, and a third of each is held out.
+        Both sets are cut to one size, and a third of each is held out, by whole groups as far as that allows.
         """
         gram = self._gram()
 
@@ -81,13 +87,14 @@ class ExampleVectors:
             return _Runs(members, coefficients, exact(torch.cat([of_first > 0, of_second < 0])).mean())
 
         for place, (concept, pool) in enumerate(self._sides):
+            concept_rows, pool_rows = self._examples.positives[place], self._examples.negatives[place]
             has_random_pairs = self._test == "two_sample" and len(pool) >= 2
             size = min(len(concept), len(pool) // 2 if has_random_pairs else len(pool))
             stream = [self._context.random("random sets")] * runs
-            drawn = pool[shuffles(stream, len(pool), gram.device)]
-            self._runs.append(fit(concept[shuffles(stream, len(concept), gram.device)], drawn, size))
+            drawn = pool[self._orders(stream, pool_rows)]
+            self._runs.append(fit(concept[self._orders(stream, concept_rows)], drawn, size))
             if has_random_pairs:
-                drawn = pool[shuffles([self._context.random("random pairs")] * runs, len(pool), gram.device)]
+                drawn = pool[self._orders([self._context.random("random pairs")] * runs, pool_rows)]
                 self._random_runs[place] = fit(drawn[:, size:], drawn, size)
 
     def influence(self, gradients: Spool, samples: list[int]) -> Influence:
@@ -100,12 +107,13 @@ class ExampleVectors:
         # The calibrated test compares the two groups' projections on the inputs' mean gradient.
         projections = products.mean(1)
         test = self._overall.welch(projections)
-        permuted = torch.stack([self._permuted_scores(products, *sides) for sides in self._sides], dim=1)
+        places = range(len(self._sides))
+        permuted = torch.stack([self._permuted_scores(products, place) for place in places], dim=1)
         chance = Chance.from_draws(permuted).tested_by(*test)
         if self._runs:
             influence = self._of_runs(products, weights, chance)
         else:
-            draws, rises = zip(*(self._of_means(products, weights, *sides) for sides in self._sides), strict=True)
+            draws, rises = zip(*(self._of_means(products, weights, place) for place in places), strict=True)
             influence = Influence(torch.cat(draws, dim=1), torch.stack(rises, dim=1), chance, test)
         checks = {}
         if self.is_confounded.notna().any():
@@ -113,9 +121,12 @@ class ExampleVectors:
             checks = {"confounded": self.is_confounded, "p_within_class": p_value, "statistic_within_class": statistic}
         return replace(influence, effect_size=self._overall.effect_size(projections), class_checks=checks)
 
-    def _of_means(self, products: Tensor, weights: Tensor, concept: Tensor, pool: Tensor) -> tuple[Tensor, Tensor]:
+    def _of_means(self, products: Tensor, weights: Tensor, place: int) -> tuple[Tensor, Tensor]:
         """The draws, and which inputs rise. The interval resamples inputs, examples and pool together."""
-        mixes = torch.cat([self._resampled(len(concept), "concept"), -self._resampled(len(pool), "pool")], dim=1)
+        concept, pool = self._sides[place]
+        of_concept = self._resampled(self._grouping(self._examples.positives[place]), "concept")
+        of_pool = self._resampled(self._grouping(self._examples.negatives[place]), "pool")
+        mixes = torch.cat([of_concept, -of_pool], dim=1)
         derivatives = _mixed(mixes[: len(weights)].to(products.dtype), products, torch.cat([concept, pool]))
         # The observed row is summed exactly, so that equal groups give 0.
         sums = [_mixed(exact(torch.ones_like(side))[None], products, side)[0] for side in (concept, pool)]
@@ -150,11 +161,25 @@ class ExampleVectors:
             accuracy=torch.stack([runs.accuracy for runs in self._runs]),
         )
 
-    def _permuted_scores(self, products: Tensor, concept: Tensor, pool: Tensor) -> Tensor:
-        """The scores of the difference of means, with the examples dealt anew between the concept and the pool."""
-        is_of_concept = self._dealt(len(concept) + len(pool)) < len(concept)
-        mixes = products.new_full(is_of_concept.shape, -1 / len(pool)).masked_fill_(is_of_concept, 1 / len(concept))
-        return exact(_mixed(mixes, products, torch.cat([concept, pool])) > 0).mean(1)
+    def _permuted_scores(self, products: Tensor, place: int) -> Tensor:
+        """The scores of the difference of means, with the groups dealt anew between the concept and the pool."""
+        concept, pool = self._sides[place]
+        rows = np.concatenate([self._examples.positives[place], self._examples.negatives[place]])
+        is_of_concept = self._dealt(self._grouping(rows)) < len(concept)
+        sizes = is_of_concept.sum(1, keepdim=True).to(products.dtype)
+        mixes = torch.where(is_of_concept, 1 / sizes, -1 / (len(rows) - sizes))
+        scores = exact(_mixed(mixes, products, torch.cat([concept, pool])) > 0).mean(1)
+        return scores.where(is_of_concept.any(1) & ~is_of_concept.all(1), torch.nan)
+
+    def _grouping(self, rows: Array) -> tuple[int, ...]:
+        """The groups of some examples, numbered as they appear."""
+        return tuple(pd.factorize(self._groups[rows])[0].tolist())
+
+    def _orders(self, generators: list[np.random.Generator], rows: Array) -> Tensor:
+        """draws x `rows`: random orders of some examples, in which each group stands together."""
+        groups = on_device(self._grouping(rows), self._context.device)
+        places = shuffles(generators, int(groups.max()) + 1, groups.device).argsort()
+        return places[:, groups].argsort(stable=True)
 
     def _gram(self) -> Tensor:
         """examples x examples of dot products."""
@@ -178,14 +203,16 @@ class ExampleVectors:
             yield rows, activations.sub_(self._centre)
 
 
-def _resampled_means(context: Context, count: int, label: str) -> Tensor:
-    """draws x `count`: the weights that give a group's mean in each resample."""
-    bootstrap = Bootstrap(count, context.random.seed_for("tcav"), label=label)
-    return Resamples(bootstrap, context.device).weights / count
+def _resampled_means(context: Context, groups: tuple[int, ...], label: str) -> Tensor:
+    """draws x examples: the weights that give one side's mean in each resample of its `groups`."""
+    bootstrap = Bootstrap(len(groups), context.random.seed_for("tcav"), groups=groups, label=label)
+    weights = Resamples(bootstrap, context.device).weights
+    return weights / weights.sum(1, keepdim=True)
 
 
-def _dealt_anew(context: Context, count: int) -> Tensor:
-    return shuffles([generator(context.random.seed, "tcav")] * _PERMUTATIONS, count, context.device)
+def _dealt_anew(context: Context, groups: tuple[int, ...]) -> Tensor:
+    generators = [generator(context.random.seed, "tcav")] * _PERMUTATIONS
+    return shuffles(generators, len(groups), context.device, groups=np.array(groups))
 
 
 def _mixed(mixes: Tensor, products: Tensor, members: Tensor) -> Tensor:

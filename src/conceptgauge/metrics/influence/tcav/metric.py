@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor
 
 from conceptgauge.core import (
     Batch,
@@ -26,25 +27,25 @@ from conceptgauge.core import (
     Rows,
     State,
     Steps,
-    Sum,
     exact,
-    ratio,
+    together,
 )
 from conceptgauge.engine.spool import Spool
 from conceptgauge.engine.state import Spooled
 from conceptgauge.metrics.influence.active import strongest_latents
 from conceptgauge.metrics.influence.tcav.examples import ExampleVectors, Test
 from conceptgauge.metrics.influence.tcav.score import Influence, positive_share, tcav_outcome
-from conceptgauge.metrics.influence.tcav.significance import two_sided
+from conceptgauge.metrics.influence.tcav.significance import DirectionTest
 from conceptgauge.metrics.shared.directions import direction_rows
 from conceptgauge.metrics.shared.importance import directional_derivatives
-from conceptgauge.protocol.chance.directions import random_directions
+from conceptgauge.protocol.chance.directions import random_directions, sample_deviations, shuffled_label_directions
+from conceptgauge.protocol.positions import Positions
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.options import ONE_OR_MORE
 from conceptgauge.utilities.tensors import blocks
 
 _ORIGINAL_RUNS = 500
-_RANDOM_DIRECTIONS = 40
+_RANDOM_DIRECTIONS = 20  # of each kind
 _ROUNDING = 1e-5
 _FEW_BYTES = 2**20  # the first few gradients nearly always show that they differ
 _CONSTANT = "The gradient is the same for all inputs, so each vector can only score 0 or 1. Try an earlier layer."
@@ -57,7 +58,8 @@ class TCAV(Metric):
     """The share of a class's inputs whose logit rises along a concept's vector, with a calibrated test.
 
     Under `multilabel` a target's inputs are those that have its label. Under `regression` they are all the inputs,
-    and the output itself is differentiated. Under `next_token` a target is a token, whose logit after each text is.
+    and the output itself is differentiated. Under `next_token` a target is a token, whose log-probability
+    after each text is.
 
     Examples:
         >>> report = cg.testing.toy_case(concepts=cg.CAVs("early")).evaluate(cg.TCAV(target=1))
@@ -73,7 +75,7 @@ class TCAV(Metric):
     target: Annotated[Sequence[int | str] | int | str, ONE_OR_MORE] | None = None
     """Classes, by index or name. Their labelled inputs are used, or all if there are no labels. Default: each label."""
     output: Literal["logit", "log_probability"] = "logit"
-    """What is differentiated. The two can differ in sign."""
+    """What is differentiated. The two can differ in sign. Left out under `next_token`, it is `log_probability`."""
     vector: Literal["mean", "logistic", "svm"] = "mean"
     """For CAVs: the difference of means, or a classifier's weights over repeated random sets."""
     runs: Annotated[int, Field(ge=2)] | None = None
@@ -93,8 +95,21 @@ class TCAV(Metric):
             return _ORIGINAL_RUNS
         return self.runs
 
+    @property
+    def depends_on(self) -> Mapping[str, str]:
+        changes = {"concept_sign": "The score says whether more of a concept raises the output."}
+        if self.output == "logit":
+            changes["logit_shift"] = "A classifier's logit is differentiated as it is, as in the paper."
+        return changes
+
+    def _output(self, context: Context) -> Literal["logit", "log_probability"]:
+        """Much of a token's logit is shared by the whole vocabulary, and so means nothing."""
+        if context.task.name == "next_token" and "output" not in self.model_fields_set:
+            return "log_probability"
+        return self.output
+
     def check_run(self, context: Context, sets: Sequence[ConceptSet]) -> None:
-        context.task.require(self.name, self.output)
+        context.task.require(self.name, self._output(context))
         self._targets(context)
         if _goes_by_labels(context):
             context.require.labels(self.name)
@@ -113,19 +128,23 @@ class TCAV(Metric):
         if encoder.coder.is_sparse:
             return (yield from self._of_latents(context, encoder))
         self._require_directions(encoder, f"the concept set at {encoder.layer}")
-        state = yield self._pass(context, encoder)
-        samples_of = self._samples_of(context)
+        output = self._output(context)
         warnings: list[str] = []
-        conventions: dict[str, Any] = {"output": self.output, "correction": "holm"}
+        conventions: dict[str, Any] = {"output": output, "correction": "holm"}
         if encoder.examples is None:
-            influences = _along_directions(context, encoder, state, samples_of, warnings)
+            parts: list[Steps[Any]] = [self._gradients(context, encoder), _meaningless_directions(context, encoder)]
+            state, (meaningless, test) = yield from together(parts)
+            samples_of = self._samples_of(context)
+            influences = _along_directions(context, state, samples_of, meaningless, test, warnings)
             conventions |= {"vector": "the concept's direction, at every position", "test": "cosine"}
         else:
+            state = yield from self._gradients(context, encoder)
+            samples_of = self._samples_of(context)
             vectors = ExampleVectors(context, encoder.examples, self.test)
             influences = self._along_examples(vectors, state, samples_of, warnings)
             layer = "flattened" if encoder.examples.flattened else "mean token"
             conventions |= {"vector": self.vector, "layer": layer, "runs": self._runs, "test": self.test}
-        outcome = tcav_outcome(context, encoder.names, samples_of, influences, self.output, self.alpha)
+        outcome = tcav_outcome(context, encoder.names, samples_of, influences, output, self.alpha)
         return replace(outcome, warnings=[*warnings, *outcome.warnings], conventions=conventions)
 
     def _of_latents(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
@@ -150,11 +169,11 @@ class TCAV(Metric):
         importance = importance_on(np.ones(len(context.data), bool))
         return replace(outcome, importance=importance, importance_on=importance_on, warnings=[*outcome.warnings, note])
 
-    def _pass(self, context: Context, encoder: Encoder) -> Pass:
-        targets = self._targets(context)
-        gradients = {Gradient(encoder.layer, target, self.output): [target] for target in targets}
+    def _gradients(self, context: Context, encoder: Encoder) -> Steps[State]:
+        targets, output = self._targets(context), self._output(context)
+        gradients = {Gradient(encoder.layer, target, output): [target] for target in targets}
         if _goes_by_labels(context) and context.task.has_one_class:  # one backward pass serves every target
-            gradients = {Gradient(encoder.layer, "given", self.output): list(targets)}
+            gradients = {Gradient(encoder.layer, "given", output): list(targets)}
 
         def update(batch: Batch) -> dict[str, Contribution]:
             kept: dict[str, Contribution] = {"samples": Rows(batch.samples)}
@@ -164,9 +183,8 @@ class TCAV(Metric):
                     is_used = np.asarray(context.data.in_classes(served, batch.samples).any(1))
                 slopes = batch.gradient(gradient)
                 if encoder.examples is None:
-                    kept |= _kept_of_directions(context, encoder, batch, gradient, is_used)
-                    continue
-                if not encoder.examples.flattened:
+                    kept[f"derivatives {gradient.target}"] = Rows(directional_derivatives(encoder, batch, gradient))
+                if encoder.examples is None or not encoder.examples.flattened:
                     slopes = Features(slopes.total()[:, None])
                 kept[f"gradients {gradient.target}"] = Spooled(slopes, is_used)
             return kept
@@ -175,7 +193,8 @@ class TCAV(Metric):
         if encoder.examples is None:
             needs |= encoder.needs
         only = None if context.data.is_dataset else np.concatenate(list(self._samples_of(context).values()))
-        return Pass(context.data, update, needs, only=only)
+        state: State = yield Pass(context.data, update, needs, only=only)
+        return state
 
     def _along_examples(
         self, vectors: ExampleVectors, state: State, samples_of: Mapping[int, Array], warnings: list[str]
@@ -236,31 +255,27 @@ def _is_constant(gradients: Spool, samples: list[int]) -> bool:
     return all(block.sub_(first).abs_().max() <= rounding for _, block in gradients.blocks(samples[1:], _FEW_BYTES))
 
 
-def _kept_of_directions(
-    context: Context, encoder: Encoder, batch: Batch, gradient: Gradient, is_used: Array
-) -> dict[str, Contribution]:
-    """The derivatives along the concepts and along random directions, and the sum of each target's gradients."""
-    totals = batch.gradient(gradient).total()
-    summed = Sum(exact(totals)[is_used].sum(0))
-    if gradient.target == "given":
-        summed = Sum(totals[is_used], at=(batch.labels[is_used],), shape=(context.task.count, totals.shape[1]))
-    random = random_directions(context, encoder.layer, _RANDOM_DIRECTIONS, "tcav")
-    return {
-        f"derivatives {gradient.target}": Rows(directional_derivatives(encoder, batch, gradient)),
-        f"random {gradient.target}": Rows(totals @ random.T),
-        f"gradient {gradient.target}": summed,
-    }
+def _meaningless_directions(context: Context, encoder: Encoder) -> Steps[tuple[Tensor, DirectionTest | None]]:
+    """Some of each kind; and the test against them, if the concepts have directions and the layer has several."""
+    positions = Positions(context, encoder.layer, class_token=True)
+    of_data = yield from shuffled_label_directions(positions, _RANDOM_DIRECTIONS, "tcav")
+    uniform = random_directions(context, encoder.layer, _RANDOM_DIRECTIONS, "tcav")
+    meaningless = torch.cat([uniform, of_data.to(uniform.dtype).where(of_data.any(), -uniform)])
+    if encoder.coder.directions is None or encoder.layer.channels == 1:
+        return meaningless, None
+    return meaningless, DirectionTest(encoder.coder.directions, (yield from sample_deviations(positions)))
 
 
 def _along_directions(
-    context: Context, encoder: Encoder, state: State, samples_of: Mapping[int, Array], warnings: list[str]
+    context: Context,
+    state: State,
+    samples_of: Mapping[int, Array],
+    meaningless: Tensor,
+    direction_test: DirectionTest | None,
+    warnings: list[str],
 ) -> Iterator[Influence]:
-    """The score of a random direction is often 0 or 1, so the test is of something sharper.
-
-    That is each concept's cosine with the inputs' mean gradient, whose distribution is known for a random direction.
-    """
-    freedom = encoder.layer.channels - 1
-    if encoder.coder.directions is None:
+    """A meaningless direction often scores 0 or 1, so the test is of something sharper: the inputs' mean gradient."""
+    if direction_test is None:
         warnings.append(_NO_TEST)
     for target, samples in samples_of.items():
         rows = np.searchsorted(state["samples"], samples)
@@ -269,19 +284,17 @@ def _along_directions(
         if len(samples) > 1 and rounding > 0 and (derivatives.amax(0) - derivatives.amin(0)).max() <= rounding:
             warnings.append(_CONSTANT)
         weights = context.resamples.weights[:, samples]
-        concepts = blocks(encoder.count, len(samples), context.device)
+        concepts = blocks(derivatives.shape[1], len(samples), context.device)
         draws = torch.cat([positive_share(derivatives.T[block, None], weights) for block in concepts], dim=1)
 
-        of_random = _kept_for(state, "random", target)[rows]
+        gradients = torch.cat(
+            [block.clone() for _, block in _kept_for(state, "gradients", target).blocks(samples.tolist())]
+        )
+        of_random = gradients @ meaningless.T
         # A random direction is as likely as its opposite, so it scores half of the inputs that respond at all.
         chance = Chance.from_draws(exact(of_random > 0).mean(0), level=exact(of_random.any(1)).mean() / 2)
-        cosines = draws[0] * torch.nan
-        is_tested = encoder.coder.directions is not None and freedom > 0
-        if is_tested:
-            directions = exact(encoder.coder.directions)
-            gradient = _kept_for(state, "gradient", target)
-            if "gradient given" in state:
-                gradient = gradient[target]
-            cosines = ratio(directions @ gradient, directions.norm(dim=1) * gradient.norm())
-        test = two_sided(cosines * (freedom / (1 - cosines**2).clamp(min=1e-12)).sqrt(), freedom)
-        yield Influence(draws, derivatives > 0, replace(chance, test=test, is_tested=is_tested), test, cosines)
+        cosines, test = draws[0] * torch.nan, (np.full(draws.shape[1], np.nan),) * 2
+        if direction_test is not None:
+            cosines, test = direction_test(exact(gradients).sum(0))
+        chance = replace(chance, test=test, is_tested=direction_test is not None)
+        yield Influence(draws, derivatives > 0, chance, test, cosines)
