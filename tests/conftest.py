@@ -13,6 +13,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Under xdist a file stays in one worker, which makes its fixtures once. The calibration's worlds are spread."""
+    if config.pluginmanager.hasplugin("xdist"):
+        for item in items:
+            if item.path != Path(__file__).with_name("test_calibration.py"):
+                item.add_marker(pytest.mark.xdist_group(str(item.path.relative_to(config.rootpath))))
+
+
 @pytest.fixture(autouse=True)
 def private_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("CONCEPTGAUGE_CACHE", str(tmp_path_factory.mktemp("cache")))

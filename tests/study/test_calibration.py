@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 from conceptgauge.scores.bootstrap import Bootstrap
-from conceptgauge.study.curves import Accuracies, Curves
+from conceptgauge.scores.outcome import Outcome
+from conceptgauge.study.curves import Accuracies, LearningCurves
 from conceptgauge.study.simulation import resample_items
 
 pytestmark = pytest.mark.slow
@@ -32,9 +33,9 @@ def test_intervals_over_participants_cover(count, gain):
             )
             for name, means in (("baseline", BASE), ("maps", BASE + gain))
         }
-        curves = Curves(groups, "baseline", KS)
-        found, point = curves.estimate("maps"), curves.curve().iloc[3]
-        covered.append(found.low <= truth <= found.high)
+        curves = LearningCurves(groups, "baseline", KS)
+        (low, high), point = curves.utilities().limits, curves.curve().iloc[3]
+        covered.append(low[0] <= truth <= high[0])
         curve_covered.append(point["low"] <= BASE[0] + gain <= point["high"])
     print(f"{count} people, gain {gain}: utility {np.mean(covered):.3f}, accuracy {np.mean(curve_covered):.3f}")
     assert min(np.mean(covered), np.mean(curve_covered)) >= 0.9
@@ -48,9 +49,10 @@ def test_intervals_over_items_cover(changed):
     for _ in range(TRIALS):
         baseline, better = random.beta(0.6, 0.4, (3, 7)), random.beta(0.8, 0.2, (3, 7))
         chances = {"baseline": baseline, "maps": np.where(random.random((3, 7)) < changed, better, baseline)}
-        found = resample_items({name: 0.05 + 0.9 * rows for name, rows in chances.items()}, KS, 0).estimate("maps")
-        if not np.isnan(found.low):
-            covered.append(found.low <= (0.05 + 0.54 * truth) / 0.59 <= found.high)
+        curves = resample_items({name: 0.05 + 0.9 * rows for name, rows in chances.items()}, KS, 0)
+        (low,), (high,) = curves.utilities().limits
+        if not np.isnan(low):
+            covered.append(low <= (0.05 + 0.54 * truth) / 0.59 <= high)
     print(f"{changed:.0%} of items change: {np.mean(covered):.3f} of {len(covered)}")
     assert np.mean(covered) >= 0.9
 
@@ -81,7 +83,7 @@ def test_verdicts_on_four_conditions_keep_their_level_and_find_a_gain(count, gai
         for name in names:
             draws = resamples[name].means(people(random, count, BASE + gain * (name == "a")))
             groups[name] = Accuracies(draws, np.full(3, count), np.full(3, 7 * count), count)
-        results = Curves(groups, "baseline", KS).results("utility", meaning="Utility.", unit="participants")
+        results = Outcome(scores=[LearningCurves(groups, "baseline", KS).utilities()]).results
         verdicts = {result.score: result.verdict for result in results}
         if gain:
             found.append(verdicts.pop("utility/a") == "better than chance")

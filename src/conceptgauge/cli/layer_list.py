@@ -15,7 +15,6 @@ from conceptgauge.errors import InputError
 from conceptgauge.models.image_settings import image_defaults
 from conceptgauge.models.loading import build_module
 from conceptgauge.models.model import Model
-from conceptgauge.models.network import Network
 from conceptgauge.models.sites import Site
 
 
@@ -42,12 +41,13 @@ def describe_layers(source: str, shape: str | None, depth: int | None) -> str:
 
 def _describe(source: Source, depth: int | None) -> str:
     if isinstance(source, LiveSource):
-        return _table(source.network, depth)
+        return _table(source, depth)
     assert isinstance(source, SavedSource)
     return "\n".join(f"{name}: {_reading(source, Site(name))}" for name in source.names)
 
 
-def _table(network: Network, depth: int | None) -> str:
+def _table(source: LiveSource, depth: int | None) -> str:
+    network = source.network
     calls = Counter(call.module for call in network.trial.calls)
     outputs = {call.module: call.output for call in reversed(network.trial.calls)}
     rows = [("layer", "type", "output", "read as")]
@@ -59,7 +59,7 @@ def _table(network: Network, depth: int | None) -> str:
             except InputError:
                 rows.append((name, type(module).__name__, type(outputs[module]).__name__, "needs `output`"))
             else:
-                rows.append((name, type(module).__name__, shape, _reading(network, site) + note))
+                rows.append((name, type(module).__name__, shape, _reading(source, site) + note))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows]
     return "\n".join(
@@ -67,10 +67,10 @@ def _table(network: Network, depth: int | None) -> str:
     )
 
 
-def _reading(source: Source | Network, site: Site) -> str:
+def _reading(source: Source, site: Site) -> str:
     try:
         layout = source.layer(site).layout
     except InputError:
-        return "ambiguous"
+        return "ambiguous or refused"
     places = f"{layout.grid[0]} x {layout.grid[1]} maps" if layout.grid else "tokens" if layout.padded else "no maps"
     return f"{layout.channels} channels, {places}" + f", {layout.prefix} set aside" * bool(layout.prefix)
