@@ -33,7 +33,7 @@ def test_reconstructions_known_answer():
     assert results["dead_share"].interval is None
 
 
-def test_a_users_encoder_sees_only_the_layers_own_activations():
+def test_chance_gives_a_users_encoder_no_activations_of_its_own_making():
     rows = randn(40, 6).relu()
     seen = []
 
@@ -45,7 +45,10 @@ def test_a_users_encoder_sees_only_the_layers_own_activations():
     data = cg.Data(rows, labels=rows.argmax(1), concepts={"a": rows[:, 0] > 0})
     metrics = [cg.Reconstruction(), cg.LossRecovered(), cg.UnitAgreement(), cg.SparseProbing(rotations=3)]
     cg.evaluate(exposed(), data, fit_data=data, concepts=concepts, metrics=metrics)
-    assert set(map(tuple, seen)) == set(map(tuple, rows.tolist()))
+    # The first trial of an encoder also scales some rows.
+    directions = torch.nn.functional.normalize(torch.tensor(seen))
+    distances = (directions[:, None] - torch.nn.functional.normalize(rows)).norm(dim=2)
+    assert distances.amin(1).max() < 1e-6
 
 
 def test_chance_for_a_projection_is_its_share_of_the_channels():
