@@ -35,12 +35,12 @@ def model_table(source: str, weights: Path | None) -> dict[str, Any]:
     """The [model] table for a MODEL argument."""
     file, _, function = source.rpartition(":")
     if file.endswith(".py"):
-        source = f"{existing_path(file).resolve()}:{function}"
+        source = f"{_written(existing_path(file))}:{function}"
     elif source.startswith("hf:") and Path(source[3:]).expanduser().is_dir():
         source = f"hf:{Path(source[3:]).expanduser().resolve()}"
     if weights is None:
         return {"source": source}
-    return {"source": source, "weights": str(existing_path(weights).resolve())}
+    return {"source": source, "weights": _written(existing_path(weights))}
 
 
 def data_table(given: Path, inputs: Sequence[str], label: str | None) -> dict[str, Any]:
@@ -48,16 +48,22 @@ def data_table(given: Path, inputs: Sequence[str], label: str | None) -> dict[st
     path = existing_path(given).resolve()
     suffix = path.suffix.lower()
     if path.is_file() and suffix in _TABLES:
-        return {"format": "table", "path": str(path)} | _columns(path, inputs, label)
+        return {"format": "table", "path": _written(path)} | _columns(path, inputs, label)
     if inputs or label:
         raise InputError(f"--input and --label name a table's columns, and {given} is not a table.")
     if path.is_dir():
         suffixes = {file.suffix.lower() for file in find_files(path)}
         has_only_texts = ".txt" in suffixes and suffixes.isdisjoint(IMAGE_SUFFIXES)
-        return {"format": "text" if has_only_texts else "folder", "path": str(path)}
+        return {"format": "text" if has_only_texts else "folder", "path": _written(path)}
     if suffix in IMAGE_SUFFIXES:
         raise InputError(f"{given} is one image. Give a folder of them.")
-    return {"format": "conllu" if suffix == ".conllu" else "text", "path": str(path)}
+    return {"format": "conllu" if suffix == ".conllu" else "text", "path": _written(path)}
+
+
+def _written(path: Path) -> str:
+    """The whole path, with ~ for the home folder, whose name would tell who ran it."""
+    path, home = path.resolve(), Path.home().resolve()
+    return str("~" / path.relative_to(home)) if path.is_relative_to(home) else str(path)
 
 
 def _columns(path: Path, inputs: Sequence[str], label: str | None) -> dict[str, Any]:

@@ -1,17 +1,46 @@
 """What the commands share: the --out option, and how a run ends."""
 
+import os
 import sys
+import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import typer
 
-from conceptgauge.errors import printable
+from conceptgauge.errors import InputError, printable
+from conceptgauge.files.writing import check_new_folder
 
 if TYPE_CHECKING:
     from conceptgauge.report.record import Report
 
-Out: TypeAlias = Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder for the results.")]
+
+def is_leading() -> bool:
+    """Of several processes, one writes the results."""
+    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
+
+
+def _possible_folder(out: Path) -> Path:
+    """Only trying shows every reason why a folder cannot be made, such as a dead link or a name that is too long."""
+    if not is_leading():
+        return out
+    check_new_folder(out)
+    target = Path(os.path.realpath(out))
+    nearest = next(place for place in (target, *target.parents) if os.path.lexists(place))
+    try:
+        with tempfile.TemporaryDirectory(dir=nearest, prefix=".") as trial:
+            (trial / target.relative_to(nearest)).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot create {out}: {error.strerror or error}.") from error
+    return out
+
+
+Out: TypeAlias = Annotated[
+    Path, typer.Option(metavar="DIR", help="A new or empty folder for the results.", callback=_possible_folder)
+]
+NoSamples: TypeAlias = Annotated[
+    bool, typer.Option("--no-samples", help="Leave out all pictures, texts and file names of samples.")
+]
 
 
 def save_and_show(report: "Report", out: Path) -> None:

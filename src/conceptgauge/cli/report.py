@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from conceptgauge.cli.output import Out
+from conceptgauge.cli.output import NoSamples, Out
 from conceptgauge.errors import InputError
-from conceptgauge.files.writing import check_new_folder, new_folder
+from conceptgauge.files.writing import new_folder
 
 
 def report(
@@ -31,6 +31,7 @@ def report(
             help="A concept, or a range such as 100-199, for one run's browser and galleries. Repeatable.",
         ),
     ] = None,
+    no_samples: NoSamples = False,
 ) -> None:
     """Render a run again, or compare runs, with figures and tables for a paper.
 
@@ -38,13 +39,14 @@ def report(
     concept sets of a single run are compared in DIR/comparison. Runs with the same NAME are training seeds of one
     side, and RUN may then be a pattern, as in 'old=runs/old_*' 'new=runs/new_*'.
     """
-    check_new_folder(out)
     from conceptgauge.report.comparison import Comparison, compare
     from conceptgauge.report.matching import matches
     from conceptgauge.report.record import Report
     from conceptgauge.report.summary import summary_text
 
     reports = {name: [Report.load(run) for run in side] for name, side in _sides(runs).items()}
+    if no_samples:
+        reports = {name: [run.without_samples() for run in side] for name, side in reports.items()}
     first, *others = (run for side in reports.values() for run in side)
     if others and concept:
         raise InputError("--concept is for a single run, since a comparison has no concept browser.")

@@ -1,22 +1,16 @@
 """The commands that measure: evaluate, run and accuracy."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from conceptgauge.cli.output import Out, save_and_show
+from conceptgauge.cli.output import NoSamples, Out, is_leading, save_and_show
 from conceptgauge.errors import printable
 from conceptgauge.files.writing import check_new_folder, write_atomically
 
 _REPEAT = "# This repeats the run beside it. Edit it, then: conceptgauge run config.toml --out NEW_FOLDER\n\n"
-
-
-def _is_leading() -> bool:
-    """Of several processes, one writes the results."""
-    return os.environ.get("RANK", "0") == "0" or "WORLD_SIZE" not in os.environ
 
 
 def evaluate(
@@ -36,13 +30,12 @@ def evaluate(
     ] = None,
     label: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of labels.")] = None,
     seed: Annotated[int, typer.Option(help="The seed of all random draws.")] = 0,
+    no_samples: NoSamples = False,
 ) -> None:
     """Discover concepts in a model, and run every metric that it and the data allow.
 
     The results come with a config.toml, which repeats the run and is the place to change it.
     """
-    if _is_leading():
-        check_new_folder(out)
     import tomli_w
 
     from conceptgauge.cli.argument_tables import data_table, model_table
@@ -56,9 +49,9 @@ def evaluate(
         tables["data"]["size"] = size
     with load_job(None, tables) as job:
         report = replace(job, layer=layer).run()
-    if _is_leading():
+    if is_leading():
         assert report.provenance.choices is not None
-        save_and_show(report, out)
+        save_and_show(report.without_samples() if no_samples else report, out)
         tables |= report.provenance.choices.config
         # Written one by one, the metrics are tables to which a user can add their own.
         metrics = [f"\n[[metrics]]\n{tomli_w.dumps(table)}" for table in tables.pop("metrics")]
@@ -67,19 +60,21 @@ def evaluate(
         print(printable(f"Config: {out / 'config.toml'}"))
 
 
-def run(config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file.")], out: Out) -> None:
+def run(
+    config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file.")],
+    out: Out,
+    no_samples: NoSamples = False,
+) -> None:
     """Evaluate a model as a config describes.
 
     For several processes: torchrun --nproc-per-node N -m conceptgauge run CONFIG --out DIR
     """
-    if _is_leading():
-        check_new_folder(out)
     from conceptgauge.config import load_job
 
     with load_job(config) as job:
         report = job.run()
-    if _is_leading():
-        save_and_show(report, out)
+    if is_leading():
+        save_and_show(report.without_samples() if no_samples else report, out)
 
 
 def accuracy(

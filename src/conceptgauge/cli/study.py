@@ -101,10 +101,8 @@ def score(
     seed: Seed = 0,
 ) -> None:
     """Compute utility from people's answers, with intervals and tests."""
-    from conceptgauge.files.writing import check_new_folder
     from conceptgauge.study import scoring
 
-    check_new_folder(out)
     save_and_show(scoring.score(responses, baseline=baseline, seed=seed), out)
 
 
@@ -116,10 +114,8 @@ def simulate(
     seed: Seed = 0,
 ) -> None:
     """Run a simulated pilot: a simple learner stands in for people."""
-    from conceptgauge.files.writing import check_new_folder
     from conceptgauge.study import simulation
 
-    check_new_folder(out)
     save_and_show(simulation.simulate(study, participants=participants, seed=seed), out)
 
 

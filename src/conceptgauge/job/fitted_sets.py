@@ -40,7 +40,7 @@ def examples_of(fitted_sets: Sequence[FittedSet], source: Source, thumbnails: Th
             sets[fitted.concept_set.name] = SetExamples(names=fitted.encoder.names, **vars(fitted.top))
     shown = sorted({sample for own in sets.values() for sample in np.unique(own.samples).tolist()} - {-1})
     data = thumbnails.data
-    if not shown or not isinstance(data.item(shown[0]), str):
+    if not shown or not isinstance(thumbnails.item(shown[0]), str):
         return lambda: Examples(sets, thumbnails.samples(shown))
     feeder = source.network.feeder if isinstance(source, LiveSource) else None
     pieces = pieces_of([str(data.item(sample)) for sample in shown], feeder)

@@ -13,6 +13,7 @@ from conceptgauge.report.descriptions import is_simulated
 from conceptgauge.report.dimensions import DIMENSIONS
 from conceptgauge.report.document import Document
 from conceptgauge.report.plots import colour
+from conceptgauge.report.privacy import stated_config
 from conceptgauge.report.summary import chance_text, number, p_text
 from conceptgauge.report.tables import interval_text
 from conceptgauge.utilities.options import plain
@@ -55,6 +56,7 @@ def _templates() -> jinja2.Environment:
         "chance": chance_text,
         "p": p_text,
         "setting": _setting,
+        "stated": stated_config,
     }
     templates.tests |= {"finite": math.isfinite, "simulated": is_simulated}
     return templates

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
+from conceptgauge.errors import InputError
 from conceptgauge.report.examples import Sample
 from conceptgauge.report.gallery import Gallery, Picture
 from conceptgauge.report.text_lines import printable_line, shortened
@@ -23,6 +24,7 @@ THUMBNAIL = 144
 _LARGE_EXAMPLE, _SMALL_EXAMPLE = 176, 112
 _MOST_LARGE_EXAMPLES = 500
 _LONGEST_TEXT = 300
+_GONE = "(Its file could no longer be read.)"
 YELLOW, SKY_BLUE = (240, 228, 66), (86, 180, 233)
 
 
@@ -94,16 +96,24 @@ class Thumbnails:
 
     def __init__(self, data: "Data") -> None:
         self.data = data
-        self.item = lru_cache(128)(data.item)
+        self.item = lru_cache(128)(self._read)
+
+    def _read(self, sample: int) -> Any:
+        """None for a file that has gone since the run, which must not cost the run its results."""
+        try:
+            return self.data.item(sample)
+        except (InputError, OSError):
+            return None
 
     def samples(self, indices: Sequence[int]) -> dict[int, Sample]:
         """Each as a picture, which is smaller if there are many; or by its name, if the inputs are no pictures."""
         side = _LARGE_EXAMPLE if len(indices) <= _MOST_LARGE_EXAMPLES else _SMALL_EXAMPLE
-        are_pictures = bool(indices) and as_picture(self.item(indices[0])) is not None
+        first = self.item(indices[0]) if indices else None
+        may_be_pictures = first is None or as_picture(first) is not None
         samples = {}
         for index in indices:
             jpeg = None
-            if are_pictures and (picture := as_picture(self.item(index))):
+            if may_be_pictures and (picture := as_picture(self.item(index))):
                 jpeg = as_jpeg(_scaled(picture, min(side, 2 * max(picture.size))), quality=75)
             # The folders above a file say nothing of it, and a page is made to be shared.
             samples[index] = Sample(name=printable_line(PurePath(self.data.id(index)).name), jpeg=jpeg)
@@ -126,6 +136,8 @@ def draw_gallery(id: str, set: str, rows: Mapping[str, Sequence[Exhibit]], thumb
 
 def _draw(exhibit: Exhibit, thumbnails: Thumbnails) -> Picture | None:
     item = thumbnails.item(exhibit.sample)
+    if item is None:
+        return Picture(caption=exhibit.caption, text=_GONE)
     if isinstance(item, str):
         return Picture(caption=exhibit.caption, text=shortened(item, _LONGEST_TEXT))
     original = as_picture(item)
@@ -134,7 +146,10 @@ def _draw(exhibit: Exhibit, thumbnails: Thumbnails) -> Picture | None:
     scale = THUMBNAIL / max(original.size)
     image = _scaled(original, THUMBNAIL)
     if exhibit.mask is not None:
-        masks = thumbnails.data.masks_at(exhibit.sample, (image.height, image.width))
+        try:
+            masks = thumbnails.data.masks_at(exhibit.sample, (image.height, image.width))
+        except (InputError, OSError):
+            return Picture(caption=exhibit.caption, text=_GONE)
         image = hatched(image, masks.planes[masks.concepts == exhibit.mask].any(axis=0))
     if exhibit.heat is not None and exhibit.threshold is not None:
         image = outline(image, enlarged(exhibit.heat, image.size) > exhibit.threshold, YELLOW)

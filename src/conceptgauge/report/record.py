@@ -10,7 +10,7 @@ import pandas as pd
 
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.writing import csv_bytes, new_folder
-from conceptgauge.report import storage
+from conceptgauge.report import privacy, storage
 from conceptgauge.report.browser import Browser, browser_of
 from conceptgauge.report.document import Document
 from conceptgauge.report.examples import Examples
@@ -45,6 +45,8 @@ class Report:
     `report[id]` gives one metric's results, with its `.table` and `.extra_tables`. Index those by `score`, or by
     `set, score`, for one `Result`. Iterating over a report gives the ids.
 
+    A report is made to be shared, so it keeps no secret, no pool of texts and no folder of a path.
+
     Args:
         metrics: Each metric's results, by its id.
         provenance: The settings, seed, versions and fingerprints that produced them.
@@ -71,8 +73,11 @@ class Report:
         examples: Callable[[], Examples] = Examples,
         overview: Overview | None = None,
     ) -> None:
-        self._metrics = dict(metrics)
-        self.provenance = provenance
+        clean = privacy.cleaner_for(provenance.config)
+        fields = ("meaning", "reason", "warnings", "conventions")
+        self._metrics = {id: privacy.cleaned_metric(metric, clean, fields) for id, metric in metrics.items()}
+        config = privacy.recorded_config(provenance.config, clean)
+        self.provenance = replace(privacy.cleaned_provenance(provenance, clean), config=config)
         self._draw_galleries = galleries
         self._concept_files = dict(concept_files or {})
         self._draw_examples = examples
@@ -110,7 +115,15 @@ class Report:
 
     @cached_property
     def _examples(self) -> Examples:
-        return self._draw_examples()
+        examples = self._draw_examples()
+        clean = privacy.cleaner_for({})
+        samples = {index: replace(sample, name=clean(sample.name)) for index, sample in examples.samples.items()}
+        return replace(examples, samples=samples)
+
+    @cached_property
+    def _published(self) -> dict[str, MetricResults]:
+        """The results as pages and exports hold them."""
+        return {id: privacy.without_participants(metric) for id, metric in self._metrics.items()}
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each result. NaN is undefined, and the verdict is empty for a score that is not tested.
@@ -126,6 +139,21 @@ class Report:
             0  error    0.0
         """
         return results_frame(self.results)
+
+    def without_samples(self) -> "Report":
+        """The same results with no picture, text or file name of any sample, as patients' data may need.
+
+        Examples:
+            >>> report.without_samples().save("runs/to_share")  # doctest: +SKIP
+        """
+        clean = privacy.without_sample_names
+        fields = ("reason", "warnings")
+        return Report(
+            {id: privacy.cleaned_metric(metric, clean, fields) for id, metric in self._metrics.items()},
+            privacy.cleaned_provenance(self.provenance, clean),
+            concept_files=self._concept_files,
+            overview=self._overview and replace(self._overview, pictures={}),
+        )
 
     def save(self, folder: str | Path) -> None:
         """Write a run folder: the page, the results as JSON, the tables as CSV, and the fitted concepts.
@@ -160,7 +188,7 @@ class Report:
             write_page(document := self._document([str(concept) for concept in concepts]), scratch)
             write_exports(document, scratch)
             (scratch / "results.csv").write_bytes(csv_bytes(self.to_frame()))
-            storage.write_tables(self._metrics, scratch, storage.FileNames())
+            storage.write_tables(self._published, scratch, storage.FileNames())
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -186,12 +214,12 @@ class Report:
         )
 
     def _document(self, concepts: Sequence[str] = ()) -> Document:
-        browser = browser_of(self._metrics, self._examples, concepts)
-        return run_document(self._metrics, self.provenance, self._galleries, browser, self._overview)
+        browser = browser_of(self._published, self._examples, concepts)
+        return run_document(self._published, self.provenance, self._galleries, browser, self._overview)
 
     def _section_page(self, id: str) -> str:
         """The page of one metric, without examples."""
-        metrics = {id: self._metrics[id]}
+        metrics = {id: self._published[id]}
         galleries = [gallery for gallery in self._galleries if gallery.id == id]
         document = run_document(metrics, self.provenance, galleries, Browser([], Examples()))
         return render_page(replace(document, is_excerpt=True))
