@@ -60,6 +60,7 @@ def evaluate(
 
     Raises:
         InputError: For anything that cannot be measured as asked, wherever possible before the long pass.
+        Exception: Whatever a metric raises. If other metrics finished, its `report` has their results.
 
     Examples:
         >>> model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Linear(2, 3))

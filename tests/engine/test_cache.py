@@ -1,6 +1,8 @@
 import errno
 import os
 import shutil
+import threading
+import types
 
 import numpy as np
 import pytest
@@ -107,11 +109,12 @@ def test_a_change_never_gives_a_stale_result(images, change):
     "damage", [lambda content: content[:-9], lambda content: content[:-1] + b"?", lambda content: b""]
 )
 def test_a_damaged_entry_is_recomputed(images, damage):
-    expected = evaluate(images).results
+    model, sizes = counting()
+    expected = evaluate(images, model).results
     for entry in (images / "cache").iterdir():
         entry.write_bytes(damage(entry.read_bytes()))
-    assert evaluate(images).results == expected
-    model, sizes = counting()
+    assert evaluate(images, model).results == expected
+    sizes.clear()
     evaluate(images, model)
     assert 11 not in sizes
 
@@ -160,3 +163,54 @@ def test_gradients_by_label_are_cached_by_label(tmp_path):
         for label in (0, 1)
     ]
     assert found[0].tolist() == (1 - found[1]).tolist()
+
+
+LIMITS = {"clip": 100.0}
+
+
+class Clipping(torch.nn.Module):
+    """Its limits touch only large rows, and the trial batch has none."""
+
+    shared = 100.0
+
+    def __init__(self):
+        super().__init__()
+        self.settings, self._limits = {"clip": 100.0}, [types.SimpleNamespace(clip=torch.tensor(100.0))]
+        self.out = torch.nn.Identity()
+
+    def forward(self, rows):
+        return self.out(rows.clamp(max=min(self.settings["clip"], self._limits[0].clip, self.shared, LIMITS["clip"])))
+
+
+def clipped_accuracy(model, cache):
+    rows = torch.tensor([[0.0, 1.0]]).repeat(30, 1)
+    rows[11:14] = torch.tensor([8.0, 9.0])
+    report = cg.evaluate(model, cg.Data(rows, labels=[1] * 30), metrics=cg.TaskAccuracy(), cache=cache)
+    return report.results[0].value, " ".join(report.warnings)
+
+
+def clip_large_rows(_, inputs):
+    return inputs[0].clamp(max=4) if inputs[0].max() > 4 else None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda model, patch: model.settings.update(clip=4.0),
+        lambda model, patch: model._limits[0].clip.fill_(4),
+        lambda model, patch: patch.setattr(Clipping, "shared", 4.0),
+        lambda model, patch: patch.setitem(LIMITS, "clip", 4.0),
+        lambda model, patch: model.out.register_forward_pre_hook(clip_large_rows),
+    ],
+)
+def test_the_cache_follows_a_setting_that_the_trial_batch_does_not_show(tmp_path, monkeypatch, change):
+    model = Clipping()
+    assert clipped_accuracy(model, tmp_path)[0] == 1 and any(tmp_path.iterdir())
+    change(model, monkeypatch)
+    assert clipped_accuracy(model, tmp_path)[0] == pytest.approx(0.9)
+
+
+def test_a_model_that_cannot_be_fingerprinted_is_not_cached(tmp_path):
+    model = Clipping()
+    model.settings["guard"] = threading.Lock()
+    assert "model.settings['guard']" in clipped_accuracy(model, tmp_path)[1] and not list(tmp_path.glob("*.entry"))

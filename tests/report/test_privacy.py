@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from report.made import metric, outcome, page_of, report
 from PIL import Image
+from report.made import metric, outcome, page_of, report
 from report.runs import VOCABULARY, OneHotReader
 from small_tokenizers import bert_tokenizer
 

@@ -1,16 +1,43 @@
 """The commands that measure: evaluate, run and accuracy."""
 
+import sys
+import traceback
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from conceptgauge.cli.output import NoSamples, Out, is_leading, save_and_show
-from conceptgauge.errors import printable
+from conceptgauge.errors import InputError, printable
 from conceptgauge.files.writing import check_new_folder, write_atomically
 
+if TYPE_CHECKING:
+    from conceptgauge.job.job import Job
+    from conceptgauge.report.record import Report
+
 _REPEAT = "# This repeats the run beside it. Edit it, then: conceptgauge run config.toml --out NEW_FOLDER\n\n"
+
+
+def _finished(job: "Job", out: Path, no_samples: bool) -> "Report":
+    """If a metric fails, the others' results are saved, its error is shown, and the status is 1."""
+    from conceptgauge.report.record import Report
+
+    try:
+        report = job.run()
+    except Exception as error:
+        partial = getattr(error, "report", None)
+        if not isinstance(partial, Report):
+            raise
+        try:
+            save_and_show(partial.without_samples() if no_samples else partial, out)
+        finally:
+            if isinstance(error, InputError):
+                print(printable("\n".join([f"error: {error}", *error.__notes__])), file=sys.stderr)
+            else:
+                traceback.print_exception(error)
+        raise typer.Exit(1) from None
+    return report.without_samples() if no_samples else report
 
 
 def evaluate(
@@ -48,10 +75,10 @@ def evaluate(
     if size:
         tables["data"]["size"] = size
     with load_job(None, tables) as job:
-        report = replace(job, layer=layer).run()
+        report = _finished(replace(job, layer=layer), out, no_samples)
     if is_leading():
         assert report.provenance.choices is not None
-        save_and_show(report.without_samples() if no_samples else report, out)
+        save_and_show(report, out)
         tables |= report.provenance.choices.config
         # Written one by one, the metrics are tables to which a user can add their own.
         metrics = [f"\n[[metrics]]\n{tomli_w.dumps(table)}" for table in tables.pop("metrics")]
@@ -72,9 +99,9 @@ def run(
     from conceptgauge.config import load_job
 
     with load_job(config) as job:
-        report = job.run()
+        report = _finished(job, out, no_samples)
     if is_leading():
-        save_and_show(report.without_samples() if no_samples else report, out)
+        save_and_show(report, out)
 
 
 def accuracy(

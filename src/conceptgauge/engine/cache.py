@@ -12,9 +12,12 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from conceptgauge.data.inputs import Inputs, Pixels, digests, tensor_bytes
+from conceptgauge.engine.module_settings import OpaqueSetting, settings_digest
 from conceptgauge.files.cache import CacheFolder
+from conceptgauge.models.fast_paths import unwrapped
 from conceptgauge.models.network import Network
 from conceptgauge.models.trace import MASK, Needs, Trace
+from conceptgauge.models.trial import TRIAL_SAMPLES
 from conceptgauge.utilities.options import plain
 from conceptgauge.version import package_versions
 
@@ -32,7 +35,7 @@ class CachedNetwork:
     ) -> Trace:
         """`contents` are the inputs' digests, if they are known already."""
         network, folder = self._network, self._folder
-        if folder is None or network.is_altered:
+        if folder is None or network.is_altered or self._model_key is None:
             return network.trace(network.feeder.prepare(inputs), needs, given)
         if isinstance(inputs, list):  # by tokens, which covers the tokenizer
             inputs, contents = network.feeder.tokenize(inputs), None
@@ -65,18 +68,26 @@ class CachedNetwork:
         return hashlib.sha256(b"".join(contents) + f"{self._model_key}{preparation}".encode()).hexdigest()
 
     @cached_property
-    def _model_key(self) -> str:
+    def _model_key(self) -> str | None:
         """Weights, settings, versions, source code, and every layer's output on the trial batch.
 
-        The outputs catch a change that is in none of the others, such as a patched `forward` or a global.
+        The outputs catch a change that is in none of the others, such as a library's global. A model with a
+        setting that cannot be read has no key.
         """
         network = self._network
+        prepared = network.feeder.prepare(network.sample(TRIAL_SAMPLES))
+        try:
+            with torch.no_grad():
+                own_settings = settings_digest(unwrapped(network.module), lambda: network.call(prepared))
+        except OpaqueSetting as setting:
+            network.feeder.notes[f"Nothing was cached: the model holds {setting}, where a change would not show."] = (
+                None
+            )
+            return None
         task = network.task
         settings = (network.model.output, task.name, task.given_as, network.precision, network.device.type)
         digest = hashlib.sha256(f"{network.fingerprint}{settings}{package_versions(_MODEL_PACKAGES)}".encode())
-        for part in network.module.modules():
-            simple = {k: v for k, v in vars(part).items() if isinstance(v, bool | int | float | str) and k[0] != "_"}
-            digest.update(f"{type(part).__qualname__}{sorted(simple.items())}".encode())
+        digest.update(own_settings.encode())
         for kind in dict.fromkeys(type(part) for part in network.module.modules()):
             with suppress(TypeError, OSError):  # a class from a notebook has no file
                 digest.update(Path(inspect.getfile(kind.forward.__code__)).read_bytes())

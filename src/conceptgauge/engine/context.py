@@ -169,6 +169,16 @@ class Context:
             "so the score is not fully held out."
         ]
 
+    @property
+    def is_held_out(self) -> bool:
+        """False if fit_data contains enough evaluated samples to sway a verdict. Ask after passes over both."""
+        if self.fit_data is None or not self.overlap_warnings():
+            return True
+        if self.fit_data is self.data:
+            return False
+        evaluated, fitted_on = self.digests(self.data).values(), self.digests(self.fit_data).values()
+        return not copies.overlap_matters(evaluated, fitted_on, are_features=self._are_features())
+
     def redrawn(self, draw: int) -> Self:
         """This run with other random numbers, and with resampled indices to fit on."""
         other = copy.copy(self)
@@ -202,11 +212,11 @@ class Context:
             return 2
         return int(data is self.fit_data)
 
-    def _sweep(self, passes: Sequence[Pass]) -> list[State]:
+    def _sweep(self, passes: Sequence[Pass], keeps_going: bool) -> list[State | Exception]:
         data = passes[0].data
         title = ("Examples", "Fit data", "Data")[self._lateness(data)]
         self._sweeps_done[data] = self._sweeps_done.get(data, 0) + 1
         if self._sweeps_done[data] > 1:
             title += f", pass {self._sweeps_done[data]}"
         unread = {own for own in (self.data, self.fit_data) if own is not None and own not in self._sweeps_done}
-        return self._sweeper.sweep(passes, title, sum(map(len, unread)))
+        return self._sweeper.sweep(passes, title, sum(map(len, unread)), keeps_going=keeps_going)

@@ -1,6 +1,8 @@
 """Samples with the same content, which are not independent evidence."""
 
-from collections.abc import Mapping
+import math
+from collections import Counter
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from torch import Tensor
@@ -29,6 +31,16 @@ def are_rows_of_features(inputs: Inputs) -> bool:
         is_text = "input_ids" in inputs or "attention_mask" in inputs
         return not is_text and all(value.ndim <= 2 for value in inputs.values())
     return False
+
+
+def overlap_matters(evaluated: Collection[bytes], fitted_on: Collection[bytes], *, are_features: bool) -> bool:
+    """Whether learning the shared samples by heart could move a share by half its standard error."""
+    known = set(fitted_on)
+    shared = float(sum(digest in known for digest in evaluated))
+    if are_features:  # rows that agree by coincidence do so within the data too
+        twins = sum(times for times in Counter(evaluated).values() if times > 1)
+        shared -= 2 * twins * max(len(fitted_on) / len(evaluated), 1)
+    return shared > math.sqrt(len(evaluated)) / 2
 
 
 def copy_warning(originals: Array, groups: Array | None, *, are_features: bool) -> list[str]:

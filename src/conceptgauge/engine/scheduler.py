@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from conceptgauge.data.dataset import Data
 from conceptgauge.engine.passes import Pass, Steps, as_steps
@@ -10,6 +10,7 @@ from conceptgauge.engine.state import State
 from conceptgauge.errors import InputError
 
 T = TypeVar("T")
+Sweep: TypeAlias = Callable[[Sequence[Pass], bool], Sequence[State | Exception]]
 
 
 @dataclass(eq=False)
@@ -19,10 +20,16 @@ class _Job:
     steps: Steps[Any]
     request: Pass | None = None
     awaited: list["_Job"] = field(default_factory=list)
-    reply: State | None = None
+    reply: State | Exception | None = None
     is_started: bool = False
     is_done: bool = False
     result: Any = None
+    error: Exception | None = None
+
+    def outcome(self) -> Any:
+        if self.error is not None:
+            raise self.error
+        return self.result
 
     @property
     def is_ready(self) -> bool:
@@ -41,15 +48,23 @@ def together(parts: Iterable[Steps[T]]) -> Steps[list[T]]:
     """
     jobs = [_Job(steps) for steps in parts]
     yield jobs
-    return [job.result for job in jobs]
+    return [job.outcome() for job in jobs]
+
+
+def attempts(parts: Iterable[Steps[T]]) -> Steps[list[T | Exception]]:
+    """As `together`, but where the scheduler keeps going, a part that failed gives its error."""
+    jobs = [_Job(steps) for steps in parts]
+    yield jobs
+    return [job.error or job.result for job in jobs]
 
 
 class Scheduler:
     """`lateness` orders data sets. The evaluated data is the latest, so that all metrics are ready for it at once."""
 
-    def __init__(self, sweep: Callable[[Sequence[Pass]], Sequence[State]], lateness: Callable[[Data], int]) -> None:
+    def __init__(self, sweep: Sweep, lateness: Callable[[Data], int]) -> None:
         self._sweep = sweep
         self._lateness = lateness
+        self._keeps_going = False
         self._open: list[_Job] = []
         self._shared: dict[Hashable, tuple[_Job, object]] = {}
 
@@ -60,18 +75,24 @@ class Scheduler:
             self._shared[key] = _Job(as_steps(make())), make
         job = self._shared[key][0]
         yield [job]
-        result: T = job.result
+        result: T = job.outcome()
         return result
 
-    def finish(self, steps: Steps[T]) -> T:
-        """Serve passes until the steps have ended, and give their result."""
+    def finish(self, steps: Steps[T], *, keeps_going: bool = False) -> T:
+        """Serve passes until the steps have ended, and give their result.
+
+        An error ends everything at once. With `keeps_going`, one that comes after the first pass has begun is raised
+        only in the steps that wait for the failed ones, and those may catch it.
+        """
+        self._keeps_going = False
         root = _Job(steps)
         self._start(root)
         self._advance_ready_jobs()
+        self._keeps_going = keeps_going
         while not root.is_done:
             self._serve_earliest_data()
             self._advance_ready_jobs()
-        result: T = root.result
+        result: T = root.outcome()
         return result
 
     def _start(self, job: _Job) -> None:
@@ -85,7 +106,7 @@ class Scheduler:
             raise InputError("Some metrics wait for each other's results. Check their `ranking` options.")
         data = min((request.data for request in requests.values()), key=self._lateness)
         served = {job: request for job, request in requests.items() if request.data is data}
-        for job, state in zip(served, self._sweep(list(served.values())), strict=True):
+        for job, state in zip(served, self._sweep(list(served.values()), self._keeps_going), strict=True):
             job.request = None
             job.reply = state
 
@@ -97,12 +118,18 @@ class Scheduler:
     def _advance(self, job: _Job) -> None:
         reply, job.reply = job.reply, None
         try:
-            wanted = job.steps.send(reply)
-        except StopIteration as end:
-            job.is_done = True
-            job.result = end.value
-            self._open.remove(job)
+            self._wait(job, job.steps.throw(reply) if isinstance(reply, Exception) else job.steps.send(reply))
             return
+        except StopIteration as end:
+            job.result = end.value
+        except Exception as error:
+            if not self._keeps_going:
+                raise
+            job.error = error
+        job.is_done = True
+        self._open.remove(job)
+
+    def _wait(self, job: _Job, wanted: Any) -> None:
         if isinstance(wanted, Pass):
             job.request = wanted
         elif isinstance(wanted, list) and all(isinstance(other, _Job) for other in wanted):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from conceptgauge.data.dataset import Data
@@ -24,6 +25,7 @@ from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.tensors import CPU, on_device
 
 _SECONDS_WORTH_SAVING = 1.0
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 _SLOW_READING = (
     "Reading the Dataset took longer than the model. If it can be read in other processes, as by a DataLoader, set "
     "`workers` to a few."
@@ -38,6 +40,22 @@ class _Loaded:
     inputs: Inputs | None
     digests: list[bytes]
     extras: list[Any]
+
+
+@dataclass(eq=False)
+class _Served:
+    """A pass under way. It has an `error` once its `update` has raised one."""
+
+    request: Pass
+    merger: Merger
+    error: Exception | None = None
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    """On the CPU and on MPS, torch raises a plain RuntimeError."""
+    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY)
 
 
 class _KeptTensors:
@@ -72,6 +90,7 @@ class Sweeper:
         self._notes = notes
         self._source = source
         self._batch_size = batch_size
+        self._most_samples = batch_size
         self._progress = progress
         self._resources = resources
         self._room = Room.on(source.device)
@@ -79,23 +98,27 @@ class Sweeper:
         self.digests: dict[Data, dict[int, bytes]] = {}
         """The digest of every input that was read, by data set and sample."""
 
-    def sweep(self, passes: Sequence[Pass], title: str, later_samples: int) -> list[State]:
-        """The merged state of each pass. They are all over the same data, and `later_samples` are known to follow."""
+    def sweep(
+        self, passes: Sequence[Pass], title: str, later_samples: int, *, keeps_going: bool = False
+    ) -> list[State | Exception]:
+        """The merged state of each pass. They are all over the same data, and `later_samples` are known to follow.
+
+        With `keeps_going`, a pass whose `update` raises gets that error for its state, and the others go on.
+        """
         data = passes[0].data
         needs = Needs.union(request.needs for request in passes)
-        keys_to_keep = Needs.union(request.needs for request in passes if request.keep).keys
         batches = self._own_batches(passes)
-        mergers = [Merger(self._new_spool) for _ in passes]
+        served = [_Served(request, Merger(self._new_spool)) for request in passes]
         new_digests: dict[int, bytes] = {}
         start = time.perf_counter()
         working = 0.0
         with self._progress.bar(title, sum(map(len, batches)), later_samples // processes.world_size()) as advance:
             for loaded in self._loaded(passes, batches, needs):
                 arrival = time.perf_counter()
-                trace = self._trace(data, loaded, needs)
-                self._keep(data, loaded.samples, trace, keys_to_keep)
-                for request, merger, extra in zip(passes, mergers, loaded.extras, strict=True):
-                    merger.add(request.update(Batch(trace, data, loaded.samples, loaded.inputs, extra)), loaded.samples)
+                self._serve(loaded, dict(zip(served, loaded.extras, strict=True)))
+                for own in served:
+                    if own.error and not keeps_going:
+                        raise own.error
                 new_digests.update(zip(loaded.samples.tolist(), loaded.digests, strict=False))
                 advance(len(loaded.samples))
                 working += time.perf_counter() - arrival
@@ -103,7 +126,48 @@ class Sweeper:
         self._suggest_workers(data, total - working, total)
         for of_one_process in processes.gather(new_digests):
             self.digests.setdefault(data, {}).update(of_one_process)
-        return [merger.merged(self._source.device) for merger in mergers]
+        return [own.error or own.merger.merged(self._source.device) for own in served]
+
+    def _serve(self, loaded: _Loaded, extras: dict[_Served, Any]) -> None:
+        """Hand a batch to each pass, with its extra. If memory runs out, those that still wait get it in halves."""
+        waiting = {own: extra for own, extra in extras.items() if own.error is None}
+        count = len(loaded.samples)
+        if waiting and count <= self._most_samples:
+            try:
+                self._update_each(loaded, waiting)
+            except Exception as error:
+                if not _is_out_of_memory(error):
+                    raise
+                if count == 1:
+                    error.add_note("Not even a batch_size of 1 fits in memory. Use smaller inputs or a larger device.")
+                    raise
+                self._most_samples = (count + 1) // 2
+                self._notes.append(f"Memory ran out, so batches were split. Set batch_size below {self._batch_size}.")
+        if not waiting:
+            return
+        data = next(iter(waiting)).request.data
+        for half in np.array_split(loaded.samples, 2):
+            inputs = self._source.load(data, half)
+            extras = {own: own.request.load(half) if own.request.load else None for own in waiting}
+            self._serve(_Loaded(half, inputs, digests(inputs), []), extras)
+
+    def _update_each(self, loaded: _Loaded, waiting: dict[_Served, Any]) -> None:
+        """Each pass leaves `waiting` once it has had the batch."""
+        requests = [own.request for own in waiting]
+        data = requests[0].data
+        trace = self._trace(data, loaded, Needs.union(request.needs for request in requests))
+        self._keep(data, loaded.samples, trace, Needs.union(own.needs for own in requests if own.keep).keys)
+        for own, extra in list(waiting.items()):
+            is_merging = False
+            try:
+                contributions = own.request.update(Batch(trace, data, loaded.samples, loaded.inputs, extra))
+                is_merging = True
+                own.merger.add(contributions, loaded.samples)
+            except Exception as error:
+                if _is_out_of_memory(error) and len(loaded.samples) > 1 and not is_merging:
+                    raise
+                own.error = error  # part of the batch may be merged, so it cannot be tried again
+            del waiting[own]
 
     def _own_batches(self, passes: Sequence[Pass]) -> list[Array]:
         """This process's share: whole batches, none padded or repeated."""

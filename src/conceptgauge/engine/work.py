@@ -40,9 +40,13 @@ class Work:
         value: T = self._memory[key]
         return value
 
-    def finish(self, steps: Steps[T]) -> T:
-        """Run steps to their end now. Within a metric, `yield from` is better: it shares passes with the others."""
-        return self._scheduler.finish(steps)
+    def finish(self, steps: Steps[T], *, keeps_going: bool = False) -> T:
+        """Run steps to their end now. Within a metric, `yield from` is better: it shares passes with the others.
+
+        With `keeps_going`, an error in or after a pass stops only the steps that depend on the failed ones.
+        """
+        # An error in one process would leave the others waiting for its share.
+        return self._scheduler.finish(steps, keeps_going=keeps_going and processes.world_size() == 1)
 
     def progress(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
         """A block with a progress bar. It gives a function that advances the bar."""

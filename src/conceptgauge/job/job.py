@@ -12,8 +12,8 @@ from conceptgauge.data.holding_out import held_out
 from conceptgauge.engine.context import Context, Setup
 from conceptgauge.engine.passes import Steps
 from conceptgauge.engine.run_setup import Settings, open_run
-from conceptgauge.engine.scheduler import together
-from conceptgauge.errors import InputError, suggestion
+from conceptgauge.engine.scheduler import attempts, together
+from conceptgauge.errors import InputError, listing, suggestion
 from conceptgauge.files.text import noting_encodings
 from conceptgauge.job.fitted_sets import FittedSet, examples_of, fitted_set
 from conceptgauge.job.model_settings import model_for, training_texts_of
@@ -106,11 +106,26 @@ class Job:
             metric.check_needs(context, own_sets)
             measurements.append(metric.outcomes_of(context, own_sets))
         fits = [fitted_set(sets[name], context) for name in used_names]
-        parts: list[Steps[Any]] = [together(measurements), together(fits)]
-        outcomes, fitted_sets = context.work.finish(together(parts))
+        parts: list[Steps[Any]] = [attempts(measurements), attempts(fits)]
+        outcomes, fitted_sets = context.work.finish(together(parts), keeps_going=len(measurements) > 1)
+        failures = {}
+        finished = {}
+        for metric, outcome in zip(self._listed, outcomes, strict=True):
+            if isinstance(outcome, Exception):
+                failures[metric.result_id] = outcome
+            else:
+                finished[metric.result_id] = outcome
+        if not finished:
+            raise next(iter(failures.values()))
+        fitted_sets = [fitted for fitted in fitted_sets if isinstance(fitted, FittedSet)]
         sources = self.sources or {}
         provenance = provenance_of(setup, context, self._model, self.concepts, self.settings, sources, encoding_notes)
-        return self._report(setup, outcomes, fitted_sets, replace(provenance, choices=choices))
+        warnings = [f"{id} failed with a {type(error).__name__}, and has no results." for id, error in failures.items()]
+        provenance = replace(provenance, choices=choices, warnings=(*warnings, *provenance.warnings))
+        report = self._report(setup, finished, fitted_sets, provenance)
+        if failures:
+            raise _with_report(failures, report)
+        return report
 
     def _sets_of(self, metric: Metric) -> list[str]:
         if not metric.needs_concepts:
@@ -149,7 +164,7 @@ class Job:
     def _report(
         self,
         setup: Setup,
-        outcomes: Sequence[dict[str, Outcome]],
+        outcomes: Mapping[str, dict[str, Outcome]],
         fitted_sets: Sequence[FittedSet],
         provenance: Provenance,
     ) -> Report:
@@ -160,7 +175,8 @@ class Job:
             if fitted.concept_set.known is None and (content := concept_file(fitted.encoder)):
                 concept_files[name] = content
         results = {}
-        for metric, by_set in zip(self._listed, outcomes, strict=True):
+        for metric in (metric for metric in self._listed if metric.result_id in outcomes):
+            by_set = outcomes[metric.result_id]
             results[metric.result_id] = MetricResults.gather(
                 by_set, id=metric.result_id, metric=metric.name, dimension=metric.dimension
             )
@@ -176,3 +192,13 @@ class Job:
         provenance = replace(provenance, concept_counts=counts)
         examples = examples_of(fitted_sets, setup.source, thumbnails)
         return Report(results, provenance, galleries=draw_galleries, examples=examples, concept_files=concept_files)
+
+
+def _with_report(failures: Mapping[str, Exception], report: Report) -> Exception:
+    """The first metric's error, which carries the finished results and names the other errors."""
+    (first_id, first), *others = failures.items()
+    first.add_note(f"{first_id} failed. The results of {listing(report)} are finished.")
+    for id, error in others:
+        first.add_note(f"{id} failed too: {type(error).__name__}: {error}")
+    vars(first)["report"] = report
+    return first

@@ -8,6 +8,7 @@ import pandas as pd
 
 from conceptgauge.report.descriptions import charts_of, description_of, family_of, tables_by_set
 from conceptgauge.report.differences import Difference, difference_of_runs, mean_result
+from conceptgauge.report.fairness import obstacle
 from conceptgauge.report.matching import Run, Side, is_unnamed
 from conceptgauge.report.metric_plots import numbers_in
 from conceptgauge.scores.charts import LABEL_COLUMN, Dots
@@ -48,6 +49,8 @@ def contrasts(side: Side, versus: Side, from_tables: dict[Side, dict[str, list[R
     def contrast(runs: list[Result], other: list[Result]) -> Contrast:
         among = 1 if runs[0].concept is None else len(listed) + len(concepts)
         gap = difference_of_runs(runs, other, same_data=same_data, among=among)
+        if reason := obstacle(side, versus, runs[0].concept):
+            gap = Difference(gap.value, reason=reason)
         return Contrast(mean_result(runs), mean_result(other), gap)
 
     moved = [found for pair in concepts if (found := contrast(*pair)).is_clear]
@@ -73,8 +76,10 @@ def _table_results(run: Run) -> Iterator[Result]:
 def _result_like(run: Run, column: str) -> Result:
     """What a column's values share with the score that sums it up, such as `mean_f1` for `f1`: the better way."""
     results = [result for result in run.metric if result.set == run.set]
-    named = [result for result in results if family_of(result) in (column, f"mean_{column}")]
-    like = (named or results)[0]
+    named = [result for result in results if f"_{family_of(result)}".endswith(f"_{column}")]
+    like, *others = named or results
+    if any(other.better != like.better for other in others):
+        like = replace(like, better="neither")
     return replace(like, baseline=None, baseline_interval=None, replicates=(), p_value=None, finding="untested")
 
 

@@ -27,6 +27,35 @@ def facts_of_side(side: Side) -> SetFacts:
     return SetFacts(*(" or ".join(dict.fromkeys(values)) for values in zip(*each_run, strict=True)))
 
 
+def obstacle(side: Side, versus: Side, concept: str | None = None) -> str | None:
+    """Why a difference in one concept's score, or in that of all, gets no verdict: a side could win unfairly."""
+    for own in (side, versus):
+        if any(run.headline.conventions.get("held_out") is False for run in own.runs):
+            return f"{own.name} was fitted on the samples that it is scored on, so there is no verdict."
+    scored = [_labels_scored(run) for run in (*side.runs, *versus.runs)]
+    same_data = side.shares_data_with(versus)
+    unlike = []
+    for name in dict.fromkeys(name for counts in scored for name in counts):
+        amounts = {counts.get(name, 0) for counts in scored}
+        if concept in (None, name) and len(amounts) > 1 and (same_data or 0 in amounts):
+            unlike.append(name)
+    if not unlike:
+        return None
+    return (
+        f"{side.name} and {versus.name} were not scored on the same labels of {listing(unlike)}. Leaving out "
+        "the hard ones would win, so there is no verdict. Give both the same concepts and samples."
+    )
+
+
+def _labels_scored(run: Run) -> dict[str, int]:
+    """How many labels of each concept had a prediction."""
+    table = run.metric.table
+    if run.headline.metric != "concept_accuracy" or not {"concept", "n"} <= set(table):
+        return {}
+    rows = table[table["set"] == run.set]
+    return dict(zip(rows["concept"].map(str), rows["n"], strict=True))
+
+
 def cautions(runs: Mapping[str, Sequence[Provenance]], found: Sequence[Match]) -> Iterator[str]:
     """Each way in which a difference may come from something other than what is being compared."""
     compared = [match for match in found if match.comparable]
@@ -35,6 +64,8 @@ def cautions(runs: Mapping[str, Sequence[Provenance]], found: Sequence[Match]) -
         yield from _other_conventions(match)
         for side in match.sides[1:]:  # if any two differ, one of them differs from the first
             yield from _unlike_sets(side, match.sides[0], match.set)
+            if reason := obstacle(side, match.sides[0]):
+                yield reason
         for side in match.sides:
             yield from _unlike_runs(side)
     if len(runs) > 1 and (lonely := [f"{m.label} of {m.sides[0].name}" for m in found if len(m.sides) == 1]):

@@ -40,7 +40,7 @@ class Run:
         listed = [entry for entry in self.provenance.config.get("metrics", ()) if isinstance(entry, Mapping)]
         given = next((entry for entry in listed if entry.get("id") == self.headline.id), {})
         settings = plain({**_flat(given), **self.headline.conventions})
-        return {key: value for key, value in settings.items() if key not in ("concepts", "note")}
+        return {key: value for key, value in settings.items() if key not in ("concepts", "note", "held_out")}
 
 
 @dataclass(frozen=True, eq=False)
