@@ -48,9 +48,9 @@ def obstacle(side: Side, versus: Side, concept: str | None = None) -> str | None
 
 
 def _labels_scored(run: Run) -> dict[str, int]:
-    """How many labels of each concept had a prediction."""
+    """How many labels of each concept had a prediction, if its table is one of the data's own concepts."""
     table = run.metric.table
-    if run.headline.metric != "concept_accuracy" or not {"concept", "n"} <= set(table):
+    if not {"concept", "type", "n"} <= set(table):
         return {}
     rows = table[table["set"] == run.set]
     return dict(zip(rows["concept"].map(str), rows["n"], strict=True))
