@@ -178,7 +178,7 @@ def test_help_and_reports_do_not_import_torch(tmp_path):
     for arguments, expected in [
         ("--help", "accuracy"),
         ("--version", cg.__version__),
-        ("report run", "0.333"),
+        ("report run --out paper", "0.333"),
     ]:
         done = subprocess.run(
             [sys.executable, "-c", script, *arguments.split()], cwd=tmp_path, capture_output=True, text=True
