@@ -210,6 +210,12 @@ def test_the_cache_follows_a_setting_that_the_trial_batch_does_not_show(tmp_path
     assert clipped_accuracy(model, tmp_path)[0] == pytest.approx(0.9)
 
 
+def test_a_recurrent_layer_is_no_obstacle_to_caching(tmp_path):
+    model = Clipping()
+    model.memory = torch.nn.LSTM(2, 2)
+    assert "cached" not in clipped_accuracy(model, tmp_path)[1] and list(tmp_path.glob("*.entry"))
+
+
 def test_a_model_that_cannot_be_fingerprinted_is_not_cached(tmp_path):
     model = Clipping()
     model.settings["guard"] = threading.Lock()

@@ -4,6 +4,7 @@ import copyreg
 import hashlib
 import sys
 import sysconfig
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
@@ -16,6 +17,8 @@ from torch import Tensor, nn
 from conceptgauge.data.inputs import tensor_bytes
 
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_PROCESS_HASHES = {"_original_object_hash"}
+"""Hugging Face keeps a hash of other settings under this name, and it differs in every process."""
 
 
 class OpaqueSetting(Exception):
@@ -67,7 +70,8 @@ class _Reader:
         if isinstance(value, np.ndarray) and value.dtype != object:
             return f"{value.dtype}{value.shape}{hashlib.sha256(value.tobytes()).hexdigest()}"
         if isinstance(value, dict):
-            items = {ascii(key): self._read(item, f"{place}[{key!a}]") for key, item in value.items()}
+            keys = [key for key in value if key not in _PROCESS_HASHES]
+            items = {ascii(key): self._read(value[key], f"{place}[{key!a}]") for key in keys}
             return {"items": items, "attributes": self._attributes(getattr(value, "__dict__", {}), place)}
         if isinstance(value, list):
             return [self._read(item, f"{place}[{number}]") for number, item in enumerate(value)]
@@ -84,6 +88,8 @@ class _Reader:
             return self._function(value, place)
         if isinstance(value, MethodType):
             return self._read((value.__func__, value.__self__), place)
+        if isinstance(value, weakref.ref):
+            return self._read(value(), place)
         if isinstance(value, type):
             return self._class(value, place)
         if isinstance(value, nn.Module):
