@@ -19,6 +19,7 @@ from conceptgauge.core import (
     Features,
     InputError,
     Layer,
+    LinearCoder,
     LinearDecoder,
     Metric,
     Needs,
@@ -113,7 +114,9 @@ class Surrogates:
             obstacle = context.work.remembered(("class token", layer), lambda: _class_token_obstacle(context, layer))
         chance = Chance.from_draws(draws) if len(draws) else Chance(level=torch.nan)
         chance = replace(chance, best=best, obstacle=obstacle)
-        if len(draws) < _DRAWS or not chance.low < chance.level < chance.high:
+        # Random sets only imitate a coder that is not linear, which leaves no room for a sharper test.
+        is_alike = len(self.versions) == 1 or isinstance(self.encoder.coder, LinearCoder)
+        if not is_alike or len(draws) < _DRAWS or not chance.low < chance.level < chance.high:
             return chance
         # The draws are on the same samples as the value. Its interval would count their noise a second time.
         gap = float(value) - chance.level
