@@ -23,22 +23,25 @@ def rounding_of(values: Tensor) -> float:
 class Performance:
     """A task's measure on one set of labels: the samples' total credit over the total that is `possible`.
 
-    A metric gets it from `context.task.performance(labels)`. It takes arrays or tensors, and gives tensors on the
-    labels' device. Where a method takes a `bootstrap`, `context.resamples` keeps the sums on that device.
+    A metric gets it from `context.task.performance(labels)`. Its methods take arrays or tensors. They give tensors
+    on the labels' device, or arrays if the labels were no tensor. Where a method takes a `bootstrap`,
+    `context.resamples` keeps the sums on that device.
 
     Args:
         name: What the measure is called.
-        possible: Each sample's credit for a perfect prediction; NaN if it has no label.
+        full_credit: Each sample's credit for a perfect prediction; NaN if it has no label.
         chance: What a guess that ignores the input scores.
         bounds: The lowest and highest values.
         credit_at: From predictions, and the samples that they are for, to credits.
+        labels: The labels as they were given.
     """
 
     name: str
-    possible: Tensor
+    full_credit: Tensor
     chance: float
     bounds: Bounds
     credit_at: Callable[[Tensor, Any], Tensor]
+    labels: Any
 
     @classmethod
     def accuracy(cls, labels: Any, *, balanced: bool = False) -> Self:
@@ -55,7 +58,11 @@ class Performance:
             weights[known] = len(class_of) / (len(classes) * sizes[class_of])
         name = "balanced accuracy" if balanced else "accuracy"
         chance = float(ratio(1, len(classes)))
-        return cls(name, weights, chance, UNIT, lambda predictions, rows: (predictions == truth[rows]) * weights[rows])
+
+        def credit_at(predictions: Tensor, rows: Any) -> Tensor:
+            return (predictions == truth[rows]) * weights[rows]
+
+        return cls(name, weights, chance, UNIT, credit_at, labels)
 
     @classmethod
     def balanced_accuracy(cls, labels: Any, *, one_sided: bool = False) -> Self:
@@ -76,7 +83,7 @@ class Performance:
 
         known = weights.any(1)
         weights *= ratio(known.sum(), weights.sum()).nan_to_num()
-        return cls("mean balanced accuracy", weights.sum(1).where(known, torch.nan), 0.5, UNIT, credit_at)
+        return cls("mean balanced accuracy", weights.sum(1).where(known, torch.nan), 0.5, UNIT, credit_at, labels)
 
     @classmethod
     def r_squared(cls, labels: Any) -> Self:
@@ -92,17 +99,23 @@ class Performance:
 
         known = weights.any(1)
         weights *= ratio(known.sum(), varies.sum().clamp(min=1))
-        return cls("R squared", (deviations * weights).sum(1).where(known, torch.nan), 0.0, (-torch.inf, 1), credit_at)
+        full_credit = (deviations * weights).sum(1).where(known, torch.nan)
+        return cls("R squared", full_credit, 0.0, (-torch.inf, 1), credit_at, labels)
 
     @property
-    def known(self) -> Tensor:
+    def possible(self) -> Any:
+        """Each sample's credit for a perfect prediction; NaN if it has no label."""
+        return self._like_labels(self.full_credit)
+
+    @property
+    def known(self) -> Any:
         """Which samples count."""
-        return ~self.possible.isnan()
+        return self._like_labels(~self.full_credit.isnan())
 
     @property
     def widening(self) -> Widening:
         """What an interval of this measure must allow for."""
-        weights = self.possible[self.known]
+        weights = self.full_credit[~self.full_credit.isnan()]
         if self.bounds != UNIT or (weights == weights[:1]).all():
             return Widening(share=self.bounds == UNIT)
         # The samples of a rare class weigh more, so all count for fewer (Kish's effective sample size).
@@ -115,26 +128,26 @@ class Performance:
             return 0.0
         return 1 / max(int(self.known.sum()), 1)
 
-    def credit(self, predictions: Any, samples: Any = None) -> Tensor:
+    def credit(self, predictions: Any, samples: Any = None) -> Any:
         """... x samples, from `task.predict` of all samples or of the given ones. NaN where there is no label."""
-        device = self.possible.device
+        device = self.full_credit.device
         rows = slice(None) if samples is None else on_device(samples, device)
         credit = self.credit_at(on_device(predictions, device), rows)
-        return credit.masked_fill(self.possible[rows].isnan(), torch.nan)
+        return self._like_labels(credit.masked_fill(self.full_credit[rows].isnan(), torch.nan))
 
-    def value(self, credit: Any) -> Tensor:
+    def value(self, credit: Any) -> Any:
         """The measure, from credits as samples x anything."""
-        return ratio(exact(credit, self.possible.device).nanmean(0), self.possible.nanmean())
+        return self._like_labels(ratio(exact(credit, self.full_credit.device).nanmean(0), self.full_credit.nanmean()))
 
     def of_each(self, predictions: Tensor) -> Tensor:
         """The measure of each of several versions of the predictions, such as shuffles."""
         parts = blocks(len(predictions), predictions[0].numel(), predictions.device)
-        return torch.cat([self.value(self.credit(predictions[part]).T) for part in parts])
+        return torch.cat([exact(self.value(self.credit(predictions[part]).T)) for part in parts])
 
-    def draws(self, bootstrap: Any, credit: Any) -> Tensor:
+    def draws(self, bootstrap: Any, credit: Any) -> Any:
         """The measure under each row of weights, from credits as samples x anything."""
-        possible = bootstrap.means(self.possible).reshape(-1, *[1] * (credit.ndim - 1))
-        return ratio(bootstrap.means(credit), possible)
+        possible = bootstrap.means(self.full_credit).reshape(-1, *[1] * (credit.ndim - 1))
+        return self._like_labels(ratio(bootstrap.means(credit), possible))
 
     def score(self, name: str, bootstrap: Any, predictions: Any, **details: Any) -> Score:
         """The measure of some predictions as a `Score`, to which `details` add the meaning and the chance."""
@@ -146,3 +159,6 @@ class Performance:
         """The measure with its interval, for `Result.of`, from one credit for each sample."""
         draws = self.draws(bootstrap, credit)
         return bootstrap.estimate(draws, bounds=self.bounds, among=as_array(self.known), widening=self.widening)
+
+    def _like_labels(self, values: Tensor) -> Any:
+        return values if isinstance(self.labels, Tensor) else as_array(values)

@@ -132,7 +132,7 @@ class DecoderTraining:
 
     def _minibatches(self, steps: int) -> Iterator[Array]:
         context = self._context
-        labelled = np.flatnonzero(context.task.performance(self._data.labels).known.numpy())
+        labelled = np.flatnonzero(context.task.performance(self._data.labels).known)
         labelled = labelled[context.random.resampled(len(labelled))]
         random = context.random("minibatches")
         for _ in range(steps):

@@ -80,6 +80,7 @@ def _result_like(run: Run, column: str) -> Result:
     like, *others = named or results
     if any(other.better != like.better for other in others):
         like = replace(like, better="neither")
+    like = replace(like, bounds=(None, None))  # a column may be signed where its score is a size
     return replace(like, baseline=None, baseline_interval=None, replicates=(), p_value=None, finding="untested")
 
 

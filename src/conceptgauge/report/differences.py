@@ -10,6 +10,7 @@ from scipy import special
 from conceptgauge.scores.chance import ALPHA
 from conceptgauge.scores.intervals import bootstrap_interval
 from conceptgauge.scores.result import Result
+from conceptgauge.utilities.arrays import as_floats
 
 _UNSEEN_SAMPLES = 4
 
@@ -48,6 +49,7 @@ def mean_result(runs: Sequence[Result]) -> Result:
         interval=limits([run.interval for run in runs]),
         baseline=mean([run.baseline for run in runs]),
         baseline_interval=limits([run.baseline_interval for run in runs]),
+        bounds=(mean([run.bounds[0] for run in runs]), mean([run.bounds[1] for run in runs])),
         n=min(run.n for run in runs),
         reason=" ".join(dict.fromkeys(run.reason for run in runs if run.reason)) or None,
         warnings=tuple(dict.fromkeys(text for run in runs for text in run.warnings)),
@@ -80,6 +82,7 @@ def difference_of_runs(
     if between_runs is not None:
         low = gap.value - math.hypot(gap.value - low, between_runs)
         high = gap.value + math.hypot(high - gap.value, between_runs)
+    low, high = _possible(low, high, result, other)
     return Difference(gap.value, (low, high), gap.paired, _verdict(low, high, result))
 
 
@@ -115,7 +118,14 @@ def difference(result: Result, versus: Result, *, same_data: bool) -> Difference
         below, above = bootstrap_interval([gap, *(draws[0] - draws[1])], max(samples, 2))
         reach = _least_reach(draws, np.ptp(result.interval) / 2, np.ptp(versus.interval) / 2, samples)
         low, high = min(float(below), gap - reach), max(float(above), gap + reach)
+    low, high = _possible(low, high, result, versus)
     return Difference(gap, (low, high), draws is not None, _verdict(low, high, result))
+
+
+def _possible(low: float, high: float, result: Result, versus: Result) -> tuple[float, float]:
+    """The limits of a difference, within what the two scores' bounds allow."""
+    (lowest, highest), (others_lowest, others_highest) = as_floats([result.bounds, versus.bounds])
+    return float(np.fmax(low, lowest - others_highest)), float(np.fmin(high, highest - others_lowest))
 
 
 def _reason(result: Result) -> str:

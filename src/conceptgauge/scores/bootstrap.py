@@ -13,6 +13,11 @@ from conceptgauge.utilities.arrays import Array, as_array, as_floats, ratio
 from conceptgauge.utilities.seeds import seed_for
 
 RESAMPLES = 300
+_FEWEST_GROUPS = 5
+_FEW_GROUPS = (
+    f"There is no interval: it needs at least {_FEWEST_GROUPS} independent groups. "
+    "Groups are for samples that depend on each other, such as the images of one patient."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +29,7 @@ class Sampling:
         n: How many samples those hold.
         pairing: Scores with the same text were resampled alike, so a comparison can subtract their draws.
         is_exact: Whether nothing is sampled. There is no interval then, and the verdict rests on chance's band.
+        are_groups: Whether the units are the data's groups. An interval or a verdict then needs five.
 
     Examples:
         >>> cg.core.Sampling.exact(n=16).is_exact
@@ -34,11 +40,26 @@ class Sampling:
     n: Any
     pairing: str = ""
     is_exact: bool = False
+    are_groups: bool = False
 
     @classmethod
     def exact(cls, n: int) -> Self:
         """For a value that samples no data, such as a property of `n` vectors."""
         return cls(0, n, is_exact=True)
+
+    @property
+    def has_few_groups(self) -> Array:
+        """For each row, whether it rests on too few groups to show how groups differ."""
+        return np.asarray(self.are_groups & (as_array(self.units) < _FEWEST_GROUPS))
+
+    def limits(self, draws: ArrayLike, bounds: Bounds, widening: Widening | None) -> tuple[Array, Array]:
+        """The lower and upper 95% limits of draws that rest on this."""
+        return interval(draws, np.where(self.has_few_groups, 0, self.units), bounds=bounds, widening=widening)
+
+    @property
+    def reasons(self) -> Array:
+        """For each row, why its groups give no interval; empty if they do."""
+        return np.where(self.has_few_groups, _FEW_GROUPS, "")
 
 
 @dataclass(frozen=True)
@@ -52,6 +73,8 @@ class Estimate:
         low: The interval's lower limit.
         high: The interval's upper limit.
         n: How many samples it rests on.
+        bounds: The lowest and highest values that it can have.
+        reason: Why it has no interval, if the resampling knows.
 
     Examples:
         >>> cg.core.Bootstrap(4, seed=0).mean([1, 2, 3, 6]).value
@@ -64,6 +87,8 @@ class Estimate:
     n: int = 0
     replicates: tuple[float, ...] = ()
     pairing: str = ""
+    bounds: Bounds = UNBOUNDED
+    reason: str = ""
 
 
 class Bootstrap:
@@ -106,6 +131,7 @@ class Bootstrap:
         self.groups: Array = np.unique(self._drawn_as, return_inverse=True)[1]
         """Each sample's independent unit, counted from 0."""
         self.units = int(self.groups.max(initial=-1)) + 1
+        self._has_groups = self._given_groups < count
 
     @cached_property
     def weights(self) -> Array:
@@ -134,12 +160,12 @@ class Bootstrap:
     def among(self, selected: Any = None) -> Sampling:
         """What a score rests on: the samples that a mask marks, or all. The mask may have a column for each row."""
         if selected is None:
-            return Sampling(self.units, len(self.groups), self._pairing)
+            return Sampling(self.units, len(self.groups), self._pairing, are_groups=self._has_groups)
         is_selected = as_array(selected)
         samples, *rows = is_selected.nonzero()
         has_unit = np.zeros((self.units, *is_selected.shape[1:]), bool)
         has_unit[self.groups[samples], *rows] = True
-        return Sampling(has_unit.sum(0), is_selected.sum(0), self._pairing)
+        return Sampling(has_unit.sum(0), is_selected.sum(0), self._pairing, are_groups=self._has_groups)
 
     def units_in(self, selected: Array) -> int:
         """How many independent units the selected samples come from."""
@@ -155,10 +181,11 @@ class Bootstrap:
     ) -> Estimate:
         """From one value for each row of weights. `among` marks the samples that it rests on."""
         values = as_floats(draws)
-        selected = np.ones(len(self.groups), bool) if among is None else among
-        low, high = interval(values, self.units_in(selected), bounds=bounds, widening=widening)
+        sampling = self.among(among)
+        low, high = map(float, sampling.limits(values, bounds, widening))
         replicates = tuple(values[1:].tolist())
-        return Estimate(float(values[0]), low.item(), high.item(), int(selected.sum()), replicates, self._pairing)
+        reason = sampling.reasons.item()
+        return Estimate(float(values[0]), low, high, int(sampling.n), replicates, self._pairing, bounds, reason)
 
     def mean(self, values: ArrayLike, *, bounds: Bounds = UNBOUNDED) -> Estimate:
         """The mean of one value for each sample, leaving NaN out."""

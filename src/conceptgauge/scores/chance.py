@@ -31,6 +31,8 @@ class Chance:
         alpha: The error rate.
         obstacle: Why the score cannot tell good concepts from bad ones here, if it cannot.
         is_tested: False for a level that is only there to compare with, and gives no verdict.
+        is_shuffled: Whether the band comes from shuffles of the evaluated samples. It then shows the same sampling
+            error as the score's interval, so the test takes the wider of the two and does not add them.
         draws: The scores that the band was made from, if it was.
 
     Examples:
@@ -50,6 +52,7 @@ class Chance:
     alpha: float = ALPHA
     obstacle: Any = ""
     is_tested: bool = True
+    is_shuffled: bool = False
     draws: Array | None = field(default=None, repr=False, compare=False)
 
     @classmethod
@@ -59,6 +62,11 @@ class Chance:
         mean, low, high = chance_band(values, level=level)
         freedom = np.maximum((~np.isnan(values)).sum(0) - 1, 1)
         return cls(level=mean[()], low=low[()], high=high[()], freedom=freedom, bounds=bounds, draws=values)
+
+    @classmethod
+    def from_shuffles(cls, draws: Any, *, level: Any = None) -> Self:
+        """The same from shuffles of the very samples that the score's interval resamples."""
+        return replace(cls.from_draws(draws, level=level), is_shuffled=True)
 
     @classmethod
     def from_resamples(cls, draws: Any, units: int, *, bounds: Bounds = UNBOUNDED) -> Self:

@@ -43,6 +43,7 @@ class Result:
         p_value: That of the test against chance, corrected where the metric tests many concepts.
         finding: The test's outcome, which `verdict` puts in words. If None, the interval is held against the baseline.
         older_verdict: Whether it comes from a version 1 run, whose verdicts took an estimated chance level as exact.
+        bounds: The lowest and highest values that the score can have, each None if there is none or it is unknown.
 
     Examples:
         >>> result = cg.Result(
@@ -73,6 +74,7 @@ class Result:
     p_value: float | None = None
     finding: Finding | None = None
     older_verdict: bool = False
+    bounds: tuple[float | None, float | None] = field(default=(None, None), repr=False)
 
     @classmethod
     def of(
@@ -106,7 +108,7 @@ class Result:
         interval = None if value is None or low is None or high is None else (low, high)
         reasons = []
         if interval is None:
-            reasons.append(no_interval)
+            reasons.append(estimate.reason or no_interval)
         if chance is None:
             reasons.append(no_baseline)
         if value is None:
@@ -123,6 +125,7 @@ class Result:
             replicates=tuple(map(_finite, estimate.replicates)) if interval else (),
             pairing=estimate.pairing,
             concept=concept,
+            bounds=(_finite(estimate.bounds[0]), _finite(estimate.bounds[1])),
         )
         if not isinstance(baseline, Chance):
             return result

@@ -11,7 +11,7 @@ import pandas as pd
 from conceptgauge.errors import InputError
 from conceptgauge.scores.bootstrap import Estimate, Sampling
 from conceptgauge.scores.chance import Chance
-from conceptgauge.scores.intervals import UNBOUNDED, Bounds, Widening, interval
+from conceptgauge.scores.intervals import UNBOUNDED, Bounds, Widening
 from conceptgauge.scores.result import Result
 from conceptgauge.scores.verdicts import Better, Verdicts, Veto, judge
 from conceptgauge.utilities.arrays import Array, as_array, as_floats, defined_mean
@@ -92,7 +92,7 @@ class Score:
     @cached_property
     def limits(self) -> tuple[Array, Array]:
         """The lower and upper 95% limits."""
-        return interval(self.draws, self.sampling.units, bounds=self.bounds, widening=self.widening)
+        return self.sampling.limits(self.draws, self.bounds, self.widening)
 
     @cached_property
     def baseline(self) -> Chance:
@@ -122,7 +122,7 @@ class Score:
         """The mean over the rows that are defined, with its chance made alike. It rests on `sampling`, if given."""
         chance = self.baseline
         if chance.draws is not None:
-            chance = Chance.from_draws(defined_mean(chance.draws, axis=1))
+            chance = replace(Chance.from_draws(defined_mean(chance.draws, axis=1)), is_shuffled=chance.is_shuffled)
         elif np.ndim(chance.level):
             chance = Chance(level=float(defined_mean(chance.level)))
         if sampling is None:
@@ -161,9 +161,10 @@ class Score:
         label = None if self.for_each is None else str(self.for_each[row])
         replicates = tuple(self._replicates[row].tolist())
         low, high = map(at, self.limits)
+        n, reason = int(at(self.sampling.n)), str(at(self.sampling.reasons))
         result = Result.of(
             self.name if label is None else f"{self.name}/{label}{self.suffix}",
-            Estimate(at(self.value), low, high, int(at(self.sampling.n)), replicates, self.sampling.pairing),
+            Estimate(at(self.value), low, high, n, replicates, self.sampling.pairing, self.bounds, reason),
             baseline=at(self.baseline.level),
             better=self.better,
             meaning=self.meaning(row) if callable(self.meaning) else self.meaning,

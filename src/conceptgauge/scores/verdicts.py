@@ -114,19 +114,20 @@ def _p_values(values: Array, low: Any, high: Any, chance: Chance, is_tested: Arr
     value_reach = np.where(gaps > 0, values - low, high - values)
     chance_reach = np.nan_to_num(np.where(gaps > 0, chance.high - chance.level, chance.level - chance.low))
     rows = np.column_stack(np.broadcast_arrays(np.abs(gaps), value_reach, chance_reach, chance.freedom))
-    p_values[has_gap] = [_p_of_reaches(*row) for row in rows[has_gap].tolist()]
+    p_values[has_gap] = [_p_of_reaches(*row, is_shuffled=chance.is_shuffled) for row in rows[has_gap].tolist()]
     return p_values
 
 
-def _p_of_reaches(gap: float, value_reach: float, chance_reach: float, freedom: float) -> float:
-    """The error rate at which the two 95% reaches, rescaled to it and added in squares, just span the gap."""
+def _p_of_reaches(gap: float, value_reach: float, chance_reach: float, freedom: float, *, is_shuffled: bool) -> float:
+    """The error rate at which the two 95% reaches, rescaled to it and joined, just span the gap."""
     from scipy.optimize import brentq  # slow to import
 
     def students(z: float) -> float:
         return -float(special.stdtrit(freedom, special.ndtr(-z)))
 
     def excess(z: float) -> float:
-        return math.hypot(value_reach * z / _Z, chance_reach * students(z) / students(_Z)) - gap
+        reaches = value_reach * z / _Z, chance_reach * students(z) / students(_Z)
+        return (max(reaches) if is_shuffled else math.hypot(*reaches)) - gap
 
     z = _LARGEST_Z if excess(_LARGEST_Z) <= 0 else brentq(excess, 0, _LARGEST_Z)
     return 2 * float(special.ndtr(-z))
