@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from conceptgauge.core import Bootstrap, Outcome, Resamples, shuffles
+from conceptgauge.core import Bootstrap, Outcome, Resamples
 from conceptgauge.data.labels import ConceptType, Types, decoded
 from conceptgauge.data.paired_rows import id_column, match_rows
 from conceptgauge.data.predicted_columns import match_columns
@@ -26,7 +26,7 @@ from conceptgauge.files.tables import (
 )
 from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.totals import without_totals
-from conceptgauge.metrics.accuracy.concept_accuracy import SHUFFLES, accuracy_outcome
+from conceptgauge.metrics.accuracy.concept_accuracy import accuracy_outcome
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
@@ -125,8 +125,8 @@ def _compare(
         if doubt and found_scale == "logit":
             raise InputError(f"{doubt} Correct them, or set the scale to logit.")
         resamples = Resamples(Bootstrap(len(labels), seed, groups=groups), CPU)
-        orders = shuffles([generator(seed, "shuffled predictions")] * SHUFFLES, len(labels), CPU)
-        outcome = accuracy_outcome(scores, matched.truth, resamples, orders, scale=scale, ids=labels.index.tolist())
+        random = generator(seed, "shuffled predictions")
+        outcome = accuracy_outcome(scores, matched.truth, resamples, random, scale=scale, ids=labels.index.tolist())
     except InputError as error:
         raise InputError(f"Comparing {sources[0]} with {sources[1]}: {error}") from error
     for source, lone in zip(sources, (matched.unused, matched.unpredicted), strict=True):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from report.made import mean_of, result
@@ -124,3 +126,13 @@ def test_intervals_cover_over_many_trials(case, paired):
     found = coverage(case, 2000, paired=paired)
     print(f"{case}, {'paired' if paired else 'independent'}: {found:.1%}")
     assert found >= 0.9
+
+
+def test_a_difference_stays_within_what_the_bounds_allow():
+    everything, nothing = (Bootstrap(10, seed).share([hit] * 10) for seed, hit in enumerate([1, 0]))
+    first, second = (
+        Result.of("share", own, baseline=0.5, better="higher", meaning="") for own in (everything, nothing)
+    )
+    shaky = replace(first, pairing=second.pairing)
+    assert difference(shaky, second, same_data=True).interval[1] == 1
+    assert difference(replace(shaky, bounds=(None, None)), second, same_data=True).interval[1] > 1

@@ -120,3 +120,21 @@ def test_resamples_on_a_device_agree_with_numpy(seed):
     np.testing.assert_allclose(resamples.means(values), bootstrap.means(values), atol=1e-12)
     units = [len(set(bootstrap.groups[is_known])) for is_known in ~np.isnan(values.T)]
     assert resamples.among(~np.isnan(values)).units.tolist() == units
+
+
+@pytest.mark.parametrize("groups", [4, 5])
+def test_an_interval_and_a_verdict_need_five_groups(groups):
+    bootstrap, values = Bootstrap(40, seed=0, groups=np.arange(40) % groups), values_around([3])[:, 0]
+    words = {"better": "higher", "meaning": "The size."}
+    result = Score("size", bootstrap.means(values), bootstrap.among(), chance=0, **words).result
+    assert result.value == pytest.approx(3)
+    assert (
+        (result.interval is None) == (result.verdict is None) == ("5 independent" in str(result.reason)) == (groups < 5)
+    )
+    assert cg.Result.of("size", bootstrap.mean(values), baseline=0, **words).reason == result.reason
+
+
+def test_a_band_from_shuffles_is_not_added_to_the_interval():
+    shuffled = np.random.default_rng(0).normal(size=(200, 1)) / 40**0.5
+    assert rows([0.4], chance=Chance.from_draws(shuffled)).verdicts.findings == ["within"]
+    assert rows([0.4], chance=Chance.from_shuffles(shuffled)).verdicts.findings == ["above"]

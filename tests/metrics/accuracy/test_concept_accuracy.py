@@ -6,10 +6,10 @@ from sklearn import metrics
 from toys import exposed, measure, randn
 
 import conceptgauge as cg
-from conceptgauge.core import Bootstrap, InputError, Resamples, exact, shuffles
+from conceptgauge.core import Bootstrap, InputError, Resamples, exact
 from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.functional import concept_accuracy
-from conceptgauge.metrics.accuracy.concept_accuracy import SHUFFLES, accuracy_outcome
+from conceptgauge.metrics.accuracy.concept_accuracy import accuracy_outcome
 from conceptgauge.metrics.accuracy.predictions import Predictions
 from conceptgauge.utilities.tensors import CPU
 
@@ -19,8 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 def outcome(scores, truth, seed=0, groups=None, **options):
     labels = truth if isinstance(truth, ConceptLabels) else ConceptLabels.of(truth)
     resamples = Resamples(Bootstrap(len(labels), seed, groups=groups), CPU)
-    orders = shuffles([np.random.default_rng(seed)] * SHUFFLES, len(labels), CPU)
-    return accuracy_outcome(exact(scores), labels, resamples, orders, **options)
+    return accuracy_outcome(exact(scores), labels, resamples, np.random.default_rng(seed), **options)
 
 
 def by_score(found):
@@ -193,6 +192,20 @@ def test_unnamed_units_of_another_number_are_refused():
 def test_shuffles_deal_each_concepts_predictions_among_its_labelled_samples():
     truth = [[1, 1], [0, None], [0, 0], [1, 0]]
     predictions = Predictions(exact([[1, 1], [1, 1], [0, 0], [0, 1]]), ConceptLabels.of(truth), "auto")
-    (shuffled,) = predictions.shuffled(torch.tensor([[2, 0, 3, 1]]))
-    # The answers become 0, 1, 0, 1 for the first concept, and 0, none, 1, 1 for the second.
-    assert shuffled.confusion()["count"].tolist() == [1, 1, 1, 1, 0, 2, 1, 0]
+    dealt = torch.stack([other.truth for other in predictions.shuffled(np.random.default_rng(0), np.arange(4), 30)])
+    assert (dealt.isnan() == predictions.truth.isnan()).all()
+    assert (dealt.nansum(2) == torch.tensor([2, 1])).all()
+    assert len(dealt[:, 0].unique(dim=0)) == 6
+
+
+def test_z_scores_have_no_threshold_and_a_misplaced_one_is_named():
+    random = np.random.default_rng(0)
+    truth = random.random((300, 2)) < 0.15
+    scores = 3 * truth + random.normal(size=truth.shape)
+    z_scores = (scores - scores.mean(0)) / scores.std(0)
+    found = outcome(z_scores, truth)
+    assert (found.results[0].score, found.results[0].verdict) == ("roc_auc", "better than chance")
+    assert "standardised" in by_score(found)["error"].reason
+    stated = outcome(z_scores, truth, scale="logit")
+    assert by_score(stated)["error"].verdict == "worse than chance"
+    assert "threshold" in stated.warnings[-1]

@@ -37,16 +37,21 @@ def test_logits_are_set_to_the_fit_datas_percentiles(boundary, accuracy):
         measure(model, data, cg.Units("0"), cg.Intervention())
 
 
-def test_a_rare_concept_warns():
-    data = cg.Data(torch.tensor([[-5.0], [-5.0]]), labels=[0, 1], concepts=[[0], [1]])
-    found = measure(
-        exposed(linear([[0], [1]])),
-        data,
-        cg.Units("0"),
-        cg.Intervention(),
-        fit_data=torch.tensor([[-5.0]] * 98 + [[5.0]] * 2),
+@pytest.mark.parametrize("fit_scores", [[[-5.0, 1]] * 98 + [[5.0, 1]] * 2, [[-5.0, 1]] * 100])
+def test_a_concept_that_the_model_rarely_or_never_sees_can_be_made_true(fit_scores):
+    data = cg.Data(torch.tensor([[-5.0, 1]] * 2), labels=[0, 1], concepts=[[0, 1], [1, 1]])
+    model = exposed(linear([[0, 0], [1, 0]], [4.9, 0]))
+    assert (
+        measure(model, data, cg.Units("0"), cg.Intervention(), fit_data=torch.tensor(fit_scores))["gain"].value == 0.5
     )
-    assert found["gain"].value == 0 and "does little" in found["gain"].warnings[0]
+
+
+def test_labels_that_only_bring_out_the_commonest_class_gain_no_more_than_chance():
+    labels, unrelated = np.arange(400) % 10 == 0, np.arange(400) // 10 == 0
+    data = cg.Data(torch.ones(400, 1), labels=labels.astype(int), concepts={"c": unrelated})
+    found = measure(exposed(linear([[0], [1]], [0.5, 0])), data, cg.Units("0"), cg.Intervention())
+    assert (found["gain"].value, found["gain"].baseline) == pytest.approx((0.78, 0.78), abs=0.01)
+    assert {result.verdict for result in found} == {"within chance"}
 
 
 def test_the_shuffled_curve_is_as_precise_as_ten_shuffles():

@@ -33,14 +33,32 @@ def test_missing_labels_categories_and_embeddings_agree_with_scikit_learn():
     random, codes, labels = world(80)
     codes[:, 2] = random.integers(3, size=80)
     scores = random.normal(size=(80, 10)) + labels[:, None] + codes[:, [1]]
-    codes[random.random(codes.shape) < 0.1] = np.nan
+    codes[-8:] = np.nan
     labels[:7] = -1
     table = pd.DataFrame({"a": codes[:, 0], "b": codes[:, 1], "c": pd.Categorical(codes[:, 2])})
     found = leakage(scores, labels, table, channels=2)
-    target = audit_references.class_target(np.where(labels < 0, np.nan, labels))
+    target = audit_references.class_target(np.where((labels < 0) | np.isnan(codes[:, 0]), np.nan, labels))
     expected = audit_references.leakages(target, codes, np.split(scores, [2, 4], 1), cg.core.Bootstrap(80, 0).folds(5))
     assert {result.score: result.value for result in found} == pytest.approx(expected)
-    assert found["task_leakage"].n == 73
+    assert found["task_leakage"].n == 65
+
+
+@pytest.mark.parametrize("leaking", [1, 3])
+def test_missing_labels_neither_hide_a_leak_nor_enlarge_it(leaking):
+    random, concepts, labels = world(1500)
+    scores = concepts + 0.01 * (labels % 2)[:, None] * (np.arange(3) < leaking)
+    scores[:, 2] += 0.1 * concepts[:, 1] * (leaking == 1)
+    whole = leakage(scores, labels % 2, concepts)
+    concepts[random.random(concepts.shape) < 0.5] = np.nan
+    for result in leakage(scores, labels % 2, concepts):
+        assert result.value == pytest.approx(whole[result.score].value, abs=0.08)
+
+
+def test_what_only_a_missing_label_hides_is_no_leak_of_the_task():
+    random, concepts, _ = world(600)
+    scores, labels = concepts + 0.1 * concepts[:, [0]], concepts[:, 0].astype(int)
+    concepts[random.random(600) < 0.4, 0] = np.nan
+    assert leakage(scores, labels, concepts)["task_leakage"].value == pytest.approx(0, abs=0.01)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+import torch
 from sklearn.metrics import balanced_accuracy_score
 from torch import nn
 from toys import randn
 
 import conceptgauge as cg
+from conceptgauge.models.performance import Performance
 from conceptgauge.testing import toy_case
 
 
@@ -37,3 +39,12 @@ def test_a_users_metric_gets_the_same_performance_from_arrays(task):
     (users,) = toy_case(task).evaluate(UsersAccuracy()).results
     ours = toy_case(task).evaluate(cg.TaskAccuracy()).results[0]
     assert (users.value, *users.interval, users.n) == pytest.approx((ours.value, *ours.interval, ours.n))
+
+
+def test_array_labels_give_arrays():
+    performance = Performance.accuracy(np.array([0, 1, 1, 1]))
+    credit = performance.credit(torch.ones(4))
+    assert np.mean(credit) == 0.75
+    draws = performance.draws(cg.core.Bootstrap(4, seed=0), credit)
+    for given in (performance.known, performance.possible, performance.value(credit), draws):
+        assert isinstance(given, np.ndarray)

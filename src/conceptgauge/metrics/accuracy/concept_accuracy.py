@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, ClassVar
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
@@ -27,7 +28,6 @@ from conceptgauge.core import (
     Widening,
     as_floats,
     exact,
-    shuffles,
 )
 from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.errors import count_of, listing
@@ -38,13 +38,17 @@ from conceptgauge.metrics.accuracy.scale import Scale, soft_logits
 from conceptgauge.scores.intervals import NON_NEGATIVE, UNIT
 from conceptgauge.utilities.tensors import on_device
 
-SHUFFLES = 20
+_SHUFFLES = 20
 _ERRORS = ("error", "mse", "rmse")
 _HALF_BY_CHANCE = ("balanced_accuracy", "roc_auc")
 _CHARTED = {"f1": ("F1", "shuffled predictions"), "rmse": ("root mean squared error", "a constant answer")}
 _NO_POSITIVE = "neither the labels nor the predictions have a positive"
 _ONE_CLASS = "the labels are all present or all absent"
 _NO_LABELS = "no sample has both a label and a prediction"
+_THRESHOLD_IS_OFF = (
+    "The scores rank the samples better than chance, so the errors come from where the threshold lies on their scale. "
+    "Read roc_auc, or fit a probe on them."
+)
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,7 @@ class ConceptAccuracy(Metric):
     name: ClassVar[str] = "concept_accuracy"
     dimension: ClassVar[int] = 1
     annotations: ClassVar[tuple[str, ...]] = ("concepts",)
+    depends_on: ClassVar = {"layer_shift": "A concept counts as present from a probability of 0.5, or a logit of 0."}
 
     scale: Scale = "auto"
     """Whether binary concepts' scores are `probability` or `logit`. `auto` decides once, from all the scores."""
@@ -118,10 +123,10 @@ class ConceptAccuracy(Metric):
         scores = exact(state.tensors["scores"][:, matching.columns])
         scores[:, ~matching.is_scored] = -torch.inf  # a categorical concept's value that no score predicts
         scale = encoder.scale if self.scale == "auto" else self.scale
-        orders = shuffles([context.random("shuffled predictions")] * SHUFFLES, len(scores), context.device)
-        outcome = accuracy_outcome(scores, matching.truth, context.resamples, orders, scale=scale)
+        random = context.random("shuffled predictions")
+        outcome = accuracy_outcome(scores, matching.truth, context.resamples, random, scale=scale)
         if scale == "auto" and are_cosines(context, encoder):
-            outcome = without_threshold(outcome)
+            outcome = without_threshold(outcome, "cosine")
         conventions = {**outcome.conventions, "matched_by": matching.by}
         return replace(outcome, warnings=[*matching.warnings, *outcome.warnings], conventions=conventions)
 
@@ -130,12 +135,12 @@ def accuracy_outcome(
     scores: Tensor,
     truth: ConceptLabels,
     resamples: Resamples,
-    orders: Tensor,
+    random: np.random.Generator,
     *,
     scale: Scale = "auto",
     ids: Sequence[str] | None = None,
 ) -> Outcome:
-    """From exact `scores` of samples x `truth.score_names`. `orders` are shuffles; `ids` name samples in warnings."""
+    """From exact `scores` of samples x `truth.score_names`. `random` shuffles them; `ids` name samples in warnings."""
     is_logit, soft_warnings = soft_logits(scores, truth, scale)
     if is_logit.any():
         scores = scores.sigmoid().where(on_device(is_logit, scores.device), scores)
@@ -143,7 +148,7 @@ def accuracy_outcome(
     if not predictions.is_known.any():
         raise InputError(f"There is nothing to score: {_NO_LABELS}.")
     measures = predictions.errors(resamples.weights) | predictions.agreements(resamples.weights)
-    chance = _chance_draws(predictions, orders, resamples.weights[:1])
+    chance = _chance_draws(predictions, resamples, random)
     summaries = []
     for summary in _SUMMARIES:
         names, is_known = predictions.of_types(summary.types)
@@ -166,7 +171,7 @@ def accuracy_outcome(
         threshold = "logit >= 0" if predictions.scale == "logit" else "probability >= 0.5"
         conventions |= {"scale": predictions.scale, "present": threshold, "f1": "of the positive class"}
     confusion = predictions.confusion()
-    return Outcome(
+    outcome = Outcome(
         title="Concept accuracy",
         charts=[_chart(column) for column in _CHARTED if column in table],
         scores=summaries,
@@ -175,12 +180,23 @@ def accuracy_outcome(
         warnings=[*truth.notes, *soft_warnings, *_warnings(predictions, confusion, ids)],
         conventions=conventions,
     )
+    findings = {result.score: result.finding for result in outcome.results}
+    if findings.get("roc_auc") != "above":
+        return outcome
+    if scale == "auto" and predictions.are_standardised():
+        return without_threshold(outcome, "standardised")
+    if findings["error"] == "above":
+        return replace(outcome, warnings=[*outcome.warnings, _THRESHOLD_IS_OFF])
+    return outcome
 
 
-def _chance_draws(predictions: Predictions, orders: Tensor, once: Tensor) -> dict[tuple[str, str], Tensor]:
+def _chance_draws(
+    predictions: Predictions, resamples: Resamples, random: np.random.Generator
+) -> dict[tuple[str, str], Tensor]:
     """Errors are held against the best constant answer, which no guess beats, and the rest against shuffles."""
+    once = resamples.weights[:1]
     draws = {key: measured.draws for key, measured in predictions.constant().errors(once).items()}
-    shuffled = [other.agreements(once) for other in predictions.shuffled(orders)]
+    shuffled = [other.agreements(once) for other in predictions.shuffled(random, resamples.bootstrap.groups, _SHUFFLES)]
     for key in shuffled[0]:
         draws[key] = torch.cat([measures[key].draws for measures in shuffled])
     return draws
@@ -197,7 +213,7 @@ def _score(
     if column in _ERRORS:
         score = replace(score, better="lower", chance=Chance(level=as_floats(chance_draws)[0], best=0))
     else:
-        score = replace(score, chance=Chance.from_draws(chance_draws, level=level))
+        score = replace(score, chance=Chance.from_shuffles(chance_draws, level=level))
     if measured.trials is None:
         return replace(score, bounds=NON_NEGATIVE, widening=Widening(long_tail=True))
     widening = Widening(share=True, trials=as_floats(measured.trials), optimism=as_floats(measured.optimism))

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from conceptgauge.core import Batch, Context, Encoder, InputError, Needs, exact
-from conceptgauge.errors import listing
 from conceptgauge.metrics.accuracy.matching import Matching
 from conceptgauge.utilities.arrays import Array, as_array
 from conceptgauge.utilities.tensors import on_device
 
+_TAIL = 0.05
 _TOLERANCE = 0.02  # of the largest output, which leaves room for a run in half precision
 
 
@@ -52,21 +51,25 @@ class Corrections:
         return of_groups[:, 1:].argsort(dim=1, stable=True).argsort(1)
 
 
-def as_logits(targets: Tensor, matching: Matching, scores: Tensor) -> tuple[Tensor, list[str]]:
-    """The labels, with false and true at the 5th and 95th percentiles of their units' `scores`; and warnings."""
-    is_discrete = on_device(discrete_labels(matching), targets.device)
+def as_logits(targets: Tensor, matching: Matching, scores: Tensor) -> Tensor:
+    """The labels, with false and true at the 5th and 95th percentiles of their units' `scores`.
+
+    For a side that is rarer than 10%, in the labels or in the scores, the percentile is the middle of that side.
+    A side that a binary concept's logit never takes mirrors the other.
+    """
     ordered = scores[:, matching.columns].sort(0).values
-    places = exact([0.05, 0.95], scores.device) * (len(scores) - 1)  # by hand, since torch.quantile uses float64
-    below, above = exact(ordered[places.long()]), exact(ordered[places.ceil().long()])
-    false, true = below.lerp(above, places.frac()[:, None])
-    cannot_be_true = (true < 0) & (targets == 1).any(0)
-    cannot_be_false = (false > 0) & (targets == 0).any(0)
-    is_weak = is_discrete & (cannot_be_true | cannot_be_false)
-    warnings = []
-    if is_weak.any() and scores.min() < 0:
-        names = listing(list(compress(matching.truth.score_names, is_weak.tolist())), 4)
-        warnings.append(f"The 5th and 95th percentiles have one sign for {names}, so correcting them does little.")
-    return torch.where(is_discrete, false + targets * (true - false), targets), warnings
+    has_sides = on_device(matching.truth.score_types == "binary", targets.device)
+    has_sides = has_sides & (scores.min() < 0) & (scores.max() > 0)
+    labelled = torch.stack([1 - targets, targets]).nanmean(1).nan_to_num(1)
+    predicted = exact(torch.stack([ordered < 0, ordered > 0])).mean(1).where(has_sides, 1)
+    low_tail, high_tail = (labelled.minimum(predicted) / 2).clamp(0, _TAIL)
+    places = torch.stack([low_tail, 1 - high_tail]) * (len(scores) - 1)  # by hand, since torch.quantile uses float64
+    below, above = exact(ordered.gather(0, places.long())), exact(ordered.gather(0, places.ceil().long()))
+    low, high = below.lerp(above, places.frac())
+    false = torch.where(has_sides & (low > 0), -high, low)
+    true = torch.where(has_sides & (high < 0), -low, high)
+    is_discrete = on_device(discrete_labels(matching), targets.device)
+    return torch.where(is_discrete, false + targets * (true - false), targets)
 
 
 def through_layer(context: Context, encoder: Encoder, batch: Batch, values: Tensor, mask: Tensor) -> Tensor:

@@ -1,14 +1,18 @@
-"""Concept scores that are cosines: they rank the samples, but have no threshold."""
+"""Concept scores that are cosines or z-scores: they rank the samples, but have no threshold."""
 
 import math
 from dataclasses import replace
 
 from conceptgauge.core import Context, Encoder, Outcome
 
-COSINES = (
-    "The scores are cosines, which have no threshold for a concept's presence. "
-    "Set the scale to 'probability' to count from 0.5 or to 'logit' to count from 0, or fit a probe on them."
-)
+_REMEDY = "Set the scale to 'probability' to count from 0.5 or to 'logit' to count from 0, or fit a probe on them."
+_REASONS = {
+    "cosine": f"The scores are cosines, which have no threshold for a concept's presence. {_REMEDY}",
+    "standardised": (
+        "The scores are standardised, so 0 is their mean and no threshold for a concept's presence. "
+        "Set the scale to 'logit' to count from 0 all the same, or fit a probe on them."
+    ),
+}
 _NEED_A_THRESHOLD = ("error", "mean_f1", "pooled_f1", "balanced_accuracy", "pooled_balanced_accuracy")
 
 
@@ -19,14 +23,14 @@ def are_cosines(context: Context, encoder: Encoder) -> bool:
     return getattr(encoder.coder, "similarity", None) == "cosine"
 
 
-def without_threshold(outcome: Outcome) -> Outcome:
-    """Concept accuracy of cosines: the scores that rank stay, and those that need a threshold are undefined."""
-    if "present" not in outcome.conventions:  # no binary concepts
+def without_threshold(outcome: Outcome, scale: str) -> Outcome:
+    """Concept accuracy on such a `scale`: the scores that rank stay, and those that need a threshold are undefined."""
+    if outcome.conventions.get("present", "undefined") == "undefined":  # no binary concepts, or done already
         return outcome
     scores = []
     for score in outcome.scores:
         if score.name in _NEED_A_THRESHOLD:
-            score = replace(score, draws=math.nan, chance=None, undefined=COSINES, warnings=())
+            score = replace(score, draws=math.nan, chance=None, undefined=_REASONS[scale], warnings=())
         scores.append(score)
     table = outcome.table.copy()
     columns = [name for name in table if name.startswith(("error", "f1", "balanced_accuracy"))]
@@ -38,6 +42,6 @@ def without_threshold(outcome: Outcome) -> Outcome:
         table=table,
         extra_tables={},
         charts=[],
-        warnings=[*outcome.warnings, COSINES],
-        conventions={**outcome.conventions, "scale": "cosine", "present": "undefined"},
+        warnings=[*outcome.warnings, _REASONS[scale]],
+        conventions={**outcome.conventions, "scale": scale, "present": "undefined"},
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Literal
 
+import numpy as np
 import torch
 from pydantic import PositiveInt
 from torch import Tensor
@@ -28,7 +29,6 @@ from conceptgauge.core import (
     Sum,
     Widening,
     exact,
-    shuffles,
 )
 from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.errors import suggestion
@@ -38,19 +38,22 @@ from conceptgauge.metrics.accuracy.matching import Matching, match_labels
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale, soft_logits
 from conceptgauge.metrics.shared.curves import curve_area, curve_points
 from conceptgauge.models.performance import Performance
+from conceptgauge.protocol.chance.samples import shuffles_within
+from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.options import Function
-from conceptgauge.utilities.tensors import blocks, on_device
+from conceptgauge.utilities.tensors import blocks, on_device, sums_by
 
 _MOST_STEPS = 32
 _SHUFFLES = 10
 _COSTLY_SHUFFLES = 3
+_ROUNDING = 1e-6
 
 
 class Intervention(Metric):
     """The task's performance as 0, 1, 2, ... concepts of a bottleneck are set to their true values.
 
-    The headline is the `gain` from no corrections to all, and chance is to gain nothing. A concept without a label
-    keeps the model's own value. The table also has the curve with another sample's labels.
+    The headline is the `gain` from no corrections to all, and chance is to gain nothing, or what another sample's
+    labels gain if that is more. A concept without a label keeps the model's own value.
 
     Examples:
         >>> report = cg.testing.toy_case(concepts=cg.Units("bottleneck")).evaluate(cg.Intervention())
@@ -62,6 +65,7 @@ class Intervention(Metric):
     dimension: ClassVar[int] = 1
     annotations: ClassVar[tuple[str, ...]] = ("labels", "concepts")
     needs_model: ClassVar[bool] = True
+    depends_on: ClassVar = {"layer_shift": "A logit of 0, or a probability of 0.5, parts present from absent."}
 
     by: Literal["concept", "group"] = "concept"
     """Correct one concept at a time, or one group. By default a group is the part of a name before `::`."""
@@ -72,7 +76,8 @@ class Intervention(Metric):
     orders: PositiveInt = 5
     """Random orders for each sample. The curve is their mean."""
     scale: Scale = "auto"
-    """Probabilities are set to 0 or 1; logits to their 5th or 95th percentile on fit_data."""
+    """Probabilities are set to 0 or 1; logits to their 5th or 95th percentile on fit_data, or further out for a
+    rare concept."""
     intervene: Function | None = None
     """A function (model, inputs, values, mask) that gives the class outputs, for a model with its own way to take
     corrections. `values` has the labels as floats, and `mask` is true where they apply; both are samples x scores."""
@@ -118,9 +123,9 @@ class Intervention(Metric):
         corrections = Corrections(matching, targets.to(scores.dtype), groups, encoder.count, scale)
         performance = context.task.performance(on_device(context.labels, context.device))
         points = on_device(curve_points(corrections.groups, _MOST_STEPS), context.device)
-        credit = yield from self._credit(context, encoder, performance, corrections, points)
-        draws = performance.draws(context.resamples, credit["true"])
-        outcome = _outcome(context, performance, points, draws, credit["shuffled"] / performance.possible.nansum())
+        donors = self._donors(context, performance, corrections)
+        credit = yield from self._credit(context, encoder, performance, corrections, points, donors)
+        outcome = _outcome(context, performance, points, credit, donors)
         conventions = {
             "performance": performance.name,
             "by": "group" if self.groups else self.by,
@@ -129,7 +134,7 @@ class Intervention(Metric):
             "orders": f"mean of {self._orders}",
             "through": "the layer" if self.intervene is None else "the model's own interface",
             "matched_by": matching.by,
-            "baseline": "no correction",
+            "baseline": "no correction, or another sample's labels if they gain more",
         }
         return replace(outcome, warnings=[*matching.warnings, *warnings], conventions=conventions)
 
@@ -142,28 +147,42 @@ class Intervention(Metric):
             return targets, Interface(context, encoder, self.intervene).check()
         warnings: list[str] = []
         if scale == "logit":
-            targets, warnings = as_logits(targets, matching, scores)
+            targets = as_logits(targets, matching, scores)
         if not discrete_labels(matching).all():
             own_scores = yield from _scores_on(context.data, encoder)
-            is_soft, soft_warnings = soft_logits(own_scores[:, matching.columns], matching.truth, self.scale)
+            is_soft, warnings = soft_logits(own_scores[:, matching.columns], matching.truth, self.scale)
             targets = torch.where(on_device(is_soft, context.device), targets.logit(eps=0.001), targets)
-            warnings += soft_warnings
         return targets, warnings
 
+    def _donors(self, context: Context, performance: Performance, corrections: Corrections) -> Tensor:
+        """shuffles x samples: whose labels are written by chance. A sample gets as many as it has of its own."""
+        label_counts = (~corrections.values.isnan()).sum(1)
+        strata = np.where(as_array(performance.known), as_array(label_counts), np.nan)
+        draws = _SHUFFLES if self.intervene is None else _COSTLY_SHUFFLES
+        random = context.random("shuffled labels")
+        return shuffles_within(random, strata, draws, context.device, groups=context.bootstrap.groups)
+
     def _credit(
-        self, context: Context, encoder: Encoder, performance: Performance, corrections: Corrections, points: Tensor
+        self,
+        context: Context,
+        encoder: Encoder,
+        performance: Performance,
+        corrections: Corrections,
+        points: Tensor,
+        others: Tensor,
     ) -> Steps[dict[str, Tensor]]:
-        """At each of the curve's `points`: each sample's `true` credit, and the total with `shuffled` labels."""
-        device, count = context.device, len(context.data)
+        """The credit with a sample's own labels, and with those of the `others`.
+
+        `true` is samples x `points`, `shuffled` is samples x shuffles x summaries, and `totals` shuffles x `points`.
+        """
+        device = context.device
         if self.intervene is None:
             outputs_with = partial(through_layer, context, encoder)
-            needs_inputs, draws = context.model.head(encoder.layer).needs_inputs, _SHUFFLES
+            needs_inputs = context.model.head(encoder.layer).needs_inputs
         else:
             outputs_with = partial(Interface(context, encoder, self.intervene).outputs)
-            needs_inputs, draws = True, _COSTLY_SHUFFLES
-        # orders x samples: whose labels are written
-        themselves = torch.arange(count, device=device).expand(self._orders, -1)
-        others = shuffles(context.random.each(draws, "shuffled labels"), count, device)
+            needs_inputs = True
+        themselves = torch.arange(len(context.data), device=device).expand(self._orders, -1)
 
         def curves(batch: Batch, donors: Tensor, turns: Tensor) -> Tensor:
             values = corrections.values[donors[:, batch.samples]]
@@ -174,12 +193,14 @@ class Intervention(Metric):
             for part in blocks(len(points), values.numel(), device):
                 outputs = outputs_with(batch, values, turns < points[part, None, None, None])
                 predictions.append(context.task.predict(outputs))
-            return performance.credit(torch.cat(predictions), batch.samples).reshape(len(points), len(donors), -1)
+            credit: Tensor = performance.credit(torch.cat(predictions), batch.samples)
+            return credit.reshape(len(points), len(donors), -1).permute(2, 1, 0)
 
         def update(batch: Batch) -> dict[str, Contribution]:
-            turns = self._turns(context, encoder, batch, corrections, max(self._orders, draws))
+            turns = self._turns(context, encoder, batch, corrections, max(self._orders, len(others)))
             true, shuffled = curves(batch, themselves, turns), curves(batch, others, turns)
-            return {"true": Rows(true.mean(1).T), "shuffled": Sum(shuffled.nansum(2).T)}
+            summaries = _end_and_area(shuffled, points)
+            return {"true": Rows(true.mean(1)), "shuffled": Rows(summaries), "totals": Sum(shuffled.nansum(0))}
 
         state = yield Pass(context.data, update, encoder.needs, inputs=needs_inputs)
         return dict(state.tensors)
@@ -222,46 +243,73 @@ class Intervention(Metric):
         return groups
 
 
+def _end_and_area(curves: Tensor, corrections: Tensor) -> Tensor:
+    """... x 2, from ... x `corrections`: the summaries of a curve."""
+    areas = curve_area(curves.flatten(0, -2), corrections).reshape(curves.shape[:-1])
+    return torch.stack([curves[..., -1], areas], dim=-1)
+
+
+def _expected_credit(shuffled: Tensor, donors: Tensor) -> Tensor:
+    """samples x summaries: what shuffled labels earn on a sample, and what its own labels earn beyond the mean.
+
+    Without the second part, a resample would move the labels' shares only on the true side, and blur the test.
+    """
+    surplus = (shuffled - shuffled.nanmean((0, 1))).nan_to_num()
+    return shuffled.mean(1) + sums_by(donors.T.flatten(), surplus.flatten(0, 1), len(shuffled)) / len(donors)
+
+
 def _outcome(
-    context: Context, performance: Performance, corrections: Tensor, draws: Tensor, shuffled: Tensor
+    context: Context, performance: Performance, corrections: Tensor, credit: Mapping[str, Tensor], donors: Tensor
 ) -> Outcome:
-    """`draws` is resamples x `corrections`, and `shuffled` the same for shuffles of the concept labels."""
     measure = f"task {performance.name}"
     lowest, highest = performance.bounds
-    before, after, area = draws[:, 0], draws[:, -1], curve_area(draws, corrections)
+    draws = performance.draws(context.resamples, credit["true"])
+    before = draws[:, 0]
+    after, area = _end_and_area(draws, corrections).T
+    after_by_chance, area_by_chance = performance.draws(
+        context.resamples, _expected_credit(credit["shuffled"], donors)
+    ).T
+    sampling = context.resamples.among(performance.known)
+    step = performance.step * sampling.n / max(sampling.units, 1)  # a group's samples may all turn together
     score = partial(
         Score,
-        sampling=context.resamples.among(performance.known),
+        sampling=sampling,
         better="higher",
         bounds=performance.bounds,
         widening=performance.widening,
         undefined=f"The {measure} is undefined, because the labels do not vary.",
     )
-    gain = score(
+    change = partial(score, bounds=(lowest - highest, highest - lowest))
+
+    def chance(reached: Tensor, by_chance: Tensor, widening: Widening) -> Chance:
+        """The better of no correction and shuffled labels, with a paired test."""
+        rival = by_chance if by_chance[0] > before[0] + _ROUNDING else before
+        level = float(rival[0])
+        lead = change("lead", reached - rival, chance=Chance(level=0), widening=widening, meaning="")
+        return lead.paired(Chance(level=level))
+
+    whole_step, half_step = Widening(step=step), Widening(step=step / 2)
+    at_the_end = chance(after, after_by_chance, whole_step)
+    start = float(before[0])
+    gain = change(
         "gain",
         after - before,
-        chance=Chance(level=0, best=highest - float(before[0])),
-        bounds=(lowest - highest, highest - lowest),
-        widening=Widening(step=performance.step),
+        chance=replace(at_the_end, level=at_the_end.level - start, best=highest - start),
+        widening=whole_step,
         meaning=f"How much the {measure} rises when every concept is set to its true value.",
     )
-    half_step = Widening(step=performance.step / 2)
-    area_gain = replace(gain, draws=area - before, widening=half_step)
-    uncorrected = Chance(level=float(before[0]))
     corrected = score(
-        "corrected_accuracy",
-        after,
-        chance=gain.paired(uncorrected),
-        meaning=f"The {measure} with every concept corrected.",
+        "corrected_accuracy", after, chance=at_the_end, meaning=f"The {measure} with every concept corrected."
     )
     mean = score(
         "area",
         area,
-        chance=area_gain.paired(uncorrected),
+        chance=chance(area, area_by_chance, half_step),
         widening=half_step,
         meaning=f"The mean {measure} along the curve, from no corrections to all.",
     )
-    curve = score("curve", draws, for_each=corrections.tolist(), chance=Chance.from_draws(shuffled), meaning="")
+    shuffled = Chance.from_draws(credit["totals"] / performance.possible.nansum())
+    curve = score("curve", draws, for_each=corrections.tolist(), chance=shuffled, meaning="")
     chart = Curves(
         x="corrected", y="accuracy", x_axis="corrections", y_axis=measure, baseline_name="another sample's labels"
     )

@@ -1,6 +1,7 @@
 """Leakage: what concept scores carry beyond the concepts that they are named after."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -35,6 +36,8 @@ from conceptgauge.utilities.tensors import CPU, blocks, on_device, sums_by
 
 _FOLDS = 5
 _SHUFFLES = 10
+_MOST_NEIGHBOURS = 1000
+_NEIGHBOURHOOD = 0.1  # in standard deviations of the ranks
 _NO_LEAKAGE = Chance(level=0, only_above=True)
 _NEARLY_ALL = 0.95
 _WRONG_LABELS = "Wrong concept labels also read as leakage, because the scores then know more than the labels do."
@@ -55,13 +58,17 @@ _CHART = Dots(
 
 @dataclass(frozen=True, eq=False)
 class _Concept:
-    """A discrete concept's `codes`, the same as one-hot `labels`, and the rank `features` of its `channels`."""
+    """A discrete concept's `codes`, the same as one-hot `labels`, and the rank `features` of its `channels`.
+
+    `filled` is the labels, with a guess from the concept's own scores where they are missing.
+    """
 
     name: str
     codes: Array
     labels: Tensor
     features: Tensor
     channels: int
+    filled: Tensor
 
 
 class Leakage(Metric):
@@ -80,6 +87,7 @@ class Leakage(Metric):
     name: ClassVar[str] = "leakage"
     dimension: ClassVar[int] = 1
     annotations: ClassVar[tuple[str, ...]] = ("labels", "concepts")
+    depends_on: ClassVar = {}
 
     channels: PositiveInt = 1
     """For concept embeddings: how many consecutive channels each has. They are matched to the labels by position."""
@@ -141,8 +149,27 @@ def _discrete_concepts(matching: Matching, scores: Tensor) -> list[_Concept]:
         if concept.type != "continuous":
             channels = scores[:, columns[columns >= 0]].flatten(1)
             labels = _one_hot(codes, scores.device)
-            concepts.append(_Concept(concept.name, codes, labels, _rank_features(channels, labels), channels.shape[1]))
+            features, filled = _rank_features(channels, labels), _filled(channels, labels)
+            concepts.append(_Concept(concept.name, codes, labels, features, channels.shape[1], filled))
     return concepts
+
+
+def _filled(scores: Tensor, labels: Tensor) -> Tensor:
+    """The one-hot `labels`, where a missing one is the mean label of the samples whose `scores` rank alike.
+
+    Other concepts' scores would else seem to leak what only the gap hides.
+    """
+    is_known = labels.any(1)
+    known, missing = is_known.nonzero()[:, 0], (~is_known).nonzero()[:, 0]
+    if not len(known) or not len(missing):
+        return labels
+    neighbours = known[:: 1 + len(known) // _MOST_NEIGHBOURS]
+    ranks = _rank_features(scores, torch.ones_like(labels[:, :1])) / _NEIGHBOURHOOD
+    filled = labels.clone()
+    for block in blocks(len(missing), len(neighbours) * scores.shape[1], scores.device):
+        distances = (ranks[missing[block], None] - ranks[neighbours]).square().mean(2)
+        filled[missing[block]] = (-distances / 2).softmax(1) @ labels[neighbours]
+    return filled
 
 
 def _one_hot(codes: Array, device: torch.device) -> Tensor:
@@ -188,8 +215,9 @@ def _task_targets(context: Context) -> Tensor:
 
 
 def _task_leakage(context: Context, concepts: list[_Concept], folds: Array) -> Score:
-    ridge = HeldOutRidge(_task_targets(context), folds)
-    labels = torch.hstack([concept.labels for concept in concepts])[None]
+    has_label = torch.hstack([concept.labels for concept in concepts]).any(1, keepdim=True)
+    ridge = HeldOutRidge(_task_targets(context).where(has_label, torch.nan), folds)
+    labels = torch.hstack([concept.filled for concept in concepts])[None]
     scale = sum(concept.channels for concept in concepts) ** 0.5
     variance = ridge.variances.sum()
 
@@ -199,27 +227,49 @@ def _task_leakage(context: Context, concepts: list[_Concept], folds: Array) -> S
         return errors[0], ratio(gains[0].sum(1), variance)
 
     errors, by_sample = fit([concept.features for concept in concepts])
+    for_gaps = _factor_for_gaps(concepts, errors.where(ridge.is_known, 0), ridge.is_known.any(1))
     # With few samples for each concept the labels are overfitted, and even noise gains by damping that. Scores that
     # are dealt anew among the samples with one label hold nothing beyond it.
-    random = context.random("shuffles")
+    deal = partial(shuffles_within, context.random("shuffles"), draws=1, device=CPU, groups=context.bootstrap.groups)
     shuffled = []
     for _ in range(_SHUFFLES):
-        donors = torch.cat([shuffles_within(random, concept.codes, 1, CPU) for concept in concepts]).to(context.device)
+        donors = torch.cat([deal(concept.codes) for concept in concepts]).to(context.device)
         shuffled.append(fit([concept.features[own] for concept, own in zip(concepts, donors, strict=True)])[1].mean())
-    noise = Chance.from_draws(torch.stack(shuffled))
+    noise = Chance.from_draws(for_gaps * torch.stack(shuffled))
     score = _score(
         context,
         "task_leakage",
-        by_sample,
+        for_gaps * by_sample,
         ridge,
         replace(_NO_LEAKAGE, low=min(noise.low, 0), high=max(noise.high, 0), freedom=_SHUFFLES - 1),
         meaning="The share of the task's variance that the scores explain and the true concept labels do not.",
-        undefined="The task's labels do not vary.",
+        undefined="The task's labels do not vary among the samples with a concept label.",
     )
     error = errors.square().where(ridge.is_known, torch.nan).nanmean(0).nansum()
     if variance > 0 and (1 - error / variance > _NEARLY_ALL or _labels_fix(concepts, ridge)):
         return replace(score, warnings=(*score.warnings, _LABELS_FIX_THE_TASK))
     return score
+
+
+def _factor_for_gaps(concepts: list[_Concept], errors: Tensor, counts: Tensor) -> Tensor | float:
+    """How much more the features would explain of the `errors` without missing labels, on the samples that count.
+
+    A feature is 0 where its label is missing. Each product of two features is therefore taken over the samples that
+    have both. One leaking concept with half of its labels gives 2, and many that leak the same give about 1.
+    """
+    is_known = torch.hstack([own.labels.any(1, keepdim=True).expand_as(own.features) for own in concepts])[counts]
+    if is_known.all():
+        return 1.0
+    features = torch.hstack([concept.features for concept in concepts])[counts]
+    shares = exact(is_known.T) @ exact(is_known) / len(is_known)
+    gram = features.T @ features
+    penalty = torch.diag(torch.ones_like(gram[0])) * sum(concept.channels for concept in concepts)
+    weights, _ = torch.linalg.solve_ex(gram + penalty, features.T @ errors[counts])
+    explained = (weights * (gram @ weights)).sum(1)
+    covariance = ratio(explained, shares.diagonal()).nansum()
+    variance = (weights * (ratio(gram, shares).nan_to_num() @ weights)).sum()
+    factor = ratio(covariance.square(), variance * explained.sum()).nan_to_num(1)
+    return factor.clamp(min=1).minimum(ratio(1, shares.diagonal()).nan_to_num(1).max())
 
 
 def _labels_fix(concepts: list[_Concept], ridge: HeldOutRidge) -> bool:
@@ -240,7 +290,9 @@ def _concept_leakage(context: Context, concepts: list[_Concept], folds: Array) -
     ridge = HeldOutRidge(torch.hstack(targets), folds)
     owners = on_device(np.repeat(np.arange(len(concepts)), [target.shape[1] for target in targets]), context.device)
     variances = sums_by(owners, ridge.variances, len(concepts))
-    column_weights = ratio(1, variances).nan_to_num()[owners]
+    # A score adds nothing where its own label is missing, so a pair is measured on the samples that have both labels.
+    is_known = exact(torch.stack([concept.labels.any(1) for concept in concepts]))
+    pair_weights = ratio(is_known.sum(1), is_known @ is_known.T * variances).fill_diagonal_(torch.nan)
 
     alike: dict[tuple[int, int], list[int]] = {}  # concepts of one shape are fitted together
     for place, concept in enumerate(concepts):
@@ -253,12 +305,12 @@ def _concept_leakage(context: Context, concepts: list[_Concept], folds: Array) -
             features = torch.stack([concepts[place].features for place in places[block]])
             _, gains = ridge.errors_and_gains(labels, features / channels**0.5)
             sources = on_device(places[block], context.device)
-            pairs[sources] = ratio(sums_by(owners, gains.mean(1).T, len(concepts)).T, variances)
-            totals += (gains @ (column_weights * (owners != sources[:, None]))[..., None]).sum((0, 2))
+            pairs[sources] = sums_by(owners, gains.mean(1).T, len(concepts)).T * pair_weights[sources]
+            totals += (gains @ pair_weights[sources].nan_to_num()[:, owners, None]).sum((0, 2))
     score = _score(
         context,
         "concept_leakage",
-        ratio(totals, (variances > 0).sum() * (len(concepts) - 1)),
+        ratio(totals, pair_weights.isfinite().sum()),
         ridge,
         _NO_LEAKAGE,
         meaning="The share of a concept's variance that another concept's score explains and its true label does not.",

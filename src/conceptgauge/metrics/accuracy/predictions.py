@@ -7,16 +7,21 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
-from conceptgauge.core import InputError, as_floats, exact, ratio
+from conceptgauge.core import InputError, as_floats, exact, ratio, shuffles
 from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
-from conceptgauge.utilities.tensors import blocks, on_device, sums_by
+from conceptgauge.protocol.chance.samples import known_patterns
+from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.tensors import CPU, blocks, on_device, sums_by
 
 _EULER_GAMMA = 0.5772156649015329
+_NEARLY_STANDARD = 0.25  # the scores may have been standardised on other samples
+_WRONG_SHARE = 0.1
 
 
 class Measured(NamedTuple):
@@ -72,7 +77,7 @@ class Predictions:
         self.is_unanswered = answers.isnan() & ~truth.isnan()
         self.is_known = ~answers.isnan() & ~truth.isnan()
         is_binary = on_device(self.types == "binary", scores.device)
-        strengths = answers[is_binary]
+        self._strengths = strengths = answers[is_binary]
         self.scale, self.doubt = decide_scale(strengths, scale)
         answers[is_binary] = exact(strengths >= (0 if self.scale == "logit" else 0.5))
         self.truth = truth.where(self.is_known, torch.nan)
@@ -103,15 +108,22 @@ class Predictions:
         other.answers = self.truth.nanmean(1).where(self._is_continuous, commonest)[:, None]
         return other
 
-    def shuffled(self, orders: Tensor) -> Iterator[Self]:
-        """For each order, the samples' labels against the predictions in that order, skipping what is missing."""
-        labels = self.truth[self.is_known]
-        for order in orders:
-            # Moving the labels the other way comes to the same, and keeps the ranks.
-            dealt = torch.full_like(self.truth, torch.nan).masked_scatter_(self.is_known[:, order], labels)
+    def shuffled(self, random: np.random.Generator, groups: Array, draws: int) -> Iterator[Self]:
+        """In each draw, a concept's labels are dealt anew among the samples that have one, group by group."""
+        patterns, pattern_of = known_patterns(self.is_known)
+        for _ in range(draws):
+            donors = [shuffles([random], len(groups), CPU, groups=groups, known=known) for known in patterns]
             other = copy.copy(self)
-            other.truth = dealt[:, order.argsort()]
+            other.truth = self.truth.gather(1, torch.cat(donors)[pattern_of].to(self.truth.device))
             yield other
+
+    def are_standardised(self) -> bool:
+        """Whether the binary concepts' scores are z-scores, whose 0 is far from where the labels turn present."""
+        means = self._strengths.nanmean(1)
+        deviations = (self._strengths - means[:, None]).square().nanmean(1).sqrt()
+        is_standard = (means.abs() < _NEARLY_STANDARD) & ((deviations - 1).abs() < _NEARLY_STANDARD)
+        surplus = (self.answers - self.truth)[self._rows["binary"]].nanmean(1)
+        return bool(is_standard.all() and surplus.abs().nanmean() > _WRONG_SHARE)
 
     def errors(self, weights: Tensor) -> Measures:
         """The 0-1 error of binary and categorical concepts, and the squared error of continuous ones."""

@@ -20,6 +20,7 @@ from conceptgauge.core import (
     table_of,
 )
 from conceptgauge.models.performance import Performance
+from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.tensors import on_device
 
 _SHUFFLES = 20
@@ -42,6 +43,7 @@ class TaskAccuracy(Metric):
     name: ClassVar[str] = "task_accuracy"
     dimension: ClassVar[int] = 1
     annotations: ClassVar[tuple[str, ...]] = ("labels",)
+    depends_on: ClassVar = {}
 
     @property
     def needs_concepts(self) -> bool:
@@ -62,8 +64,9 @@ class TaskAccuracy(Metric):
             return measure.score(name, context.resamples, predictions, chance=chance, meaning=meaning, undefined=_FLAT)
 
         def shuffled(measure: Performance) -> Chance:
-            donors = shuffles(context.random.each(_SHUFFLES, "shuffled predictions"), len(labels), context.device)
-            return Chance.from_draws(measure.of_each(predictions[donors]), level=measure.chance)
+            generators, groups = context.random.each(_SHUFFLES, "shuffled predictions"), context.bootstrap.groups
+            donors = shuffles(generators, len(labels), context.device, groups=groups, known=as_array(measure.known))
+            return Chance.from_shuffles(measure.of_each(predictions[donors]), level=measure.chance)
 
         if context.task.has_one_class:
             classes = labels[performance.known]

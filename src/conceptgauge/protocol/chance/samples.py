@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from conceptgauge.engine.context import Context
-from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.arrays import Array, as_array
 from conceptgauge.utilities.tensors import exact, on_device
 
 _SIGN_FLIPS = 100
@@ -41,7 +41,11 @@ def shuffles(
     generators = list(generators)
     donors = np.tile(np.arange(count), (len(generators), 1))
     members = np.arange(count) if known is None else np.flatnonzero(known)
-    donors[:, members] = _deal(generators, members, groups)
+    if groups is None or len(np.unique(groups[members])) == len(members):
+        for row, random in zip(donors, generators, strict=True):
+            row[members] = random.permutation(members)
+    else:
+        donors[:, members] = _deal(generators, members, groups, np.zeros_like(members))
     return on_device(donors, device)
 
 
@@ -50,9 +54,13 @@ def shuffles_within(
 ) -> Tensor:
     """The same among the samples that share a value in `strata`, such as a class. A sample with NaN keeps its own."""
     donors = np.tile(np.arange(len(strata)), (draws, 1))
-    for stratum in np.unique(strata):
-        members = np.flatnonzero(strata == stratum)
-        donors[:, members] = _deal([random] * draws, members, groups)
+    if groups is None or len(np.unique(groups)) == len(groups):
+        for stratum in np.unique(strata):
+            members = strata == stratum
+            donors[:, members] = random.permuted(donors[:, members], axis=1)
+    else:
+        members = np.flatnonzero(~np.isnan(strata))
+        donors[:, members] = _deal([random] * draws, members, groups, _numbered(strata, members))
     return on_device(donors, device)
 
 
@@ -67,6 +75,13 @@ def partners(random: np.random.Generator, count: int, *, groups: Array | None = 
     return np.roll(order, step)[order.argsort()]
 
 
+def known_patterns(is_known: Tensor) -> tuple[list[Array], list[int]]:
+    """The different rows of concepts x samples, and each concept's among them. One shuffle serves each such row."""
+    rows = [row.tobytes() for row in as_array(is_known)]
+    places = {row: place for place, row in enumerate(dict.fromkeys(rows))}
+    return [np.frombuffer(row, bool) for row in places], [places[row] for row in rows]
+
+
 def sign_flips(context: Context) -> Tensor:
     """draws x samples of -1 and 1, alike within a group: without an effect, a paired difference has either sign."""
     bootstrap = context.bootstrap
@@ -74,18 +89,16 @@ def sign_flips(context: Context) -> Tensor:
     return exact(signs[:, bootstrap.groups], context.device)
 
 
-def _deal(generators: list[np.random.Generator], members: Array, groups: Array | None) -> Array:
-    """draws x `members`: the member whose values each gets."""
-    groups = _numbered(groups, members)
+def _deal(generators: list[np.random.Generator], members: Array, groups: Array, strata: Array) -> Array:
+    """draws x `members`: the member whose values each gets. `strata` has a number for each member."""
+    groups = np.unique(strata * len(members) + _numbered(groups, members), return_inverse=True)[1]
     sizes = np.bincount(groups)
     donors = np.empty((len(generators), len(members)), np.int64)
     for row, random in zip(donors, generators, strict=True):
-        if len(sizes) == len(members):
-            row[:] = random.permutation(members)
-            continue
         # Two lines of all members face each other. A group takes from the group that faces one of its own members,
         # so a group gives in proportion to its size, and the values' shares stay as they are.
-        takers, givers = _lined_up(random, groups), _lined_up(random, groups)
+        lines = _lined_up(random, groups), _lined_up(random, groups)
+        takers, givers = (line[strata[line].argsort(kind="stable")] for line in lines)
         takers_start, givers_start = _starts(groups[takers]), _starts(groups[givers])
         giving = groups[givers[takers_start + random.integers(sizes)]][groups[takers]]
         places = np.arange(len(members)) - givers_start[giving]

@@ -61,6 +61,7 @@ class CaCE(Metric):
 
     name: ClassVar[str] = "cace"
     dimension: ClassVar[int] = 4
+    depends_on: ClassVar = {}
 
     edit: Annotated[Any, BeforeValidator(_as_edit)] = None
     """A function (input, concept, value) that gives the input with that concept set to that value. Or a built-in edit
