@@ -1,6 +1,7 @@
 """Worlds for metrics that go by labels: the accuracies, interventions, leakage, groups, CaCE and utility."""
 
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
+from sklearn.linear_model import Ridge
 from torch import nn
 
 import conceptgauge as cg
@@ -15,8 +17,8 @@ from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.study.scoring import resample
 from worlds import meaningless
 from worlds.confounding import confounded
-from worlds.layers import RealLayer
-from worlds.networks import exposed, linear
+from worlds.layers import Draw, RealLayer
+from worlds.networks import early_resnet, exposed, linear
 from worlds.trials import Found, Trial, faults, real_world, world
 
 # Synthetic worlds
@@ -192,3 +194,117 @@ def real_task_labels(trial: Trial, layer: RealLayer) -> Found:
         drawn, other = source.draw(trial, group_size=group_size)
         labels = meaningless.partly_true(trial, drawn, other.labels, drawn.labels, share=0.3)
         yield kind, trial.evaluate(source.model(), drawn.data(labels=labels), [cg.TaskAccuracy()])
+
+
+def probed(fit: Draw, targets: np.ndarray) -> nn.Linear:
+    """A least-squares reading of samples x targets from the fit data's vectors."""
+    ridge = Ridge(alpha=float(fit.vectors.var(0).sum()) / 10).fit(fit.vectors.numpy(), targets)
+    probe = linear(torch.tensor(ridge.coef_, dtype=torch.float32).reshape(targets.shape[1], -1))
+    probe.bias.data = torch.tensor(ridge.intercept_, dtype=torch.float32)
+    return probe.requires_grad_(False)
+
+
+def with_and_without_groups(trial: Trial, layer: RealLayer) -> Iterator[tuple[str, Draw, Draw]]:
+    """Two draws of single samples, and two of groups in which a fifth of the labels are missing."""
+    yield "single samples", *layer.draw(trial)
+    yield "groups and gaps", *layer.draw(trial, group_size=3, missing=0.2)
+
+
+@real_world("cnn", "vit", "lm")
+def real_concept_labels(trial: Trial, layer: RealLayer) -> Found:
+    """Probes against the labels of another draw; or 70% of the groups keep their own, and for errors 95%."""
+    for kind, drawn, other in with_and_without_groups(trial, layer):
+        attributes = probed(other, other.attributes[:, :8])(drawn.vectors)
+        classes = probed(other, np.eye(3)[other.labels % 3])(drawn.vectors)
+        scores = torch.column_stack([attributes.clamp(0, 1), classes, attributes.sum(1)])
+        own, others = (
+            np.column_stack([d.attributes[:, :8], d.labels % 3, d.attributes[:, :8].sum(1)]) for d in (drawn, other)
+        )
+        for share, is_error in ((0.7, False), (0.95, True)):
+            table = pd.DataFrame(meaningless.partly_true(trial, drawn, others, own, share)).rename(columns=str)
+            table = table.mask(trial.random.random(table.shape) < drawn.missing)
+            table["8"] = pd.Categorical(table["8"], categories=np.arange(3.0))
+            types = dict.fromkeys(table, "binary") | {"8": "categorical", "9": "continuous"}
+            data = cg.Data(scores, concepts=table, concept_types=types, groups=layer.sources[drawn.rows])
+            results = trial.evaluate(exposed(), data, [cg.ConceptAccuracy(scale="probability")], concepts=cg.Units("0"))
+            yield kind, [result for result in results if (result.better == "lower") == is_error]
+        amounts = meaningless.partly_true(trial, drawn, others[:, -1], own[:, -1], 0.95)
+        model = cg.Model(exposed(), task="regression")
+        yield kind, trial.evaluate(model, drawn.data(scores[:, -1:], labels=amounts), [cg.TaskAccuracy()])
+
+
+@real_world("cnn", "vit", "lm")
+def real_bottleneck(trial: Trial, layer: RealLayer) -> Found:
+    """Noisy probes, and a head that fires on either of two attributes. The labels are another draw's, or true."""
+    for kind, drawn, other in with_and_without_groups(trial, layer):
+        rarest = np.argsort(layer.attributes.mean(0))[:2]
+        truth, unrelated = drawn.attributes[:, rarest], other.attributes[:, rarest]
+        scores = (probed(other, unrelated)(drawn.vectors) + 0.3 * trial.normal(*truth.shape)).clamp(0, 1)
+        data = drawn.data(scores, labels=truth.any(1).astype(int), concepts=truth if trial.planted else unrelated)
+        model = cg.Model(exposed(linear(torch.ones(1, 2), -0.5)), task="binary")
+        yield kind, trial.evaluate(model, data, [cg.Intervention(orders=1)], concepts=cg.Units("0"))
+
+
+@real_world("cnn", "vit", "lm")
+def real_leaks(trial: Trial, layer: RealLayer) -> Found:
+    """Each score is its label plus the class logits' pattern of another draw; or, planted, of its own sample."""
+    for kind, drawn, other in with_and_without_groups(trial, layer):
+        truth = drawn.attributes[:, :3]
+        source = drawn if trial.planted else other
+        traces = layer.model().source(source.vectors) @ trial.normal(10, 3)
+        data = drawn.data(torch.tensor(truth).float() + 0.2 * traces / traces.std(0), concepts=truth)
+        model = cg.Model(exposed(linear(trial.normal(10, 3))), task="classification", output_scale="logits")
+        yield kind, faults(trial.evaluate(model, data, [cg.Leakage()], concepts=cg.Units("0")))
+
+
+@real_world("cnn", "vit", "lm")
+def real_groups(trial: Trial, layer: RealLayer) -> Found:
+    """A coin for each group, on unequal classes. Planted: with the first coin, six in ten look like class 1."""
+    for kind, drawn, other in with_and_without_groups(trial, layer.unequal):
+        coins = meaningless.coins(trial, drawn, 3)
+        is_swapped = trial.planted & (coins[:, 0] == 1) & (trial.random.random(len(drawn)) < 0.6)
+        vectors = drawn.vectors.clone()
+        vectors[is_swapped] = other.layer.vectors[other.layer.labels == 1].mean(0)
+        yield (
+            kind,
+            faults(trial.evaluate(layer.unequal.model(), drawn.data(vectors, concepts=coins), [cg.GroupAccuracy()])),
+        )
+
+
+@real_world("cnn", "vit", "lm")
+def real_counterfactuals(trial: Trial, layer: RealLayer) -> Found:
+    """Two rows of one source as a pair. Planted: the second is moved halfway to the first class's mean."""
+    drawn, _ = layer.draw(trial, group_size=2)
+    vectors = drawn.vectors.clone()
+    vectors[1::2] = vectors[1::2].lerp(layer.vectors[layer.labels == 0].mean(0), 0.5 * trial.planted)
+    data = drawn.data(vectors, concepts=np.arange(len(drawn))[:, None] % 2)
+    yield "", trial.evaluate(layer.model(), data, [cg.CaCE()])
+
+
+@real_world("scenes", "cnn")
+def real_artefacts(trial: Trial, layer: RealLayer) -> Found:
+    """Photos rolled at random, so that the mask and its moved twin show alike things. Planted: the mask is brighter."""
+    photos = layer.draw(trial)[0].pictures[:40] / 255
+    shifts = trial.random.integers(32, size=(len(photos), 2)).tolist()
+    images = torch.stack([photo.roll(shift, (1, 2)) for photo, shift in zip(photos, shifts, strict=True)])
+    masks = np.zeros((len(images), 1, 32, 32), bool)
+    masks[:, :, 4:12, 4:12] = True
+    images[:, :, 4:12, 4:12] += 0.9 * trial.planted * (1 - images[:, :, 4:12, 4:12])
+    model = cg.Model(early_resnet(), normalize="imagenet", task="regression")
+    data = cg.Data(images, masks=masks, mask_names=["0"])
+    yield "fill", trial.evaluate(model, data, [cg.CaCE(edit={"kind": "fill", "mask": "0"})])
+
+
+@real_world("cnn", "vit", "lm")
+def real_participants(trial: Trial, layer: RealLayer) -> Found:
+    """A source stands for a person, who is right where the head is right under noise. Planted: one in three is told."""
+    answers = []
+    for condition, drawn in zip(("baseline", "0"), layer.draw(trial, group_size=5), strict=True):
+        noisy = drawn.vectors + 2 * layer.vectors.std(0) * trial.normal(*drawn.vectors.shape)
+        is_right = layer.model().source(noisy).argmax(1).numpy() == drawn.labels
+        is_right |= (trial.planted and condition == "0") & (trial.random.random(len(drawn)) < 1 / 3)
+        people = np.arange(len(drawn)) // 5
+        answers.append(pd.DataFrame({"condition": condition, "participant": people, "k": 5, "correct": is_right}))
+    curves = resample(pd.concat(answers), ["baseline", "0"], [5], trial.seed)
+    outcome = cg.Outcome(scores=[curves.utilities(meaning="Utility.")])
+    yield "", list(MetricResults.gather({"": outcome}, id="utility", metric="utility", dimension=7).results)

@@ -216,7 +216,8 @@ def _score(
         score = replace(score, chance=Chance.from_shuffles(chance_draws, level=level))
     if measured.trials is None:
         return replace(score, bounds=NON_NEGATIVE, widening=Widening(long_tail=True))
-    widening = Widening(share=True, trials=as_floats(measured.trials), optimism=as_floats(measured.optimism))
+    optimism = as_floats(measured.optimism) * sampling.n / np.maximum(sampling.units, 1)  # a group counts once
+    widening = Widening(share=True, trials=as_floats(measured.trials), optimism=optimism)
     return replace(score, bounds=UNIT, widening=widening)
 
 

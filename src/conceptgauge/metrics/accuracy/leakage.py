@@ -87,7 +87,7 @@ class Leakage(Metric):
     name: ClassVar[str] = "leakage"
     dimension: ClassVar[int] = 1
     annotations: ClassVar[tuple[str, ...]] = ("labels", "concepts")
-    depends_on: ClassVar = {}
+    depends_on: ClassVar = {"repeated_samples": "The ridge penalty is 1, so more samples shrink the fit less."}
 
     channels: PositiveInt = 1
     """For concept embeddings: how many consecutive channels each has. They are matched to the labels by position."""

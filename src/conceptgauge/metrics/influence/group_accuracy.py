@@ -213,13 +213,16 @@ def _accuracy_gaps(context: Context, name: str, values: Sequence[str], cells: _C
         draws = _gap(cells, has_value, cells.right, cells.drawn)
         if draws[0].isnan():
             continue
-        chance = Chance.from_shuffles(_gap(cells, has_value, cells.by_chance, cells.drawn[:1]), level=0)
+        shuffled = _gap(cells, has_value, cells.by_chance, cells.drawn[:1])
+        # A shuffle evens out what varies within one of the data's groups, and a resample does not.
+        deviation = shuffled.std(0).maximum((draws - draws[0]).square().nanmean(0).sqrt())
+        chance = replace(Chance.around(0, deviation, _SHUFFLES - 1), is_shuffled=True)
         gap = Score(
             "accuracy_gap",
             draws,
             cells.sampling,
             for_each=[name if len(values) == 2 else f"{name}::{values[code]}"],
-            rank=[ratio(draws[0].abs(), exact(chance.high, context.device)).nan_to_num()],
+            rank=[ratio(draws[0].abs(), deviation).nan_to_num()],
             chance=chance,
             bounds=(-1, 1),
             better="neither",
