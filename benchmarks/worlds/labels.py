@@ -112,9 +112,15 @@ def leaks(trial: Trial) -> Found:
 
 @world
 def confounders(trial: Trial) -> Found:
-    """The model ignores the artefacts, or leans on the first."""
+    """The model ignores the artefacts, or leans on the first. Or the first makes it right less often."""
     data, weights = confounded(trial, trial.samples)
-    yield "", faults(trial.evaluate(exposed(linear(weights)), data, [cg.GroupAccuracy()]))
+    results = faults(trial.evaluate(exposed(linear(weights)), data, [cg.GroupAccuracy()]))
+    # Leaning helps one class as much as it harms the other, which leaves no gap over both.
+    yield "", [result for result in results if result.score.startswith("worst_group")]
+    is_wrong = trial.random.random(len(data)) < 0.1 + 0.4 * trial.planted * data.concepts.values[:, 0]
+    outputs = torch.eye(2)[(data.labels + is_wrong) % 2]
+    harder = cg.Data(outputs, labels=data.labels, concepts=data.concepts.values, concept_types="binary")
+    yield "harder with one", faults(trial.evaluate(exposed(), harder, [cg.GroupAccuracy()]))
 
 
 @world
