@@ -191,14 +191,14 @@ def participants(trial: Trial) -> Found:
 
 @real_world("cnn", "vit", "lm")
 def real_task_labels(trial: Trial, layer: RealLayer) -> Found:
-    """Each group has the classes of another draw; or three in ten keep their own."""
-    for kind, source, group_size in (
-        ("shuffled labels", layer, 1),
-        ("shuffled groups", layer, 5),
-        ("shuffled unequal classes", layer.unequal, 1),
+    """Each group has the classes of another draw; or a share keep their own, enough to beat the commonest class."""
+    for kind, source, group_size, share in (
+        ("shuffled labels", layer, 1, 0.3),
+        ("shuffled groups", layer, 5, 0.3),
+        ("shuffled unequal classes", layer.unequal, 1, 0.8),
     ):
         drawn, other = source.draw(trial, group_size=group_size)
-        labels = meaningless.partly_true(trial, drawn, other.labels, drawn.labels, share=0.3)
+        labels = meaningless.partly_true(trial, drawn, other.labels, drawn.labels, share)
         yield kind, trial.evaluate(source.model(), drawn.data(labels=labels), [cg.TaskAccuracy()])
 
 
