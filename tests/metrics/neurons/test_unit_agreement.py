@@ -103,3 +103,12 @@ def test_a_batch_may_have_no_word_or_none_with_a_known_label(metric, sae):
         measure(tiny.model(), data, sae, metric, fit_data=fit_data, batch_size=size).results[0] for size in (1, 8)
     )
     assert (alone.value, alone.n) == (pytest.approx(together.value), 2)
+
+
+def test_fused_words_are_one_observation_with_both_tags(sae):
+    words = [(0, 3, "ADP"), (0, 3, "DET"), (4, 7, "NOUN")]
+    data = cg.Data(["the cat", "the dog", "sat cat"], words=[words] * 3)
+    table = measure(tiny.model(), data, sae, cg.UnitAgreement(min_count=1), fit_data=data).table.set_index("concept")
+    apart = cg.Data(["the cat", "the dog", "sat cat"], words=[words[1:]] * 3)
+    expected = measure(tiny.model(), apart, sae, cg.UnitAgreement(min_count=1), fit_data=apart).table["correlation"][0]
+    assert table["correlation"][["ADP", "DET"]].tolist() == pytest.approx([expected] * 2)

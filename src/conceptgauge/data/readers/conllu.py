@@ -67,8 +67,6 @@ def conllu(path: ExistingPath) -> Data:
         notes.append(f"Left out {what}.")
     if not texts:
         raise InputError(f"{file} holds no sentence.")
-    if fused := sum(len(own) - len({word.start for word in own}) for own in words):
-        notes.append(f"Multiword tokens, such as French 'du', give {count_of(fused, 'word')} the code of another.")
     return Data(texts, words=words, ids=ids).noting(notes)
 
 

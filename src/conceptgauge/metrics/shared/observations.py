@@ -90,23 +90,30 @@ class Observer:
         return Observations(owners, labels[owners], owners, len(labels) - len(owners))
 
     def _words(self, batch: Batch) -> Observations:
-        """A word has the code of the last token whose span holds its last character."""
+        """A word has the code of the last token whose span holds its last character.
+
+        Words of one span, as in French "du", are one observation with all their labels.
+        """
         mask = self.positions.mask(batch)
         is_counted = as_array(mask)
         row_of = is_counted.cumsum().reshape(is_counted.shape) - 1
-        column_of = {name: column for column, name in enumerate(self.names)}
         texts: Any = batch.inputs
         spans = self.positions.context.model.token_spans(texts)
         found = []
+        labels = []
         left_out = 0
         for owner, sample in enumerate(batch.samples.tolist()):
             starts, ends = spans[owner].T
+            tags_of: dict[tuple[int, int], set[str]] = {}
             for word in self.data.words_at(sample):
-                tokens = np.flatnonzero((starts < word.end) & (word.end <= ends))
+                tags_of.setdefault((word.start, word.end), set()).add(word.label)
+            for (_, end), tags in tags_of.items():
+                tokens = np.flatnonzero((starts < end) & (end <= ends))
                 if len(tokens) > 0 and is_counted[owner, tokens[-1]]:
-                    found.append((owner, row_of[owner, tokens[-1]], column_of.get(word.label, -1)))
+                    found.append((owner, row_of[owner, tokens[-1]]))
+                    labels.append([name in tags for name in self.names])
                 else:
                     left_out += 1
-        owners, rows, columns = torch.tensor(found, dtype=torch.int64, device=mask.device).reshape(-1, 3).T
-        labels = columns[:, None] == torch.arange(len(self.names), device=mask.device)
-        return Observations(owners, exact(labels), rows, left_out)
+        owners, rows = torch.tensor(found, dtype=torch.int64, device=mask.device).reshape(-1, 2).T
+        has_label = np.array(labels, bool).reshape(len(found), len(self.names))
+        return Observations(owners, exact(has_label, mask.device), rows, left_out)
