@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import typer
+from pydantic import TypeAdapter
 
 import conceptgauge as cg
 from conceptgauge.cli import app
@@ -47,10 +48,19 @@ def default_text(field: Any) -> str:
     return f"`{json.dumps(default.kind if isinstance(default, Options) else default)}`"
 
 
+def limit_text(field: Any) -> str:
+    """The upper limit of a count."""
+    schema = TypeAdapter(field.rebuild_annotation(), config={"arbitrary_types_allowed": True}).core_schema
+    schema = schema.get("schema", schema)
+    if schema["type"] != "int" or "le" not in schema:
+        return ""
+    return f" At most {schema['le']:,}."
+
+
 def options_table(options: type[Options], base: type[Options] = Options) -> str:
     shared = {name: field.description for name, field in base.model_fields.items()}
     rows = [
-        f"| `{name}` | {default_text(field)} | {' '.join((field.description or '').split())} |"
+        f"| `{name}` | {default_text(field)} | {' '.join((field.description or '').split())}{limit_text(field)} |"
         for name, field in options.model_fields.items()
         if shared.get(name) != field.description
     ]

@@ -84,7 +84,6 @@ def test_every_score_with_a_verdict_has_a_world():
 
 
 @pytest.mark.slow
-@pytest.mark.xfail(strict=False, reason="some scores have no real world yet")
 def test_every_score_with_a_verdict_has_a_real_world(shared_data):
     assert not scores_in(SYNTHETIC) - scores_in(REAL)
 

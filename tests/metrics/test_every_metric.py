@@ -108,3 +108,12 @@ def test_a_pass_stops_at_the_last_layer_needed():
     model.late.register_forward_hook(lambda _, inputs, output: sizes.append(len(output)))
     evaluate([cg.UnitIoU(concepts="units")], model, batch_size=7)
     assert sizes and 7 not in sizes
+
+
+@pytest.mark.parametrize(
+    ("make", "option"),
+    [(cg.TCAV, "runs"), (cg.Intervention, "orders"), (cg.DictionaryStability, "refits"), (cg.Deletion, "steps")],
+)
+def test_a_count_that_no_machine_could_hold_is_refused_by_name(make, option):
+    with pytest.raises(cg.InputError, match=f"{option} should be less than or equal to"):
+        make(**{option: 10**12})

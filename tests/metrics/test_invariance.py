@@ -48,6 +48,5 @@ def test_a_change_moves_nothing_unless_declared(name, change):
     if effect.skipped:
         assert change in ("concept_sign", "joined_texts"), effect.skipped
         pytest.skip(effect.skipped)
-    if effect.moved and metric.depends_on is None:
-        pytest.xfail("; ".join(effect.moved))
+    assert metric.depends_on is not None
     assert not effect.moved, "\n".join(effect.moved)

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import normalize
 
@@ -48,11 +48,11 @@ class Discovered(Concepts):
     method: Literal["nmf", "pca", "kmeans", "completeness", "random"] = "nmf"
     """`nmf` is semi-NMF on a layer with negative activations, as a transformer's are. `completeness` trains concepts
     and a decoder for accuracy, as Yeh et al. do. `random` directions are a control."""
-    count: PositiveInt = 10
+    count: Annotated[int, Field(ge=1, le=65_536)] = 10
     """How many concepts."""
-    positions: PositiveInt = 20_000
+    positions: Annotated[int, Field(ge=1, le=10_000_000)] = 20_000
     """At most this many positions, spread evenly over the samples, are drawn to fit on."""
-    steps: PositiveInt = 500
+    steps: Annotated[int, Field(ge=1, le=1_000_000)] = 500
     """For `completeness`: training steps."""
     threshold: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """For `completeness`: a concept counts at a position only if its cosine there is above this."""

@@ -34,7 +34,7 @@ def test_the_known_binary_answers():
     assert {name: by_score(found)[name].value for name in expected} == pytest.approx(expected)
     assert (found.results[0].score, found.results[0].baseline) == ("error", 3 / 8)
     assert concept_accuracy(predicted, truth)["f1"].tolist() == [0.8, 0]
-    assert found.extra_tables["confusion"]["count"].tolist() == [1, 1, 0, 2, 2, 1, 1, 0]
+    assert found.extra_tables["confusion"]["count"].tolist() == [1, 1, 2, 2, 1, 1]
 
 
 def test_the_mean_and_the_pooled_rmse_are_named_apart():
@@ -209,3 +209,13 @@ def test_z_scores_have_no_threshold_and_a_misplaced_one_is_named():
     stated = outcome(z_scores, truth, scale="logit")
     assert by_score(stated)["error"].verdict == "worse than chance"
     assert "threshold" in stated.warnings[-1]
+
+
+def test_one_score_above_one_does_not_turn_the_rest_into_logits():
+    is_present = torch.arange(40)[:, None] % 4 == 0
+    scores = 0.1 + 0.8 * is_present
+    scores[0] = 1.004
+    data = cg.Data(scores, concepts=is_present)
+    results = cg.evaluate(torch.nn.Identity(), data, concepts=cg.Units(""), metrics=cg.ConceptAccuracy())
+    error, ranking = (results["concept_accuracy"][name] for name in ("error", "roc_auc"))
+    assert error.value is None and "scale" in error.reason and ranking.value == 1

@@ -34,7 +34,7 @@ from conceptgauge.errors import count_of, listing
 from conceptgauge.metrics.accuracy.cosines import are_cosines, without_threshold
 from conceptgauge.metrics.accuracy.matching import match_labels
 from conceptgauge.metrics.accuracy.predictions import Measured, Predictions
-from conceptgauge.metrics.accuracy.scale import Scale, soft_logits
+from conceptgauge.metrics.accuracy.scale import Scale, decide_scale, soft_logits
 from conceptgauge.scores.intervals import NON_NEGATIVE, UNIT
 from conceptgauge.utilities.tensors import on_device
 
@@ -127,6 +127,9 @@ class ConceptAccuracy(Metric):
         outcome = accuracy_outcome(scores, matching.truth, context.resamples, random, scale=scale)
         if scale == "auto" and are_cosines(context, encoder):
             outcome = without_threshold(outcome, "cosine")
+        found_scale, doubt = decide_scale(scores[:, matching.truth.score_types == "binary"], scale)
+        if doubt and found_scale == "logit":
+            outcome = without_threshold(outcome, "unclear")
         conventions = {**outcome.conventions, "matched_by": matching.by}
         return replace(outcome, warnings=[*matching.warnings, *outcome.warnings], conventions=conventions)
 

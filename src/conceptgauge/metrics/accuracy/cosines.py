@@ -1,4 +1,4 @@
-"""Concept scores that are cosines or z-scores: they rank the samples, but have no threshold."""
+"""Concept scores that are cosines, z-scores or on an unclear scale: they rank the samples, but have no threshold."""
 
 import math
 from dataclasses import replace
@@ -8,6 +8,10 @@ from conceptgauge.core import Context, Encoder, Outcome
 _REMEDY = "Set the scale to 'probability' to count from 0.5 or to 'logit' to count from 0, or fit a probe on them."
 _REASONS = {
     "cosine": f"The scores are cosines, which have no threshold for a concept's presence. {_REMEDY}",
+    "unclear": (
+        "The scores are not probabilities, since some are outside 0 to 1, and hardly logits, since few or none are "
+        "negative. Correct them, or set the scale to 'logit' to count from 0."
+    ),
     "standardised": (
         "The scores are standardised, so 0 is their mean and no threshold for a concept's presence. "
         "Set the scale to 'logit' to count from 0 all the same, or fit a probe on them."

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
+from pydantic import Field
 from torch import Tensor
 
 from conceptgauge.core import (
@@ -73,7 +73,7 @@ class Intervention(Metric):
     """The concepts of each group; it implies `by = "group"`. Concepts in no group are never corrected."""
     order: Literal["random", "uncertainty"] = "random"
     """`uncertainty` corrects each sample's least sure concept first: a probability near 0.5, or a logit near 0."""
-    orders: PositiveInt = 5
+    orders: Annotated[int, Field(ge=1, le=1000)] = 5
     """Random orders for each sample. The curve is their mean."""
     scale: Scale = "auto"
     """Probabilities are set to 0 or 1; logits to their 5th or 95th percentile on fit_data, or further out for a

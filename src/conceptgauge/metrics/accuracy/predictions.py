@@ -17,7 +17,7 @@ from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
 from conceptgauge.protocol.chance.samples import known_patterns
 from conceptgauge.utilities.arrays import Array
-from conceptgauge.utilities.tensors import CPU, blocks, on_device, sums_by
+from conceptgauge.utilities.tensors import CPU, blocks, on_device
 
 _EULER_GAMMA = 0.5772156649015329
 _NEARLY_STANDARD = 0.25  # the scores may have been standardised on other samples
@@ -167,14 +167,16 @@ class Predictions:
         return measures
 
     def confusion(self) -> pd.DataFrame:
-        """How often each true value of a binary or categorical concept is answered with each value."""
-        pairs = [(own.name, true, said) for own in self.concepts for true in own.values for said in own.values]
-        sizes = on_device([[len(concept.values)] for concept in self.concepts], self.truth.device)
-        starts = sizes.square().cumsum(0) - sizes.square()
-        cells = starts + self.truth.nan_to_num().long() * sizes + self.answers.nan_to_num().long()
-        cells = cells[self.is_known & (sizes > 0)]
-        counts = sums_by(cells, torch.ones_like(cells), len(pairs))
-        return pd.DataFrame(pairs, columns=["concept", "truth", "predicted"]).assign(count=counts.tolist())
+        """How often each true value of a binary or categorical concept is answered with each value, if ever."""
+        rows = []
+        for concept, truth, answers, is_known in zip(
+            self.concepts, self.truth, self.answers, self.is_known, strict=True
+        ):
+            if size := len(concept.values):
+                pairs, counts = (truth * size + answers)[is_known].long().unique(return_counts=True)
+                for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
+                    rows.append((concept.name, concept.values[pair // size], concept.values[pair % size], count))
+        return pd.DataFrame(rows, columns=["concept", "truth", "predicted", "count"])
 
 
 def _answer(kind: str, scores: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from scipy import special
 from torch import Tensor
 
@@ -133,7 +133,7 @@ class DecodingMetric(Metric):
     decoder: Literal["linear", "mlp", "own"] = "linear"
     """`linear` is least squares and `mlp` the original's trained decoder, both fitted on fit_data. `own` refits
     nothing."""
-    steps: PositiveInt = 500
+    steps: Annotated[int, Field(ge=1, le=1_000_000)] = 500
     """For `mlp`: training steps, of 128 samples each."""
     threshold: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """For `mlp`: a concept counts at a position only if its cosine there is above this."""

@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
-from pydantic import InstanceOf, PositiveInt
+from pydantic import Field, InstanceOf
 from torch import Tensor
 
 from conceptgauge.core import (
@@ -71,7 +71,7 @@ class RankingTest(MaskingMetric):
     """Left out, it is Sobol indices with this metric's own options, whatever else is in the run. Otherwise: the id of
     one of the run's metrics that ranks concepts; such a metric itself; `sobol`, `tcav` or `concept_shap`, if the run
     has none of that id; or all the concepts, best first."""
-    steps: PositiveInt = 20
+    steps: Annotated[int, Field(ge=1, le=10_000)] = 20
     """At most this many steps along the curve."""
 
     @property

@@ -1,9 +1,9 @@
 """Purity: whether a prototype's strongest patches all show one part (Nauta et al. 2023)."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
@@ -48,7 +48,7 @@ class PartPurity(PartMetric):
     name: ClassVar[str] = "part_purity"
     dimension: ClassVar[int] = 2
 
-    top: PositiveInt = 10
+    top: Annotated[int, Field(ge=1, le=10_000)] = 10
     """How many of each prototype's strongest images to look at. A group gives only its strongest one."""
     patch: PositiveFloat | None = None
     """The patch's side in input pixels. Default: 32 for each 224 of the input."""

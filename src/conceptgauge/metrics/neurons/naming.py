@@ -66,7 +66,7 @@ class Naming(CountingMetric):
     image_text_model: Any
     """`hf:NAME`, or an object whose `embed_images` and `embed_texts` take a list and give a row for each item."""
     words: Annotated[Path | str | Sequence[str], AfterValidator(_file_or_list)]
-    """The names to choose from: a list, or a text file with one on each line."""
+    """The names to choose from: a list, or a file of them as lines, JSON or a table."""
     top: PositiveInt = 100
     """How many of a concept's strongest images choose its name. It must be fewer than the images that choose."""
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
-from pydantic import Field, InstanceOf, PositiveInt
+from pydantic import Field, InstanceOf
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
@@ -75,7 +75,7 @@ class DictionaryStability(Metric):
     others: Annotated[Sequence[InstanceOf[Concepts] | Path | str], ONE_OR_MORE] = ()
     """The dictionaries from other seeds: concept sets, or paths that are read as the set's own `path` is. Default:
     the set is fitted again on two halves of the fit data that share no sample or group, and those fits are compared."""
-    refits: PositiveInt = 3
+    refits: Annotated[int, Field(ge=1, le=100)] = 3
     """Without `others`: how many times the fit data is halved."""
     threshold: Annotated[float, Field(gt=0, le=1)] = 0.7
     """The cosine from which a concept counts as found again."""

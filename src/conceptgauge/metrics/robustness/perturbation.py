@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeFloat, model_validator
 from torch import nn
 
 from conceptgauge.utilities.options import ONE_OR_MORE, ExistingPath, Function, Options
@@ -38,9 +38,9 @@ class Perturbation(Options):
     """The robustness page lists each kind, with the unit and default of its strength."""
     strength: Annotated[Sequence[NonNegativeFloat] | NonNegativeFloat, ONE_OR_MORE] | None = None
     """A number, or several for a curve."""
-    repeats: PositiveInt | None = None
+    repeats: Annotated[int, Field(ge=1, le=1000)] | None = None
     """Draws of a random change. Default: 3 for `refit` and `weight_noise`, else 1."""
-    steps: PositiveInt = 10
+    steps: Annotated[int, Field(ge=1, le=10_000)] = 10
     """For `worst_case`: steps of projected gradient descent."""
     function: Function | None = None
     """For `edit`: from one input (a text, a Pillow image or a tensor) to a changed one. Any strength is its second

@@ -26,7 +26,7 @@ from conceptgauge.scores.verdicts import judge
 from conceptgauge.utilities.arrays import as_floats
 from conceptgauge.utilities.tensors import on_device
 
-Rotations: TypeAlias = Annotated[int, Field(ge=3)] | None
+Rotations: TypeAlias = Annotated[int, Field(ge=3, le=1000)] | None
 STAND_INS = "as many random directions, as often active"
 _FEW_CONCEPTS = 64
 

@@ -1,10 +1,10 @@
 """A small conditional variational autoencoder, and the protocol that any generator of counterfactuals follows."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, runtime_checkable
+from typing import Annotated, Protocol, runtime_checkable
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits, one_hot
 
@@ -41,11 +41,11 @@ class ConditionalVAE(Options):
         >>> metric = cg.CaCE(generator=cg.ConditionalVAE(steps=4000, beta=0.3), method="encdec")
     """
 
-    latent_size: PositiveInt = 8
+    latent_size: Annotated[int, Field(ge=1, le=4_096)] = 8
     """Numbers in a latent code."""
-    hidden_size: PositiveInt = 128
+    hidden_size: Annotated[int, Field(ge=1, le=16_384)] = 128
     """Units in each of the two hidden layers of the encoder and of the decoder."""
-    steps: PositiveInt = 2000
+    steps: Annotated[int, Field(ge=1, le=1_000_000)] = 2000
     """Training steps, of 64 samples each."""
     beta: PositiveFloat = 5.0
     """The weight of the KL term. 5 suits stark shapes; soft pictures need about 0.3. Less lets concepts into codes."""

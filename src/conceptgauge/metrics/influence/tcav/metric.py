@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 from torch import Tensor
 
 from conceptgauge.core import (
@@ -78,7 +78,7 @@ class TCAV(Metric):
     """What is differentiated. The two can differ in sign. Left out under `next_token`, it is `log_probability`."""
     vector: Literal["mean", "logistic", "svm"] = "mean"
     """For CAVs: the difference of means, or a classifier's weights over repeated random sets."""
-    runs: Annotated[int, Field(ge=2)] | None = None
+    runs: Annotated[int, Field(ge=2, le=10_000)] | None = None
     """How many random sets. Default: 500 for classifiers and t-tests; otherwise the whole pool, once."""
     regularization: PositiveFloat = 0.01
     """For classifiers: the weight of half the squared norm against the mean loss."""
@@ -86,7 +86,7 @@ class TCAV(Metric):
     """`welch` is calibrated. `one_sample` (the paper's) and `two_sample` (its code's) are not, and warn."""
     alpha: Annotated[float, Field(gt=0, lt=1)] = 0.05
     """The significance level, after Holm's correction over all concepts, layers and targets."""
-    latents: PositiveInt = 2048
+    latents: Annotated[int, Field(ge=1, le=1_048_576)] = 2048
     """For a sparse dictionary: at most this many of the latents that are active in the inputs, the strongest."""
 
     @property
