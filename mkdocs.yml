@@ -38,6 +38,7 @@ nav:
       - data.md
       - concepts.md
       - dictionaries.md
+      - language.md
       - audits.md
       - extending.md
       - switching.md

@@ -54,6 +54,11 @@ def test_a_window_has_its_texts_labels_and_group_and_its_own_words():
     assert found == [(text[word.end - 1], word.label) for text, own in zip(TEXTS, words, strict=True) for word in own]
 
 
+def test_equal_windows_of_different_texts_are_not_copies():
+    report = run(tiny.model(max_length=3), TEXTS, cg.Units(tiny.LAYER))
+    assert not any("same content" in warning for warning in report.warnings)
+
+
 def test_the_models_own_number_of_positions_ends_a_window():
     config = transformers.GPT2Config(vocab_size=265, n_embd=8, n_layer=1, n_head=2, n_positions=6, bos_token_id=0)
     model = cg.Model(seeded(lambda: transformers.GPT2LMHeadModel(config)), tokenizer=tiny.tokenizer())

@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from conceptgauge.data.windows import text_digest
 from conceptgauge.errors import InputError
 
 
@@ -113,7 +114,7 @@ def tensor_bytes(tensor: Tensor) -> memoryview:
 def digests(inputs: Inputs) -> list[bytes]:
     """A SHA-256 of each input's content, whatever its name, batch or padding."""
     if isinstance(inputs, list):
-        return [hashlib.sha256(text.encode(errors="surrogatepass")).digest() for text in inputs]
+        return [text_digest(text) for text in inputs]
     if isinstance(inputs, Pixels):
         return [_digest({"pixels": image}) for image in inputs.values.permute(0, 2, 3, 1)]
     if isinstance(inputs, Tensor):

@@ -1,12 +1,8 @@
-"""Long texts as consecutive windows of tokens, each a sample of its own."""
+"""A run of a text's tokens, which is a sample of its own."""
 
-from collections.abc import Callable, Mapping, Sequence
+import hashlib
+from collections.abc import Callable
 from typing import Self
-
-import numpy as np
-
-from conceptgauge.data.dataset import Data
-from conceptgauge.data.words import Word
 
 
 class Window(str):
@@ -16,17 +12,20 @@ class Window(str):
         ids: Its tokens.
         spans: Where each starts and ends in it. Empty if the tokenizer does not say.
         offset: Where it starts in the text that it is a piece of.
+        digest: Its identity. Equal pieces of different texts, such as a last full stop, are not copies.
     """
 
     ids: list[int]
     spans: list[tuple[int, int]]
     offset: int
+    digest: bytes
 
     @classmethod
     def of(cls, text: str, ids: list[int], spans: list[tuple[int, int]], offset: int = 0) -> Self:
         """A window with these attributes."""
         window = cls(text)
         window.ids, window.spans, window.offset = ids, spans, offset
+        window.digest = text_digest(text)
         return window
 
     def pieces(self, size: int, decode: Callable[[list[int]], str]) -> list["Window"]:
@@ -43,48 +42,13 @@ class Window(str):
             end = done if first + size < len(self.ids) else len(self)
             own_spans = [(max(begin - start, 0), max(stop - start, 0)) for begin, stop in spans]
             pieces.append(Window.of(self[start:end], ids, own_spans, start))
+        for number, piece in enumerate(pieces):
+            piece.digest = text_digest(f"{self.digest.hex()} {number}")
         return pieces
 
 
-def in_windows(data: Data, windows: Mapping[int, Sequence[Window]]) -> Data:
-    """The data with some samples replaced by their `windows`, which keep the labels and stay in one group."""
-    texts: list[object] = []
-    owners: list[int] = []
-    ids: list[str] = []
-    words: list[list[Word]] = []
-    for sample in range(len(data)):
-        own_words = data.words_at(sample) if data.has("words") else []
-        if sample in windows:
-            texts += windows[sample]
-            ids += [f"{data.id(sample)}, window {number + 1}" for number in range(len(windows[sample]))]
-            words += _words_by_window(own_words, windows[sample])
-        else:
-            texts.append(data.item(sample))
-            ids.append(data.id(sample))
-            words.append(own_words)
-        owners += [sample] * (len(texts) - len(owners))
-    repeated = data.select(owners)
-    windowed = Data(
-        texts,
-        labels=repeated.labels if data.has("labels") else None,
-        class_names=data.class_names,
-        concepts=repeated.concepts if data.has("concepts") else None,
-        groups=repeated.groups if data.has("groups") else owners,
-        words=words if data.has("words") else None,
-        ids=ids,
-    )
-    pairs = data.pairs
-    if pairs is not None:  # a pair compares its texts' first windows
-        pairs = pairs.assign(**{side: np.searchsorted(owners, pairs[side]) for side in ("before", "after")})
-    return windowed.noting(data.notes, pairs)
-
-
-def _words_by_window(words: Sequence[Word], windows: Sequence[Window]) -> list[list[Word]]:
-    """A word belongs to the last window that holds its last character."""
-    offsets = [window.offset for window in windows]
-    found: list[list[Word]] = [[] for _ in windows]
-    for word in words:
-        number = int(np.searchsorted(offsets, word.end)) - 1
-        offset = offsets[number]
-        found[number].append(word._replace(start=max(word.start - offset, 0), end=word.end - offset))
-    return found
+def text_digest(text: str) -> bytes:
+    """A SHA-256 that is the same for copies of a text."""
+    if isinstance(text, Window):
+        return text.digest
+    return hashlib.sha256(text.encode(errors="surrogatepass")).digest()

@@ -4,7 +4,7 @@ import numpy as np
 
 from conceptgauge.data.batches import load_inputs
 from conceptgauge.data.dataset import Data
-from conceptgauge.data.windows import in_windows
+from conceptgauge.data.long_texts import in_windows
 from conceptgauge.errors import count_of
 from conceptgauge.models.model import Model
 from conceptgauge.models.model_inputs import Feeder

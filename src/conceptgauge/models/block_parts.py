@@ -16,6 +16,7 @@ from conceptgauge.models.sites import Site
 from conceptgauge.models.trial import Trial
 
 _MOST_LEFT_OVER = 0.05
+_LEAST_FACTOR = 1e-3  # in a block with one branch, anything fits as the other at a factor of 0
 _FITTED_POSITIONS = 32
 
 
@@ -109,7 +110,7 @@ def branches_of(steps: list[Step]) -> tuple[Branch, Branch]:
         pair = torch.stack([outputs[attention], outputs[mlp]], dim=1)
         factors = torch.linalg.pinv(pair.T @ pair) @ (pair.T @ change)
         left_over = (change - pair @ factors).norm()
-        if left_over < least_left_over:
+        if left_over < least_left_over and factors.abs().min() > _LEAST_FACTOR:
             least_left_over = left_over
             best = _branch(attention, float(factors[0])), _branch(mlp, float(factors[1]))
     if best is None:

@@ -53,8 +53,8 @@ def test_chance_gives_a_users_encoder_no_activations_of_its_own_making():
 
 def test_chance_for_a_projection_is_its_share_of_the_channels():
     concepts = cg.Discovered("0", method="pca", count=4)
-    rows = randn(300, 16) * torch.linspace(1, 4, 16) + 50
-    result = measure(exposed(), rows, concepts, cg.Reconstruction(), fit_data=rows)["explained_variance"]
+    rows, fit_rows = randn(2, 300, 16) * torch.linspace(1, 4, 16) + 50
+    result = measure(exposed(), rows, concepts, cg.Reconstruction(), fit_data=fit_rows)["explained_variance"]
     assert (result.baseline, result.verdict) == (pytest.approx(4 / 16, abs=0.02), "better than chance")
 
 

@@ -266,9 +266,8 @@ def _warnings(predictions: Predictions, confusion: pd.DataFrame, ids: Sequence[s
         )
     categorical = [concept.name for concept in predictions.concepts if concept.type == "categorical"]
     pairs = confusion[confusion["concept"].isin(categorical)]
-    true = pairs.groupby(["concept", "truth"], sort=False)["count"].sum()
-    said = pairs.groupby(["concept", "predicted"], sort=False)["count"].sum()
-    never_true = [f"{concept}: {value}" for concept, value in said.index[(said.values > 0) & (true.values == 0)]]
+    said, true = (zip(pairs["concept"], pairs[side], strict=True) for side in ("predicted", "truth"))
+    never_true = [f"{concept}: {value}" for concept, value in sorted(set(said) - set(true))]
     if never_true:
         warnings.append(f"These values are predicted but never true, and count as errors: {listing(never_true)}.")
     return warnings
