@@ -145,8 +145,6 @@ def real_decoding(trial: Trial, layer: RealLayer) -> Found:
     if trial.planted:
         labels[:, :half] = fit.attributes[:, :half]
     concepts = meaningless.explanations(trial, fit, meaningless.mean_differences(fit.vectors, labels[:, :half]))
-    # Shuffled means keep nearly as much as PCA. Only as CAVs can they be told from it, and get their own chance.
-    del concepts["shuffled means"]
     concepts["CAVs of coins"] = cg.CAVs("0")
     metrics = [cg.Completeness(), cg.Fidelity(), cg.ConceptSHAP(permutations=4)]
     fit_data = fit.data(concepts=labels)

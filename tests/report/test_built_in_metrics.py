@@ -20,8 +20,8 @@ AXES = {
     "cace": ["change in probability"],
     "concept_shap": ["Shapley value"],
     "sobol": ["total Sobol index"],
-    "deletion": ["the class's logit"],
-    "insertion": ["the class's logit"],
+    "deletion": ["the class's centred logit"],
+    "insertion": ["the class's centred logit"],
     "unit_iou": ["IoU", "IoU with the best concept"],
     "net2vec": ["IoU"],
     "robustness": ["similarity"],
@@ -41,10 +41,11 @@ def run():
         layers[-1].bias[np.bincount(data.labels).argmax()] += 10
     concepts = {"maps": cg.Units("0"), "named": cg.Units("3", names=data.concepts.names)}
     on_maps = (cg.PartDistance, cg.PartConsistency, cg.PartPurity, cg.PartStability, cg.Redundancy, cg.TCAV)
-    on_maps += (cg.ConceptSHAP, cg.Sobol, cg.Deletion, cg.Insertion, cg.UnitIoU, cg.Net2Vec)
+    on_maps += (cg.Sobol, cg.Deletion, cg.Insertion, cg.UnitIoU, cg.Net2Vec)
     metrics = [
         *(metric(concepts=["maps"]) for metric in on_maps),
         *(metric(concepts=["named"], scale="logit") for metric in (cg.ConceptAccuracy, cg.Intervention)),
+        cg.ConceptSHAP(concepts=["maps"], chance=1 / 8),
         cg.CaCE(),
         cg.Robustness(concepts=["maps"], perturbation=cg.Perturbation("gaussian_noise", strength=[0.1, 0.2])),
     ]

@@ -54,7 +54,7 @@ class Sampling:
 
     def limits(self, draws: ArrayLike, bounds: Bounds, widening: Widening | None) -> tuple[Array, Array]:
         """The lower and upper 95% limits of draws that rest on this."""
-        return interval(draws, np.where(self.has_few_groups, 0, self.units), bounds=bounds, widening=widening)
+        return interval(draws, np.where(self.has_few_groups, 0, as_array(self.units)), bounds=bounds, widening=widening)
 
     @property
     def reasons(self) -> Array:

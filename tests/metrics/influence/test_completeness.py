@@ -48,3 +48,13 @@ def test_chance_for_cavs_lies_in_the_layers_strong_directions_as_they_do():
     found = measure(model, data, cg.CAVs("0"), cg.Completeness(), fit_data=coins)["completeness"]
     assert found.value > 0.8 and found.baseline > 0.8
     assert not found.beats_baseline
+
+
+def test_given_vectors_that_lean_as_the_layer_does_get_a_chance_that_leans_too():
+    spread = torch.tensor([6.0] * 3 + [1.0] * 29)
+    rows, fit_rows = randn(2, 200, 32) * spread
+    model, data = exposed(linear(torch.eye(32)[:3])), cg.Data(rows, labels=rows[:, :3].argmax(1))
+    vectors = {"uniform": randn(3, 32, seed=1), "shuffled means": randn(3, 200, seed=1) @ fit_rows}
+    concepts = {name: cg.Directions("0", vectors=own) for name, own in vectors.items()}
+    uniform, leaning = measure(model, data, concepts, cg.Completeness(), fit_data=fit_rows)
+    assert leaning.baseline > uniform.baseline + 0.1 and not leaning.beats_baseline

@@ -21,6 +21,8 @@ from conceptgauge.protocol.coders import LinearCoder
 from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.utilities.tensors import exact, on_device
 
+_DIRECTIONS_FOR_LEANING = 100
+
 
 class _Positions(Protocol):
     """What is needed here of `Positions`, which builds on this package."""
@@ -143,22 +145,42 @@ def random_directions(context: Context, layer: Layer, count: int, *labels: objec
 def random_set(positions: _Positions, like: Encoder, draw: int) -> Steps[Encoder]:
     """Concepts that are `like` a set in their number and in how many are active, but have meaningless directions.
 
-    For vectors from examples, those are what shuffled labels give. For any other set they are uniform, since finding
-    the layer's strong directions is part of what it achieves.
+    For vectors from examples, and for given ones that lean as the layer does, those are what shuffled labels give. For
+    any other set they are uniform, since finding the layer's strong directions is part of what it achieves.
     """
     context, layer = positions.context, like.layer
 
     def make() -> Steps[Encoder]:
         vectors = random_directions(context, layer, like.count, "baseline", draw)
         bias = None
-        if like.examples is not None or not isinstance(like.coder, LinearCoder):
+        is_given = type(like.coder) is LinearCoder and like.concept_set.known is not None
+        if like.examples is not None or is_given or not isinstance(like.coder, LinearCoder):
             means, _ = yield from _sample_means(positions, keep=True)  # the set's decoder is fitted in a later pass
+            deviations = exact(means - means.mean(0))
+            mixtures = _mixtures(context, deviations, like.count, (draw,)).to(layer.dtype)
             if like.examples is not None:
-                vectors = _mixtures(context, exact(means - means.mean(0)), like.count, (draw,)).to(layer.dtype)
-            bias = -vectors @ means.mean(0)  # or else a large mean would make the same few codes active everywhere
+                vectors = mixtures
+            elif is_given:
+                vectors = torch.where(_leans(context, like, deviations)[:, None], mixtures, vectors)
+            if not is_given:  # or else a large mean would make the same few codes active everywhere
+                bias = -vectors @ means.mean(0)
         return _AsSparse(layer=layer, coder=LinearCoder(vectors, bias), count=like.count, like=like)
 
     return context.work.once(("random set", like, draw), make)
+
+
+def _leans(context: Context, concepts: Encoder, deviations: Tensor) -> Tensor:
+    """The concepts along which the layer varies more as along shuffled-label directions than along uniform ones."""
+
+    def variance_along(directions: Any) -> Tensor:
+        return (deviations @ normalize(exact(directions)).T).square().mean(0)
+
+    def decide() -> Tensor:
+        of_uniform = deviations.square().mean()
+        of_shuffled = variance_along(_mixtures(context, deviations, _DIRECTIONS_FOR_LEANING, ("leaning",))).mean()
+        return variance_along(concepts.coder.directions) > (of_uniform * of_shuffled).sqrt()
+
+    return context.work.remembered(("leans", concepts), decide)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
