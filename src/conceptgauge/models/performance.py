@@ -7,7 +7,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from conceptgauge.scores.bootstrap import Bootstrap, Estimate
+from conceptgauge.scores.bootstrap import Bootstrap, Estimate, Sampling
 from conceptgauge.scores.intervals import UNIT, Bounds, Widening
 from conceptgauge.scores.score import Score
 from conceptgauge.utilities.arrays import as_array
@@ -127,6 +127,10 @@ class Performance:
         if self.bounds != UNIT:
             return 0.0
         return 1 / max(int(self.known.sum()), 1)
+
+    def step_among(self, sampling: Sampling) -> float:
+        """The same for one independent unit, since a group's samples may all turn together."""
+        return float(self.step * sampling.n / max(sampling.units, 1))
 
     def credit(self, predictions: Any, samples: Any = None) -> Any:
         """... x samples, from `task.predict` of all samples or of the given ones. NaN where there is no label."""

@@ -43,7 +43,8 @@ def check_metric(
     - can be saved, drawn and loaded again;
     - agree with the reference, if there is one;
     - stay as they are under the changes that leave an explanation's meaning alone, but for those in its `depends_on`.
-      If it has not set `depends_on`, this is only a warning. `try_change` tells why a change is skipped for a case.
+      If it has not set `depends_on`, or is built in and tries a kind of your own, this is only a warning.
+      `try_change` tells why a change is skipped for a case.
 
     Args:
         metric: The metric. To check a concept kind, give any metric that suits it.
@@ -93,10 +94,15 @@ def check_metric(
             f"{metric.name} depends on changes that leave an explanation's meaning as it is. Mend it, or give the "
             "reason for each in its `depends_on`.\n" + "\n".join(faults)
         )
-        if metric.depends_on is not None:
+        is_kind_on_trial = _is_built_in(metric) and not all(_is_built_in(case.concepts) for case in accepted)
+        if metric.depends_on is not None and not is_kind_on_trial:
             raise AssertionError(message)
         warnings.warn(message, stacklevel=2)
     return reports
+
+
+def _is_built_in(options: object) -> bool:
+    return type(options).__module__.startswith("conceptgauge.")
 
 
 def _undeclared_dependences(

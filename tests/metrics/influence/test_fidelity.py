@@ -32,3 +32,14 @@ def test_a_large_mean_does_not_hurt_the_linear_decoder_on_a_device_without_float
     with pretending(has_float64=False) as device:
         found = measure(model, inputs, cg.Units("0"), cg.Fidelity(), fit_data=fit_inputs, device=device)
     assert found["relative_error"].value < 0.005
+
+
+def test_repeats_within_groups_do_not_narrow_a_perfect_accuracy_ratio():
+    rows = randn(30, 2)
+
+    def interval_with(repeats):
+        groups = [sample // repeats for sample in range(30 * repeats)]
+        data = cg.Data(rows[groups], labels=rows[groups].argmax(1), groups=groups)
+        return measure(exposed(), data, cg.Units("0"), cg.Fidelity(decoder="own"))["accuracy_ratio"].interval
+
+    assert interval_with(10) == pytest.approx(interval_with(1))

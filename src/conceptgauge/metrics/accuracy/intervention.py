@@ -65,7 +65,6 @@ class Intervention(Metric):
     dimension: ClassVar[int] = 1
     annotations: ClassVar[tuple[str, ...]] = ("labels", "concepts")
     needs_model: ClassVar[bool] = True
-    depends_on: ClassVar = {"layer_shift": "A logit of 0, or a probability of 0.5, parts present from absent."}
 
     by: Literal["concept", "group"] = "concept"
     """Correct one concept at a time, or one group. By default a group is the part of a name before `::`."""
@@ -85,6 +84,13 @@ class Intervention(Metric):
     @property
     def _orders(self) -> int:
         return self.orders if self.order == "random" else 1
+
+    @property
+    def depends_on(self) -> Mapping[str, str]:
+        reasons = {"layer_shift": "A logit of 0, or a probability of 0.5, parts present from absent."}
+        if self.intervene is not None:
+            reasons["concept_order"] = "`intervene` takes the concepts in the order that the model has them."
+        return reasons
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         context.require.labels(self.name)
@@ -270,7 +276,7 @@ def _outcome(
         context.resamples, _expected_credit(credit["shuffled"], donors)
     ).T
     sampling = context.resamples.among(performance.known)
-    step = performance.step * sampling.n / max(sampling.units, 1)  # a group's samples may all turn together
+    step = performance.step_among(sampling)
     score = partial(
         Score,
         sampling=sampling,

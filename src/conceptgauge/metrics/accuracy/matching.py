@@ -21,6 +21,7 @@ class Matching:
 
     @property
     def is_scored(self) -> Array:
+        """Which of the labels' columns have a score."""
         return self.columns >= 0
 
 

@@ -129,14 +129,16 @@ def _accuracy_ratio(context: Context, surrogates: Surrogates, predictions: Predi
     if not context.task.has_one_class:
         undefined = f"The model's own {performance.name} is undefined or not above 0."
     draws = ratio(of_concepts, of_model)
+    sampling = context.resamples.among(performance.known)
+    step = performance.step_among(sampling)
     return Score(
         "accuracy_ratio",
         draws,
-        context.resamples.among(performance.known),
+        sampling,
         chance=surrogates.chance(draws[0], ratio(performance.of_each(predictions.by_chance), of_model[0]), best=1),
         better="higher",
         bounds=(performance.bounds[0], torch.inf),
-        widening=Widening(step=performance.step / max(float(of_model[0]), performance.step, 1e-12)),
+        widening=Widening(step=step / max(float(of_model[0]), step, 1e-12)),
         meaning=f"The {performance.name} from the concepts alone, divided by the model's.",
         undefined=undefined,
     )
