@@ -125,13 +125,11 @@ def confounders(trial: Trial) -> Found:
 
 @world
 def counterfactuals(trial: Trial) -> Found:
-    """As many pairs as samples, each for one concept. Its two members are drawn alike, or the first concept counts."""
-    changed = np.arange(trial.samples) % trial.concepts
-    truth = np.zeros((trial.samples, 2, trial.concepts))
-    truth[np.arange(trial.samples), 1, changed] = 1
-    inputs = (
-        trial.normal(2 * trial.samples, 1) + 5 * trial.planted * torch.tensor(truth[:, :, 0]).reshape(-1, 1).float()
-    )
+    """Pairs, each for one concept. Its two members are drawn alike, or the first concept counts."""
+    pairs = max(trial.samples, 5 * trial.concepts)  # a concept with under five pairs gets no verdict
+    truth = np.zeros((pairs, 2, trial.concepts))
+    truth[np.arange(pairs), 1, np.arange(pairs) % trial.concepts] = 1
+    inputs = trial.normal(2 * pairs, 1) + 5 * trial.planted * torch.tensor(truth[:, :, 0]).reshape(-1, 1).float()
     data = cg.Data(inputs, concepts=truth.reshape(len(inputs), -1), groups=np.arange(len(inputs)) // 2)
     model = cg.Model(linear(torch.ones(1, 1), -2), task="binary")
     yield "", trial.evaluate(model, data, [cg.CaCE()])
