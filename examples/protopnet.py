@@ -106,4 +106,4 @@ if __name__ == "__main__":
     given = birds.arguments(__doc__)
     found = measure(given.cub)
     birds.show(found, given.out)
-    print(f"The model's accuracy: {found['completeness'].table['model_accuracy'].item():.3f}")
+    print(f"The model's balanced accuracy: {found['completeness'].table['model_accuracy'].item():.3f}")
