@@ -157,11 +157,14 @@ def random_set(positions: _Positions, like: Encoder, draw: int) -> Steps[Encoder
         if like.examples is not None or is_given or not isinstance(like.coder, LinearCoder):
             means, _ = yield from _sample_means(positions, keep=True)  # the set's decoder is fitted in a later pass
             deviations = exact(means - means.mean(0))
-            mixtures = _mixtures(context, deviations, like.count, (draw,)).to(layer.dtype)
             if like.examples is not None:
-                vectors = mixtures
-            elif is_given:
-                vectors = torch.where(_leans(context, like, deviations)[:, None], mixtures, vectors)
+                vectors = _mixtures(context, deviations, like.count, (draw,)).to(layer.dtype)
+            elif is_given and (leaning := _count_leaning(context, like, deviations)):
+                spread = context.work.remembered(
+                    ("spread of samples", layer, positions.class_token),
+                    lambda: Spread(exact(means.mean(0)), deviations.T @ deviations / len(deviations)),
+                )
+                vectors = torch.cat([spread.directions(context, leaning, draw).to(layer.dtype), vectors[leaning:]])
             if not is_given:  # or else a large mean would make the same few codes active everywhere
                 bias = -vectors @ means.mean(0)
         return _AsSparse(layer=layer, coder=LinearCoder(vectors, bias), count=like.count, like=like)
@@ -169,16 +172,16 @@ def random_set(positions: _Positions, like: Encoder, draw: int) -> Steps[Encoder
     return context.work.once(("random set", like, draw), make)
 
 
-def _leans(context: Context, concepts: Encoder, deviations: Tensor) -> Tensor:
-    """The concepts along which the layer varies more as along shuffled-label directions than along uniform ones."""
+def _count_leaning(context: Context, concepts: Encoder, deviations: Tensor) -> int:
+    """Along how many concepts the layer varies more as along shuffled-label directions than along uniform ones."""
 
     def variance_along(directions: Any) -> Tensor:
         return (deviations @ normalize(exact(directions)).T).square().mean(0)
 
-    def decide() -> Tensor:
+    def decide() -> int:
         of_uniform = deviations.square().mean()
         of_shuffled = variance_along(_mixtures(context, deviations, _DIRECTIONS_FOR_LEANING, ("leaning",))).mean()
-        return variance_along(concepts.coder.directions) > (of_uniform * of_shuffled).sqrt()
+        return int((variance_along(concepts.coder.directions) > (of_uniform * of_shuffled).sqrt()).sum())
 
     return context.work.remembered(("leans", concepts), decide)
 
