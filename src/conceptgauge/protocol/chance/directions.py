@@ -156,15 +156,10 @@ def random_set(positions: _Positions, like: Encoder, draw: int) -> Steps[Encoder
         is_given = type(like.coder) is LinearCoder and like.concept_set.known is not None
         if like.examples is not None or is_given or not isinstance(like.coder, LinearCoder):
             means, _ = yield from _sample_means(positions, keep=True)  # the set's decoder is fitted in a later pass
-            deviations = exact(means - means.mean(0))
             if like.examples is not None:
-                vectors = _mixtures(context, deviations, like.count, (draw,)).to(layer.dtype)
-            elif is_given and (leaning := _count_leaning(context, like, deviations)):
-                spread = context.work.remembered(
-                    ("spread of samples", layer, positions.class_token),
-                    lambda: Spread(exact(means.mean(0)), deviations.T @ deviations / len(deviations)),
-                )
-                vectors = torch.cat([spread.directions(context, leaning, draw).to(layer.dtype), vectors[leaning:]])
+                vectors = _mixtures(context, exact(means - means.mean(0)), like.count, (draw,)).to(layer.dtype)
+            elif is_given:
+                vectors = _leaning_like(positions, like, vectors, means, draw)
             if not is_given:  # or else a large mean would make the same few codes active everywhere
                 bias = -vectors @ means.mean(0)
         return _AsSparse(layer=layer, coder=LinearCoder(vectors, bias), count=like.count, like=like)
@@ -172,8 +167,22 @@ def random_set(positions: _Positions, like: Encoder, draw: int) -> Steps[Encoder
     return context.work.once(("random set", like, draw), make)
 
 
+def _leaning_like(positions: _Positions, like: Encoder, uniform: Tensor, means: Tensor, draw: int) -> Tensor:
+    """The `uniform` directions, with one that leans in place of one of them for each concept of `like` that leans."""
+    context, deviations = positions.context, exact(means - means.mean(0))
+    count = _count_leaning(context, like, deviations)
+    if not count:
+        return uniform
+    # Drawn from the covariance and not from the rows, so that repeating the samples changes no draw.
+    spread = context.work.remembered(
+        ("spread of samples", like.layer, positions.class_token),
+        lambda: Spread(exact(means.mean(0)), deviations.T @ deviations / len(deviations)),
+    )
+    return torch.cat([spread.directions(context, count, draw).to(uniform.dtype), uniform[count:]])
+
+
 def _count_leaning(context: Context, concepts: Encoder, deviations: Tensor) -> int:
-    """Along how many concepts the layer varies more as along shuffled-label directions than along uniform ones."""
+    """A concept leans if the variance along it is nearer, as a ratio, to shuffled labels' than to uniform ones'."""
 
     def variance_along(directions: Any) -> Tensor:
         return (deviations @ normalize(exact(directions)).T).square().mean(0)
