@@ -123,7 +123,7 @@ def test_the_rows_drawn_of_a_long_table(choice, first, last, caption):
 def test_a_chart_that_cannot_be_drawn_costs_a_warning_and_not_the_run(chart, fault):
     run = report(metric({"s": outcome(charts=[chart])}))
     assert run.warnings == [f"mine [s]: A chart is not drawn, because {fault}."]
-    assert [plot.axis for plot in run._document().plots] == ["overlap"]
+    assert run._document().plots == []
 
 
 @pytest.mark.parametrize("mistake", [{"charts": ["dots"]}, {"legend": {"points": "peaks"}}, {"title": None}])

@@ -10,7 +10,6 @@ import pytest
 from report.made import CHINESE, concept_table, described, metric, named_everywhere, outcome, page_of, report
 
 from conceptgauge.report.figures.figure import figure_of
-from conceptgauge.report.figures.style import PAGE
 from conceptgauge.report.metric_plots import plots_of
 from conceptgauge.report.plots import CurvePlot, Dot, DotPlot, Line, Scale
 from conceptgauge.scores.charts import Curves
@@ -50,7 +49,7 @@ def test_a_curve_is_broken_where_it_is_undefined():
     table = pd.DataFrame({"concept": range(5), "iou": [1, 0.8, np.nan, 0.2, 0]})
     chart = Curves(x="concept", y="iou", x_axis="x", y_axis="y")
     page = page_of(report(metric({"s": outcome(table=table, charts=[chart])})))
-    line = re.search(r'<path d="([^"]*)"[^>]*stroke: #0072b2; stroke-width: 1.5', page)[1]
+    line = re.search(r'<path d="([^"]*)"[^>]*stroke: #0072b2; stroke-width: 1.2', page)[1]
     assert re.sub("[^ML]", "", line) == "MLML"
 
 
@@ -67,14 +66,14 @@ def test_a_scale_holds_its_values_and_has_a_few_ticks(values):
 def test_tick_labels_that_would_touch_are_thinned():
     table = concept_table(("a rather long name", "b")).assign(value=[-0.000021, 0.000021])[["concept", "value"]]
     [plot] = plots_of(metric({"s": outcome(table=table)}), {})
-    labels = figure_of(plot, PAGE).axes[0].get_xticklabels()
+    labels = figure_of(plot).axes[0].get_xticklabels()
     assert [label.get_text() for label in labels] == ["-2e-05", "0", "2e-05"]
 
 
 @pytest.mark.parametrize("rows", [1, 200])
 def test_a_figure_grows_so_that_its_rows_keep_their_height(rows):
     figure = figure_of(DotPlot(name="d", title="D", axis="x " * 300, dots=[Dot("a", 1)] * rows))
-    assert figure.get_figwidth() == pytest.approx(5.5)
+    assert figure.get_figwidth() == pytest.approx(3.25)
     assert figure.axes[0].get_window_extent().height == pytest.approx(12 * rows, abs=1)
 
 

@@ -1,5 +1,6 @@
 """What is exported fits a paper: tables within the page, and figures' texts within the canvas and apart."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -21,16 +22,19 @@ NAMES = {
 }
 # A text's box is as tall as its line, so the boxes of two lines may touch.
 BOXES = """() => [...document.querySelectorAll("text")].map((text) => {
-    const box = text.getBoundingClientRect(), canvas = document.documentElement.getBoundingClientRect();
+    const box = text.getBoundingClientRect(), canvas = text.closest("svg").getBoundingClientRect();
     const inset = Math.min(box.height, box.width) * 0.15;
     const isInside = box.left >= canvas.left && box.right <= canvas.right
         && box.top >= canvas.top && box.bottom <= canvas.bottom;
-    return [text.textContent, isInside, box.left + inset, box.top + inset, box.right - inset, box.bottom - inset];
+    const edges = [box.left + inset, box.top + inset, box.right - inset, box.bottom - inset];
+    return [text.closest("div").id, text.textContent, isInside, ...edges];
 })"""
 
 
-def export_named(name, folder):
+@pytest.fixture(scope="module", params=NAMES)
+def named(request, tmp_path_factory):
     """A run and a comparison of nine, with the name in every place and two names that differ in their middle."""
+    name, folder = NAMES[request.param], tmp_path_factory.mktemp("named")
     assert len(name) == 60
     twins = [name[:30] + letter + name[31:] for letter in "XY"]
     mine = metric({name: described(name), "b": described(AWKWARD)}, id=name)
@@ -38,7 +42,7 @@ def export_named(name, folder):
     run = report(mine, other, title=name, galleries=[gallery(name, name, name, rows=2, pictures=5)])
     run.export(folder / "run")
     cg.compare({f"{name[:-1]}{side}": run for side in range(9)}).export(folder / "nine")
-    return twins
+    return folder, twins
 
 
 @pytest.fixture(scope="module")
@@ -77,40 +81,45 @@ def test_the_built_in_metrics_tables_fit_the_page(built_in):
     assert re.findall("Overfull.*", compile_tables(built_in, "pdflatex")) == []
 
 
-@pytest.mark.parametrize("script", NAMES)
-def test_tables_with_long_names_fit_the_page(tmp_path, script):
-    export_named(NAMES[script], tmp_path)
-    if script == "Chinese":
-        log = compile_tables(tmp_path, "xelatex", r"\usepackage{xeCJK}\setCJKmainfont{Noto Sans CJK SC}")
+def test_tables_with_long_names_fit_the_page(named):
+    folder, twins = named
+    if not twins[0].isascii():
+        log = compile_tables(folder, "xelatex", r"\usepackage{xeCJK}\setCJKmainfont{Noto Sans CJK SC}")
     else:
-        log = compile_tables(tmp_path, "pdflatex")
+        log = compile_tables(folder, "pdflatex")
     assert re.findall("Overfull.*|Missing character.*", log) == []
 
 
-def faults_of_figures(browser, folder):
-    figures = sorted(folder.rglob("*.svg"))
-    assert len(figures) > 5
-    faults = []
+def texts_of_figures(browser, folder):
+    """By file: each text, whether it is inside the figure, and its box. One page holds all, since loading is slow."""
+    files = sorted(folder.rglob("*.svg"))
+    drawn = [re.sub("<image.*?>", "", file.read_text(encoding="utf-8")) for file in files]
+    texts = {file: [] for file in files}
     with browser.new_page() as page:
-        for figure in figures:
-            page.goto(figure.as_uri())
-            boxes = page.evaluate(BOXES)
-            faults += [(figure.name, "outside", text) for text, is_inside, *_ in boxes if not is_inside]
-            for (first, _, *one), (second, _, *other) in combinations(boxes, 2):
-                if one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]:
-                    faults.append((figure.name, first, second))
+        page.set_content("".join(f'<div id="{place}">{svg}</div>' for place, svg in enumerate(drawn)))
+        for place, *text in json.loads(page.evaluate(f"() => JSON.stringify(({BOXES})())")):
+            texts[files[int(place)]].append(text)
+    assert len(files) > 5 and all(texts.values())
+    return texts
+
+
+def faults_of(figures):
+    faults = []
+    for figure, boxes in figures.items():
+        faults += [(figure.name, "outside", text) for text, is_inside, *_ in boxes if not is_inside]
+        for (first, _, *one), (second, _, *other) in combinations(boxes, 2):
+            if one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]:
+                faults.append((figure.name, first, second))
     return faults
 
 
 def test_the_built_in_metrics_figures_keep_their_texts_inside_and_apart(browser, built_in):
-    assert faults_of_figures(browser, built_in) == []
+    assert faults_of(texts_of_figures(browser, built_in)) == []
 
 
-@pytest.mark.parametrize("script", NAMES)
-def test_figures_keep_long_names_whole_inside_and_apart(browser, tmp_path, script):
-    twins = export_named(NAMES[script], tmp_path)
-    assert faults_of_figures(browser, tmp_path) == []
-    with browser.new_page() as page:
-        page.goto(next((tmp_path / "run/figures").glob("twins*.svg")).as_uri())
-        written = "".join(text for text, *_ in page.evaluate(BOXES)).replace(" ", "")
-    assert [twin.replace(" ", "") in written for twin in twins] == [True, True]
+def test_figures_keep_long_names_whole_inside_and_apart(browser, named):
+    folder, twins = named
+    figures = texts_of_figures(browser, folder)
+    assert faults_of(figures) == []
+    written = "".join(text for text, *_ in figures[next((folder / "run/figures").glob("twins*.svg"))])
+    assert [twin.replace(" ", "") in written.replace(" ", "") for twin in twins] == [True, True]

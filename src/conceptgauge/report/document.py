@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
 
@@ -18,6 +18,9 @@ from conceptgauge.report.summary import verdict_text
 from conceptgauge.report.tables import ShownTable
 from conceptgauge.scores.outcome import Mark
 from conceptgauge.scores.result import Result
+
+if TYPE_CHECKING:
+    from conceptgauge.report.figures.files import Drawing
 
 
 class Verdict(NamedTuple):
@@ -113,6 +116,13 @@ class Document:
     def plots(self) -> list[Plot]:
         """All that the page draws."""
         return [*self.tradeoffs, *(plot for section in self.sections for plot in section.plots)]
+
+    @cached_property
+    def drawings(self) -> "dict[Plot, Drawing]":
+        """Its plots, drawn once for the page and the exported files."""
+        from conceptgauge.report.figures.files import Drawing
+
+        return {plot: Drawing(plot, place) for place, plot in enumerate(self.plots)}
 
 
 def verdict_of(result: Result) -> Verdict | None:

@@ -14,7 +14,7 @@ from conceptgauge.report.methods import methods_of
 from conceptgauge.report.metric_plots import file_stem, subtitled
 from conceptgauge.report.paper_tables import paper_tables
 from conceptgauge.report.pictures import with_map
-from conceptgauge.report.plots import Plot, StripPlot
+from conceptgauge.report.plots import StripPlot
 from conceptgauge.report.storage import FileNames
 from conceptgauge.report.summary import number
 from conceptgauge.scores.outcome import Mark
@@ -26,7 +26,7 @@ _TEXTS_OF_A_ROW = 3
 
 def write_exports(document: Document, folder: Path) -> None:
     """Write `figures/`, `galleries/`, `tables/` and the methods into the folder."""
-    from conceptgauge.report.figures.files import write_figures
+    from conceptgauge.report.figures.files import Drawing, write_figures
 
     files = {}
     names = FileNames()
@@ -38,8 +38,8 @@ def write_exports(document: Document, folder: Path) -> None:
     methods = methods_of(document)
     files |= {"methods.tex": latex_paragraph(methods), "methods.md": markdown_paragraph(methods)}
     files["references.bib"] = bibliography(key for sentence in methods for key in sentence.papers)
-    figures: dict[Path, Plot] = {folder / names.new("figures", plot.name): plot for plot in document.plots}
-    figures |= {folder / names.new("galleries", plot.name): plot for plot in _galleries(document)}
+    figures = {folder / names.new("figures", plot.name): drawing for plot, drawing in document.drawings.items()}
+    figures |= {folder / names.new("galleries", plot.name): Drawing(plot, 0) for plot in _galleries(document)}
     for subfolder in {"tables", *(path.parent.name for path in figures)}:
         (folder / subfolder).mkdir(exist_ok=True)
     for file, text in files.items():

@@ -21,9 +21,7 @@ from conceptgauge.utilities.options import plain
 
 def render_page(document: Document) -> str:
     """The page's HTML, with its figures and pictures inside."""
-    from conceptgauge.report.figures.files import inline_figures
-
-    figures = inline_figures(document.plots)
+    figures = document.drawings
     return _templates().get_template("page.html").render(document=document, dimensions=DIMENSIONS, figures=figures)
 
 

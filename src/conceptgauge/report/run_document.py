@@ -95,7 +95,7 @@ def _section(
     lead = metric.results[0]
     row = Row(title_of(metric, lead), entries)
     plots = plots_of(metric, series)
-    if not plots and row.shared("score"):
+    if not plots and row.shared("score") and len(entries) > 1:  # a single dot would only repeat the scorecard
         plots = [DotPlot(name=id, title=row.title, axis=lead.score, dots=[entry.dot for entry in entries])]
     descriptions = [description_of(metric, gallery.set) for gallery in galleries]
     legend = {mark: text for description in reversed(descriptions) for mark, text in description.legend.items()}

@@ -48,13 +48,16 @@ def wrapped(text: str, room: float) -> list[str]:
     return lines
 
 
-@cache
-def _font() -> ImageFont.FreeTypeFont:
+def font_file() -> Path:
     """The figures' font. It is wider than most, so text that fits in it fits in a reader's font too."""
     import matplotlib
 
-    file = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
-    return ImageFont.truetype(file, _MEASURING_SIZE, layout_engine=ImageFont.Layout.BASIC)
+    return Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
+
+
+@cache
+def _font() -> ImageFont.FreeTypeFont:
+    return ImageFont.truetype(font_file(), _MEASURING_SIZE, layout_engine=ImageFont.Layout.BASIC)
 
 
 @cache

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from conceptgauge.report.figures.style import INK, LINE_HEIGHT, SOFT_INK, Format, filled
+from conceptgauge.report.figures.style import CHART_WIDTH, FONT_SIZE, INK, LINE_HEIGHT, SOFT_INK, filled
 from conceptgauge.report.plots import CurvePlot, DotPlot, PointPlot, Scale, colour
 from conceptgauge.report.summary import number
 from conceptgauge.report.text_lines import width_of
@@ -21,16 +21,17 @@ _MOST_CHANCE_LINES = 3
 """With more lines than this, one grey band holds all their chance levels."""
 _MARKERS_ON_A_LINE = 12
 _MOST_STEPS = 5
+_AXES_HEIGHT = 14
 
 
-def draw_dots(axes: Axes, plot: DotPlot, form: Format) -> float:
+def draw_dots(axes: Axes, plot: DotPlot) -> float:
     """Labels stand beside their dots; or above them, if they would leave the dots too little room."""
     dots = pd.DataFrame(plot.dots)
-    labels = [filled(label, form.width - 1) for label in dots["label"]]
+    labels = [filled(label, CHART_WIDTH - 1) for label in dots["label"]]
     values = [number(value) for value in dots["value"]]
     label_width, value_width = max(map(width_of, labels)), max(map(width_of, values)) + 1
     heights = np.full(len(dots), 1.5)
-    if label_width > 0.4 * form.width:
+    if label_width > 0.4 * CHART_WIDTH:
         label_width = 0
         heights += [LINE_HEIGHT * (label.count("\n") + 1) for label in labels]
     ys = heights.cumsum() - 0.75
@@ -41,34 +42,34 @@ def draw_dots(axes: Axes, plot: DotPlot, form: Format) -> float:
         axes.set_yticks([])
         for y, label in zip(ys, labels, strict=True):
             axes.annotate(label, (0, y - 0.7), xycoords=("axes fraction", "data"), va="bottom", in_layout=False)
-    beside: dict[str, Any] = {"xytext": (value_width * form.font_size, 0), "textcoords": "offset points"}
+    beside: dict[str, Any] = {"xytext": (value_width * FONT_SIZE, 0), "textcoords": "offset points"}
     for y, value in zip(ys, values, strict=True):
         axes.annotate(value, (1, y), xycoords=("axes fraction", "data"), ha="right", va="center", c=SOFT_INK, **beside)
     scale = Scale.of_dots([*plot.dots, *plot.neighbours])
-    _set_x_axis(axes, scale, plot.axis, form.width - label_width - value_width - 1)
+    _set_x_axis(axes, scale, plot.axis, CHART_WIDTH - label_width - value_width - 1)
     axes.grid(axis="x")
 
     inks = dots["series"].map(colour)
-    axes.hlines(ys, dots["baseline_low"], dots["baseline_high"], _BAND_INK, linewidth=9, zorder=1)
+    axes.hlines(ys, dots["baseline_low"], dots["baseline_high"], _BAND_INK, linewidth=7, zorder=1)
     axes.hlines(ys, dots["low"], dots["high"], list(inks), linewidth=2, alpha=0.55, zorder=1)
-    axes.scatter(dots["value"], ys, s=25, c=list(inks.mask(dots["hollow"], "white")), edgecolors=list(inks))
+    axes.scatter(dots["value"], ys, s=18, c=list(inks.mask(dots["hollow"], "white")), edgecolors=list(inks))
     if plot.has("low"):
-        _add_key(axes, _INTERVAL, marker="o", markersize=5)
+        _add_key(axes, _INTERVAL, marker="o", markersize=4.2)
     if dots["hollow"].any():
-        _add_key(axes, plot.hollow, marker="o", markersize=5, markerfacecolor="white", linestyle="")
+        _add_key(axes, plot.hollow, marker="o", markersize=4.2, markerfacecolor="white", linestyle="")
     if plot.has("baseline"):
-        axes.plot(dots["baseline"], ys, "|", color=INK, markersize=10, label=_key(plot.baseline))
+        axes.plot(dots["baseline"], ys, "|", color=INK, markersize=8, label=_key(plot.baseline))
     if plot.has("other"):
         axes.plot(dots["other"], ys, "D", color=INK, markersize=4.5, fillstyle="none", label=_key(plot.other))
     if plot.has("baseline_low"):
-        _add_key(axes, _CHANCE_BAND, color=_BAND_INK, linewidth=9)
+        _add_key(axes, _CHANCE_BAND, color=_BAND_INK, linewidth=7)
     return float(heights.sum())
 
 
-def draw_curves(axes: Axes, plot: CurvePlot, form: Format) -> float:
+def draw_curves(axes: Axes, plot: CurvePlot) -> float:
     """Bands lie under lines, and chance under values."""
     every = pd.concat([line.points for line in plot.lines])
-    room = _set_y_axis(axes, every.drop(columns="x").to_numpy().ravel(), plot.y_axis, form)
+    room = _set_y_axis(axes, every.drop(columns="x").to_numpy().ravel(), plot.y_axis)
     _set_x_axis(axes, Scale.around(every["x"]), plot.x_axis, room, whole=(every["x"] % 1 == 0).all())
     opacity = min(0.14, 0.4 / len(plot.lines))  # fainter where many bands overlap
     for line in plot.lines:
@@ -84,7 +85,7 @@ def draw_curves(axes: Axes, plot: CurvePlot, form: Format) -> float:
         _draw_joint_chance(axes, plot, np.unique(every["x"]))
     if plot.has("low"):
         _add_key(axes, _INTERVAL, color=colour(plot.lines[0].series), linewidth=7, alpha=0.2)
-    return 0.42 * form.width
+    return _AXES_HEIGHT
 
 
 def _draw_own_chances(axes: Axes, plot: CurvePlot) -> None:
@@ -95,7 +96,7 @@ def _draw_own_chances(axes: Axes, plot: CurvePlot) -> None:
     if plot.has("baseline"):
         _add_key(axes, plot.baseline, linestyle="--", linewidth=1)
     if plot.has("baseline_low"):
-        _add_key(axes, _CHANCE_BAND, color=_BAND_INK, linewidth=9)
+        _add_key(axes, _CHANCE_BAND, color=_BAND_INK, linewidth=7)
 
 
 def _draw_joint_chance(axes: Axes, plot: CurvePlot, places: np.ndarray) -> None:
@@ -105,23 +106,23 @@ def _draw_joint_chance(axes: Axes, plot: CurvePlot, places: np.ndarray) -> None:
         for column in ("baseline", "baseline_low", "baseline_high"):
             levels.append(np.interp(places, points["x"], points[column], left=np.nan, right=np.nan))
     axes.fill_between(places, np.fmin.reduce(levels), np.fmax.reduce(levels), color=_BAND_INK, linewidth=2)
-    _add_key(axes, f"{plot.baseline}, over all lines", color=_BAND_INK, linewidth=9)
+    _add_key(axes, f"{plot.baseline}, over all lines", color=_BAND_INK, linewidth=7)
 
 
-def draw_points(axes: Axes, plot: PointPlot, form: Format) -> float:
+def draw_points(axes: Axes, plot: PointPlot) -> float:
     """The runs lie on top, so that a method's point hides none of them."""
     for point in plot.points:
         x, y, ink, shape = point.x, point.y, colour(point.series), _shape(point.series)
         axes.plot([x.low, x.high], [y.value] * 2, [x.value] * 2, [y.low, y.high], color=ink, alpha=0.45)
         axes.plot(x.value, y.value, shape, color=ink, markersize=7, label=_key(point.label))
         axes.plot(*np.reshape(point.runs, (-1, 2)).T, shape, color=ink, markerfacecolor="white", markersize=4, zorder=3)
-    room = _set_y_axis(axes, axes.dataLim.intervaly, plot.y_axis, form)
+    room = _set_y_axis(axes, axes.dataLim.intervaly, plot.y_axis)
     _set_x_axis(axes, Scale.around(axes.dataLim.intervalx), plot.x_axis, room)
     axes.grid(axis="x")
     if any(point.runs for point in plot.points):
         _add_key(axes, "one run", marker="o", markerfacecolor="white", markersize=4, linestyle="")
     _add_key(axes, _INTERVAL, alpha=0.45)
-    return 0.55 * form.width
+    return _AXES_HEIGHT
 
 
 def _shape(series: int) -> str:
@@ -155,13 +156,12 @@ def _set_x_axis(axes: Axes, scale: Scale, title: str, room: float, *, whole: boo
     axes.set(xlim=(scale.low, scale.high), xlabel=filled(title, room + 2))
 
 
-def _set_y_axis(axes: Axes, values: Iterable[float], title: str, form: Format) -> float:
-    """The title stands above the axis, where it need not be turned. Gives the width that is left."""
+def _set_y_axis(axes: Axes, values: Iterable[float], title: str) -> float:
+    """Gives the width that is left."""
     scale = Scale.around(values)
     ticks = _ticks(scale, np.inf)
-    room = form.width - max(map(width_of, ticks.values()), default=0) - 1
+    label = filled(title, _AXES_HEIGHT)
     axes.set_yticks(list(ticks), ticks.values())
-    axes.set_ylim(scale.low, scale.high)
-    axes.set_title(filled(title, room), loc="left")
+    axes.set(ylim=(scale.low, scale.high), ylabel=label)
     axes.grid(axis="y")
-    return room
+    return CHART_WIDTH - max(map(width_of, ticks.values()), default=0) - LINE_HEIGHT * (label.count("\n") + 1) - 1.5

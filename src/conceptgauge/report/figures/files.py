@@ -5,50 +5,58 @@ import html
 import io
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from tempfile import TemporaryDirectory
 
 import matplotlib
+from fontTools import subset
 from matplotlib.figure import Figure
 from matplotlib.patheffects import Normal
 from matplotlib.text import Text
 
 from conceptgauge.errors import listing
 from conceptgauge.report.figures.figure import figure_of
-from conceptgauge.report.figures.style import FONT, PAGE, fonts_for, own_style
+from conceptgauge.report.figures.style import FONT, FONT_SIZE, fonts_for, own_style
 from conceptgauge.report.plots import Plot
-from conceptgauge.report.text_lines import printable_line
+from conceptgauge.report.text_lines import font_file, printable_line
+
+_PAGE_FONT_SIZE = 11.5
+"""In pixels."""
 
 
-class InlineFigure(NamedTuple):
-    """An `<svg>` element that can stand in a page as it is, and its natural width in pixels."""
+class Drawing:
+    """A plot, drawn once for the page and for its files. Drawings with different `place`s share no id."""
 
-    svg: str
-    width: int
-
-
-def inline_figures(plots: Iterable[Plot]) -> dict[Plot, InlineFigure]:
-    """The figures of one page, which share no id. The page sets their titles and captions."""
-    figures = {}
-    for place, plot in enumerate(plots):
-        figure = figure_of(plot, PAGE)
+    def __init__(self, plot: Plot, place: int) -> None:
+        self.plot = plot
+        self.figure = figure_of(plot)
         with own_style(), matplotlib.rc_context({"svg.hashsalt": str(place)}):
-            svg = _svg(figure, title=None)
-        svg = re.sub("<style.*?</style>", "", svg)  # it would apply to the whole page
-        figures[plot] = InlineFigure(svg, round(72 * figure.get_figwidth()))
-    return figures
+            self.svg = _svg(self.figure)
+
+    @property
+    def inline(self) -> str:
+        """An `<svg>` element that can stand in a page, without the style sheet, which would apply to all of that."""
+        return re.sub("<style.*?</style>", "", self.svg)
+
+    @property
+    def width(self) -> int:
+        """On a page, in pixels."""
+        return round(72 * self.figure.get_figwidth() * _PAGE_FONT_SIZE / FONT_SIZE)
 
 
-def write_figures(plots: Mapping[Path, Plot]) -> None:
-    """Write each plot at its path, with .svg and .pdf added, and warn of characters that no font has."""
-    missing: set[str] = set()
-    for stem, plot in plots.items():
-        figure, title = figure_of(plot), printable_line(plot.title)
-        with own_style():
-            Path(f"{stem}.svg").write_text(_svg(figure, title) + "\n", encoding="utf-8")
-            missing |= _outline_other_fonts(figure)
-            figure.savefig(f"{stem}.pdf", metadata={"Title": title, "CreationDate": None})
+def write_figures(drawings: Mapping[Path, Drawing]) -> None:
+    """Write each drawing at its path, with .svg and .pdf added, and warn of characters that no font has."""
+    figures = [drawing.figure for drawing in drawings.values()]
+    missing = {character for figure in figures for character in _outline_other_fonts(figure)}
+    texts = [text for figure in figures for text in figure.findobj(Text) if not text.get_path_effects()]
+    with own_style(), _small_font(texts):
+        for stem, drawing in drawings.items():
+            title = printable_line(drawing.plot.title)
+            svg = drawing.svg.replace(">", f"><title>{html.escape(title)}</title>", 1)
+            Path(f"{stem}.svg").write_text(svg + "\n", encoding="utf-8")
+            drawing.figure.savefig(f"{stem}.pdf", metadata={"Title": title, "CreationDate": None})
     if missing:
         warnings.warn(
             f"No installed font has {listing(sorted(missing))}, so the PDF figures show boxes there. "
@@ -57,7 +65,22 @@ def write_figures(plots: Mapping[Path, Plot]) -> None:
         )
 
 
-def _svg(figure: Figure, title: str | None) -> str:
+@contextmanager
+def _small_font(texts: Sequence[Text]) -> Iterator[None]:
+    """Set the texts in a copy of `FONT` with only their characters. Every PDF parses its whole font again."""
+    options = subset.Options(notdef_outline=True, glyph_names=True, legacy_kern=True)
+    options.drop_tables += ["FFTM", "MATH"]
+    subsetter = subset.Subsetter(options)
+    subsetter.populate(text="lp" + "".join(text.get_text() for text in texts))  # matplotlib measures a line by "lp"
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder, subset.load_font(font_file(), options) as font:
+        subsetter.subset(font)
+        font.save(file := Path(folder, "font.ttf"))
+        for text in texts:
+            text.get_fontproperties().set_file(file)
+        yield
+
+
+def _svg(figure: Figure) -> str:
     """One `<svg>` element, on one line. Pointing at a text shows its label, if it has one."""
     tips = {}
     for place, text in enumerate(figure.findobj(Text)):
@@ -65,8 +88,7 @@ def _svg(figure: Figure, title: str | None) -> str:
             text.set_gid(f"tip-{place}")
             tips[text.get_gid()] = f"<title>{html.escape(printable_line(str(text.get_label())))}</title>"
     file = io.StringIO()
-    metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    figure.savefig(file, format="svg", metadata=metadata | ({"Title": title} if title else {}))
+    figure.savefig(file, format="svg", metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"]))
     svg = "<svg" + file.getvalue().partition("<svg")[2].rstrip()
     # Every figure numbers its groups alike, and nothing refers to them. A user's `<` is escaped, so it cannot match.
     svg = re.sub(r'<g id="([^"]*)"(/?>)', lambda group: f"<g{group[2]}{tips.get(group[1], '')}", svg)

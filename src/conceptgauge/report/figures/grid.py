@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from conceptgauge.report.figures.style import INK, LINE_HEIGHT, SOFT_INK, Format, filled
+from conceptgauge.report.figures.style import CHART_WIDTH, INK, LINE_HEIGHT, SOFT_INK, filled
 from conceptgauge.report.plots import GridPlot
 from conceptgauge.report.summary import number
 from conceptgauge.report.text_lines import width_of
@@ -11,7 +11,7 @@ from conceptgauge.report.text_lines import width_of
 _LABEL_ROOM = 14
 
 
-def draw_grid(axes: Axes, plot: GridPlot, form: Format) -> tuple[float, float]:
+def draw_grid(axes: Axes, plot: GridPlot) -> tuple[float, float]:
     """Gives the figure's width, which grows with the columns, and the axes' height.
 
     The text of a count has the cell's members as its label, which an SVG shows on pointing at it.
@@ -23,7 +23,7 @@ def draw_grid(axes: Axes, plot: GridPlot, form: Format) -> tuple[float, float]:
     least_width = max([2, *(width_of(text) + 0.6 for text in texts.values())])
     xs = np.cumsum([0, *(max(least_width, _height(heading)) for heading in headings)])
     label_width = max(width_of(line) for label in labels for line in label.split("\n")) + 0.6
-    width = max(form.width, label_width + xs[-1])
+    width = max(CHART_WIDTH, label_width + xs[-1])
 
     groups_room = width - label_width - xs[-1] - 1
     groups = [""] * len(labels)

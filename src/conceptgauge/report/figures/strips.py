@@ -6,7 +6,7 @@ from itertools import groupby
 from matplotlib.axes import Axes
 from matplotlib.patches import Rectangle
 
-from conceptgauge.report.figures.style import INK, LINE_HEIGHT, SOFT_INK, Format
+from conceptgauge.report.figures.style import GALLERY_WIDTH, INK, LINE_HEIGHT, SOFT_INK
 from conceptgauge.report.gallery import Picture
 from conceptgauge.report.pictures import from_jpeg
 from conceptgauge.report.plots import StripPlot
@@ -16,21 +16,21 @@ _PICTURES_IN_A_ROW = 5
 _HIGHLIGHTS = {1: "#fbf6c4", 2: "#f0e442"}
 
 
-def draw_strips(axes: Axes, plot: StripPlot, form: Format) -> float:
+def draw_strips(axes: Axes, plot: StripPlot) -> float:
     """Pictures stand beside their row's title, and texts under it. Gives the height that the axes need."""
     y = 0.0
     for title, pictures in plot.rows.items():
         if all(picture.jpeg for picture in pictures):
-            under_title = _write(axes, 0, y, title, 0.26 * form.width - 1)
-            y = max(under_title, _draw_pictures(axes, y, pictures, 0.26 * form.width, form.width))
+            under_title = _write(axes, 0, y, title, 0.26 * GALLERY_WIDTH - 1)
+            y = max(under_title, _draw_pictures(axes, y, pictures, 0.26 * GALLERY_WIDTH, GALLERY_WIDTH))
         else:
-            y = _write(axes, 0, y, title, form.width)
+            y = _write(axes, 0, y, title, GALLERY_WIDTH)
             for picture in pictures:
                 under_caption = _write(axes, 4.2, y, picture.caption, 4.2, SOFT_INK, "right")
-                y = max(under_caption, _draw_text(axes, y, picture, 5, form.width)) + 0.2
+                y = max(under_caption, _draw_text(axes, y, picture, 5, GALLERY_WIDTH)) + 0.2
         y += 0.5
     y = max(y, 1)
-    axes.set(xlim=(0, form.width), ylim=(y, 0))
+    axes.set(xlim=(0, GALLERY_WIDTH), ylim=(y, 0))
     axes.set_axis_off()
     return y
 

@@ -4,7 +4,6 @@ import unicodedata
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import cache
 
 import matplotlib.style
@@ -17,7 +16,11 @@ INK = "#1d2530"
 SOFT_INK = "#5a6573"
 LINE_HEIGHT = 1.35
 """In ems, like all lengths in `figures`. An em is the size of the font."""
+FONT_SIZE = 8
+CHART_WIDTH, GALLERY_WIDTH = 28.25, 48.5
+"""With a margin of one em, 3.25 and 5.5 inches. A chart fits one column of a paper, and can be read on a phone."""
 _SETTINGS = {
+    "font.size": FONT_SIZE,
     "font.family": [FONT, "sans-serif"],
     "font.sans-serif": [FONT],
     "text.color": INK,
@@ -36,6 +39,7 @@ _SETTINGS = {
     "ytick.labelcolor": SOFT_INK,
     "xtick.major.size": 0,
     "ytick.major.size": 0,
+    "lines.linewidth": 1.2,
     "lines.solid_capstyle": "butt",
     "legend.borderaxespad": 0,
     "legend.columnspacing": 1,
@@ -45,30 +49,11 @@ _SETTINGS = {
     "legend.labelcolor": SOFT_INK,
     "legend.labelspacing": 0.3,
     "image.composite_image": False,
-    "savefig.dpi": 200,  # of the galleries' pictures
+    "image.interpolation": "none",  # the galleries' pictures are stored as they are
     "pdf.fonttype": 42,  # TrueType, since publishers refuse Type 3
     "svg.fonttype": "none",  # text stays text
     "svg.hashsalt": "conceptgauge",  # without one, the ids are random
 }
-
-
-@dataclass(frozen=True, kw_only=True)
-class Format:
-    """A figure's width and font size in points, and whether its title and caption are part of it."""
-
-    points: float
-    font_size: float
-    headed: bool
-
-    @property
-    def width(self) -> float:
-        """In ems, without the margins."""
-        return self.points / self.font_size - 1
-
-
-# The page's figures are narrow, so that their text can still be read when they are scaled to a phone's width.
-PAGE = Format(points=340, font_size=11.5, headed=False)
-PAPER = Format(points=5.5 * 72, font_size=8, headed=True)
 
 
 @contextmanager
