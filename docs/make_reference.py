@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 import conceptgauge as cg
 from conceptgauge.cli import app
 from conceptgauge.engine.run_setup import Settings
+from conceptgauge.job.controls import Controls
 from conceptgauge.planning.catalogue import KINDS, METRICS
 from conceptgauge.testing.changes import CHANGES
 from conceptgauge.utilities.options import Options
@@ -27,7 +28,8 @@ that file.
 
 | Table | Holds |
 |---|---|
-| top level | [Settings](#settings); and `fit_data`, as the share of `[data]` to set apart for fitting |
+| top level | [Settings](#settings) and [controls](#controls); and `fit_data`, \
+as the share of `[data]` to set apart for fitting |
 | `[model]` | [The model](#model) |
 | `[data]` | `format`, which is [a reader](data.md) or a function that returns a `Data`, and its options. \
 `activations` for [a run without a model](models.md#saved-activations) |
@@ -117,6 +119,7 @@ def reference() -> str:
         [
             INTRODUCTION,
             f"## Settings\n\n{options_table(Settings)}\n",
+            f"## Controls\n\n{options_table(Controls)}\n",
             f"## Model\n\n{options_table(cg.Model)}\n",
             f"## Concept kinds\n\nEvery kind takes:\n\n{options_table(cg.Concepts)}\n",
             *(section(f"`{name}`", kind, cg.Concepts) for name, kind in KINDS.items()),

@@ -15,6 +15,7 @@ from conceptgauge.data.readers.arguments import limited
 from conceptgauge.engine.run_setup import Settings
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.text import noting_encodings, read_text
+from conceptgauge.job.controls import Controls
 from conceptgauge.job.job import Job
 from conceptgauge.models.model import SAVED, Model
 from conceptgauge.planning.catalogue import KINDS, METRICS
@@ -58,7 +59,7 @@ def _job(path: Path | None, tables: dict[str, Any], folder: Path) -> Job:
             raise InputError(f"{path}{place}: {error}" if path else str(error)) from error
 
     with within(""):
-        known = [*_TABLES, *Settings.model_fields]
+        known = [*_TABLES, *Settings.model_fields, *Controls.model_fields]
         if unknown := [key for key in tables if key not in known]:
             raise InputError(f"unknown key {unknown[0]!r}. {suggestion(unknown[0], known)}")
         if isinstance(tables.get("data"), dict) and "activations" in tables["data"]:
@@ -68,6 +69,7 @@ def _job(path: Path | None, tables: dict[str, Any], folder: Path) -> Job:
         chosen: dict[str, Any] = _DEFAULTS | {key: value for key, value in tables.items() if key not in _TABLES}
         if isinstance(chosen["cache"], str):
             chosen["cache"] = folder / Path(chosen["cache"]).expanduser()
+        controls = Controls(**{key: chosen.pop(key) for key in Controls.model_fields if key in chosen})
         settings = Settings(**chosen)
         if not isinstance(tables.get("metrics", []), list):
             raise InputError("write each metric under [[metrics]], with two brackets.")
@@ -90,7 +92,7 @@ def _job(path: Path | None, tables: dict[str, Any], folder: Path) -> Job:
             sources[name] = _inherited(_table(tables["data"]), _table(tables[name]))
             data[name] = _data_with_activations(sources[name], _table(tables[name]), model)
     listed = metrics if "metrics" in tables else None
-    return Job(model, data["data"], data.get("fit_data", share), concepts, listed, settings, sources)
+    return Job(model, data["data"], data.get("fit_data", share), concepts, listed, settings, sources, controls)
 
 
 def _table(value: Any) -> dict[str, Any]:

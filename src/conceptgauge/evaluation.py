@@ -9,6 +9,7 @@ from torch import nn
 from conceptgauge.engine.distributed import Sharing
 from conceptgauge.engine.run_setup import Settings, as_model
 from conceptgauge.files.cache import DEFAULT_GIGABYTES
+from conceptgauge.job.controls import Controls
 from conceptgauge.job.job import Job
 from conceptgauge.models.model import Model
 from conceptgauge.models.network import Precision
@@ -24,6 +25,8 @@ def evaluate(
     metrics: Sequence[Metric] | Metric | None = None,
     concepts: Mapping[str, Concepts] | Concepts | None = None,
     fit_data: Any = None,
+    rivals: bool | None = None,
+    untrained: bool = False,
     seed: int = 0,
     device: str = "auto",
     batch_size: int | None = None,
@@ -47,6 +50,9 @@ def evaluate(
         fit_data: Separate samples, for concepts and decoders that are fitted; or the share of `data` to set apart for
             that, which keeps groups whole and classes balanced. Without `metrics`, the default is a share of 0.4, or
             2,000 samples if that is less.
+        rivals: Also score cheap explanations at the same layer, for a second verdict. It needs `fit_data`. Default:
+            only if `metrics` is left out.
+        untrained: Repeat the run on a copy of the model with new, random weights, for `Result.untrained`.
         seed: All randomness comes from this and from each sample's index.
         device: `cpu`, `cuda`, `cuda:1` or `mps`. `auto` takes an accelerator if there is one.
         batch_size: Results do not depend on it. Default: 64 on an accelerator; on a CPU 16, or 8 for large layers.
@@ -71,7 +77,8 @@ def evaluate(
         0.0
     """
     if isinstance(concepts, Concepts):
-        concepts = {concepts.layer or concepts.kind: concepts}
+        has_one_layer = concepts.layer and isinstance(concepts.layer, str)
+        concepts = {concepts.layer if has_one_layer else concepts.kind: concepts}
     settings = Settings(
         seed=seed,
         device=str(device),
@@ -86,4 +93,5 @@ def evaluate(
     if isinstance(metrics, Metric | type | str):
         metrics = [metrics]
     listed = None if metrics is None else list(metrics)
-    return Job(as_model(model), data, fit_data, concepts or {}, listed, settings).run()
+    controls = Controls(rivals=rivals, untrained=untrained)
+    return Job(as_model(model), data, fit_data, concepts or {}, listed, settings, controls=controls).run()

@@ -60,6 +60,17 @@ def data_table(given: Path, inputs: Sequence[str], label: str | None) -> dict[st
     return {"format": "conllu" if suffix == ".conllu" else "text", "path": _written(path)}
 
 
+def concept_tables(dictionaries: Sequence[str], **listed: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The [concepts] tables of some dictionaries; and the options of concepts to discover, from repeatable flags."""
+    discovery = {key: values if len(values) > 1 else values[0] for key, values in listed.items() if values}
+    place = {"layer": discovery["layer"]} if isinstance(discovery.get("layer"), str) else {}
+    tables = {}
+    for number, path in enumerate(dictionaries, 1):
+        written = path if path.startswith("hf:") else _written(existing_path(path))
+        tables[f"sae_{number}" if len(dictionaries) > 1 else "sae"] = {"kind": "sae", "path": written, **place}
+    return tables, {} if tables and discovery == place else discovery
+
+
 def _written(path: Path) -> str:
     """The whole path, with ~ for the home folder, whose name would tell who ran it."""
     path, home = path.resolve(), Path.home().resolve()

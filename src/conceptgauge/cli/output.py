@@ -45,6 +45,7 @@ NoSamples: TypeAlias = Annotated[
 
 def save_and_show(report: "Report", out: Path) -> None:
     """Save the run folder; print warnings to stderr and the summary to stdout, also if saving fails."""
+    from conceptgauge.report.conclusion import conclusions_text
     from conceptgauge.report.summary import summary_text
 
     try:
@@ -52,6 +53,8 @@ def save_and_show(report: "Report", out: Path) -> None:
     finally:
         for warning in _merged_warnings(report):
             print(printable(f"warning: {warning}"), file=sys.stderr)
+        for paragraph in conclusions_text(report._conclusions):
+            print(printable(paragraph), end="\n\n")
         if report.provenance.choices:
             print(printable("\n".join(report.provenance.choices.notes)), end="\n\n")
         print(printable(summary_text(report.results)), flush=True)

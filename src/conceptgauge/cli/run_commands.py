@@ -45,8 +45,29 @@ def evaluate(
     data: Annotated[Path, typer.Argument(metavar="DATA", help="A folder of images, a table, or a file of texts.")],
     out: Out,
     layer: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Where to look for concepts. Default: a late layer.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Where to look for concepts. Repeatable. Default: a late layer."),
     ] = None,
+    method: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="nmf, pca, kmeans, completeness or random. Repeatable. Default: nmf."),
+    ] = None,
+    count: Annotated[
+        list[int] | None, typer.Option(metavar="NUMBER", help="How many concepts. Repeatable. Default: 10.")
+    ] = None,
+    fit_seed: Annotated[
+        list[int] | None, typer.Option(metavar="NUMBER", help="Above 0, a fit on resampled data. Repeatable.")
+    ] = None,
+    sae: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PATH",
+            help="A sparse autoencoder's folder, or hf:OWNER/NAME/FOLDER, at a lone --layer or else its own. "
+            "Repeatable. Concepts are then discovered only if other options ask for them.",
+        ),
+    ] = None,
+    no_rivals: Annotated[bool, typer.Option("--no-rivals", help="Score no cheap explanations beside them.")] = False,
+    untrained: Annotated[bool, typer.Option("--untrained", help="Repeat the run with random weights.")] = False,
     weights: Annotated[Path | None, typer.Option(metavar="FILE", help="A checkpoint to load into the model.")] = None,
     normalize: Annotated[
         str | None, typer.Option(metavar="imagenet|none", help="For images. Default: as the model says.")
@@ -65,21 +86,24 @@ def evaluate(
     """
     import tomli_w
 
-    from conceptgauge.cli.argument_tables import data_table, model_table
+    from conceptgauge.cli.argument_tables import concept_tables, data_table, model_table
     from conceptgauge.config import load_job
 
-    tables: dict[str, Any] = {"seed": seed, "model": model_table(model, weights)}
+    tables: dict[str, Any] = {"seed": seed, "rivals": not no_rivals, "untrained": untrained}
+    tables["model"] = model_table(model, weights)
     tables["data"] = data_table(data, inputs or (), label)
     if normalize:
         tables["model"]["normalize"] = normalize
     if size:
         tables["data"]["size"] = size
+    tables["concepts"], discovery = concept_tables(sae or (), layer=layer, method=method, count=count, seed=fit_seed)
     with load_job(None, tables) as job:
-        report = _finished(replace(job, layer=layer), out, no_samples)
+        report = _finished(replace(job, discovery=discovery), out, no_samples)
     if is_leading():
         assert report.provenance.choices is not None
         save_and_show(report, out)
-        tables |= report.provenance.choices.config
+        chosen = report.provenance.choices.config
+        tables |= {**chosen, "concepts": tables["concepts"] | chosen.get("concepts", {})}
         # Written one by one, the metrics are tables to which a user can add their own.
         metrics = [f"\n[[metrics]]\n{tomli_w.dumps(table)}" for table in tables.pop("metrics")]
         config = "".join([_REPEAT, tomli_w.dumps(tables), *metrics])

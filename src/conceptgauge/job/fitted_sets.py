@@ -6,9 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from conceptgauge.engine.context import Context
-from conceptgauge.engine.passes import Steps
+from conceptgauge.engine.passes import Pass, Steps
 from conceptgauge.engine.sources import LiveSource, Source
+from conceptgauge.engine.state import Rows
 from conceptgauge.models.token_pieces import pieces_of
+from conceptgauge.models.trace import Needs
 from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.protocol.strongest_samples import Strongest, strongest
@@ -30,6 +32,16 @@ def fitted_set(concept_set: ConceptSet, context: Context) -> Steps[FittedSet]:
     encoder = yield from concept_set.fitted()
     top = yield from strongest(context, encoder)
     return FittedSet(concept_set, encoder, top)
+
+
+def predicted_classes(context: Context) -> Steps[int | None]:
+    """How many classes the model predicts on the data, if a metric compares predictions and so runs it to its end."""
+    names = {metric.name for metric in context.metrics.values()}
+    if names.isdisjoint(("fidelity", "completeness")) or not context.task.has_one_class:
+        return None
+    needs = Needs(outputs=True)
+    state = yield Pass(context.data, lambda batch: {"classes": Rows(context.task.predict(batch.outputs))}, needs)
+    return len(state.tensors["classes"].unique())
 
 
 def examples_of(fitted_sets: Sequence[FittedSet], source: Source, thumbnails: Thumbnails) -> Callable[[], Examples]:

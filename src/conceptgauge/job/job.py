@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
+from conceptgauge.concepts.discovered import Discovered
 from conceptgauge.concepts.saved import concept_file
 from conceptgauge.data.dataset import as_data
 from conceptgauge.data.holding_out import held_out
@@ -15,9 +16,12 @@ from conceptgauge.engine.run_setup import Settings, open_run
 from conceptgauge.engine.scheduler import attempts, together
 from conceptgauge.errors import InputError, listing, suggestion
 from conceptgauge.files.text import noting_encodings
-from conceptgauge.job.fitted_sets import FittedSet, examples_of, fitted_set
+from conceptgauge.job.controls import Controls
+from conceptgauge.job.fitted_sets import FittedSet, examples_of, fitted_set, predicted_classes
 from conceptgauge.job.model_settings import model_for, training_texts_of
 from conceptgauge.job.provenance import provenance_of
+from conceptgauge.job.rivalry import outcomes_with_rivals
+from conceptgauge.job.untrained import check_untrained, with_untrained
 from conceptgauge.models.model import Model
 from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.concepts import Concepts
@@ -28,6 +32,7 @@ from conceptgauge.report.provenance import Choices, Provenance
 from conceptgauge.report.record import Report
 from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.scores.outcome import Exhibit, Outcome
+from conceptgauge.utilities.options import plain
 
 _FIT_SHARE = 0.4
 _MOST_FIT_SAMPLES = 2000
@@ -37,7 +42,8 @@ _MOST_FIT_SAMPLES = 2000
 class Job:
     """Everything that `evaluate` or a config asks for. `sources` has a config's own tables for its data.
 
-    Without `metrics` they are chosen, and without `concepts` too those are discovered, at the `layer` if there is one.
+    Without `metrics` they are chosen, and without `concepts` too those are discovered. `discovery` has options of
+    `Discovered`, for a set that is then discovered in any case.
     """
 
     model: Model
@@ -47,23 +53,26 @@ class Job:
     metrics: Sequence[Metric] | None
     settings: Settings
     sources: Mapping[str, Any] | None = None
-    layer: str | None = None
+    controls: Controls = field(default_factory=Controls)
+    discovery: Mapping[str, Any] = field(default_factory=dict)
 
     @contextmanager
     def open(self) -> Iterator[tuple[Setup, Context, dict[str, ConceptSet]]]:
         """The run, and its checked concept sets."""
-        request = [self.concepts, self.metrics, self.layer, self.settings.precision]
+        request = [self.concepts, self.metrics, self.discovery, self.controls, self.settings.precision]
         data, fit_data = self.data, self.fit_data
         if isinstance(fit_data, Real):
             data, fit_data = held_out(as_data(data), float(fit_data), self.settings.seed)
         texts = training_texts_of(self.model, self.concepts)
         with open_run(self._model, data, fit_data, self.settings, request, texts) as setup:
             context = Context(setup, {metric.result_id: metric for metric in self._listed})
-            yield setup, context, {name: ConceptSet(name, kind, context) for name, kind in self.concepts.items()}
+            yield setup, context, {name: ConceptSet(name, kind, context) for name, kind in self._sets.items()}
 
     def run(self) -> Report:
         """Check the request, choose what was left out, and measure."""
         self._check_request()
+        if self.controls.rivals is None:
+            return replace(self, controls=self.controls.model_copy(update={"rivals": self.metrics is None})).run()
         if self.metrics is None and self.fit_data is None:
             data = as_data(self.data)
             share = min(_FIT_SHARE, float(f"{_MOST_FIT_SAMPLES / max(len(data), 1):.2g}"))
@@ -73,9 +82,8 @@ class Job:
                 return self._measured(setup, context, sets, encoding_notes, None)
             from conceptgauge.planning.plan import plan  # it imports every metric
 
-            chosen = plan(
-                setup, context, sets, self.layer, float(self.fit_data) if isinstance(self.fit_data, Real) else None
-            )
+            share_set_apart = float(self.fit_data) if isinstance(self.fit_data, Real) else None
+            chosen = plan(setup, context, sets, self.discovery, share_set_apart)
             context.metrics = {metric.result_id: metric for metric in chosen.metrics}
             concepts = {name: concept_set.concepts for name, concept_set in chosen.sets.items()}
             planned = replace(self, concepts=concepts, metrics=chosen.metrics)
@@ -84,6 +92,15 @@ class Job:
     @property
     def _model(self) -> Model:
         return model_for(self.model, training_texts_of(self.model, self.concepts))
+
+    @property
+    def _sets(self) -> dict[str, Concepts]:
+        """The concept sets, with one for each combination of a sweep."""
+        return {own: kind for name in self.concepts for own, kind in self._members(name).items()}
+
+    def _members(self, name: str) -> Mapping[str, Concepts]:
+        kind = self.concepts[name]
+        return kind.combinations(name) if isinstance(kind, Discovered) else {name: kind}
 
     @property
     def _listed(self) -> Sequence[Metric]:
@@ -97,17 +114,22 @@ class Job:
         encoding_notes: list[str],
         choices: Choices | None,
     ) -> Report:
+        requests = [(metric, [sets[name] for name in self._sets_of(metric)]) for metric in self._listed]
+        used_sets = list(dict.fromkeys(concept_set for _, own_sets in requests for concept_set in own_sets))
+        if self.controls.rivals:
+            context.require.fit_data("rivals")
+        if self.controls.untrained:
+            check_untrained(context, used_sets)
         measurements = []
-        used_names: dict[str, None] = {}
-        for metric in self._listed:
-            names = self._sets_of(metric)
-            used_names |= dict.fromkeys(names)
-            own_sets = [sets[name] for name in names]
+        for metric, own_sets in requests:
             metric.check_needs(context, own_sets)
-            measurements.append(metric.outcomes_of(context, own_sets))
-        fits = [fitted_set(sets[name], context) for name in used_names]
-        parts: list[Steps[Any]] = [attempts(measurements), attempts(fits)]
-        outcomes, fitted_sets = context.work.finish(together(parts), keeps_going=len(measurements) > 1)
+            if self.controls.rivals:
+                measurements.append(outcomes_with_rivals(metric, context, own_sets))
+            else:
+                measurements.append(metric.outcomes_of(context, own_sets))
+        fits = [fitted_set(concept_set, context) for concept_set in used_sets]
+        parts: list[Steps[Any]] = [attempts(measurements), attempts(fits), attempts([predicted_classes(context)])]
+        outcomes, fitted_sets, (classes,) = context.work.finish(together(parts), keeps_going=len(measurements) > 1)
         failures = {}
         finished = {}
         for metric, outcome in zip(self._listed, outcomes, strict=True):
@@ -118,10 +140,20 @@ class Job:
         if not finished:
             raise next(iter(failures.values()))
         fitted_sets = [fitted for fitted in fitted_sets if isinstance(fitted, FittedSet)]
-        sources = self.sources or {}
-        provenance = provenance_of(setup, context, self._model, self.concepts, self.settings, sources, encoding_notes)
         warnings = [f"{id} failed with a {type(error).__name__}, and has no results." for id, error in failures.items()]
-        provenance = replace(provenance, choices=choices, warnings=(*warnings, *provenance.warnings))
+        if self.controls.untrained:
+            measured = [(metric, own_sets) for metric, own_sets in requests if metric.result_id in finished]
+            finished, left_out = with_untrained(context, measured, finished)
+            warnings += left_out
+        sources = self.sources or {}
+        provenance = provenance_of(setup, context, self._model, self._sets, self.settings, sources, encoding_notes)
+        provenance = replace(
+            provenance,
+            config={**plain(self.controls), **provenance.config},
+            choices=choices,
+            warnings=(*warnings, *provenance.warnings),
+            predicted_classes=classes if isinstance(classes, int) else None,
+        )
         report = self._report(setup, finished, fitted_sets, provenance)
         if failures:
             raise _with_report(failures, report)
@@ -130,13 +162,17 @@ class Job:
     def _sets_of(self, metric: Metric) -> list[str]:
         if not metric.needs_concepts:
             return []
-        return list(dict.fromkeys(metric.concepts or self.concepts))
+        names = metric.concepts or self.concepts
+        members = [self._members(name) if name in self.concepts else [name] for name in names]
+        return list(dict.fromkeys(name for own in members for name in own))
 
     def _check_request(self) -> None:
         if not isinstance(self.concepts, Mapping) or not all(
             isinstance(name, str) and name and isinstance(kind, Concepts) for name, kind in self.concepts.items()
         ):
             raise InputError("concepts must map names to concept sets, as in {'units': cg.Units('layer4')}.")
+        if sum(len(self._members(name)) for name in self.concepts) > len(self._sets):
+            raise InputError("A concept set has the same name as one of a sweep's. Rename it.")
         if self.metrics is not None and not self.metrics:
             raise InputError("There is nothing to measure: give at least one metric, or leave `metrics` out.")
         ids: set[str] = set()
@@ -156,9 +192,9 @@ class Job:
                 f"{metric.name} needs a concept set: give `concepts` (a [concepts.NAME] table in a config)."
             )
         for name in self._sets_of(metric):
-            if name not in self.concepts:
+            if name not in self._sets:
                 raise InputError(
-                    f"{metric.result_id} lists the unknown concept set {name!r}. {suggestion(name, self.concepts)}"
+                    f"{metric.result_id} lists the unknown concept set {name!r}. {suggestion(name, self._sets)}"
                 )
 
     def _report(
@@ -189,7 +225,9 @@ class Job:
             return [gallery for gallery in galleries if gallery.rows]
 
         counts = {fitted.concept_set.name: fitted.encoder.count for fitted in fitted_sets}
-        provenance = replace(provenance, concept_counts=counts)
+        layers = {fitted.concept_set.name: fitted.encoder.layer.site.layer for fitted in fitted_sets}
+        channels = {fitted.concept_set.name: fitted.encoder.layer.channels for fitted in fitted_sets}
+        provenance = replace(provenance, concept_counts=counts, layers=layers, channels=channels)
         examples = examples_of(fitted_sets, setup.source, thumbnails)
         return Report(results, provenance, galleries=draw_galleries, examples=examples, concept_files=concept_files)
 

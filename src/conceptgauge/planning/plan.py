@@ -1,12 +1,12 @@
 """The concepts and metrics of a run that names none, with the words and the config that say what was chosen."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from conceptgauge.concepts.discovered import Discovered
 from conceptgauge.engine.context import Context, Setup
-from conceptgauge.errors import count_of
+from conceptgauge.errors import count_of, listing
 from conceptgauge.planning.layers import choose_layer
 from conceptgauge.planning.metrics import as_metric, choose_metrics
 from conceptgauge.protocol.concept_set import ConceptSet
@@ -14,6 +14,7 @@ from conceptgauge.protocol.metric import Metric
 from conceptgauge.report.provenance import Choices
 
 _CONCEPTS = 10
+_METHODS = {"nmf": "NMF", "pca": "PCA", "kmeans": "k-means"}
 
 
 @dataclass(frozen=True)
@@ -26,9 +27,9 @@ class Plan:
 
 
 def plan(
-    setup: Setup, context: Context, sets: Mapping[str, ConceptSet], layer: str | None, share: float | None
+    setup: Setup, context: Context, sets: Mapping[str, ConceptSet], discovery: Mapping[str, Any], share: float | None
 ) -> Plan:
-    """`layer` is where to discover concepts if there are no `sets`, and `share` what was set apart to fit on."""
+    """Concepts are discovered if there are no `sets`, or options for `discovery`. `share` was set apart to fit on."""
     notes = []
     config: dict[str, Any] = {}
     if share is not None and context.fit_data is not None:
@@ -37,14 +38,28 @@ def plan(
             f"{count_of(len(context.fit_data), 'sample')} were set apart to fit on, "
             f"and the other {len(context.data):,} are evaluated."
         )
-    if not sets:
-        if layer is None:
-            layer, reason = choose_layer(context, setup.source)
-            notes.append(f"The layer is {layer}, {reason}.")
-        count = max(min(_CONCEPTS, context.layer(layer).channels // 2), 1)
-        sets = {"nmf": ConceptSet("nmf", Discovered(layer, count=count), context)}
-        config["concepts"] = {"nmf": {"kind": Discovered.kind, "layer": layer, "method": "nmf", "count": count}}
-        notes.append(f"The explanation is {count_of(count, 'concept')} that NMF finds at {layer}.")
+    if discovery or not sets:
+        options = {"method": "nmf", **discovery}
+        if "layer" not in options:
+            options["layer"], reason = choose_layer(context, setup.source)
+            notes.append(f"The layer is {options['layer']}, {reason}.")
+        channels = min(context.layer(layer).channels for layer in _each(options["layer"]))
+        options.setdefault("count", max(min(_CONCEPTS, channels // 2), 1))
+        name = options["method"] if isinstance(options["method"], str) else "found"
+        kinds = Discovered(**options).combinations(name)
+        sets = {**sets, **{own: ConceptSet(own, kind, context) for own, kind in kinds.items()}}
+        config["concepts"] = {name: {"kind": Discovered.kind, **options}}
+        if len(kinds) > 1:
+            notes.append(f"The explanations are {len(kinds)} sets of concepts, at {listing(_each(options['layer']))}.")
+        else:
+            method = _METHODS.get(options["method"], options["method"])
+            notes.append(
+                f"The explanation is {count_of(options['count'], 'concept')} that {method} finds at {options['layer']}."
+            )
     config["metrics"], left_out = choose_metrics(context, setup.source, sets)
     notes.append("The metrics are those that the model and the data allow at a modest cost.")
     return Plan(sets, [as_metric(table) for table in config["metrics"]], Choices(tuple(notes), left_out, config))
+
+
+def _each(layers: str | Sequence[str]) -> Sequence[str]:
+    return [layers] if isinstance(layers, str) else layers

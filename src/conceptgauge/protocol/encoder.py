@@ -58,6 +58,7 @@ class Encoder:
         fitted_on_fit_data: If so, results warn where fit_data contains evaluated samples.
         examples: The `Examples` that its vectors come from.
         warnings: What every result on these concepts should warn of.
+        needs_chance: False for a rival, whose scores get no verdict. A metric may then skip its draws of chance.
         concept_set: The run's `ConceptSet` that it was made from. The run fills it in.
 
     Examples:
@@ -78,6 +79,7 @@ class Encoder:
     fitted_on_fit_data: bool = False
     examples: Examples | None = None
     warnings: Sequence[str] = ()
+    needs_chance: bool = True
     concept_set: Any = None
 
     @classmethod

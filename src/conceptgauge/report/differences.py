@@ -1,15 +1,16 @@
 """The difference between two results, or between two groups of runs, with its 95% interval."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy import special
 
 from conceptgauge.scores.chance import ALPHA
 from conceptgauge.scores.intervals import bootstrap_interval
-from conceptgauge.scores.result import Result
+from conceptgauge.scores.result import Result, Rival
 from conceptgauge.utilities.arrays import as_floats
 
 _UNSEEN_SAMPLES = 4
@@ -56,6 +57,8 @@ def mean_result(runs: Sequence[Result]) -> Result:
         replicates=replicates,
         p_value=None,
         finding="untested",
+        rival=None,
+        untrained=mean([run.untrained for run in runs]),
     )
 
 
@@ -84,6 +87,31 @@ def difference_of_runs(
         high = gap.value + math.hypot(high - gap.value, between_runs)
     low, high = _possible(low, high, result, other)
     return Difference(gap.value, (low, high), gap.paired, _verdict(low, high, result))
+
+
+def against_rivals(result: Result, rivals: Mapping[str, Sequence[Result]]) -> Rival | None:
+    """The second verdict, from each rival's draws. None without a rival, or without an interval.
+
+    To be better than all, a result must pass each test, so those need no correction. To be worse than one, it gets as
+    many tries as there are rivals, so that limit is widened.
+    """
+    sign = -1 if result.better == "lower" else 1
+    gaps, worst_cases, best_cases = {}, [], []
+    for name, draws in rivals.items():
+        gap, widened = (difference_of_runs([result], draws, same_data=True, among=own) for own in (1, len(rivals)))
+        if gap.value is None or gap.interval is None or widened.interval is None:
+            return None
+        gaps[name] = gap.value
+        worst_cases.append(min(sign * limit for limit in gap.interval))
+        best_cases.append(max(sign * limit for limit in widened.interval))
+    if not gaps or result.value is None:
+        return None
+    name = min(gaps, key=lambda name: sign * gaps[name])
+    low, high = sorted([sign * min(worst_cases), sign * min(best_cases)])
+    verdict: Any = _verdict(low, high, result)
+    return Rival(
+        name=name, value=result.value - gaps[name], difference=gaps[name], interval=(low, high), verdict=verdict
+    )
 
 
 def _reach_between_runs(runs: Sequence[Result], versus: Sequence[Result], tail: float) -> float | None:

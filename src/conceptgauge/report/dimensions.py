@@ -4,6 +4,10 @@ from dataclasses import dataclass
 
 TASK_METRIC = "task_accuracy"
 """The metric that scores the model itself, against which a comparison can draw any other."""
+KEEPING = ("fidelity", "loss_recovered", "completeness", "reconstruction")
+"""The metrics of how much of the model the concepts keep, from the most telling one."""
+MEANING = ("sparse_probing", "unit_agreement", "unit_iou", "part_distance", "part_consistency", "part_purity")
+"""The metrics of whether single concepts stand for something that the data has labels for."""
 
 
 @dataclass(frozen=True)

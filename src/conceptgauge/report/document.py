@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import pandas as pd
 
 from conceptgauge.report.browser import Browser
+from conceptgauge.report.conclusion import Conclusion
 from conceptgauge.report.descriptions import family_of
 from conceptgauge.report.differences import Difference
 from conceptgauge.report.gallery import Gallery
@@ -58,7 +59,7 @@ class Row:
     @cached_property
     def scale(self) -> Scale:
         """The axis that its entries share."""
-        return Scale.of_dots(entry.dot for entry in self.entries)
+        return Scale.of_gauges([entry.result for entry in self.entries])
 
     def shared(self, attribute: str) -> Any:
         """What all the results agree on, or None."""
@@ -105,7 +106,10 @@ class Document:
     sides: ShownTable | None = None
     """In a comparison: what each side is."""
     tradeoffs: Sequence[Plot] = ()
-    """In a comparison: the models' performance against chosen scores."""
+    """In a comparison: the models' performance against chosen scores. In a sweep: what each method keeps."""
+    conclusions: Sequence[Conclusion] = ()
+    sweep: ShownTable | None = None
+    """With several concept sets: methods against metrics."""
     examples: Sequence[Gallery] = ()
     browser: Browser | None = None
     overview: Overview | None = None

@@ -43,7 +43,7 @@ class OverviewRow:
     @property
     def scale(self) -> Scale:
         """The axis that its readings share."""
-        return Scale.of_dots(reading.dot for reading in self.readings)
+        return Scale.of_gauges([reading.result for reading in self.readings])
 
 
 @dataclass(frozen=True, kw_only=True)

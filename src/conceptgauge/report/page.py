@@ -14,7 +14,7 @@ from conceptgauge.report.dimensions import DIMENSIONS
 from conceptgauge.report.document import Document
 from conceptgauge.report.plots import colour
 from conceptgauge.report.privacy import stated_config
-from conceptgauge.report.summary import chance_text, number, p_text
+from conceptgauge.report.summary import RIVALS, chance_text, number, p_text
 from conceptgauge.report.tables import interval_text
 from conceptgauge.utilities.options import plain
 
@@ -55,6 +55,8 @@ def _templates() -> jinja2.Environment:
         "p": p_text,
         "setting": _setting,
         "stated": stated_config,
+        "rival": RIVALS.get,
+        "end": lambda value: f"{value:z,.0f}" if value % 1 == 0 else number(value),
     }
     templates.tests |= {"finite": math.isfinite, "simulated": is_simulated}
     return templates

@@ -55,9 +55,24 @@ class Scale:
         """An axis that holds zero and every mark of the dots."""
         return cls.around([0, *(number for dot in dots for number in dot.numbers)])
 
+    @classmethod
+    def of_gauges(cls, results: Sequence[Result]) -> Self:
+        """A scale that no value moves, with the best one at its right end. Without a best, one that holds all marks."""
+        first = results[0]
+        if first.best is None or any(result.best != first.best for result in results):
+            numbers = [number for result in results for number in Dot.of(result, "").numbers if math.isfinite(number)]
+            low, high = min([0, *numbers]), max([0, *numbers])
+            if first.bounds == (0, 1) or low == high:
+                high = max(high, 1)
+            return cls(high, low) if first.better == "lower" else cls(low, high)
+        if first.better == "higher":
+            return cls(0 if first.best > 0 else first.best - 1, first.best)
+        worst = first.bounds[1] or 2 * max(result.baseline or 0 for result in results)
+        return cls(worst if worst > first.best else first.best + 1, first.best)
+
     def at(self, value: float) -> float:
-        """The value's place along the axis, in percent."""
-        return round(100 * (value - self.low) / (self.high - self.low), 2)
+        """The value's place along the axis, in percent. One beyond an end is pinned to it."""
+        return round(100 * min(max((value - self.low) / (self.high - self.low), 0), 1), 2)
 
 
 @dataclass(frozen=True)

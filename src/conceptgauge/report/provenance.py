@@ -29,7 +29,23 @@ class Provenance:
     warnings: tuple[str, ...] = ()
     concept_counts: Mapping[str, int] = field(default_factory=dict)
     """How many concepts each set has."""
+    layers: Mapping[str, str] = field(default_factory=dict)
+    """Each set's layer, also where a file names it."""
+    channels: Mapping[str, int] = field(default_factory=dict)
+    """How many channels each set's layer has."""
+    predicted_classes: int | None = None
+    """How many different classes the model predicts on the data, if that was counted."""
     choices: Choices | None = None
+
+    def options_of(self, concept_set: str) -> Mapping[str, Any]:
+        """The set's kind and options, as far as the run states them."""
+        sets = self.config.get("concepts", {})
+        options: Mapping[str, Any] = sets.get(concept_set, {}) if isinstance(sets, Mapping) else {}
+        return options
+
+    def is_wide(self, concept_set: str) -> bool:
+        """Whether the set is known to have more concepts than its layer has channels."""
+        return concept_set in self.channels and self.concept_counts[concept_set] > self.channels[concept_set]
 
 
 class SetFacts(NamedTuple):
@@ -42,8 +58,7 @@ class SetFacts(NamedTuple):
 
 def facts_of(provenance: Provenance, concept_set: str) -> SetFacts:
     """The set's layer, its kind, and its number of concepts."""
-    options = provenance.config.get("concepts", {})
-    options = options.get(concept_set, {}) if isinstance(options, Mapping) else {}
+    options = provenance.options_of(concept_set)
     kind = str(options.get("kind", ""))
     if options.get("method"):
         kind += f" ({options['method']})"

@@ -12,6 +12,7 @@ from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.writing import csv_bytes, new_folder
 from conceptgauge.report import privacy, storage
 from conceptgauge.report.browser import Browser, browser_of
+from conceptgauge.report.conclusion import Conclusion, conclusions_of, conclusions_text, leading
 from conceptgauge.report.document import Document
 from conceptgauge.report.examples import Examples
 from conceptgauge.report.export import write_exports
@@ -21,6 +22,7 @@ from conceptgauge.report.page import notebook_frame, render_page, write_page
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.run_document import run_document
 from conceptgauge.report.summary import summary_text
+from conceptgauge.report.sweep import sweep_of, sweep_plots, sweep_table
 from conceptgauge.report.tables import results_frame
 from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.scores.result import Result
@@ -93,7 +95,8 @@ class Report:
         return iter(self._metrics)
 
     def __repr__(self) -> str:
-        return "\n".join([summary_text(self.results), *(f"warning: {text}" for text in self.warnings)])
+        summary = "\n".join([summary_text(self.results), *(f"warning: {text}" for text in self.warnings)])
+        return "\n\n".join([*conclusions_text(self._conclusions), summary])
 
     def _repr_html_(self) -> str:
         return notebook_frame(render_page(self._document()))
@@ -108,6 +111,28 @@ class Report:
         """The run's own warnings, then each metric's, once each."""
         own = [f"{r.id}{f' [{r.set}]' if r.set else ''}: {text}" for r in self.results for text in r.warnings]
         return list(dict.fromkeys([*self.provenance.warnings, *own]))
+
+    @property
+    def conclusions(self) -> dict[str, tuple[str, str, str, str]]:
+        """By concept set, four sentences: what it keeps, how it does against rivals, its weakest point, what next."""
+        return {name: conclusion.sentences for name, conclusion in self._conclusions.items()}
+
+    @property
+    def sweep(self) -> pd.DataFrame:
+        """With several concept sets, a row for each headline and set, in which seeds are averaged. Else it is empty.
+
+        The columns are set, method, layer, count, l0, seeds, id, score, value, low, high, spread (between the seeds)
+        and enough, which marks the smallest set of a method and layer that keeps within 0.05 of its best one.
+        """
+        return self._sweep.copy()
+
+    @cached_property
+    def _sweep(self) -> pd.DataFrame:
+        return sweep_of(self._metrics, self.provenance)
+
+    @cached_property
+    def _conclusions(self) -> dict[str, Conclusion]:
+        return conclusions_of(self._metrics, self.provenance, self._sweep)
 
     @cached_property
     def _galleries(self) -> Sequence[Gallery]:
@@ -129,7 +154,8 @@ class Report:
         """A row for each result. NaN is undefined, and the verdict is empty for a score that is not tested.
 
         The columns are dimension, id, set, score, value, low, high, baseline, n, baseline_low, baseline_high, p_value
-        and verdict.
+        and verdict. With rivals there are also rival, rival_value, rival_difference, rival_low, rival_high and
+        rival_verdict, and with the untrained control there is untrained.
 
         Examples:
             >>> truth = pd.DataFrame({"id": range(6), "striped": [0, 0, 0, 1, 1, 1]})
@@ -168,7 +194,8 @@ class Report:
             self._metrics, self.provenance, self._galleries, self._concept_files, self._examples, self._overview
         )
         with new_folder(Path(folder)) as scratch:
-            storage.write(contents, scratch)
+            storage.write(contents, scratch, self.conclusions)
+            self._write_sweep(scratch)
             write_page(self._document(), scratch)
 
     def export(self, folder: str | Path, *, concepts: str | int | Iterable[str | int] = ()) -> None:
@@ -188,6 +215,7 @@ class Report:
             write_page(document := self._document([str(concept) for concept in concepts]), scratch)
             write_exports(document, scratch)
             (scratch / "results.csv").write_bytes(csv_bytes(self.to_frame()))
+            self._write_sweep(scratch)
             storage.write_tables(self._published, scratch, storage.FileNames())
 
     @classmethod
@@ -215,7 +243,16 @@ class Report:
 
     def _document(self, concepts: Sequence[str] = ()) -> Document:
         browser = browser_of(self._published, self._examples, concepts)
-        return run_document(self._published, self.provenance, self._galleries, browser, self._overview)
+        return replace(
+            run_document(self._published, self.provenance, self._galleries, browser, self._overview),
+            conclusions=leading(self._conclusions.values()),
+            sweep=None if self._sweep.empty else sweep_table(self._sweep),
+            tradeoffs=sweep_plots(self._sweep, self._metrics),
+        )
+
+    def _write_sweep(self, folder: Path) -> None:
+        if not self._sweep.empty:
+            (folder / "sweep.csv").write_bytes(csv_bytes(self._sweep))
 
     def _section_page(self, id: str) -> str:
         """The page of one metric, without examples."""

@@ -58,8 +58,8 @@ class FileNames:
         return stem
 
 
-def write(contents: Contents, folder: Path) -> None:
-    """Write the contents into an empty folder."""
+def write(contents: Contents, folder: Path, conclusions: Mapping[str, Sequence[str]]) -> None:
+    """Write the contents into an empty folder. The conclusions are there for other programs."""
     names = FileNames()
 
     def store(subfolder: str, name: str, suffix: str, content: bytes) -> str:
@@ -71,6 +71,7 @@ def write(contents: Contents, folder: Path) -> None:
     record = {
         "schema_version": SCHEMA_VERSION,
         **asdict(contents.provenance),
+        "conclusions": conclusions,
         "results": [_result_record(result) for metric in contents.metrics.values() for result in metric],
         "descriptions": [
             {"id": id, "set": concept_set, **_description_record(description)}
@@ -168,7 +169,7 @@ def _contents(folder: Path, record: dict[str, Any]) -> Contents:
 
 def _result_record(result: Result) -> dict[str, Any]:
     """The verdict is there for other programs. Loading makes it again, from the finding."""
-    return {**vars(result), "verdict": verdict_text(result) or None}
+    return {**vars(result), "rival": result.rival and asdict(result.rival), "verdict": verdict_text(result) or None}
 
 
 def _description_record(description: Description) -> dict[str, Any]:

@@ -13,6 +13,13 @@ from rich.text import Text
 
 from conceptgauge.scores.result import Result
 
+RIVALS = {
+    "sampled": "sampled activations",
+    "pca": "principal components",
+    "units": "the layer's own units",
+    "object": "random points on the object",
+}
+"""What a reader calls each rival."""
 _SCORES_SHOWN = 8
 
 
@@ -43,6 +50,17 @@ def verdict_text(result: Result) -> str:
     return f"{result.verdict} (version 1)" if result.older_verdict else result.verdict
 
 
+def why_untested(result: Result) -> str:
+    """In a few words, why a score has no verdict."""
+    if result.value is None:
+        return "undefined"
+    if result.conventions.get("held_out") is False:
+        return "not held out"
+    if result.baseline is None:
+        return "no chance level"
+    return "no interval" if result.interval is None else "only describes"
+
+
 def score_text(result: Result) -> str:
     """The score's name, and which way is better, if one is."""
     if result.better == "neither":
@@ -71,15 +89,25 @@ def _table(names: Sequence[str], numbers: Sequence[str]) -> Table:
 
 def _lines(table: Table) -> list[str]:
     buffer = io.StringIO()
-    Console(file=buffer, width=170, force_jupyter=False, color_system=None).print(table)
+    Console(file=buffer, width=220, force_jupyter=False, color_system=None).print(table)
     return [line.rstrip() for line in buffer.getvalue().splitlines()]
 
 
 def _summary_table(results: Sequence[Result]) -> Table:
-    table = _table(("metric", "set", "score"), ("value", "95% interval", "chance (95% band)", "better", "p", "verdict"))
+    headings = ["value", "95% interval", "chance (95% band)", "better", "p", "verdict"]
+    has_rivals = any(result.rival for result in results)
+    has_untrained = any(result.untrained is not None for result in results)
+    headings += ["strongest rival", "against rivals"] * has_rivals + ["untrained"] * has_untrained
+    table = _table(("metric", "set", "score"), headings)
     for (id, name), group in groupby(results, key=lambda result: (result.id, result.set)):
         scores = list(group)
         for row, result in enumerate(scores[:_SCORES_SHOWN]):
+            controls = []
+            if has_rivals:
+                rival = result.rival
+                controls += [f"{rival.name} {number(rival.value)}", rival.verdict] if rival else ["", ""]
+            if result.untrained is not None:
+                controls.append(number(result.untrained))
             table.add_row(
                 *map(Text, (("", "") if row else (id, name))),
                 Text(result.score),
@@ -88,7 +116,8 @@ def _summary_table(results: Sequence[Result]) -> Table:
                 chance_text(result),
                 "" if result.better == "neither" else result.better,
                 p_text(result.p_value),
-                verdict_text(result),
+                verdict_text(result) or f"none: {why_untested(result)}",
+                *controls,
             )
         if len(scores) > _SCORES_SHOWN:
             table.add_row("", "", f"and {len(scores) - _SCORES_SHOWN} more")

@@ -111,7 +111,13 @@ def results_frame(results: Sequence[Result]) -> pd.DataFrame:
         row["low"], row["high"] = result.interval or (None, None)
         row |= {"baseline": result.baseline, "n": result.n}
         row["baseline_low"], row["baseline_high"] = result.baseline_interval or (None, None)
-        rows.append(row | {"p_value": result.p_value, "verdict": verdict_text(result)})
+        row |= {"p_value": result.p_value, "verdict": verdict_text(result)}
+        if rival := result.rival:
+            row |= {"rival": rival.name, "rival_value": rival.value, "rival_difference": rival.difference}
+            row |= {"rival_low": rival.interval[0], "rival_high": rival.interval[1], "rival_verdict": rival.verdict}
+        if result.untrained is not None:
+            row["untrained"] = result.untrained
+        rows.append(row)
     numbers = ("value", "low", "high", "baseline", "baseline_low", "baseline_high", "p_value")
     return pd.DataFrame(rows).astype(dict.fromkeys(numbers, float))
 
@@ -140,10 +146,21 @@ def _result_row(result: Result) -> dict[str, Any]:
         "chance band": interval_text(result.baseline_interval),
         "p_value": result.p_value,
         "verdict": verdict_text(result) or UNDEFINED,
+        **_controls(result),
         "better": result.better,
         "n": result.n,
         "note": result.reason or "",
     }
+
+
+def _controls(result: Result) -> dict[str, Any]:
+    cells: dict[str, Any] = {}
+    if rival := result.rival:
+        cells["strongest rival"] = f"{rival.name} {number(rival.value)}"
+        cells["against rivals"] = f"{rival.verdict} ({interval_text(rival.interval)})"
+    if result.untrained is not None:
+        cells["untrained"] = result.untrained
+    return cells
 
 
 def interval_text(interval: tuple[float, float] | None) -> str:

@@ -59,6 +59,8 @@ class Chance:
     def from_draws(cls, draws: Any, *, bounds: Bounds = UNBOUNDED, level: Any = None) -> Self:
         """From the score in several worlds with nothing to find, such as shuffles. `level` is for a known mean."""
         values = as_floats(draws)
+        if not len(values):
+            return cls(level=np.full(values.shape[1:], np.nan)[()], bounds=bounds)
         mean, low, high = chance_band(values, level=level)
         freedom = np.maximum((~np.isnan(values)).sum(0) - 1, 1)
         return cls(level=mean[()], low=low[()], high=high[()], freedom=freedom, bounds=bounds, draws=values)

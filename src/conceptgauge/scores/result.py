@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from conceptgauge.scores.bootstrap import Estimate
 from conceptgauge.scores.chance import Chance
@@ -13,6 +13,25 @@ from conceptgauge.utilities.arrays import as_floats
 
 def _finite(value: float | None) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rival:
+    """A score against the cheap explanations at the same layer: `Result.rival`.
+
+    Args:
+        name: The strongest rival: `sampled`, `pca`, `units` or `object`.
+        value: Its score, as the mean over its draws.
+        difference: The result minus that.
+        interval: The 95% interval of the difference, which allows for all the rivals and for their draws.
+        verdict: `better` than every rival, `worse` than one, or `unclear`.
+    """
+
+    name: str
+    value: float
+    difference: float
+    interval: tuple[float, float]
+    verdict: Literal["better", "worse", "unclear"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +63,10 @@ class Result:
         finding: The test's outcome, which `verdict` puts in words. If None, the interval is held against the baseline.
         older_verdict: Whether it comes from a version 1 run, whose verdicts took an estimated chance level as exact.
         bounds: The lowest and highest values that the score can have, each None if there is none or it is unknown.
+        best: The best possible value of a score that is tested, if it has one.
+        rival: None, or the second verdict: the strongest rival's `name` and `value`, the `difference` from it with its
+            `interval`, and the `verdict`, which is `better`, `worse` or `unclear`.
+        untrained: The value in the untrained control, if that ran.
 
     Examples:
         >>> result = cg.Result(
@@ -75,6 +98,9 @@ class Result:
     finding: Finding | None = None
     older_verdict: bool = False
     bounds: tuple[float | None, float | None] = field(default=(None, None), repr=False)
+    best: float | None = None
+    rival: Rival | None = None
+    untrained: float | None = None
 
     @classmethod
     def of(
@@ -127,10 +153,18 @@ class Result:
             concept=concept,
             bounds=(_finite(estimate.bounds[0]), _finite(estimate.bounds[1])),
         )
-        if not isinstance(baseline, Chance):
-            return result
-        verdicts = judge(estimate.value, estimate.low, estimate.high, baseline, better)
-        return replace(result, baseline_interval=baseline.band).judged(verdicts, 0)
+        best = None
+        if isinstance(baseline, Chance):
+            verdicts = judge(estimate.value, estimate.low, estimate.high, baseline, better)
+            result, best = replace(result, baseline_interval=baseline.band).judged(verdicts, 0), baseline.best
+        return result.with_best(best)
+
+    def with_best(self, best: float | None) -> Self:
+        """With this best possible value, or else the better of its bounds, if it is tested and one way is better."""
+        if self.verdict is None or self.better == "neither":
+            return replace(self, best=None)
+        best = _finite(best)
+        return replace(self, best=self.bounds[self.better == "higher"] if best is None else best)
 
     def judged(self, verdicts: Verdicts, row: int) -> Self:
         """With the test in one row of some verdicts."""

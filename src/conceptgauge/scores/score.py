@@ -32,6 +32,7 @@ class Score:
         meaning: What the number means, in a sentence; or a function from a row's index to one.
         chance: A `Chance`, or a number if the chance level is exact.
         bounds: The lowest and highest values that it can have.
+        best: The value of a perfect explanation, if its chance does not say and it is not the better of the `bounds`.
         widening: What else its interval must allow for.
         for_each: The rows' labels. Their verdicts are corrected together by Holm's method, listed or not.
         listed: How many rows become results, the highest first. Scores of one name share these places.
@@ -61,6 +62,7 @@ class Score:
     meaning: str | Callable[[int], str]
     chance: Chance | float | None = None
     bounds: Bounds = UNBOUNDED
+    best: float | None = None
     widening: Widening | None = None
     for_each: Sequence[str] | None = None
     listed: int = MOST_LISTED
@@ -174,7 +176,8 @@ class Score:
             concept=label if self.are_concepts else None,
         )
         band = replace(self.baseline, low=at(self.baseline.low), high=at(self.baseline.high)).band
-        return replace(result, baseline_interval=band, warnings=tuple(self.warnings)).judged(verdicts, row)
+        result = replace(result, baseline_interval=band, warnings=tuple(self.warnings)).judged(verdicts, row)
+        return result.with_best(self.baseline.best if self.best is None else self.best)
 
     @cached_property
     def _replicates(self) -> dict[int, Array]:

@@ -172,7 +172,7 @@ class DecodingMetric(Metric):
     def _surrogates(self, context: Context, encoder: Encoder) -> Steps[Surrogates]:
         """Fit the decoders: of the concepts, and of as many random sets as cost little."""
         random_sets = 0
-        if _can_fit_decoders(context):
+        if _can_fit_decoders(context) and encoder.needs_chance:
             random_sets = _DRAWS if context.model.head(encoder.layer).affine else 5
             if self.decoder == "mlp" or encoder.count > 100:
                 random_sets = 3

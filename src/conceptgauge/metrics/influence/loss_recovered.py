@@ -119,6 +119,9 @@ class LossRecovered(CountingMetric):
         positions = self._positions(context, encoders[0].layer)
         is_affine = context.task.name != "next_token" and context.model.head(positions.layer).affine is not None
         draws = _STAND_INS_IF_AFFINE if is_affine else _STAND_INS
+        if not encoders[0].needs_chance:
+            losses_alone = yield from self._losses(positions, context.data, encoders, [])
+            return losses_alone, losses_alone[1].new_zeros(2, len(encoders), 0)
         parts = [_meaningless_rebuilds(positions, encoder, draws) for encoder in encoders]
         rebuilds = yield from together(parts)
         few = _samples_for_chance(context)
@@ -181,6 +184,7 @@ class LossRecovered(CountingMetric):
                 Sampling(0, sampling.n) if is_unbounded else sampling,
                 chance=chance,
                 better="higher",
+                best=1,
                 meaning=meaning,
                 undefined=undefined if sampling.n else _NO_PREDICTION,
                 no_interval=_NO_INTERVAL,

@@ -90,7 +90,8 @@ def _pooled_chance(draws: Tensor) -> Chance:
     The more alike the labels' variances are, the further it moves, as in the moderated t-test.
     """
     chance = Chance.from_draws(draws)
-    assert chance.draws is not None
+    if chance.draws is None:
+        return chance
     variances = chance.draws.var(0, ddof=1)
     usable = variances[variances > 0]
     if len(usable) < 2:

@@ -88,7 +88,7 @@ class UnitIoU(MaskMetric):
         parts: list[Steps[Any]] = [self._thresholds(context, encoder, data), _strongest_images(context, encoder)]
         thresholds, strongest = yield from together(parts)
         pairings = [Pairing.of(context, is_shuffled=False)]
-        if self.baseline and len(data) > 1:
+        if self.baseline and encoder.needs_chance and len(data) > 1:
             pairings.append(Pairing.of(context, is_shuffled=True, most_blocks=_SHUFFLED_BLOCKS))
         rule = UnionRule(union, masks.categories, context.device)
         counts = yield from count_overlaps(MaskReader(data, size, pairings), encoder, thresholds, rule)

@@ -81,6 +81,8 @@ def stand_ins(positions: Positions, encoder: Encoder, draws: int | None, *, rebu
 
     Few concepts have a skewed chance level, which takes more `draws` to see. They are also cheap to encode.
     """
+    if not encoder.needs_chance:
+        return []
     context, layer, count = positions.context, positions.layer, encoder.count
     if draws is None:
         draws = 30 if count <= _FEW_CONCEPTS else 5

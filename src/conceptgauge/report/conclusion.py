@@ -1,0 +1,243 @@
+"""A concept set's results in plain words: is it good, where is it weak, and what next?"""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import pandas as pd
+
+from conceptgauge.errors import count_of
+from conceptgauge.report.dimensions import KEEPING, MEANING, TASK_METRIC
+from conceptgauge.report.provenance import Provenance
+from conceptgauge.report.summary import RIVALS, number
+from conceptgauge.report.sweep import headlines_of
+from conceptgauge.scores.metric_results import MetricResults
+from conceptgauge.scores.result import Result
+
+_MOST_SHOWN = 3
+_KEEPS_ENOUGH = 0.8
+_PCA_LEAD = 0.1
+_KEPT = {
+    "fidelity": "of the model's predictions",
+    "loss_recovered": "of what the layer does for the model's loss",
+    "completeness": "of the model's performance above chance",
+    "reconstruction": "of the layer's variance",
+}
+
+
+class _Weakness(NamedTuple):
+    """The answer to "is it good?" with its tone, which is good, bad or unclear; the weakest point; the next step."""
+
+    tone: str
+    answer: str
+    point: str
+    step: str
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """`sentences` say what a set keeps, how it does against the rivals, its weakest point and the next step.
+
+    Code is between backticks.
+    """
+
+    set: str
+    tone: str
+    answer: str
+    sentences: tuple[str, str, str, str]
+    is_enough: bool
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    """One set's headlines, with the model's own."""
+
+    name: str
+    headlines: list[Result]
+    metrics: Mapping[str, MetricResults]
+    provenance: Provenance
+
+    def first(self, holds: Callable[[Result], object]) -> Result | None:
+        return next(filter(holds, self.headlines), None)
+
+    @property
+    def kept(self) -> Result | None:
+        """The most telling headline of keeping that has a value."""
+        defined = [result for result in self.headlines if result.metric in KEEPING and result.value is not None]
+        return min(defined, key=lambda result: KEEPING.index(result.metric), default=None)
+
+    @property
+    def kept_by_pca(self) -> float | None:
+        """The same for as many principal components, where those are shown and not judged."""
+        table = self.metrics[self.kept.id].extra_tables.get("rivals") if self.kept else None
+        if table is None or self.kept is None:
+            return None
+        values = table["value"][(table["set"] == self.name) & (table["score"] == self.kept.score) & ~table["judged"]]
+        return next(iter(values.dropna().tolist()), None)
+
+    @property
+    def another_method(self) -> str:
+        options = self.provenance.options_of(self.name)
+        if options.get("kind") != "discovered":
+            return "Try concepts from another `method`, and compare the two in one run."
+        others = [method for method in ("nmf", "pca", "kmeans") if method != options.get("method")]
+        return f"Try another `method`, such as `{others[0]}` or `{others[1]}`; several can share one run."
+
+
+def conclusions_of(
+    metrics: Mapping[str, MetricResults], provenance: Provenance, sweep: pd.DataFrame
+) -> dict[str, Conclusion]:
+    """One for each concept set."""
+    headlines = headlines_of(metrics)
+    of_model = [result for result in headlines.pop("", {}).values() if result.metric == TASK_METRIC]
+    enough = set(zip(sweep["set"][sweep["enough"]], sweep["id"][sweep["enough"]], strict=True))
+    conclusions = {}
+    for name, own in headlines.items():
+        evidence = _Evidence(name, [*of_model, *own.values()], metrics, provenance)
+        tone, answer, point, step = _weakness(evidence)
+        is_enough = evidence.kept is not None and (name, evidence.kept.id) in enough
+        sentences = (_keeps(evidence), _against_rivals(evidence), point, step)
+        conclusions[name] = Conclusion(name, tone, answer, sentences, is_enough)
+    return conclusions
+
+
+def leading(conclusions: Iterable[Conclusion]) -> list[Conclusion]:
+    """Those that open a page or a summary: a few, and first the sets that are enough."""
+    return sorted(conclusions, key=lambda conclusion: not conclusion.is_enough)[:_MOST_SHOWN]
+
+
+def conclusions_text(conclusions: Mapping[str, Conclusion]) -> list[str]:
+    """The leading ones as paragraphs for a terminal."""
+    paragraphs = ["\n  ".join([f"{own.set}: {own.answer}", *own.sentences]) for own in leading(conclusions.values())]
+    if others := len(conclusions) - len(paragraphs):
+        paragraphs.append(f"`report.conclusions` and report.json have those of {count_of(others, 'more set')}.")
+    return paragraphs
+
+
+def _keeps(evidence: _Evidence) -> str:
+    kept, count = evidence.kept, evidence.provenance.concept_counts.get(evidence.name)
+    if kept is None:
+        return "How much of the model the concepts keep was not measured."
+    subject = "The concept keeps" if count == 1 else f"The {count:,} concepts keep" if count else "The concepts keep"
+    sentence = f"{subject} {kept.value:z.0%} {_KEPT[kept.metric]} (`{kept.id}`)"
+    if evidence.kept_by_pca is None:
+        return f"{sentence}."
+    return f"{sentence}, and as many principal components keep {evidence.kept_by_pca:z.0%}."
+
+
+def _against_rivals(evidence: _Evidence) -> str:
+    parts = []
+    for verdict, words in {"better": "better", "worse": "worse", "unclear": "not clearly different"}.items():
+        if ids := _ids(result for result in evidence.headlines if result.rival and result.rival.verdict == verdict):
+            parts.append(f"{words} on {ids}")
+    sentence = f"Against cheap rivals, they are {'; '.join(parts)}" if parts else "No cheap rivals ran against them"
+    if ids := _ids(filter(_is_matched_untrained, evidence.headlines)):
+        sentence += f"; an untrained model does as well on {ids}"
+    return f"{sentence}."
+
+
+def _is_matched_untrained(result: Result) -> bool:
+    if result.untrained is None or result.value is None or result.better == "neither":
+        return False
+    low, high = result.interval or (result.value, result.value)
+    return result.untrained >= low if result.better == "higher" else result.untrained <= high
+
+
+def _ids(results: Iterable[Result]) -> str:
+    ids = [f"`{result.id}`" for result in results]
+    return " and ".join(filter(None, [", ".join(ids[:-1]), *ids[-1:]]))
+
+
+def _weakness(evidence: _Evidence) -> _Weakness:
+    """The first that holds, from the faults that make all else meaningless to the mildest."""
+    kept = evidence.kept
+    at_chance = ("within chance", "worse than chance")
+    if task := evidence.first(lambda result: result.metric == TASK_METRIC and result.verdict in at_chance):
+        return _Weakness(
+            "bad",
+            "The model itself fails at its task.",
+            f"The model does no better than guessing (`{task.id}`), so there is little to explain.",
+            "Check its `weights`, its preprocessing, and that the labels are its own classes.",
+        )
+    if kept and kept.verdict == "cannot tell":
+        return _Weakness(
+            "unclear",
+            "This run cannot tell whether the explanation is good.",
+            f"Here `{kept.id}` cannot tell good concepts from bad ones.",
+            kept.warnings[-1] if kept.warnings else f"Read the section on `{kept.id}`.",
+        )
+    if bad := evidence.first(lambda result: result.verdict == "worse than chance"):
+        point = f"They do worse than chance on `{bad.id}`: {number(bad.value)} against {number(bad.baseline)}."
+        return _weak(point, f"Read the section on `{bad.id}`, to see which concepts cause that.")
+    if kept and kept.value is not None and kept.value < _KEEPS_ENOUGH:
+        lost = f"{1 - kept.value:.0%}" if kept.value > 0 else "all"
+        return _weak(f"They lose {lost} {_KEPT[kept.metric]} (`{kept.id}`).", _keep_more(evidence, kept, kept.value))
+    for lost_on in evidence.headlines:
+        if (rival := lost_on.rival) and rival.verdict == "worse":
+            values = f"{number(lost_on.value)} against {number(rival.value)}"
+            return _weak(f"They lose to {RIVALS[rival.name]} on `{lost_on.id}`: {values}.", evidence.another_method)
+    return _without_meaning(evidence) or _Weakness(
+        "good",
+        "The explanation is good, as far as it was measured.",
+        "No weak point was found.",
+        "Test whether it helps people, with a `study`.",
+    )
+
+
+def _weak(point: str, step: str) -> _Weakness:
+    return _Weakness("bad", "The explanation is weak.", point, step)
+
+
+def _keep_more(evidence: _Evidence, kept: Result, share: float) -> str:
+    provenance, name = evidence.provenance, evidence.name
+    count, classes = provenance.concept_counts.get(name), provenance.predicted_classes or 0
+    pca, is_wide = evidence.kept_by_pca, provenance.is_wide(name)
+    if (pca is not None and pca >= share + _PCA_LEAD) or (is_wide and kept.rival and kept.rival.verdict != "better"):
+        return evidence.another_method
+    if is_wide:
+        return "Use a dictionary with more `active` latents at each position."
+    if count is None:
+        return "Use twice the `count` of concepts."
+    most = provenance.channels.get(name, max(classes, 2 * count))
+    if count >= most:
+        return evidence.another_method
+    if classes > 2 * count:
+        return (
+            f"The model predicts {classes:,} classes on this data: use data of fewer classes, "
+            f"or a `count` of {min(classes, most):,} concepts."
+        )
+    return f"Use more concepts: a `count` of {min(2 * count, most):,}."
+
+
+def _without_meaning(evidence: _Evidence) -> _Weakness | None:
+    """None if something shows that single concepts stand for something."""
+    measured = [result for result in evidence.headlines if result.metric in MEANING and result.value is not None]
+    has_rivals = bool(evidence.provenance.config.get("rivals"))
+    for result in evidence.headlines:
+        if result.metric in MEANING and result.rival:
+            is_shown = result.rival.verdict == "better"
+        else:  # a layer's own units face no rival, so chance is all that they can beat
+            has_no_rival = result.metric == "word_relevance" or (result.metric in MEANING and has_rivals)
+            is_shown = has_no_rival and bool(result.beats_baseline)
+        if is_shown:
+            return None
+    answer = "It is not shown that the concepts mean anything."
+    if not measured:
+        point = "Nothing here, such as `unit_agreement`, measures what single concepts stand for."
+        return _Weakness("unclear", answer, point, _add_labels(evidence))
+    if not has_rivals:
+        step = "Turn on `rivals`, since chance is a low bar."
+        return _Weakness("unclear", answer, f"On {_ids(measured)}, they faced no cheap rival.", step)
+    point = f"On {_ids(measured)}, they are not clearly better than a cheap explanation."
+    return _Weakness("unclear", answer, point, evidence.another_method)
+
+
+def _add_labels(evidence: _Evidence) -> str:
+    if evidence.first(lambda result: result.metric in MEANING):
+        return "Add `labels` that each have more samples: those here are too rare to score."
+    if evidence.provenance.choices is None:
+        return "Add `unit_agreement` to the metrics, and `labels` to the data if it has none."
+    data = evidence.provenance.config.get("data")
+    if isinstance(data, Mapping) and data.get("format") == "folder":
+        return "Add `labels`: put the photos in a folder for each class."
+    return "Add `labels`: each sample's class, or the concepts that it shows."
