@@ -31,6 +31,7 @@ nav:
       - tutorial.md
       - recipes.md
       - verdicts.md
+      - rivals.md
       - demo.md
       - examples.md
   - Your model and data:

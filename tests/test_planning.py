@@ -16,6 +16,7 @@ from typer.testing import CliRunner
 
 import conceptgauge as cg
 from conceptgauge.cli import app
+from conceptgauge.cli.argument_tables import concept_tables
 from conceptgauge.cli.argument_tables import data_table
 from conceptgauge.data.holding_out import held_out
 from conceptgauge.engine import progress
@@ -121,6 +122,26 @@ def test_the_command_writes_a_config_that_repeats_its_run_from_anywhere(photos, 
     monkeypatch.chdir(photos / "photos")
     CliRunner().invoke(app, ["run", "../first/config.toml", "--out", "../again"], catch_exceptions=False)
     assert_same(first, cg.Report.load(photos / "again"))
+
+
+@pytest.mark.slow
+def test_the_command_sweeps_and_its_config_keeps_the_lists_and_the_controls(photos):
+    command = "evaluate model.py:build photos --out first --layer 1 --normalize none --size 16 --untrained"
+    sweep = "--method pca --method kmeans --count 2 --fit-seed 0 --fit-seed 1"
+    done = CliRunner().invoke(app, f"{command} {sweep}".split(), catch_exceptions=False)
+    assert done.stdout.startswith("found/pca/0: ")
+    config = tomllib.loads((photos / "first/config.toml").read_text())
+    assert (config["rivals"], config["untrained"]) == (True, True)
+    listed = {"kind": "discovered", "layer": "1", "method": ["pca", "kmeans"], "count": 2, "seed": [0, 1]}
+    assert config["concepts"] == {"found": listed}
+    assert set(cg.Report.load(photos / "first").sweep["seeds"]) == {2}
+
+
+def test_dictionaries_on_the_command_line_stand_alone_unless_concepts_are_asked_for():
+    tables, discovery = concept_tables(["hf:a/b/c"], layer=["3"], count=None)
+    assert (tables, discovery) == ({"sae": {"kind": "sae", "path": "hf:a/b/c", "layer": "3"}}, {})
+    tables, discovery = concept_tables(["hf:a/b/c", "hf:a/b/d"], layer=None, count=[4, 8])
+    assert (list(tables), discovery) == (["sae_1", "sae_2"], {"count": [4, 8]})
 
 
 def test_a_config_may_leave_the_metrics_out(photos):

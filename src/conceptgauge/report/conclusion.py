@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from conceptgauge.errors import count_of
-from conceptgauge.report.dimensions import KEEPING, MEANING, TASK_METRIC
+from conceptgauge.report.dimensions import KEEPING, LABEL_METRIC, MEANING, TASK_METRIC, WORD_METRIC
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import RIVALS, number
 from conceptgauge.report.sweep import headlines_of
@@ -17,12 +17,6 @@ from conceptgauge.scores.result import Result
 _MOST_SHOWN = 3
 _KEEPS_ENOUGH = 0.8
 _PCA_LEAD = 0.1
-_KEPT = {
-    "fidelity": "of the model's predictions",
-    "loss_recovered": "of what the layer does for the model's loss",
-    "completeness": "of the model's performance above chance",
-    "reconstruction": "of the layer's variance",
-}
 
 
 class _Weakness(NamedTuple):
@@ -64,7 +58,7 @@ class _Evidence:
     def kept(self) -> Result | None:
         """The most telling headline of keeping that has a value."""
         defined = [result for result in self.headlines if result.metric in KEEPING and result.value is not None]
-        return min(defined, key=lambda result: KEEPING.index(result.metric), default=None)
+        return min(defined, key=lambda result: list(KEEPING).index(result.metric), default=None)
 
     @property
     def kept_by_pca(self) -> float | None:
@@ -119,7 +113,7 @@ def _keeps(evidence: _Evidence) -> str:
     if kept is None:
         return "How much of the model the concepts keep was not measured."
     subject = "The concept keeps" if count == 1 else f"The {count:,} concepts keep" if count else "The concepts keep"
-    sentence = f"{subject} {kept.value:z.0%} {_KEPT[kept.metric]} (`{kept.id}`)"
+    sentence = f"{subject} {kept.value:z.0%} of {KEEPING[kept.metric]} (`{kept.id}`)"
     if evidence.kept_by_pca is None:
         return f"{sentence}."
     return f"{sentence}, and as many principal components keep {evidence.kept_by_pca:z.0%}."
@@ -171,7 +165,9 @@ def _weakness(evidence: _Evidence) -> _Weakness:
         return _weak(point, f"Read the section on `{bad.id}`, to see which concepts cause that.")
     if kept and kept.value is not None and kept.value < _KEEPS_ENOUGH:
         lost = f"{1 - kept.value:.0%}" if kept.value > 0 else "all"
-        return _weak(f"They lose {lost} {_KEPT[kept.metric]} (`{kept.id}`).", _keep_more(evidence, kept, kept.value))
+        return _weak(
+            f"They lose {lost} of {KEEPING[kept.metric]} (`{kept.id}`).", _keep_more(evidence, kept, kept.value)
+        )
     for lost_on in evidence.headlines:
         if (rival := lost_on.rival) and rival.verdict == "worse":
             values = f"{number(lost_on.value)} against {number(rival.value)}"
@@ -217,13 +213,13 @@ def _without_meaning(evidence: _Evidence) -> _Weakness | None:
         if result.metric in MEANING and result.rival:
             is_shown = result.rival.verdict == "better"
         else:  # a layer's own units face no rival, so chance is all that they can beat
-            has_no_rival = result.metric == "word_relevance" or (result.metric in MEANING and has_rivals)
+            has_no_rival = result.metric == WORD_METRIC or (result.metric in MEANING and has_rivals)
             is_shown = has_no_rival and bool(result.beats_baseline)
         if is_shown:
             return None
     answer = "It is not shown that the concepts mean anything."
     if not measured:
-        point = "Nothing here, such as `unit_agreement`, measures what single concepts stand for."
+        point = f"Nothing here, such as `{LABEL_METRIC}`, measures what single concepts stand for."
         return _Weakness("unclear", answer, point, _add_labels(evidence))
     if not has_rivals:
         step = "Turn on `rivals`, since chance is a low bar."
@@ -236,7 +232,7 @@ def _add_labels(evidence: _Evidence) -> str:
     if evidence.first(lambda result: result.metric in MEANING):
         return "Add `labels` that each have more samples: those here are too rare to score."
     if evidence.provenance.choices is None:
-        return "Add `unit_agreement` to the metrics, and `labels` to the data if it has none."
+        return f"Add `{LABEL_METRIC}` to the metrics, and `labels` to the data if it has none."
     data = evidence.provenance.config.get("data")
     if isinstance(data, Mapping) and data.get("format") == "folder":
         return "Add `labels`: put the photos in a folder for each class."

@@ -4,8 +4,17 @@ from dataclasses import dataclass
 
 TASK_METRIC = "task_accuracy"
 """The metric that scores the model itself, against which a comparison can draw any other."""
-KEEPING = ("fidelity", "loss_recovered", "completeness", "reconstruction")
-"""The metrics of how much of the model the concepts keep, from the most telling one."""
+KEEPING = {
+    "fidelity": "the model's predictions",
+    "loss_recovered": "what the layer does for the model's loss",
+    "completeness": "the model's performance above chance",
+    "reconstruction": "the layer's variance",
+}
+"""The metrics of how much the concepts keep, from the most telling one, with what each is a share of."""
+ACTIVITY = ("reconstruction", "l0")
+"""The metric and the score that say how many concepts are active at a position."""
+LABEL_METRIC, WORD_METRIC = "unit_agreement", "word_relevance"
+"""The metric of meaning that any labels allow, and the one that needs none."""
 MEANING = ("sparse_probing", "unit_agreement", "unit_iou", "part_distance", "part_consistency", "part_purity")
 """The metrics of whether single concepts stand for something that the data has labels for."""
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from conceptgauge.report.descriptions import split, title_of
 from conceptgauge.report.differences import difference_of_runs, mean_result
-from conceptgauge.report.dimensions import KEEPING
+from conceptgauge.report.dimensions import ACTIVITY, KEEPING
 from conceptgauge.report.metric_plots import curve_plot, file_stem
 from conceptgauge.report.plots import Plot
 from conceptgauge.report.provenance import Provenance
@@ -39,7 +39,7 @@ def sweep_of(metrics: Mapping[str, MetricResults], provenance: Provenance) -> pd
         result.set: result.value
         for metric in metrics.values()
         for result in metric
-        if (result.metric, result.score) == ("reconstruction", "l0")
+        if (result.metric, result.score) == ACTIVITY
     }
     rows = []
     competing: dict[tuple[str, ...], list[tuple[dict[str, Any], list[Result]]]] = {}
