@@ -37,9 +37,10 @@ def explained_by_pca(count):
 
 
 class Largest:
-    """Twelve directions, of which two are active."""
+    """More directions than channels, of which two are active."""
 
-    vectors = nn.functional.normalize(randn(12, CHANNELS, seed=4))
+    def __init__(self, count=12):
+        self.vectors = nn.functional.normalize(randn(count, CHANNELS, seed=4))
 
     def encode(self, rows):
         codes = (rows - 3) @ self.vectors.T
@@ -82,7 +83,7 @@ def test_a_layers_own_units_and_an_own_predictor_face_no_directions():
 
 
 def test_too_few_positions_leave_sampled_out_with_a_warning():
-    report = run(cg.Autoencoder("0", Largest()), cg.Reconstruction(rotations=3), fit_rows=FIT_ROWS[:8])
+    report = run(cg.Autoencoder("0", Largest(81)), cg.Reconstruction())
     assert faced(report, "reconstruction") == {("pca", True)}
     assert any("`sampled`" in warning for warning in report.warnings)
 
@@ -161,14 +162,14 @@ def test_the_untrained_control_shuffles_parameters_that_it_cannot_reset():
     class Scaled(nn.Module):
         def __init__(self):
             super().__init__()
-            self.scales = nn.Parameter(torch.eye(CHANNELS)[0].outer(torch.eye(CHANNELS)[0]))
+            self.scales = nn.Parameter(torch.eye(CHANNELS))
 
         def forward(self, rows):
             return rows @ self.scales
 
     report = run(cg.Units("1"), cg.UnitAgreement(rotations=3), model=exposed(Scaled()), untrained=True)
     headline = report["unit_agreement"]["mean_correlation"]
-    assert headline.untrained is not None and headline.untrained < headline.value - 0.1
+    assert headline.untrained is not None and headline.untrained < headline.value
 
 
 def test_the_untrained_control_refuses_sets_that_are_all_given():

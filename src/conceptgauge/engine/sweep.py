@@ -193,7 +193,9 @@ class Sweeper:
             return not reads_inputs and needs.keys <= self._kept.keys_of(data, samples)
 
         def extras_of(samples: Array) -> list[Any]:
-            return [request.load(samples) if request.load else None for request in passes]
+            loads = {id(request.load): request.load for request in passes}  # passes may share one
+            extras = {key: load(samples) if load else None for key, load in loads.items()}
+            return [extras[id(request.load)] for request in passes]
 
         def load(samples: Array) -> _Loaded:
             if is_kept(samples):

@@ -100,7 +100,7 @@ def _smallest_enough(candidates: Sequence[tuple[dict[str, Any], list[Result]]], 
 
 def sweep_table(sweep: pd.DataFrame) -> ShownTable:
     """Methods against metrics: a row for each set, and a column for each headline."""
-    table = sweep.drop_duplicates("set")[_SET_COLUMNS].set_index("set")
+    table = sweep[~sweep.duplicated("set")][_SET_COLUMNS].set_index("set")
     table = table.drop(columns=[column for column in ("layer", "l0", "seeds") if table[column].nunique() < 2])
     if sweep["enough"].any():
         enough_on = sweep[sweep["enough"]].groupby("set")["id"].agg(", ".join)

@@ -130,7 +130,8 @@ class AssigningMetric(PartMetric):
         if self.jump is not None:
             return "given", exact([self.jump] * 2), exact([self.centre] * 2)
         if self.geometry == "receptive_field" and context.has_model:
-            derived = context.model.cell_geometry(encoder.layer)
+            layer = encoder.layer
+            derived = context.work.remembered(("cell geometry", layer), lambda: context.model.cell_geometry(layer))
             if derived is not None:
                 return self.geometry, *derived
         jump = size / exact(encoder.layer.grid).flip(0)

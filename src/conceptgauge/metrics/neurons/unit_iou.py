@@ -91,7 +91,8 @@ class UnitIoU(MaskMetric):
         if self.baseline and encoder.needs_chance and len(data) > 1:
             pairings.append(Pairing.of(context, is_shuffled=True, most_blocks=_SHUFFLED_BLOCKS))
         rule = UnionRule(union, masks.categories, context.device)
-        counts = yield from count_overlaps(MaskReader(data, size, pairings), encoder, thresholds, rule)
+        reader = context.work.remembered(("masks", size, len(pairings)), lambda: MaskReader(data, size, pairings))
+        counts = yield from count_overlaps(reader, encoder, thresholds, rule)
 
         found = Dissection(counts[0], pairings[0].resamples(context), encoder.names, self.detector_iou)
         by_category = {"category": sorted(set(masks.categories)), **found.by_category(masks.categories)}
