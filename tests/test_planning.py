@@ -16,8 +16,7 @@ from typer.testing import CliRunner
 
 import conceptgauge as cg
 from conceptgauge.cli import app
-from conceptgauge.cli.argument_tables import concept_tables
-from conceptgauge.cli.argument_tables import data_table
+from conceptgauge.cli.argument_tables import concept_tables, data_table
 from conceptgauge.data.holding_out import held_out
 from conceptgauge.engine import progress
 from conceptgauge.engine.run_setup import open_run

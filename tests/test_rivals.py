@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from toys import exposed, linear, measure, randn
 from torch import nn
+from toys import exposed, linear, measure, randn
 
 import conceptgauge as cg
 from conceptgauge.concepts import rivals

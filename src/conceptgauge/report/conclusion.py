@@ -164,7 +164,7 @@ def _weakness(evidence: _Evidence) -> _Weakness:
         point = f"They do worse than chance on `{bad.id}`: {number(bad.value)} against {number(bad.baseline)}."
         return _weak(point, f"Read the section on `{bad.id}`, to see which concepts cause that.")
     if kept and kept.value is not None and kept.value < _KEEPS_ENOUGH:
-        lost = f"{1 - kept.value:.0%}" if kept.value > 0 else "all"
+        lost = f"{100 - round(100 * kept.value)}%" if kept.value > 0 else "all"
         return _weak(
             f"They lose {lost} of {KEEPING[kept.metric]} (`{kept.id}`).", _keep_more(evidence, kept, kept.value)
         )
