@@ -16,10 +16,13 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Under xdist a file stays in one worker, which makes its fixtures once. The calibration's worlds are spread."""
+    for item in items:
+        if {"browser", "driver"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.browser)
     if config.pluginmanager.hasplugin("xdist"):
         for item in items:
             if item.path != Path(__file__).with_name("test_calibration.py"):
-                item.add_marker(pytest.mark.xdist_group(str(item.path.relative_to(config.rootpath))))
+                item.add_marker(pytest.mark.xdist_group(item.nodeid.partition("::")[0]))
 
 
 @pytest.fixture(autouse=True)
