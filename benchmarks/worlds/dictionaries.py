@@ -137,34 +137,39 @@ class NonNegativeFit(Projection):
 
 
 def untrained(trial: Trial, fit: Draw, planted: torch.Tensor) -> dict[str, cg.Concepts]:
-    """Dictionaries that never saw the layer. In a planted trial the centred ones start with the rows of `planted`."""
+    """Dictionaries that know at most the layer's mean and covariance.
+
+    In a planted trial the narrow, centred ones start with the rows of `planted`.
+    """
     centre = fit.vectors.mean(0)
     narrow = meaningless.gaussian_directions(trial, trial.concepts)
     wide = meaningless.gaussian_directions(trial, 96)
+    leaning = meaningless.shuffled_means(trial, fit, trial.concepts)
     if trial.planted:
-        narrow[: len(planted)] = planted
+        narrow[: len(planted)] = leaning[: len(planted)] = planted
     kinds: dict[str, cg.Concepts] = {
         "projection": cg.Autoencoder("0", Projection(narrow, centre)),
         "TopK": meaningless.topk(trial, narrow, centre),
+        "projection of shuffled means": cg.Autoencoder("0", Projection(leaning, centre)),
+        "TopK of shuffled means": meaningless.topk(trial, leaning, centre),
     }
     if not trial.planted:
+        wide_leaning = meaningless.shuffled_means(trial, fit, 96)
+        kinds["wide TopK of shuffled means"] = meaningless.topk(trial, wide_leaning, centre, active=1 + trial.seed % 2)
         kinds["wide TopK without the mean"] = meaningless.topk(trial, wide, 0 * centre)
         kinds["non-negative"] = cg.Autoencoder("0", NonNegativeFit(narrow.abs()))
         kinds["dead"] = meaningless.topk(trial, narrow, centre, threshold=1e6)
     return kinds
 
 
-def class_directions(fit: Draw) -> torch.Tensor:
-    """Towards each of the three commonest classes."""
-    commonest = np.argsort(-np.bincount(fit.labels), kind="stable")[:3]
-    return meaningless.mean_differences(fit.vectors, fit.labels[:, None] == commonest)
-
-
 @real_world("cnn", "vit", "lm")
 def real_keeping(trial: Trial, layer: RealLayer) -> Found:
-    """Untrained dictionaries; or three of their ten directions point to classes."""
+    """Untrained dictionaries; or the means are those of the true classes, and not of shuffled labels."""
     drawn, fit = layer.draw(trial)
-    concepts = untrained(trial, fit, class_directions(fit))
+    commonest = np.argsort(-np.bincount(fit.labels), kind="stable")[: trial.concepts]
+    concepts = untrained(trial, fit, meaningless.mean_differences(fit.vectors, fit.labels[:, None] == commonest))
+    if trial.planted:
+        del concepts["projection"], concepts["TopK"]  # they would be the same as the other two
     metrics = [cg.Reconstruction(), cg.LossRecovered()]
     model = layer.model(curved=trial.seed % 2 == 1)
     yield from by_set(trial.evaluate(model, drawn.data(), metrics, concepts=concepts, fit_data=fit.data()))
@@ -172,13 +177,13 @@ def real_keeping(trial: Trial, layer: RealLayer) -> Found:
 
 @real_world("lm")
 def real_next_token(trial: Trial, layer: RealLayer) -> Found:
-    """The same for the next token's loss, where the three directions are the first principal ones."""
+    """The same for the next token's loss; or a projection on the first principal components."""
     _, fit = layer.draw(trial)
-    components = torch.linalg.svd(fit.vectors - fit.vectors.mean(0), full_matrices=False).Vh[:3]
+    components = torch.linalg.svd(fit.vectors - fit.vectors.mean(0), full_matrices=False).Vh[: trial.concepts]
     data, fit_data = language.draw_sentences(trial)
     concepts = untrained(trial, fit, components)
-    if trial.planted:
-        del concepts["TopK"]  # it drops each component's negative half, which leaves next to no effect
+    if trial.planted:  # TopK drops each component's negative half, which leaves next to no effect
+        concepts = {"projection": concepts["projection"]}
     request = {"concepts": concepts, "fit_data": fit_data}
     yield from by_set(trial.evaluate(language.language_model(), data, [cg.LossRecovered()], **request))
 

@@ -138,12 +138,12 @@ def real_gradients(trial: Trial, layer: RealLayer) -> Found:
 
 @real_world("cnn", "vit", "lm")
 def real_decoding(trial: Trial, layer: RealLayer) -> Found:
-    """Meaningless explanations; or half of the concepts are real attributes."""
+    """Meaningless explanations; or half of the concepts are true classes."""
     drawn, fit = layer.draw(trial)
     labels = meaningless.coins(trial, fit, trial.concepts)
     half = trial.concepts // 2
     if trial.planted:
-        labels[:, :half] = fit.attributes[:, :half]
+        labels[:, :half] = fit.labels[:, None] == np.argsort(-np.bincount(fit.labels), kind="stable")[:half]
     concepts = meaningless.explanations(trial, fit, meaningless.mean_differences(fit.vectors, labels[:, :half]))
     concepts["CAVs of coins"] = cg.CAVs("0")
     metrics = [cg.Completeness(), cg.Fidelity(), cg.ConceptSHAP(permutations=4)]

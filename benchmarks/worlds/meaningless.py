@@ -30,8 +30,8 @@ def shuffled_means(trial: Trial, fit: Draw, count: int) -> Tensor:
     return mean_differences(fit.vectors, trial.random.permuted(halves, axis=0))
 
 
-def topk(trial: Trial, directions: Tensor, centre: Tensor, threshold: float = 0.0) -> cg.SAE:
-    """A tied dictionary that keeps a quarter of its latents. With Gaussian directions it is an untrained one."""
+def topk(trial: Trial, directions: Tensor, centre: Tensor, threshold: float = 0.0, active: int = 0) -> cg.SAE:
+    """A tied dictionary that keeps `active` latents, or a quarter. With Gaussian directions it is untrained."""
     tensors = {
         "W_enc": directions.T.clone(memory_format=torch.contiguous_format),
         "W_dec": directions.contiguous(),
@@ -42,7 +42,7 @@ def topk(trial: Trial, directions: Tensor, centre: Tensor, threshold: float = 0.
     save_file(
         {name: tensor.contiguous().clone() for name, tensor in tensors.items()}, folder / "sae_weights.safetensors"
     )
-    (folder / "cfg.json").write_text(json.dumps({"architecture": "topk", "k": max(len(directions) // 4, 1)}))
+    (folder / "cfg.json").write_text(json.dumps({"architecture": "topk", "k": active or max(len(directions) // 4, 1)}))
     return cg.SAE(folder, layer="0")
 
 
@@ -61,6 +61,7 @@ def explanations(trial: Trial, fit: Draw, planted: Tensor | None = None) -> dict
         "Gaussian directions": cg.Directions("0", vectors=gaussian),
         "shuffled means": cg.Directions("0", vectors=shuffled),
         "untrained dictionary": topk(trial, untrained, centre),
+        "dictionary of shuffled means": topk(trial, shuffled, centre),
     }
     if not trial.planted:
         kinds["dead dictionary"] = topk(trial, untrained, centre, threshold=1e6)

@@ -6,7 +6,8 @@ from torch.nn.functional import normalize
 from toys import exposed, measure, randn
 
 import conceptgauge as cg
-from conceptgauge.protocol.chance.directions import layer_spread, shuffled_label_directions
+from conceptgauge.protocol.chance.directions import shuffled_label_directions
+from conceptgauge.protocol.chance.spread import layer_spread
 from conceptgauge.protocol.positions import Positions
 
 
@@ -48,12 +49,11 @@ def test_the_spread_is_that_of_the_positions_of_fit_data_even_with_a_large_mean(
 def test_meaningless_directions_lie_where_the_positions_or_the_samples_vary():
     def both(positions):
         spread = yield from layer_spread(positions)
-        return spread.directions(positions.context, 50), (yield from shuffled_label_directions(positions, 50))
+        return normalize(randn(50, 4).double() @ spread.root), (yield from shuffled_label_directions(positions, 50))
 
     maps = torch.full((30, 4, 2, 2), 5.0)
     maps[:, 0] += randn(30, 1, 1)
     maps[:, 1] += torch.tensor([-1.0, 1.0])
     of_positions, of_samples = found_by(both, maps)
-    torch.testing.assert_close(of_positions, normalize(of_positions))
     assert (of_positions.abs().mean(0) > 0.1).tolist() == [True, True, False, False]
     assert (of_samples.abs().mean(0) > 1e-6).tolist() == [True, False, False, False]

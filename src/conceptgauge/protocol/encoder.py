@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from conceptgauge.engine.codes import SparseCodes
 from conceptgauge.engine.context import Context
@@ -18,6 +19,7 @@ from conceptgauge.protocol.coders import Coder, UsersCoder
 from conceptgauge.utilities.arrays import Array
 
 _TRIAL_ROWS = 256
+_DECODED_AT_ONCE = 256
 _MOST_DENSE_CONCEPTS = 512
 
 
@@ -140,6 +142,20 @@ class Encoder:
     def maps(self, trace: Trace) -> Tensor:
         """samples x concepts x rows x columns, with 0 at padding. A text's tokens form one row."""
         return self.responses(trace).maps()
+
+    def decoded_rows(self, concepts: Tensor) -> Tensor | None:
+        """What each of these concepts adds to the reconstruction. None without a decoder that is linear."""
+        decoder = self.coder.decoder
+        if decoder is None:
+            return None
+        nothing = torch.zeros(1, self.count, dtype=self.layer.dtype, device=self.layer.device)
+        offset = decoder(nothing)
+        blocks = concepts.split(_DECODED_AT_ONCE)
+        rows = torch.cat([decoder(one_hot(block, self.count).to(nothing)) - offset for block in blocks])
+        weights = torch.linspace(2, 3, len(concepts)).to(nothing)[None]
+        expected = weights @ rows + offset
+        error = decoder(nothing.index_copy(1, concepts, weights)) - expected
+        return None if error.norm() > 1e-2 * (expected.norm() + offset.norm()) else rows
 
     def _sparse_means(self, trace: Trace) -> Tensor:
         features = trace.features(self.layer)

@@ -22,17 +22,18 @@ def test_recovered_losses_known_answers():
     assert recovered(spliced, clean - 1, clean).isnan()
 
 
-def classes(count, seed, strength=4):
+def classes(count, seed, strength=4, clutter=1):
     """A model of 16 channels, and data in whose first two the class shows. Three quarters are of the first class."""
     labels = (torch.arange(count) % 4 == 0).long()
     rows = randn(count, 16, seed=seed) + strength * torch.eye(16)[labels]
+    rows[:, 2:] *= clutter
     head = nn.Linear(16, 2, bias=False).requires_grad_(False)
     head.weight.copy_(torch.eye(16)[:2])
     return exposed(head), cg.Data(rows, labels=labels)
 
 
-def verdicts(vectors, count=150, strength=4):
-    model, data = classes(count, 0, strength)
+def verdicts(vectors, count=150, strength=4, clutter=1):
+    model, data = classes(count, 0, strength, clutter)
     inverse = vectors.pinverse()
     coder = SimpleNamespace(encode=lambda rows: rows @ inverse, decode=lambda codes: codes @ vectors)
     results = measure(model, data, cg.Autoencoder("0", coder), cg.LossRecovered())
@@ -57,8 +58,12 @@ def test_beating_the_mean_is_not_beating_chance():
 
 @pytest.mark.parametrize("count", [150, 600], ids=["chance sees all samples", "chance sees some"])
 def test_the_directions_that_the_model_reads_beat_chance_and_random_ones_do_not(count):
-    assert verdicts(torch.eye(16)[:2], count)[1] == {"better than chance"}
-    assert "better than chance" not in verdicts(randn(3, 16), count)[1]
+    assert verdicts(torch.eye(16)[:2], count, clutter=3)[1] == {"better than chance"}
+    assert "better than chance" not in verdicts(randn(3, 16), count, clutter=3)[1]
+
+
+def test_it_cannot_tell_where_the_model_reads_what_the_covariance_alone_gives_away():
+    assert verdicts(torch.eye(16)[:2])[1] == {"cannot tell"}
 
 
 def test_where_any_directions_recover_most_of_the_loss_it_cannot_tell():

@@ -51,11 +51,39 @@ def test_chance_gives_a_users_encoder_no_activations_of_its_own_making():
     assert distances.amin(1).max() < 1e-6
 
 
-def test_chance_for_a_projection_is_its_share_of_the_channels():
-    concepts = cg.Discovered("0", method="pca", count=4)
-    rows, fit_rows = randn(2, 300, 16) * torch.linspace(1, 4, 16) + 50
-    result = measure(exposed(), rows, concepts, cg.Reconstruction(), fit_data=fit_rows)["explained_variance"]
-    assert (result.baseline, result.verdict) == (pytest.approx(4 / 16, abs=0.02), "better than chance")
+SPREADS = torch.linspace(1, 4, 16) ** 2
+
+
+def projecting(vectors):
+    inverse = vectors.pinverse()
+    coder = SimpleNamespace(encode=lambda rows: (rows - 50) @ vectors.T, decode=lambda codes: codes @ inverse.T + 50)
+    return cg.Autoencoder("0", coder)
+
+
+def explained_variance(concepts):
+    rows, fit_rows = randn(2, 600, 16) * SPREADS + 50
+    return measure(exposed(), rows, concepts, cg.Reconstruction(), fit_data=fit_rows)["explained_variance"]
+
+
+def test_chance_for_fitted_concepts_is_a_projection_on_draws_from_the_covariance():
+    bases = torch.linalg.qr(randn(500, 16, 4, seed=1) * SPREADS[:, None]).Q
+    expected = (bases.square().sum(2) @ SPREADS.square()).mean() / SPREADS.square().sum()
+    result = explained_variance(cg.Discovered("0", method="pca", count=4))
+    assert (result.baseline, result.verdict) == (pytest.approx(float(expected), abs=0.02), "better than chance")
+
+
+@pytest.mark.parametrize("spreads", [1, SPREADS], ids=["uniform", "following the covariance"])
+def test_meaningless_directions_are_at_chance_however_they_lean(spreads):
+    results = [explained_variance(projecting(randn(4, 16, seed=seed) * spreads)) for seed in range(1, 9)]
+    assert not any(result.beats_baseline for result in results)
+    assert sum(result.value - result.baseline for result in results) / 8 == pytest.approx(0, abs=0.04)
+
+
+@pytest.mark.parametrize("count", [8, 40], ids=["narrow", "wide"])
+def test_chance_for_one_active_concept_has_one_active_in_every_row(count):
+    rows, fit_rows = randn(2, 200, 16) * SPREADS
+    concepts = cg.Discovered("0", method="kmeans", count=count)
+    assert measure(exposed(), rows, concepts, cg.Reconstruction(), fit_data=fit_rows)["l0"].baseline == 1
 
 
 def test_a_constant_l0_has_a_narrow_interval_and_chance_is_as_sparse(tmp_path):

@@ -102,6 +102,9 @@ def _scores(context: Context, state: dict[str, Tensor]) -> list[Score]:
     dead_share = exact(state["uses"] == 0).mean(0).where(positions[0] > 0, torch.nan)
     sampling = context.resamples.among(state["positions"] > 0)
     chance = Chance.from_draws(explained[0, 1:])
+    # What they leave unexplained varies as a ratio, so a few draws do not push the band past 1.
+    log_unexplained = Chance.from_draws((1 - explained[0, 1:]).clamp(min=1e-12).log())
+    highest = 1 - math.exp(log_unexplained.low)
     # The stand-ins have only an estimate of the mean, which costs them about this much.
     mean_error = 2 / _reference_units(context)
     # Latents that are never active together must not widen the interval of a constant L0.
@@ -111,7 +114,7 @@ def _scores(context: Context, state: dict[str, Tensor]) -> list[Score]:
             "explained_variance",
             explained[:, 0],
             sampling,
-            chance=replace(chance, low=min(chance.low, -mean_error), high=chance.high + mean_error),
+            chance=replace(chance, low=min(chance.low, -mean_error), high=highest + mean_error),
             bounds=(-math.inf, 1),
             better="higher",
             meaning="The share of the layer's variance that is left after encoding and decoding it.",

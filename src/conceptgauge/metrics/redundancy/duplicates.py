@@ -36,7 +36,7 @@ from conceptgauge.metrics.shared.directions import (
     reaches,
     unit_directions,
 )
-from conceptgauge.protocol.chance.directions import layer_spread
+from conceptgauge.protocol.chance.spread import layer_spread
 from conceptgauge.protocol.positions import Positions, counted_positions
 
 _QUANTILES = 20_000

@@ -10,11 +10,10 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from conceptgauge.core import ConceptSet, Encoder, InputError, LinearDecoder, Steps, exact, ratio, together
-from conceptgauge.protocol.chance.directions import Spread, layer_spread
+from conceptgauge.protocol.chance.spread import Spread, layer_spread
 from conceptgauge.protocol.positions import Positions
 
 _COSINES_AT_ONCE = 2**24
-_DECODED_AT_ONCE = 256
 MOST_MATCHED = 8192
 """One-to-one matching needs all cosines at once, so larger dictionaries get nearest neighbours."""
 
@@ -81,24 +80,12 @@ def leaning_directions(positions: Positions) -> Steps[Callable[[int, object], Te
 
 def _linear_decoder_rows(user: str, encoder: Encoder, count: int) -> Tensor:
     """What each of the first `count` concepts adds to the reconstruction."""
-    decoder = encoder.coder.decoder
-    refusal = (
-        f"{user} needs a direction for each concept, and those at {encoder.layer} have no vectors or linear decoder."
-    )
-    if decoder is None:
-        raise InputError(refusal)
-    nothing = torch.zeros(1, encoder.count, dtype=encoder.layer.dtype, device=encoder.layer.device)
-    offset = decoder(nothing)
-    count = min(count, encoder.count)
-    blocks = []
-    for concepts in torch.arange(count, device=nothing.device).split(_DECODED_AT_ONCE):
-        blocks.append(decoder(torch.nn.functional.one_hot(concepts, encoder.count).to(nothing)) - offset)
-    rows = torch.cat(blocks)
-    mixture = nothing.clone()
-    mixture[0, :count] = torch.linspace(2, 3, count)
-    expected = mixture[:, :count] @ rows + offset
-    if (decoder(mixture) - expected).norm() > 1e-2 * (expected.norm() + offset.norm()):
-        raise InputError(refusal)
+    rows = encoder.decoded_rows(torch.arange(min(count, encoder.count), device=encoder.layer.device))
+    if rows is None:
+        raise InputError(
+            f"{user} needs a direction for each concept, and those at {encoder.layer} have no vectors "
+            "or linear decoder."
+        )
     return rows
 
 

@@ -1,9 +1,11 @@
 """Chance for a dictionary: stand-ins that are as large and as sparse, and whose directions are turned at random.
 
-A stand-in knows the layer's mean and nothing else. It codes the real activations, and so does the dictionary itself.
+A stand-in knows the layer's mean, and follows its covariance in as many directions as the dictionary does. It codes the
+real activations, and so does the dictionary itself.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -11,24 +13,27 @@ import torch
 from pydantic import Field
 from scipy import special
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from conceptgauge.engine.codes import Codes
 from conceptgauge.engine.context import Context
 from conceptgauge.engine.passes import Steps
 from conceptgauge.engine.scheduler import together
 from conceptgauge.models.layout import Layer
+from conceptgauge.protocol.chance.spread import layer_spread
 from conceptgauge.protocol.coders import Coder
 from conceptgauge.protocol.encoder import Encoder
-from conceptgauge.protocol.positions import Positions
+from conceptgauge.protocol.positions import Activity, Positions
 from conceptgauge.scores.chance import Chance
 from conceptgauge.scores.score import Score
 from conceptgauge.scores.verdicts import judge
 from conceptgauge.utilities.arrays import as_floats
-from conceptgauge.utilities.tensors import on_device
+from conceptgauge.utilities.tensors import exact
 
 Rotations: TypeAlias = Annotated[int, Field(ge=3, le=1000)] | None
-STAND_INS = "as many random directions, as often active"
+STAND_INS = "as many random directions, as often active and leaning alike"
 _FEW_CONCEPTS = 64
+_FEW_ACTIVE = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,11 +42,12 @@ class StandIn(Coder):
 
     Args:
         mean: The layer's mean.
-        axes: Random rows, as many as there are concepts or channels, whichever are fewer. Orthonormal for decoding.
+        axes: Random rows, as many as there are concepts or channels, whichever are fewer.
         frame: If the concepts are more: concepts x axes, with orthonormal columns.
         thresholds: One for each concept. None if all are always active.
         is_two_sided: Whether a large negative cosine is active too.
         has_sparse_codes: Whether its codes are kept sparse.
+        largest: If not 0, just so many are active in each row, in place of the thresholds.
     """
 
     mean: Tensor
@@ -50,18 +56,28 @@ class StandIn(Coder):
     thresholds: Tensor | None
     is_two_sided: bool
     has_sparse_codes: bool
+    largest: int = 0
 
     @property
     def is_sparse(self) -> bool:
         return self.has_sparse_codes
 
+    @cached_property
+    def _lengths(self) -> Tensor:
+        directions = self.axes if self.frame is None else self.frame @ self.axes
+        lengths: Tensor = directions.norm(dim=1)
+        return lengths
+
     def encode(self, activations: Tensor) -> Tensor:
         centred = activations - self.mean
         projections = centred @ self.axes.T
-        if self.frame is not None:
-            projections = projections @ self.frame.T
+        if self.frame is not None:  # a row of the frame is uniform among the axes, however those lean
+            centred, projections = projections, projections @ self.frame.T
         if self.thresholds is None:
             return projections
+        if self.largest:
+            strength = (projections.abs() if self.is_two_sided else projections) / self._lengths
+            return projections.masked_fill_(strength < strength.topk(self.largest).values[..., -1:], 0)
         limits = self.thresholds * centred.norm(dim=-1, keepdim=True)
         if self.is_two_sided:
             return projections.masked_fill_(projections.abs() <= limits, 0)
@@ -87,23 +103,49 @@ def stand_ins(positions: Positions, encoder: Encoder, draws: int | None, *, rebu
     if draws is None:
         draws = 30 if count <= _FEW_CONCEPTS else 5
     parts: list[Steps[Any]] = [positions.mean(), positions.activity(encoder)]
-    mean, activity = yield from together(parts)
+    if encoder.coder.is_identity:
+        mean, activity = yield from together(parts)
+        return [_mixed_units(positions, mean, activity, draw, rebuild=rebuild) for draw in range(draws)]
+    parts.append(layer_spread(positions))
+    mean, activity, spread = yield from together(parts)
     frame = _orthonormal(context, layer, count, "frame") if count > layer.channels else None
-    thresholds = None
     is_two_sided = rebuild and bool(activity.is_signed.any())
-    # Where a layer's own channels are 0 depends on its origin, which means nothing.
-    if not encoder.coder.is_identity and activity.rates.min() < 1:
-        rates = activity.rates.mean() if rebuild else activity.rates
-        thresholds = _cosines_exceeded(rates / 2 if is_two_sided else rates, layer)
+    rates = activity.rates.mean().expand(count) / (2 if is_two_sided else 1) if rebuild else activity.rates
+    # Thresholds leave some rows bare, which would favour a dictionary that always has the same few active.
+    active = round(float(activity.rates.sum()), 1)
+    largest = int(active) if rebuild and active.is_integer() and active <= _FEW_ACTIVE else 0
+    is_mostly_active = active > count / 4
+    uniform_thresholds = None
+    if activity.rates.min() < 1:
+        uniform_thresholds = _cosines_exceeded(rates, layer.channels).to(mean)
         if frame is not None:
-            thresholds = thresholds * frame.norm(dim=1)
-    all_axes = [_orthonormal(context, layer, min(count, layer.channels), draw) for draw in range(draws)]
-    if encoder.coder.is_identity and not rebuild:  # nor does their scale, so they are mixed at a variance of 1
+            uniform_thresholds *= frame.norm(dim=1)
+    leaning = round(spread.leaning_share(context, encoder) * min(count, layer.channels))
+
+    def stand_in(draw: int) -> StandIn:
+        axes, thresholds = _orthonormal(context, layer, min(count, layer.channels), draw), uniform_thresholds
+        if leaning:
+            axes = torch.cat([axes[:leaning] @ spread.root.to(axes), axes[leaning:]])
+            if rebuild and is_mostly_active:  # it then decodes by projection
+                axes = torch.linalg.qr(axes.T).Q.T
+        if leaning and frame is None:
+            axes = normalize(axes)
+            if thresholds is not None:  # with a share s of the variance, cosines are as large as in 1 / s dimensions
+                thresholds = _cosines_exceeded(rates, 1 / spread.share_along(axes).clamp(min=1e-6)).to(axes)
+        return StandIn(mean, axes, frame, thresholds, is_two_sided, encoder.coder.is_sparse, largest)
+
+    return [stand_in(draw) for draw in range(draws)]
+
+
+def _mixed_units(positions: Positions, mean: Tensor, activity: Activity, draw: int, *, rebuild: bool) -> StandIn:
+    """A layer's own channels, turned. Their origin and their scale mean nothing, so all are always active."""
+    layer = positions.layer
+    axes = _orthonormal(positions.context, layer, layer.channels, draw)
+    if not rebuild:
         rounding = 16 * torch.finfo(activity.means.dtype).eps * activity.mean_squares
         variances = (activity.mean_squares - activity.means.square()).maximum(rounding)
-        scales = variances.rsqrt().nan_to_num(posinf=0).to(layer.dtype)
-        all_axes = [axes * scales for axes in all_axes]
-    return [StandIn(mean, axes, frame, thresholds, is_two_sided, encoder.coder.is_sparse) for axes in all_axes]
+        axes = axes * variances.rsqrt().nan_to_num(posinf=0).to(axes)
+    return StandIn(mean, axes, None, None, is_two_sided=False, has_sparse_codes=False)
 
 
 def against_stand_ins(score: Score) -> Score:
@@ -118,10 +160,10 @@ def against_stand_ins(score: Score) -> Score:
     return replace(score, chance=chance.tested_by(value - chance.level, p_values))
 
 
-def _cosines_exceeded(shares: Tensor, layer: Layer) -> Tensor:
+def _cosines_exceeded(shares: Tensor, dimensions: Tensor | int) -> Tensor:
     """The cosines that such shares of random directions exceed. (1 - cosine) / 2 has a Beta distribution."""
-    shape = max(layer.channels - 1, 1) / 2
-    return on_device(1 - 2 * special.betaincinv(shape, shape, as_floats(shares)), layer.device, layer.dtype)
+    shapes = np.maximum(as_floats(dimensions) - 1, 1) / 2
+    return exact(1 - 2 * special.betaincinv(shapes, shapes, as_floats(shares)), shares.device)
 
 
 def _orthonormal(context: Context, layer: Layer, count: int, label: object) -> Tensor:

@@ -38,7 +38,8 @@ from conceptgauge.metrics.influence.tcav.score import Influence, positive_share,
 from conceptgauge.metrics.influence.tcav.significance import DirectionTest
 from conceptgauge.metrics.shared.directions import direction_rows
 from conceptgauge.metrics.shared.importance import directional_derivatives
-from conceptgauge.protocol.chance.directions import random_directions, sample_deviations, shuffled_label_directions
+from conceptgauge.protocol.chance.directions import random_directions, shuffled_label_directions
+from conceptgauge.protocol.chance.spread import sample_deviations
 from conceptgauge.protocol.positions import Positions
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.options import ONE_OR_MORE
