@@ -17,9 +17,10 @@ meaningless explanation. Where one concept of many is planted, it is the first, 
 | `language` | Whole sentences, for the task `next_token` |
 | `meaningless` | Explanations and labels that mean nothing |
 | `dictionaries`, `influence`, `labels`, `maps` | The worlds |
+| `rivals` | The worlds of the second verdict |
 """
 
-from worlds import dictionaries, influence, labels, maps
+from worlds import dictionaries, influence, labels, maps, rivals
 from worlds.trials import WORLDS, Trial
 
-__all__ = ["WORLDS", "Trial", "dictionaries", "influence", "labels", "maps"]
+__all__ = ["WORLDS", "Trial", "dictionaries", "influence", "labels", "maps", "rivals"]
