@@ -61,7 +61,7 @@ class Laboratory:
         network = train(self._training[recipe.shortcut], named=recipe.named, collapsed=recipe.collapsed, seed=seed)
         return cg.Model(network, normalize="none", class_names=SPECIES)
 
-    def evaluate(self, recipe: Recipe, model: cg.Model) -> cg.Report:
+    def evaluate(self, recipe: Recipe, model: cg.Model, *, rivals: bool = False) -> cg.Report:
         """The report that every one of the models gets."""
         names = list(TRAITS)[: recipe.named]
         concepts = {
@@ -91,6 +91,7 @@ class Laboratory:
             concepts=concepts,
             metrics=metrics,
             fit_data=self.fit_data,
+            rivals=rivals,
             seed=self.seed,
             device="cpu",
             batch_size=120,

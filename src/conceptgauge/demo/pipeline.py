@@ -21,7 +21,7 @@ def run_demo(out: Path, *, seed: int, say: Callable[[str], None]) -> str:
         for recipe in (SOUND, *FAULTY):
             say(f"Training and measuring the {recipe.name} model")
             models[recipe] = laboratory.train(recipe)
-            reports[recipe.name] = laboratory.evaluate(recipe, models[recipe])
+            reports[recipe.name] = laboratory.evaluate(recipe, models[recipe], rivals=recipe is SOUND)
         say("Training the sound model again, to see what training alone changes")
         for retraining in range(1, RETRAININGS + 1):
             reports[f"retrained_{retraining}"] = laboratory.evaluate(SOUND, laboratory.train(SOUND, retraining))

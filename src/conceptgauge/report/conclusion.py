@@ -7,14 +7,15 @@ from typing import NamedTuple
 import pandas as pd
 
 from conceptgauge.errors import count_of
-from conceptgauge.report.dimensions import KEEPING, LABEL_METRIC, MEANING, TASK_METRIC, WORD_METRIC
+from conceptgauge.report.dimensions import KEEPING, LABEL_METRIC, MEANING, NAME_METRICS, TASK_METRIC
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import RIVALS, number
 from conceptgauge.report.sweep import headlines_of
 from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.scores.result import Result
+from conceptgauge.scores.verdicts import AT_THE_CEILING
 
-_MOST_SHOWN = 3
+MOST_SHOWN = 3
 _KEEPS_ENOUGH = 0.8
 _PCA_LEAD = 0.1
 
@@ -95,16 +96,17 @@ def conclusions_of(
     return conclusions
 
 
-def leading(conclusions: Iterable[Conclusion]) -> list[Conclusion]:
-    """Those that open a page or a summary: a few, and first the sets that are enough."""
-    return sorted(conclusions, key=lambda conclusion: not conclusion.is_enough)[:_MOST_SHOWN]
+def ranked(conclusions: Iterable[Conclusion]) -> list[Conclusion]:
+    """As a page or a summary shows them: first the sets that are enough, and then the weak ones."""
+    return sorted(conclusions, key=lambda conclusion: (not conclusion.is_enough, conclusion.tone != "bad"))
 
 
 def conclusions_text(conclusions: Mapping[str, Conclusion]) -> list[str]:
     """The leading ones as paragraphs for a terminal."""
-    paragraphs = ["\n  ".join([f"{own.set}: {own.answer}", *own.sentences]) for own in leading(conclusions.values())]
+    shown = ranked(conclusions.values())[:MOST_SHOWN]
+    paragraphs = ["\n  ".join([f"{own.set}: {own.answer}", *own.sentences]) for own in shown]
     if others := len(conclusions) - len(paragraphs):
-        paragraphs.append(f"`report.conclusions` and report.json have those of {count_of(others, 'more set')}.")
+        paragraphs.append(f"The page has the conclusions of {count_of(others, 'more set')}.")
     return paragraphs
 
 
@@ -154,11 +156,14 @@ def _weakness(evidence: _Evidence) -> _Weakness:
             "Check its `weights`, its preprocessing, and that the labels are its own classes.",
         )
     if kept and kept.verdict == "cannot tell":
+        step = kept.warnings[-1] if kept.warnings else f"Read the section on `{kept.id}`."
+        if step == AT_THE_CEILING:
+            step += " Use fewer concepts, or data with more classes."
         return _Weakness(
             "unclear",
             "This run cannot tell whether the explanation is good.",
             f"Here `{kept.id}` cannot tell good concepts from bad ones.",
-            kept.warnings[-1] if kept.warnings else f"Read the section on `{kept.id}`.",
+            step,
         )
     if bad := evidence.first(lambda result: result.verdict == "worse than chance"):
         point = f"They do worse than chance on `{bad.id}`: {number(bad.value)} against {number(bad.baseline)}."
@@ -212,15 +217,15 @@ def _without_meaning(evidence: _Evidence) -> _Weakness | None:
     for result in evidence.headlines:
         if result.metric in MEANING and result.rival:
             is_shown = result.rival.verdict == "better"
-        else:  # a layer's own units face no rival, so chance is all that they can beat
-            has_no_rival = result.metric == WORD_METRIC or (result.metric in MEANING and has_rivals)
+        else:  # names and a layer's own units face no rival, so chance is all that they can beat
+            has_no_rival = result.metric in NAME_METRICS or (result.metric in MEANING and has_rivals)
             is_shown = has_no_rival and bool(result.beats_baseline)
         if is_shown:
             return None
     answer = "It is not shown that the concepts mean anything."
     if not measured:
         point = f"Nothing here, such as `{LABEL_METRIC}`, measures what single concepts stand for."
-        return _Weakness("unclear", answer, point, _add_labels(evidence))
+        return _Weakness("unclear", "What the concepts mean was not measured.", point, _add_labels(evidence))
     if not has_rivals:
         step = "Turn on `rivals`, since chance is a low bar."
         return _Weakness("unclear", answer, f"On {_ids(measured)}, they faced no cheap rival.", step)

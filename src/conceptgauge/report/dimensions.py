@@ -13,8 +13,10 @@ KEEPING = {
 """The metrics of how much the concepts keep, from the most telling one, with what each is a share of."""
 ACTIVITY = ("reconstruction", "l0")
 """The metric and the score that say how many concepts are active at a position."""
-LABEL_METRIC, WORD_METRIC = "unit_agreement", "word_relevance"
-"""The metric of meaning that any labels allow, and the one that needs none."""
+LABEL_METRIC = "unit_agreement"
+"""The metric of meaning that any labels allow."""
+NAME_METRICS = ("concept_accuracy", "word_relevance")
+"""The metrics of whether concepts mean what their names say. No rival has names."""
 MEANING = ("sparse_probing", "unit_agreement", "unit_iou", "part_distance", "part_consistency", "part_purity")
 """The metrics of whether single concepts stand for something that the data has labels for."""
 

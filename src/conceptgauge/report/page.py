@@ -9,6 +9,7 @@ from typing import Any
 
 import jinja2
 
+from conceptgauge.report.conclusion import MOST_SHOWN
 from conceptgauge.report.descriptions import is_simulated
 from conceptgauge.report.dimensions import DIMENSIONS
 from conceptgauge.report.document import Document
@@ -58,6 +59,7 @@ def _templates() -> jinja2.Environment:
         "rival": RIVALS.get,
         "end": lambda value: f"{value:z,.0f}" if value % 1 == 0 else number(value),
     }
+    templates.globals["most_conclusions"] = MOST_SHOWN
     templates.tests |= {"finite": math.isfinite, "simulated": is_simulated}
     return templates
 

@@ -12,7 +12,7 @@ from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.writing import csv_bytes, new_folder
 from conceptgauge.report import privacy, storage
 from conceptgauge.report.browser import Browser, browser_of
-from conceptgauge.report.conclusion import Conclusion, conclusions_of, conclusions_text, leading
+from conceptgauge.report.conclusion import Conclusion, conclusions_of, conclusions_text, ranked
 from conceptgauge.report.document import Document
 from conceptgauge.report.examples import Examples
 from conceptgauge.report.export import write_exports
@@ -245,7 +245,7 @@ class Report:
         browser = browser_of(self._published, self._examples, concepts)
         return replace(
             run_document(self._published, self.provenance, self._galleries, browser, self._overview),
-            conclusions=leading(self._conclusions.values()),
+            conclusions=ranked(self._conclusions.values()),
             sweep=None if self._sweep.empty else sweep_table(self._sweep),
             tradeoffs=sweep_plots(self._sweep, self._metrics),
         )

@@ -19,7 +19,7 @@ _Z = float(special.ndtri(1 - ALPHA / 2))
 _LARGEST_Z = 12.0
 _ROUNDING = 1e-9
 _AT_THE_BEST = 1e-4
-_AT_THE_CEILING = "Chance reaches the best possible value here, so no explanation could beat it."
+AT_THE_CEILING = "Chance reaches the best possible value here, so no explanation could beat it."
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ def judge(values: Any, low: Any, high: Any, chance: Chance, better: Better) -> V
         "below",
     )
     notes = np.where(has_obstacle, np.asarray(chance.obstacle, object), np.array("", object))
-    notes[is_at_ceiling] = _AT_THE_CEILING
+    notes[is_at_ceiling] = AT_THE_CEILING
     p_values[is_at_ceiling] = np.nan
     test_p = p_values if chance.test is None else np.broadcast_to(as_floats(chance.test[1]), values.shape)
     return Verdicts(findings, p_values, notes, gaps, test_p, np.full(len(values), np.nan))

@@ -96,6 +96,7 @@ class Duplicates(Metric):
             "duplicate_share",
             duplicates / count if count > 1 else math.nan,
             chance=_chance_of_share(count, channels, self.threshold, duplicates, leaning),
+            bounds=(0, 1),
             meaning=f"The share of concepts that have a cosine of at least {self.threshold:g} with another.",
         )
         mean = score(
