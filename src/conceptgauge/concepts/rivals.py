@@ -184,7 +184,8 @@ class _Maker:
 
     def pca(self, like: Encoder, count: int) -> Encoder:
         def make() -> Coder:
-            coder = principal_components(self._rows, count, self._context.random.seed_for("rival pca") % 2**31)
+            seed = int(self._context.random("start").integers(2**31))  # as `Discovered` has it, so that the two agree
+            coder = principal_components(self._rows, count, seed)
             is_turned = coder.encode(self._rows).pow(3).sum(0) < 0
             return replace(coder, vectors=coder.vectors.where(~is_turned[:, None], -coder.vectors))
 

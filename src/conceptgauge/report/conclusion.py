@@ -98,7 +98,7 @@ def conclusions_of(
 
 def ranked(conclusions: Iterable[Conclusion]) -> list[Conclusion]:
     """As a page or a summary shows them: first the sets that are enough, and then the weak ones."""
-    return sorted(conclusions, key=lambda conclusion: (not conclusion.is_enough, conclusion.tone != "bad"))
+    return sorted(conclusions, key=lambda conclusion: 0 if conclusion.is_enough else 1 + (conclusion.tone != "bad"))
 
 
 def conclusions_text(conclusions: Mapping[str, Conclusion]) -> list[str]:
