@@ -1,10 +1,12 @@
 """Rivals and the untrained control in whole runs, against NumPy."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
+from engine.pretend import pretending
 from torch import nn
 from toys import exposed, linear, measure, randn
 
@@ -143,6 +145,19 @@ def test_rivals_change_no_other_number_and_need_no_further_pass():
     for id in without:
         is_tested = any(result.verdict not in (None, "cannot tell") for result in without[id])
         assert bool(faced(with_rivals, id)) == (is_tested and id != "deletion"), id
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("count", [3, 8])
+def test_rivals_run_on_a_device_without_float64(count):
+    case = toy_case(concepts=cg.Discovered("early", method="kmeans", count=count))
+    metrics = [cg.Reconstruction(rotations=3), cg.PartDistance()]
+    options = {"concepts": case.concepts, "metrics": metrics, "fit_data": case.fit_data, "rivals": True}
+    with pretending(has_float64=False) as device:
+        there = cg.evaluate(copy.deepcopy(case.model.source).float(), case.data, device=device, **options)
+    here = cg.evaluate(case.model, case.data, device="cpu", **options)
+    values = [report["part_distance"]["distance"].rival.value for report in (there, here)]
+    assert values[0] == pytest.approx(values[1], abs=2e-3)
 
 
 def test_the_untrained_control_resets_a_copy_and_leaves_given_sets_out(tmp_path):
