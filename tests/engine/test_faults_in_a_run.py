@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from toys import assert_same, net, squares
+from toys import assert_same, linear, net, randn, squares
 
 import conceptgauge as cg
 from conceptgauge.engine.copies import overlap_matters
@@ -109,3 +109,67 @@ def test_a_fit_gets_no_verdict_on_its_own_samples():
 def test_rows_that_agree_by_coincidence_are_no_overlap():
     rows = [bytes([number % 7]) for number in range(100)]
     assert overlap_matters(rows, rows, are_features=False) and not overlap_matters(rows, rows, are_features=True)
+
+
+def rows_seen_by(model):
+    sizes = []
+    for module in model.modules():
+        module.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    return sizes
+
+
+THROUGH_THE_HEAD = [
+    cg.Sobol(points=8),
+    cg.Deletion(),
+    cg.Insertion(),
+    cg.Completeness(decoder="mlp", steps=2),
+    cg.ConceptSHAP(),
+    cg.Fidelity(),
+    cg.LossRecovered(),
+]
+
+
+@pytest.mark.parametrize("metric", THROUGH_THE_HEAD, ids=lambda metric: metric.name)
+def test_a_given_batch_size_also_holds_for_the_rest_of_the_model(metric):
+    def run(model, **settings):
+        concepts = cg.Discovered("early", method="pca", count=2)
+        return cg.evaluate(model, squares(6), fit_data=squares(8, 1), concepts=concepts, metrics=metric, **settings)
+
+    model = net()
+    sizes = rows_seen_by(model)
+    assert_same(run(model, batch_size=5), run(net()))
+    assert max(sizes) == 5
+
+
+def test_a_head_that_runs_the_whole_model_takes_its_inputs_in_parts():
+    class Branching(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.first, self.last = linear([[1.0, 2.0], [3.0, -1.0]]), linear([[1.0, -1.0], [2.0, 1.0]])
+
+        def forward(self, rows):
+            assert rows.isfinite().all()  # which a graph cannot trace
+            return self.last(self.first(rows).tanh() + rows)
+
+    def run(model, **settings):
+        data, fit_data = (cg.Data(randn(9, 2, seed=seed), labels=np.arange(9) % 2) for seed in (0, 1))
+        metric = cg.Completeness(decoder="mlp", steps=5)
+        return cg.evaluate(model, data, fit_data=fit_data, concepts=cg.Units("first"), metrics=metric, **settings)
+
+    model = Branching()
+    sizes = rows_seen_by(model)
+    assert_same(run(model, batch_size=3), run(Branching()))
+    assert max(sizes) == 3
+
+
+def test_versions_that_do_not_fit_are_split():
+    def check(_, inputs):
+        if len(inputs[0]) > 20:
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory.")
+
+    def run(model):
+        return cg.evaluate(model, squares(4), concepts=cg.Units("early"), metrics=cg.Sobol(points=8))
+
+    model = net()
+    model.late.register_forward_pre_hook(check)
+    assert_same(run(model), run(net()))

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from engine.every_metric_job import evaluate
-from toys import assert_same
+from toys import assert_same, net, squares
 
 import conceptgauge as cg
 
@@ -34,6 +34,17 @@ def edit(image):
     if os.environ.get("KILL") and edit.calls == 14:
         os.kill(os.getpid(), signal.SIGKILL)
     return image.flip(1)
+
+class Late(toys.cg.TaskAccuracy):
+    exchanges: bool = False
+
+    def measure_run(self, context, sets):
+        outcomes = yield from super().measure_run(context, sets)
+        if os.environ.get("FAIL_ON") == os.environ.get("RANK", ""):
+            raise KeyError("a slip")
+        if self.exchanges:
+            list(context.work.split("Jobs", range(4), totals=[torch.zeros(7)]))
+        return outcomes
 """
 CONFIG = """
 batch_size = 4
@@ -93,10 +104,15 @@ def test_gpus_give_the_cpus_results(tmp_path):
     assert_same({id: alone[id] for id in same}, {id: found[id] for id in same}, tolerance=1e-5)
 
 
-def test_a_failing_rank_ends_the_job_with_its_message(tmp_path, run_config):
+def test_a_metric_that_fails_on_one_rank_loses_no_other(tmp_path, run_config):
+    """One fails in a batch, one at its end, and one before an exchange that the other rank waits for."""
+    failing = '{ name = "job.py:Late" }, { name = "job.py:Late", id = "exchanging", exchanges = true }, '
+    (tmp_path / "config.toml").write_text(CONFIG.replace("metrics = [", f"metrics = [{failing}"))
     done = launch(2, *run_config, tmp_path / "run", FAIL_ON="1")
-    assert done.returncode != 0 and "error: this edit went wrong" in done.stderr
-    assert not (tmp_path / "run").exists()
+    assert done.returncode != 0 and "In process 1: this edit went wrong" in done.stderr
+    assert "exchanging failed too: RuntimeError: In process 1: KeyError: 'a slip'" in done.stderr
+    alone = cg.evaluate(net(), squares(23), concepts={"units": cg.Units("early")}, metrics=cg.UnitIoU())
+    assert_same(cg.Report.load(tmp_path / "run"), alone)
 
 
 def test_a_killed_run_resumes_to_the_same_result_even_in_two_processes(tmp_path, run_config):

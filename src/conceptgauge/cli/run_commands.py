@@ -30,13 +30,14 @@ def _finished(job: "Job", out: Path, no_samples: bool) -> "Report":
         if not isinstance(partial, Report):
             raise
         try:
-            save_and_show(partial.without_samples() if no_samples else partial, out)
+            if is_leading():
+                save_and_show(partial.without_samples() if no_samples else partial, out)
         finally:
             if isinstance(error, InputError):
                 print(printable("\n".join([f"error: {error}", *error.__notes__])), file=sys.stderr)
             else:
                 traceback.print_exception(error)
-        raise typer.Exit(1) from None
+        raise typer.Exit(int(is_leading())) from None  # if another process failed, torchrun would stop the saving
     return report.without_samples() if no_samples else report
 
 

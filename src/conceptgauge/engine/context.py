@@ -51,6 +51,8 @@ class Setup:
     resources: ExitStack
     notes: list[str]
     """What the report should say about how the run was carried out."""
+    head_rows: int | None = None
+    """The user's own batch size, which also holds for the rest of the model after a layer."""
 
 
 class Context:
@@ -76,7 +78,7 @@ class Context:
     def __init__(self, setup: Setup, metrics: Mapping[str, Any] | None = None) -> None:
         source = setup.source
         self._setup = setup
-        self._model = LiveModel(source) if isinstance(source, LiveSource) else None
+        self._model = LiveModel(source, setup.head_rows) if isinstance(source, LiveSource) else None
         self._sweeper = Sweeper(source, setup.batch_size, setup.workers, setup.progress, setup.resources, setup.notes)
         self._sweeps_done: dict[Data, int] = {}
         self.data = setup.data

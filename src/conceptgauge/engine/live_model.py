@@ -31,7 +31,8 @@ class LiveModel:
         max_length: The most tokens that a text can have.
     """
 
-    def __init__(self, source: LiveSource) -> None:
+    def __init__(self, source: LiveSource, head_rows: int | None) -> None:
+        self._head_rows = head_rows
         self._source = source
         self._network = source.network
         self._heads: dict[Layer, Head] = {}
@@ -62,7 +63,7 @@ class LiveModel:
     def head(self, layer: Layer) -> Head:
         """The rest of the model after a layer."""
         if layer not in self._heads:
-            self._heads[layer] = Head(self._network, layer)
+            self._heads[layer] = Head(self._network, layer, self._head_rows)
         return self._heads[layer]
 
     def token_head(self, layer: Layer) -> TokenHead:

@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
@@ -48,15 +48,56 @@ def in_contact() -> Iterator[None]:
         ) from error
 
 
+class _Ended(NamedTuple):
+    """What a rank sends once it has ended a step, with the type and the words of its error if it failed."""
+
+    kind: type[Exception] | None
+    message: str
+
+
+class _LeftBehindError(RuntimeError):
+    """Another rank failed before it came to this exchange."""
+
+
+def agreed(error: Exception | None) -> Exception | None:
+    """Every rank calls this after a step, with its error if any. If the step failed on one, all get an error."""
+    own = _Ended(None, "")
+    if isinstance(error, InputError):
+        own = _Ended(InputError, str(error))
+    elif error is not None and not isinstance(error, _LeftBehindError):
+        own = _Ended(RuntimeError, f"{type(error).__name__}: {error}")
+    endings = _exchange(own)
+    while not all(isinstance(ending, _Ended) for ending in endings):  # those within the step now leave it
+        endings = _exchange(own)
+    if own.kind is None:
+        for sender, (kind, message) in enumerate(endings):
+            if kind is not None:
+                return kind(f"In process {sender}: {message}")
+    return error
+
+
 def gather(value: T) -> list[T]:
     """Every rank's value, on every rank. Torch's own function for this needs the program's default group."""
+    values = _exchange(value)
+    if any(isinstance(other, _Ended) for other in values):
+        raise _LeftBehindError("Another process failed.")
+    return values
+
+
+def add_up(tensor: Tensor) -> None:
+    """Replace a tensor by its sum over the ranks."""
+    gather(None)  # a rank that has failed does not know the tensor's size
+    _add_up(tensor)
+
+
+def _exchange(value: T) -> list[T]:
     group = _group.get()
     if group is None:
         return [value]
     own = bytearray(pickle.dumps(value))
     sizes = torch.zeros(world_size(), dtype=torch.int64)
     sizes[rank()] = len(own)
-    add_up(sizes)
+    _add_up(sizes)
     values = []
     for sender, size in enumerate(sizes.tolist()):
         content = own if sender == rank() else bytearray(size)
@@ -66,8 +107,7 @@ def gather(value: T) -> list[T]:
     return values
 
 
-def add_up(tensor: Tensor) -> None:
-    """Replace a tensor by its sum over the ranks."""
+def _add_up(tensor: Tensor) -> None:
     group = _group.get()
     if group is not None:
         with in_contact():

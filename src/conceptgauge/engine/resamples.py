@@ -1,5 +1,6 @@
 """`Resamples`: a bootstrap's weights on the run's device, where a formula's sums are made."""
 
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -7,7 +8,9 @@ import torch
 from torch import Tensor
 
 from conceptgauge.scores.bootstrap import Bootstrap, Sampling
-from conceptgauge.utilities.tensors import exact, ratio
+from conceptgauge.utilities.tensors import exact, on_device, ratio, weighted_sums
+
+_COUNTS_AT_ONCE = 40_000_000
 
 
 class Resamples:
@@ -30,11 +33,21 @@ class Resamples:
     @cached_property
     def weights(self) -> Tensor:
         """draws x samples: how often each sample is drawn. Row 0 is the data as observed."""
-        return exact(self.bootstrap.weights, self.device)
+        return exact(self.counts)
+
+    @cached_property
+    def counts(self) -> Tensor:
+        """The same in a byte each, for a formula that converts a block at a time."""
+        return on_device(self.bootstrap.counts, self.device)
+
+    def counts_in_blocks(self) -> Iterator[Tensor]:
+        """The same for some draws at a time, so that even millions of samples take little memory."""
+        for block in self.bootstrap.counts_in_blocks(max(_COUNTS_AT_ONCE // len(self.bootstrap.groups), 1)):
+            yield on_device(block, self.device)
 
     def sums(self, values: Any) -> Tensor:
         """draws x anything: the sum of samples x anything under each row of weights."""
-        return torch.as_tensor(torch.tensordot(self.weights, exact(values, self.device), dims=1))
+        return weighted_sums(self.counts, on_device(values, self.device))
 
     def means(self, values: Any) -> Tensor:
         """The same for the mean, leaving NaN out."""

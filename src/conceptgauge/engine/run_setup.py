@@ -4,17 +4,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import numpy as np
 import torch
 from PIL import Image
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 from torch import nn
 
-from conceptgauge.data.batches import load_inputs
+from conceptgauge.data.batches import reads_at_random
 from conceptgauge.data.dataset import Data, as_data
-from conceptgauge.data.inputs import digests
 from conceptgauge.engine import class_names
 from conceptgauge.engine.context import Setup
 from conceptgauge.engine.distributed import Sharing, met, own_device
@@ -33,7 +31,7 @@ from conceptgauge.models.model_inputs import Feeder
 from conceptgauge.models.network import Network, Precision
 from conceptgauge.models.output_signs import with_task_found
 from conceptgauge.models.tokens import TrainingTexts
-from conceptgauge.utilities.options import Options, plain
+from conceptgauge.utilities.options import Count, Options, plain
 from conceptgauge.utilities.seeds import seed_for
 
 _CPU_BATCH = 16
@@ -48,8 +46,9 @@ class Settings(Options):
     """All randomness comes from this and from each sample's index."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1` or `mps`. `auto` takes an accelerator if there is one."""
-    batch_size: PositiveInt | None = None
-    """Results do not depend on it. Default: 64 on an accelerator; on a CPU 16, or 8 for large layers."""
+    batch_size: Count | None = None
+    """The most samples, or changed versions of them, that the model gets at once. Results do not depend on it.
+    Default: 64 on an accelerator; on a CPU 16, or 8 for large layers; and more versions of a small layer."""
     precision: Precision = "full"
     """`bfloat16` or `float16` run the model under autocast, which is faster on a GPU and changes results a little."""
     cache: bool | Path | str = False
@@ -58,7 +57,7 @@ class Settings(Options):
     """The cache's size cap, in gigabytes."""
     progress: bool = True
     """Show progress bars in a terminal or notebook, and how long a long run will take."""
-    workers: NonNegativeInt = 0
+    workers: Annotated[int, Field(ge=0, le=1_024)] = 0
     """Processes that read the inputs ahead of the model. With 0, files are read in threads, and a `Dataset` in the
     main thread."""
     processes: Sharing = "auto"
@@ -148,6 +147,7 @@ def open_run(
             progress=Progress(settings.progress),
             resources=resources,
             notes=process_notes,
+            head_rows=settings.batch_size,
         )
 
 
@@ -209,9 +209,7 @@ def _framed(given: Any, name: str, feeder: Feeder) -> Data:
         data.check_frames()
     elif feeder.has_transform:
         raise InputError(f"The model's `transform` is for image files and Pillow images, and the {name} has none.")
-    first = np.zeros(1, np.int64)
-    may_be_random = data.is_dataset or data.framing.transform is not None
-    if may_be_random and digests(load_inputs(data, first)) != digests(load_inputs(data, first)):
+    if reads_at_random(data):
         note = f"The {name} gives a different input each time it is read. Turn its random augmentation off."
         feeder.notes[note] = None
     check_words_are_known(data, name, feeder)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from conceptgauge.data.dataset import Data
+from conceptgauge.engine import processes
 from conceptgauge.engine.passes import Pass, Steps, as_steps
 from conceptgauge.engine.state import State
 from conceptgauge.errors import InputError
@@ -117,26 +118,31 @@ class Scheduler:
 
     def _advance(self, job: _Job) -> None:
         reply, job.reply = job.reply, None
+        wanted = None
         try:
-            self._wait(job, job.steps.throw(reply) if isinstance(reply, Exception) else job.steps.send(reply))
-            return
+            wanted = _checked(job.steps.throw(reply) if isinstance(reply, Exception) else job.steps.send(reply))
         except StopIteration as end:
             job.result = end.value
         except Exception as error:
             if not self._keeps_going:
                 raise
             job.error = error
-        job.is_done = True
-        self._open.remove(job)
-
-    def _wait(self, job: _Job, wanted: Any) -> None:
-        if isinstance(wanted, Pass):
+        if self._keeps_going:
+            job.error = processes.agreed(job.error)
+        if wanted is None or job.error is not None:
+            job.is_done = True
+            self._open.remove(job)
+        elif isinstance(wanted, Pass):
             job.request = wanted
-        elif isinstance(wanted, list) and all(isinstance(other, _Job) for other in wanted):
+        else:
             job.awaited = wanted
             for other in wanted:
                 self._start(other)
-        else:
-            raise InputError(
-                f"A metric must yield a Pass; it yielded {type(wanted).__name__}. Use `yield from` for other steps."
-            )
+
+
+def _checked(wanted: Any) -> Pass | list[_Job]:
+    if isinstance(wanted, Pass) or (isinstance(wanted, list) and all(isinstance(other, _Job) for other in wanted)):
+        return wanted
+    raise InputError(
+        f"A metric must yield a Pass; it yielded {type(wanted).__name__}. Use `yield from` for other steps."
+    )

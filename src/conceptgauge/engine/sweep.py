@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from conceptgauge.data.dataset import Data
@@ -22,10 +21,9 @@ from conceptgauge.engine.state import Merger, State
 from conceptgauge.errors import InputError
 from conceptgauge.models.trace import MASK, Needs, Trace
 from conceptgauge.utilities.arrays import Array
-from conceptgauge.utilities.tensors import CPU, on_device
+from conceptgauge.utilities.tensors import CPU, is_out_of_memory, on_device
 
 _SECONDS_WORTH_SAVING = 1.0
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 _SLOW_READING = (
     "Reading the Dataset took longer than the model. If it can be read in other processes, as by a DataLoader, set "
     "`workers` to a few."
@@ -49,13 +47,6 @@ class _Served:
     request: Pass
     merger: Merger
     error: Exception | None = None
-
-
-def _is_out_of_memory(error: Exception) -> bool:
-    """On the CPU and on MPS, torch raises a plain RuntimeError."""
-    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError):
-        return True
-    return isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY)
 
 
 class _KeptTensors:
@@ -124,6 +115,8 @@ class Sweeper:
                 working += time.perf_counter() - arrival
         total = time.perf_counter() - start
         self._suggest_workers(data, total - working, total)
+        for own in served:
+            own.error = processes.agreed(own.error)
         for of_one_process in processes.gather(new_digests):
             self.digests.setdefault(data, {}).update(of_one_process)
         return [own.error or own.merger.merged(self._source.device) for own in served]
@@ -136,7 +129,7 @@ class Sweeper:
             try:
                 self._update_each(loaded, waiting)
             except Exception as error:
-                if not _is_out_of_memory(error):
+                if not is_out_of_memory(error):
                     raise
                 if count == 1:
                     error.add_note("Not even a batch_size of 1 fits in memory. Use smaller inputs or a larger device.")
@@ -164,7 +157,7 @@ class Sweeper:
                 is_merging = True
                 own.merger.add(contributions, loaded.samples)
             except Exception as error:
-                if _is_out_of_memory(error) and len(loaded.samples) > 1 and not is_merging:
+                if is_out_of_memory(error) and len(loaded.samples) > 1 and not is_merging:
                     raise
                 own.error = error  # part of the batch may be merged, so it cannot be tried again
             del waiting[own]

@@ -45,8 +45,7 @@ class Work:
 
         With `keeps_going`, an error in or after a pass stops only the steps that depend on the failed ones.
         """
-        # An error in one process would leave the others waiting for its share.
-        return self._scheduler.finish(steps, keeps_going=keeps_going and processes.world_size() == 1)
+        return self._scheduler.finish(steps, keeps_going=keeps_going)
 
     def progress(self, title: str, total: int) -> AbstractContextManager[Callable[[int], None]]:
         """A block with a progress bar. It gives a function that advances the bar."""

@@ -1,13 +1,16 @@
 """The rest of the model: running it from a layer onward."""
 
+import sys
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
+from torch.utils.checkpoint import checkpoint
 
 from conceptgauge.data.inputs import Inputs, batch_size_of
 from conceptgauge.errors import InputError
@@ -17,6 +20,7 @@ from conceptgauge.models.model_inputs import Prepared
 from conceptgauge.models.network import Network, doubled
 from conceptgauge.models.trace import Needs
 from conceptgauge.models.trial import TRIAL_SAMPLES
+from conceptgauge.utilities.tensors import is_out_of_memory
 
 Rest: TypeAlias = Callable[[Tensor], Tensor]
 
@@ -35,10 +39,13 @@ class Head:
     It is the user's function if there is one, else a cut of the `torch.fx` graph, else the whole model with a hook
     at the layer. The hook replays what the layers before it gave, so they run once for each batch. Whichever is
     used must first reproduce the model on the trial batch. A layer that has no effect on the outputs is refused.
+
+    The model gets at most `most_rows` samples or versions at once, and fewer once memory has run out.
     """
 
-    def __init__(self, network: Network, layer: Layer) -> None:
+    def __init__(self, network: Network, layer: Layer, most_rows: int | None = None) -> None:
         self._network, self._layer = network, layer
+        self._most_rows = most_rows or sys.maxsize
         self._inputs = network.sample(TRIAL_SAMPLES)
         trace = network.trace(network.feeder.prepare(self._inputs), Needs([layer], outputs=True))
         self._features = trace.features(layer)
@@ -109,10 +116,36 @@ class Head:
 
     def _rest(self, inputs: Inputs | None) -> Rest:
         if self._function is not None:
-            return self._through_function(self._function)
+            rest = self._through_function(self._function)
+            return partial(self._in_parts, lambda start, stop: rest)
         if inputs is None:
             raise InputError("This head runs the whole model, so set inputs=head.needs_inputs in the Pass.")
-        return self._through_model(self._network.feeder.prepare(inputs))
+        prepared = self._network.feeder.prepare(inputs)
+
+        @cache  # each part records its own earlier layers, to replay them
+        def rest_of(start: int, stop: int) -> Rest:
+            return self._through_model(tree_map_only(Tensor, lambda tensor: tensor[start:stop], prepared))
+
+        return partial(self._in_parts, rest_of)
+
+    def _in_parts(self, rest_of: Callable[[int, int], Rest], values: Tensor) -> Tensor:
+        """`rest_of` gives the function for the rows from a start to a stop."""
+        outputs: list[Tensor] = []
+        start = 0
+        while start < len(values) or not outputs:
+            part = values[start : start + self._most_rows]
+            rest = rest_of(start, start + len(part))
+            try:
+                if part.requires_grad and len(part) < len(values):  # or all parts' graphs would be held together
+                    outputs.append(checkpoint(rest, part, use_reentrant=False, preserve_rng_state=False))
+                else:
+                    outputs.append(rest(part))
+                start += len(part)
+            except Exception as error:
+                if len(part) <= 1 or not is_out_of_memory(error):
+                    raise
+                self._most_rows = (len(part) + 1) // 2
+        return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
     def _through_function(self, function: Callable[[Tensor], Any]) -> Rest:
         network, layout = self._network, self._layer.layout

@@ -1,6 +1,7 @@
 """Resampling a data set, and what an estimate rests on."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -136,14 +137,23 @@ class Bootstrap:
     @cached_property
     def weights(self) -> Array:
         """(1 + RESAMPLES) x samples: how often each sample is drawn. Row 0 is the data as observed."""
+        return self.counts.astype(np.float64)
+
+    @cached_property
+    def counts(self) -> Array:
+        """The weights in a byte each, which is ample: the chance of a count above 255 is under 1e-500."""
+        return next(self.counts_in_blocks(1 + RESAMPLES))
+
+    def counts_in_blocks(self, rows: int) -> Iterator[Array]:
+        """The same, drawn anew, with this many `rows` at a time."""
         random = np.random.default_rng(self._seed)
         count = self._given_groups
-        weights = np.ones((1 + RESAMPLES, len(self.groups)))
-        if count:
-            for row in weights[1:]:
+        for start in range(0, 1 + RESAMPLES, rows):
+            block = np.ones((min(rows, 1 + RESAMPLES - start), len(self.groups)), np.uint8)
+            for row in block[int(start == 0) :] if count else ():
                 # A copy takes its original's count, so finding one changes no other sample's weights.
                 row[:] = np.bincount(random.integers(count, size=count), minlength=count)[self._drawn_as]
-        return weights
+            yield block
 
     def folds(self, count: int) -> Array:
         """Each sample's fold, of up to `count`, for scoring a choice on samples that did not make it."""

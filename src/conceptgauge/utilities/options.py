@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 import numpy as np
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, PositiveInt, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from conceptgauge.errors import InputError, printable, suggestion
 from conceptgauge.utilities.arrays import as_array
@@ -81,7 +81,11 @@ def _as_tuple(value: Any) -> Any:
 
 ExistingPath: TypeAlias = Annotated[Path | str, AfterValidator(existing_path)]
 Function: TypeAlias = Annotated[Callable[..., Any], BeforeValidator(load_reference)]
-Size: TypeAlias = PositiveInt | tuple[PositiveInt, PositiveInt]
+MOST_PIXELS_A_SIDE = 8_192
+_Side: TypeAlias = Annotated[int, Field(ge=1, le=MOST_PIXELS_A_SIDE)]
+Size: TypeAlias = _Side | tuple[_Side, _Side]
+Count: TypeAlias = Annotated[int, Field(ge=1, le=10**9)]
+"""A count that costs no memory of its own, such as a threshold."""
 ONE_OR_MORE = BeforeValidator(_as_tuple)
 
 

@@ -12,6 +12,8 @@ from conceptgauge.utilities.arrays import as_array
 CPU = torch.device("cpu")
 _VALUES_ON_CPU = 2**20  # about what its cache holds
 _VALUES_ON_ACCELERATOR = 2**26
+_VALUES_OF_A_SAMPLE = 512  # its weights, and some columns
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 
 
 @cache
@@ -21,6 +23,13 @@ def exact_dtype(device: torch.device) -> torch.dtype:
         return torch.zeros(1, dtype=torch.float64, device=device).dtype
     except (TypeError, RuntimeError):
         return torch.float32
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Whether an error is a lack of memory. On the CPU and on MPS, torch raises a plain RuntimeError for that."""
+    if isinstance(error, MemoryError | torch.cuda.OutOfMemoryError):
+        return True
+    return isinstance(error, RuntimeError) and any(text in str(error) for text in _OUT_OF_MEMORY)
 
 
 def on_device(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
@@ -63,6 +72,16 @@ def ratio(numerator: Tensor | float, denominator: Tensor | float) -> Tensor:
 def sums_by(groups: Tensor, values: Tensor, count: int) -> Tensor:
     """`count` x anything: the sum of each group's rows of `values`."""
     return values.new_zeros(count, *values.shape[1:]).index_add_(0, groups, values)
+
+
+def weighted_sums(weights: Tensor, values: Tensor) -> Tensor:
+    """draws x anything, from `weights` of draws x samples and `values` of samples x anything, in exact floats."""
+    sums = values.new_zeros(len(weights), values.shape[1:].numel(), dtype=exact_dtype(values.device))
+    for block in blocks(
+        len(values), _VALUES_OF_A_SAMPLE, values.device
+    ):  # a long table's weights are too many for floats
+        sums.addmm_(exact(weights[:, block]), exact(values[block]).reshape(block.stop - block.start, -1))
+    return sums.view(len(weights), *values.shape[1:])
 
 
 def blocks(count: int, values_each: int, device: torch.device) -> Iterator[slice]:
