@@ -36,6 +36,7 @@ from conceptgauge.utilities.seeds import generator
 from conceptgauge.utilities.tensors import CPU, exact
 
 _NAME = "concept_accuracy"
+_ROWS_AT_ONCE = 10_000
 _Source: TypeAlias = Path | str | pd.DataFrame
 
 
@@ -85,8 +86,12 @@ def evaluate_tables(
 
 
 def _fingerprint(table: _Source) -> str:
-    content = table.to_csv().encode() if isinstance(table, pd.DataFrame) else Path(table).expanduser().read_bytes()
-    return hashlib.sha256(content).hexdigest()
+    if not isinstance(table, pd.DataFrame):
+        return hashlib.sha256(Path(table).expanduser().read_bytes()).hexdigest()
+    digest = hashlib.sha256(table.iloc[:0].to_csv().encode())
+    for start in range(0, len(table), _ROWS_AT_ONCE):
+        digest.update(table.iloc[start : start + _ROWS_AT_ONCE].to_csv(header=False).encode())
+    return digest.hexdigest()
 
 
 def _compare(
@@ -120,13 +125,15 @@ def _compare(
         guesses[answers] = without_missing(guesses[answers], missing, sources[0], keep_text=True)
     try:
         matched = match_columns(guesses, labels, types)
+        ids = labels.index
+        del guesses, labels  # a long table's memory is needed for the scoring
         scores = exact(matched.scores)
         found_scale, doubt = decide_scale(scores[:, matched.truth.score_types == "binary"], scale)
         if doubt and found_scale == "logit":
             raise InputError(f"{doubt} Correct them, or set the scale to logit.")
-        resamples = Resamples(Bootstrap(len(labels), seed, groups=groups), CPU)
+        resamples = Resamples(Bootstrap(len(ids), seed, groups=groups), CPU)
         random = generator(seed, "shuffled predictions")
-        outcome = accuracy_outcome(scores, matched.truth, resamples, random, scale=scale, ids=labels.index.tolist())
+        outcome = accuracy_outcome(scores, matched.truth, resamples, random, scale=scale, ids=ids)
     except InputError as error:
         raise InputError(f"Comparing {sources[0]} with {sources[1]}: {error}") from error
     for source, lone in zip(sources, (matched.unused, matched.unpredicted), strict=True):

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from itertools import permutations
 from typing import Any, Literal, TypeAlias
@@ -55,7 +55,7 @@ def as_text(cell: Any) -> str:
     return cell.decode(errors="replace").strip() if isinstance(cell, bytes) else str(cell)
 
 
-def are_image_names(column: pd.Series) -> bool:
+def are_image_names(column: Collection[Any]) -> bool:
     """Whether a column has cells, and each ends in an image's extension."""
     return len(column) > 0 and all(_FILE_NAME.search(as_text(cell)) for cell in column)
 
@@ -102,7 +102,7 @@ def readings(cell: str) -> dict[Mark, float]:
     return found
 
 
-def column_readings(cells: Sequence[str]) -> dict[str, dict[Mark, float]] | None:
+def column_readings(cells: Iterable[str]) -> dict[str, dict[Mark, float]] | None:
     """The readings of each distinct cell, or None if the column is one of words."""
     found = {}
     for cell in dict.fromkeys(cells):

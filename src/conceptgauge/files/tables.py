@@ -1,7 +1,7 @@
 """The one reader of every table."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,7 +21,7 @@ from conceptgauge.files.cells import (
     readings,
     value_key,
 )
-from conceptgauge.files.grids import grid_table, text_grid, workbook_grid
+from conceptgauge.files.grids import Cells, Column, PackedTexts, grid_table, text_grid, workbook_grid
 from conceptgauge.files.records import PARQUET_SUFFIXES, array_table, json_table, parquet_table
 from conceptgauge.files.text import check_file, read_text
 from conceptgauge.utilities.arrays import Array
@@ -52,6 +52,7 @@ def read_table(
     suffix = path.suffix.lower()
     if suffix in _UNREAD:
         raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV, xlsx, Parquet or JSON Lines.")
+    table: pd.DataFrame | Cells
     if suffix in (".npy", ".npz"):
         table = array_table(path)
     elif suffix in PARQUET_SUFFIXES:
@@ -62,12 +63,11 @@ def read_table(
         wanted = required or verbatim[:1]
         grid = workbook_grid(path, wanted) if suffix in (".xlsx", ".xlsm") else text_grid(read_text(path), path)
         table = grid_table(grid, path, wanted)
-        del grid  # a list for each row, which a long table can do without from here
     return tidy_table(table, path, required=required, text=text, verbatim=verbatim)
 
 
 def tidy_table(
-    table: pd.DataFrame,
+    table: pd.DataFrame | Cells,
     source: Path | str,
     *,
     required: Sequence[str] = (),
@@ -75,23 +75,29 @@ def tidy_table(
     verbatim: Sequence[str] = (),
 ) -> pd.DataFrame:
     """What `read_table` does once it has the cells. `source` names the table in messages."""
-    table = _named(table, source, required, [*required, *text, *verbatim], verbatim)
+    if isinstance(table, pd.DataFrame):
+        table = Cells(table.columns, [column for _, column in table.items()], table.index)
+    named = _named(table, source, required, [*required, *text, *verbatim], verbatim)
     for name in required:
-        if name not in table:
-            raise InputError(f"{source} has no column {name!r}. {suggestion(name, table.columns)}")
+        if name not in named:
+            raise InputError(f"{source} has no column {name!r}. {suggestion(name, named)}")
     columns: dict[str, Any] = {}
     undecided, strings = {}, {*text, *verbatim}
-    for name, column in table.items():
-        if name not in strings and column.dtype.kind in "biuf":
+    for name, column in named.items():
+        cells: Iterable[str]
+        if isinstance(column, PackedTexts):
+            cells = column
+        elif name not in strings and column.dtype.kind in "biuf":
             columns[name] = column.to_numpy(float, na_value=np.nan)
             continue
-        cells = [cell.strip() if type(cell) is str else as_text(cell) for cell in column.tolist()]
+        else:
+            cells = [as_text(cell) for cell in column.tolist()]
         if name in strings:
-            columns[name] = _strings(cells, verbatim=name in verbatim)
+            columns[name] = _strings(list(cells), verbatim=name in verbatim)
         else:
             undecided[name] = cells
-    columns |= _typed(undecided, table.index, source)
-    return pd.DataFrame({name: columns[name] for name in table.columns}, index=table.index)
+    columns |= _typed(undecided, table.lines, source)
+    return pd.DataFrame({name: columns[name] for name in named}, index=table.lines)
 
 
 def find_name(name: str, known: Iterable[str]) -> str | None:
@@ -104,9 +110,9 @@ def find_name(name: str, known: Iterable[str]) -> str | None:
 
 
 def _named(
-    table: pd.DataFrame, source: Path | str, required: Sequence[str], asked: Sequence[str], verbatim: Sequence[str]
-) -> pd.DataFrame:
-    names = [as_text(name).strip("\ufeff\u200b") for name in table.columns]
+    table: Cells, source: Path | str, required: Sequence[str], asked: Sequence[str], verbatim: Sequence[str]
+) -> dict[str, Column]:
+    names = [as_text(name).strip("\ufeff\u200b") for name in table.names]
     for name in dict.fromkeys(asked):
         alike = [other for other in names if name_key(other) == name_key(name) and other not in asked]
         if name not in names and len(alike) > 1:
@@ -114,25 +120,25 @@ def _named(
         if name not in names and alike:
             names[names.index(alike[0])] = name
     indexes = 0
-    while indexes < len(names) - 1 and _is_index(names[indexes], table.iloc[:, indexes], asked):
+    while indexes < len(names) - 1 and _is_index(names[indexes], table.columns[indexes], asked):
         indexes += 1
     keys = [ROW_NAMES] if ROW_NAMES in verbatim else list(verbatim[:1])
-    if indexes and are_image_names(table.iloc[:, indexes - 1]):
+    if indexes and are_image_names(list(table.columns[indexes - 1])):
         keys = [name for name in verbatim if name in required and name not in names] or keys
     if indexes and keys and keys[0] not in names:
         indexes -= 1
         names[indexes] = keys[0]
-    table = table.set_axis(names, axis=1).iloc[:, indexes:]
-    if "" in table.columns:
+    kept = pd.Index(names[indexes:], dtype=object)
+    if "" in kept:
         raise InputError(f"{source}: column {names.index('', indexes) + 1} has values but no name.")
-    if table.columns.has_duplicates:
-        raise InputError(f"{source} has two columns named {table.columns[table.columns.duplicated()][0]!r}.")
-    return table
+    if kept.has_duplicates:
+        raise InputError(f"{source} has two columns named {kept[kept.duplicated()][0]!r}.")
+    return dict(zip(kept, table.columns[indexes:], strict=True))
 
 
-def _is_index(name: str, column: pd.Series, asked: Sequence[str]) -> bool:
+def _is_index(name: str, column: Column, asked: Sequence[str]) -> bool:
     if name == "index" and name not in asked:
-        return list(map(as_text, column)) == list(map(str, range(len(column))))
+        return all(as_text(cell) == str(row) for row, cell in enumerate(column))
     return bool(_UNNAMED.fullmatch(name))
 
 
@@ -140,10 +146,10 @@ def _strings(cells: Sequence[str], *, verbatim: bool = False) -> Array:
     return np.array([np.nan if cell is None else cell for cell in as_texts(cells, verbatim=verbatim)], dtype=object)
 
 
-def _typed(columns: dict[str, list[str]], lines: pd.Index, source: Path | str) -> dict[str, Array]:
+def _typed(columns: Mapping[str, Iterable[str]], lines: pd.Index, source: Path | str) -> dict[str, Array]:
     """Floats where a whole column is numbers. The table as a whole shows whether 1,234 is above a thousand."""
-    plain = {name: plain_numbers(cells) for name, cells in columns.items()}
-    commas = {name: comma_numbers(cells) for name, cells in columns.items() if plain[name] is None}
+    plain = {name: plain_numbers(list(cells)) for name, cells in columns.items()}
+    commas = {name: comma_numbers(list(cells)) for name, cells in columns.items() if plain[name] is None}
     typed = {name: numbers for name, numbers in commas.items() if numbers is not None}
     columns = {name: cells for name, cells in columns.items() if name not in typed}
     spelled = {name: column_readings(cells) for name, cells in columns.items() if plain[name] is None}
@@ -158,7 +164,7 @@ def _typed(columns: dict[str, list[str]], lines: pd.Index, source: Path | str) -
         if numbers is not None and (found is None or "," not in marks):
             typed[name] = numbers
         elif found is None:
-            typed[name] = _strings(cells)
+            typed[name] = _strings(list(cells))
         else:
             own = {mark for each in found.values() if len(each) == 1 for mark in each} or marks
             values = {}
@@ -167,7 +173,7 @@ def _typed(columns: dict[str, list[str]], lines: pd.Index, source: Path | str) -
                 settled = len(own) == 1 and (numbers is None or own == {"."})
                 if len(each) == 2 and not np.isnan(each["."]) and each["."] != each[","] and not settled:
                     raise InputError(
-                        f"{source}, line {lines[cells.index(cell)]}, column {name!r}: {cell!r} could be "
+                        f"{source}, line {lines[list(cells).index(cell)]}, column {name!r}: {cell!r} could be "
                         f"{each['.']:g} or {each[',']:g}. Use a decimal point, and no thousands separator."
                     )
                 values[cell] = next((each[mark] for mark in own if mark in each), next(iter(each.values())))

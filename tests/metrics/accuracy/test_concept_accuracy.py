@@ -192,7 +192,9 @@ def test_unnamed_units_of_another_number_are_refused():
 def test_shuffles_deal_each_concepts_predictions_among_its_labelled_samples():
     truth = [[1, 1], [0, None], [0, 0], [1, 0]]
     predictions = Predictions(exact([[1, 1], [1, 1], [0, 0], [0, 1]]), ConceptLabels.of(truth), "auto")
-    dealt = torch.stack([other.truth for other in predictions.shuffled(np.random.default_rng(0), np.arange(4), 30)])
+    dealt = torch.stack(
+        [other.truth.clone() for other in predictions.shuffled(np.random.default_rng(0), np.arange(4), 30)]
+    )
     assert (dealt.isnan() == predictions.truth.isnan()).all()
     assert (dealt.nansum(2) == torch.tensor([2, 1])).all()
     assert len(dealt[:, 0].unique(dim=0)) == 6

@@ -1,6 +1,5 @@
 """Concept accuracy: how well predicted concepts agree with their true labels."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any, ClassVar
@@ -33,7 +32,7 @@ from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.errors import count_of, listing
 from conceptgauge.metrics.accuracy.cosines import are_cosines, without_threshold
 from conceptgauge.metrics.accuracy.matching import match_labels
-from conceptgauge.metrics.accuracy.predictions import Measured, Predictions
+from conceptgauge.metrics.accuracy.predictions import Measured, Predictions, joined
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale, soft_logits
 from conceptgauge.scores.intervals import NON_NEGATIVE, UNIT
 from conceptgauge.utilities.tensors import on_device
@@ -141,7 +140,7 @@ def accuracy_outcome(
     random: np.random.Generator,
     *,
     scale: Scale = "auto",
-    ids: Sequence[str] | None = None,
+    ids: pd.Index | None = None,
 ) -> Outcome:
     """From exact `scores` of samples x `truth.score_names`. `random` shuffles them; `ids` name samples in warnings."""
     is_logit, soft_warnings = soft_logits(scores, truth, scale)
@@ -150,7 +149,7 @@ def accuracy_outcome(
     predictions = Predictions(scores, truth, scale)
     if not predictions.is_known.any():
         raise InputError(f"There is nothing to score: {_NO_LABELS}.")
-    measures = predictions.errors(resamples.weights) | predictions.agreements(resamples.weights)
+    measures = joined([predictions.errors(own) | predictions.agreements(own) for own in resamples.counts_in_blocks()])
     chance = _chance_draws(predictions, resamples, random)
     summaries = []
     for summary in _SUMMARIES:
@@ -197,12 +196,9 @@ def _chance_draws(
     predictions: Predictions, resamples: Resamples, random: np.random.Generator
 ) -> dict[tuple[str, str], Tensor]:
     """Errors are held against the best constant answer, which no guess beats, and the rest against shuffles."""
-    once = resamples.weights[:1]
-    draws = {key: measured.draws for key, measured in predictions.constant().errors(once).items()}
+    once = torch.ones_like(predictions.is_known[:1])
     shuffled = [other.agreements(once) for other in predictions.shuffled(random, resamples.bootstrap.groups, _SHUFFLES)]
-    for key in shuffled[0]:
-        draws[key] = torch.cat([measures[key].draws for measures in shuffled])
-    return draws
+    return {key: measured.draws for key, measured in (predictions.constant().errors(once) | joined(shuffled)).items()}
 
 
 def _score(
@@ -253,7 +249,7 @@ def _chart(column: str) -> Dots:
     )
 
 
-def _warnings(predictions: Predictions, confusion: pd.DataFrame, ids: Sequence[str] | None) -> list[str]:
+def _warnings(predictions: Predictions, confusion: pd.DataFrame, ids: pd.Index | None) -> list[str]:
     warnings = []
     if predictions.doubt:
         read_as = "logits" if predictions.scale == "logit" else "probabilities"

@@ -1,6 +1,6 @@
 """Predicted concepts beside their true labels, and the formulas of how well they agree.
 
-Each formula takes `weights` of draws x samples, which is how it is resampled.
+Each formula takes `weights` of draws x samples, which is how it is resampled. They may be bytes.
 """
 
 import copy
@@ -17,7 +17,7 @@ from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
 from conceptgauge.protocol.chance.samples import known_patterns
 from conceptgauge.utilities.arrays import Array
-from conceptgauge.utilities.tensors import CPU, blocks, on_device
+from conceptgauge.utilities.tensors import CPU, blocks, on_device, weighted_sums
 
 _EULER_GAMMA = 0.5772156649015329
 _NEARLY_STANDARD = 0.25  # the scores may have been standardised on other samples
@@ -50,6 +50,13 @@ Measures: TypeAlias = dict[tuple[str, str], Measured]
 """By the concepts' type and the formula's name. The type "pooled" takes all labels as those of one concept."""
 
 
+def joined(parts: Sequence[Measures]) -> Measures:
+    """The draws of all parts, with the first one's trials."""
+    return {
+        key: first._replace(draws=torch.cat([part[key].draws for part in parts])) for key, first in parts[0].items()
+    }
+
+
 class Predictions:
     """`truth` and `answers` are concepts x samples: 0 or 1, a category's code, or a number; NaN if either is missing.
 
@@ -76,14 +83,23 @@ class Predictions:
         truth = exact(labels.values.T, scores.device)
         self.is_unanswered = answers.isnan() & ~truth.isnan()
         self.is_known = ~answers.isnan() & ~truth.isnan()
+        self._counts = self.is_known.sum(1)
         is_binary = on_device(self.types == "binary", scores.device)
-        self._strengths = strengths = answers[is_binary]
+        strengths = answers[is_binary]
         self.scale, self.doubt = decide_scale(strengths, scale)
         answers[is_binary] = exact(strengths >= (0 if self.scale == "logit" else 0.5))
         self.truth = truth.where(self.is_known, torch.nan)
-        self.answers = answers.where(self.is_known, torch.nan)
-        lowness = -strengths.where(~strengths.isnan(), 0)
-        self._ranks = torch.searchsorted(lowness.sort().values, lowness)  # how many samples score higher
+        self.answers = answers.masked_fill_(~self.is_known, torch.nan)
+        self._are_standard = True
+        self._ranks = torch.empty_like(strengths, dtype=torch.int32)  # how many samples score higher
+        for block in blocks(len(strengths), len(labels), scores.device):
+            self._are_standard &= _are_standard(strengths[block])
+            lowness = -strengths[block].where(~strengths[block].isnan(), 0)
+            self._ranks[block] = torch.searchsorted(lowness.sort().values, lowness)
+
+    def _blocks(self) -> Iterator[slice]:
+        """A few concepts at a time, so that a long table is not copied whole."""
+        return blocks(len(self.truth), self.truth.shape[1], self.truth.device)
 
     def of_types(self, types: Sequence[str]) -> tuple[list[str], Tensor]:
         """The names of the concepts of some types, and their rows of `is_known`."""
@@ -93,7 +109,7 @@ class Predictions:
     def table(self, columns: Mapping[tuple[str, str], Any]) -> pd.DataFrame:
         """Each concept's name, type and number of labels, and then `columns` by the concepts' type and a heading."""
         names = [concept.name for concept in self.concepts]
-        table = pd.DataFrame({"concept": names, "type": self.types, "n": self.is_known.sum(1).tolist()})
+        table = pd.DataFrame({"concept": names, "type": self.types, "n": self._counts.tolist()})
         for kind in sorted(self._rows):
             for (own_kind, heading), cells in columns.items():
                 if own_kind == kind:
@@ -102,34 +118,43 @@ class Predictions:
 
     def constant(self) -> Self:
         """The same labels, always answered with the commonest value, or with the mean."""
-        codes = self.truth.where(~self._is_continuous[:, None], torch.nan)
-        commonest = _totals(codes, self._most_values, torch.ones_like(codes[:1]))[0].argmax(1)
         other = copy.copy(self)
-        other.answers = self.truth.nanmean(1).where(self._is_continuous, commonest)[:, None]
+        other.answers = torch.empty_like(self.truth[:, :1])
+        for block in self._blocks():
+            truth, is_continuous = self.truth[block], self._is_continuous[block]
+            codes = truth.masked_fill(is_continuous[:, None], torch.nan)
+            commonest = _totals(codes, self._most_values, torch.ones_like(codes[:1]))[0].argmax(1)
+            other.answers[block, 0] = truth.nanmean(1).where(is_continuous, commonest)
         return other
 
     def shuffled(self, random: np.random.Generator, groups: Array, draws: int) -> Iterator[Self]:
-        """In each draw, a concept's labels are dealt anew among the samples that have one, group by group."""
+        """In each draw, a concept's labels are dealt anew among the samples that have one, group by group.
+
+        Each draw overwrites the one before.
+        """
         patterns, pattern_of = known_patterns(self.is_known)
+        other = copy.copy(self)
+        other.truth = torch.empty_like(self.truth)
         for _ in range(draws):
-            donors = [shuffles([random], len(groups), CPU, groups=groups, known=known) for known in patterns]
-            other = copy.copy(self)
-            other.truth = self.truth.gather(1, torch.cat(donors)[pattern_of].to(self.truth.device))
+            donors = torch.empty(len(patterns), len(groups), dtype=torch.int32)
+            for row, known in zip(donors, patterns, strict=True):
+                row[:] = shuffles([random], len(groups), CPU, groups=groups, known=known)[0]
+            donors = on_device(donors, self.truth.device)
+            for block in self._blocks():
+                other.truth[block] = self.truth[block].gather(1, donors[pattern_of[block]].long())
             yield other
 
     def are_standardised(self) -> bool:
         """Whether the binary concepts' scores are z-scores, whose 0 is far from where the labels turn present."""
-        means = self._strengths.nanmean(1)
-        deviations = (self._strengths - means[:, None]).square().nanmean(1).sqrt()
-        is_standard = (means.abs() < _NEARLY_STANDARD) & ((deviations - 1).abs() < _NEARLY_STANDARD)
-        surplus = (self.answers - self.truth)[self._rows["binary"]].nanmean(1)
-        return bool(is_standard.all() and surplus.abs().nanmean() > _WRONG_SHARE)
+        surplus = ((self.answers.nansum(1) - self.truth.nansum(1)) / self._counts)[self._rows["binary"]]
+        return self._are_standard and bool(surplus.abs().nanmean() > _WRONG_SHARE)
 
     def errors(self, weights: Tensor) -> Measures:
         """The 0-1 error of binary and categorical concepts, and the squared error of continuous ones."""
-        gaps = (self.answers - self.truth).where(self.is_known, 0)
-        losses = weights @ gaps.square().where(self._is_continuous[:, None], gaps != 0).T
-        counts = weights @ exact(self.is_known).T
+        squares = (self.answers - self.truth).masked_fill_(~self.is_known, 0).square_()
+        most = exact(torch.where(self._is_continuous, torch.inf, 1))  # any wrong code is one error
+        losses = weighted_sums(weights, squares.clamp_(max=most[:, None]).T)
+        counts = weighted_sums(weights, self.is_known.T)
         means = ratio(losses, counts)
         pools = exact(torch.stack([~self._is_continuous, self._is_continuous], dim=1))
         pooled_counts = counts @ pools
@@ -150,14 +175,15 @@ class Predictions:
         """F1, balanced accuracy, ROC AUC and average precision of binary concepts, and macro F1 of categorical ones."""
         measures = {}
         if (rows := self._rows.get("binary")) is not None:
-            truth = self.truth[rows]
-            cells = 2 * truth + self.answers[rows]
-            counts = torch.stack([weights @ exact(cells == cell).T for cell in range(4)])
+            cells = [((self.truth == true) & (self.answers == said))[rows] for true in (0, 1) for said in (0, 1)]
+            counts = weighted_sums(weights, torch.stack(cells).permute(2, 0, 1)).transpose(0, 1)
             for kind, of_kind in (("binary", counts), ("pooled", counts.sum(2, keepdim=True))):
                 rejections, false_alarms, misses, hits = of_kind
                 measures[kind, "f1"] = _f1(hits, false_alarms + misses)
                 measures[kind, "balanced_accuracy"] = _balanced_accuracy(hits, misses, rejections, false_alarms)
-            auc, precision = _ranking(self._ranks, truth, weights)
+            parts = blocks(len(rows), 3 * weights.numel(), rows.device)
+            areas = torch.cat([_areas(self._ranks[part].long(), self.truth[rows[part]], weights) for part in parts], 2)
+            auc, precision = _ranking(areas, positives=counts[2:, 0].sum(0), negatives=counts[:2, 0].sum(0))
             measures |= {("binary", "roc_auc"): auc, ("binary", "average_precision"): precision}
         if (rows := self._rows.get("categorical")) is not None:
             truth, answers = self.truth[rows], self.answers[rows]
@@ -190,12 +216,25 @@ def _answer(kind: str, scores: Tensor) -> Tensor:
     return exact(scores.argmax(1)).where(~scores.isnan().any(1), torch.nan)
 
 
+def _are_standard(strengths: Tensor) -> bool:
+    means = strengths.nanmean(1)
+    deviations = (strengths - means[:, None]).square().nanmean(1).sqrt()
+    return bool(((means.abs() < _NEARLY_STANDARD) & ((deviations - 1).abs() < _NEARLY_STANDARD)).all())
+
+
 def _totals(bins: Tensor, count: int, weights: Tensor) -> Tensor:
     """draws x concepts x `count`: the weight that falls in each bin. `bins` is concepts x samples; NaN is in none."""
-    shape = (len(weights), *bins.shape)
-    totals = weights.new_zeros(len(weights), len(bins), count + 1)
-    totals.scatter_add_(2, bins.nan_to_num(count).long().expand(shape), weights[:, None].expand(shape))
-    return totals[..., :count]
+    return torch.cat(list(_totals_in_blocks(bins, count, weights)))
+
+
+def _totals_in_blocks(bins: Tensor, count: int, weights: Tensor) -> Iterator[Tensor]:
+    """The same for a few draws at a time."""
+    places = bins.nan_to_num(count).long()
+    for draws in blocks(len(weights), bins.shape[1], bins.device):
+        own = exact(weights[draws])
+        shape = (len(own), *bins.shape)
+        totals = own.new_zeros(len(own), len(bins), count + 1)
+        yield totals.scatter_add_(2, places.expand(shape), own[:, None].expand(shape))[..., :count]
 
 
 def _f1(hits: Tensor, mistakes: Tensor) -> Measured:
@@ -211,12 +250,9 @@ def _balanced_accuracy(hits: Tensor, misses: Tensor, rejections: Tensor, false_a
     return Measured((ratio(hits, positives) + ratio(rejections, negatives)) / 2, trials)
 
 
-def _ranking(ranks: Tensor, truth: Tensor, weights: Tensor) -> tuple[Measured, Measured]:
+def _ranking(areas: Tensor, positives: Tensor, negatives: Tensor) -> tuple[Measured, Measured]:
     """ROC AUC, in which ties count half, and average precision. Both are NaN unless both classes occur."""
-    parts = blocks(len(truth), 3 * weights.numel(), truth.device)
-    auc, precision = torch.cat([_areas(ranks[part], truth[part], weights) for part in parts], dim=2)
-    positives = truth.nansum(1)
-    negatives = (1 - truth).nansum(1)
+    auc, precision = areas
     total = positives + negatives
     # A random ranking's expected average precision exceeds the share of positives by half of this. In simulations,
     # the excess of a ranking that is better than random is up to twice as large.
@@ -233,7 +269,11 @@ def _areas(ranks: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
     count = int(steps_passed.max()) + 1
     # Each step has three bins: the negatives since the step before, the negatives that tie with it, and its positives.
     bins = 3 * steps_passed - 2 * is_tied + truth
-    higher, tied, positives = _totals(bins, 3 * count, weights).unflatten(2, (count, 3)).unbind(3)
+    return torch.cat([_areas_of_totals(totals) for totals in _totals_in_blocks(bins, 3 * count, weights)], dim=1)
+
+
+def _areas_of_totals(totals: Tensor) -> Tensor:
+    higher, tied, positives = totals.unflatten(2, (-1, 3)).unbind(3)
     found = positives.cumsum(2)
     false = (higher + tied).cumsum(2)
     pairs = found[..., -1] * false[..., -1]

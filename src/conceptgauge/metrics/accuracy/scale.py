@@ -1,5 +1,6 @@
 """Deciding whether the scores of binary concepts, and of soft labels, are probabilities or logits."""
 
+import math
 from itertools import compress
 from typing import Literal, TypeAlias, get_args
 
@@ -21,11 +22,12 @@ def decide_scale(scores: Tensor | Array, scale: Scale) -> tuple[Literal["probabi
     if scale == "logit":
         return "logit", None
     scores = exact(scores)
-    known = scores[~scores.isnan()]
-    if ((known == 0) | (known == 1)).all():
+    is_missing = scores.isnan()
+    if ((scores == 0) | (scores == 1) | is_missing).all():
         return "probability", None
-    lowest, highest = map(float, known.aminmax())
-    outside = int(((known < -_ROUNDING) | (known > 1 + _ROUNDING)).sum())
+    lowest = float(scores.masked_fill(is_missing, math.inf).min())
+    highest = float(scores.masked_fill(is_missing, -math.inf).max())
+    outside = int(((scores < -_ROUNDING) | (scores > 1 + _ROUNDING)).count_nonzero())
     if not outside:
         if scale == "auto" and (highest < 0.5 or lowest > 0.5):
             return "probability", f"The scores stay between {lowest:g} and {highest:g}, as cosines might."
@@ -35,7 +37,7 @@ def decide_scale(scores: Tensor | Array, scale: Scale) -> tuple[Literal["probabi
         raise InputError(f"{extent}, so they are not probabilities. Correct them, or set the scale to logit.")
     if lowest >= 0:
         return "logit", f"{extent}: not probabilities, but as logits every one of them means present."
-    if outside / len(known) < 0.1:
+    if outside / int((~is_missing).count_nonzero()) < 0.1:
         return "logit", f"{extent}, as logits do, but all except {outside:,} are between 0 and 1."
     return "logit", None
 
