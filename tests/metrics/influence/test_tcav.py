@@ -10,6 +10,7 @@ from toys import Net, exposed, linear, measure, randn, seeded
 
 import conceptgauge as cg
 from conceptgauge.metrics.influence.tcav.classifiers import fit_dual
+from conceptgauge.metrics.influence.tcav.products import Products
 from conceptgauge.metrics.influence.tcav.significance import Comparison, DirectionTest, runs_statistic, two_sided
 from conceptgauge.testing.case import toy_language_case
 
@@ -117,10 +118,12 @@ def test_a_tiny_pool_warns_and_gives_no_flattering_accuracy():
 
 @pytest.mark.parametrize(("width", "scale"), [(3, 1.0), (200, 1.0), (200, 30.0), (3, 20.0)])
 @pytest.mark.parametrize("loss", ["logistic", "svm"])
-def test_dual_classifiers_match_scikit_learn(loss, width, scale):
+@pytest.mark.parametrize("is_factored", [False, True])
+def test_dual_classifiers_match_scikit_learn(loss, width, scale, is_factored):
     signs = np.repeat([1.0, -1.0], 20)
     rows = (randn(40, width).double().numpy() + 0.4 * signs[:, None]) * scale
-    coefficients, _ = fit_dual(torch.tensor(rows @ rows.T), torch.arange(40)[None], torch.tensor(signs), loss, 0.01)
+    gram = Products(torch.tensor(rows), torch.tensor(rows)) if is_factored else Products(torch.tensor(rows @ rows.T))
+    coefficients, _ = fit_dual(gram, torch.arange(40)[None], torch.tensor(signs), loss, 0.01)
     if loss == "logistic":
         expected = LogisticRegression(C=2.5, solver="newton-cholesky", tol=1e-12).fit(rows, signs).coef_[0]
     else:  # the squared hinge is a hard margin with 1 / 2C on the kernel's diagonal

@@ -2,12 +2,13 @@
 
 A concept's vector is a weighted sum of the examples' activations. So its derivatives follow from the examples' dot
 products with the gradients, and no vector is ever formed. The weights add up to 0, so the examples can be centred,
-which keeps float32 products precise.
+which keeps float32 products precise. Where the layer is narrow, the products are kept as their two factors, so that
+time and memory grow only linearly with the examples and the inputs.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -18,13 +19,14 @@ from torch import Tensor
 from conceptgauge.core import Bootstrap, Chance, Context, Resamples, as_floats, exact, shuffles
 from conceptgauge.engine.spool import Spool
 from conceptgauge.metrics.influence.tcav.classifiers import Loss, fit_dual
+from conceptgauge.metrics.influence.tcav.products import Products
 from conceptgauge.metrics.influence.tcav.score import Influence, positive_share
 from conceptgauge.metrics.influence.tcav.significance import Comparison, runs_statistic, two_sided
 from conceptgauge.protocol.encoder import Examples
 from conceptgauge.protocol.grouped_examples import GroupedExamples
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.seeds import generator
-from conceptgauge.utilities.tensors import blocks, on_device
+from conceptgauge.utilities.tensors import on_device
 
 Test: TypeAlias = Literal["welch", "one_sample", "two_sample"]
 _PERMUTATIONS = 300
@@ -38,9 +40,9 @@ class _Runs:
     coefficients: Tensor
     accuracy: Tensor
 
-    def derivatives(self, products: Tensor) -> Tensor:
+    def derivatives(self, products: Products) -> Tensor:
         """runs x inputs."""
-        return _spread(self.members, self.coefficients, products) @ products
+        return products.mixed_for_each(self.coefficients, self.members)
 
 
 class ExampleVectors:
@@ -75,14 +77,14 @@ class ExampleVectors:
         def fit(first: Tensor, second: Tensor, size: int) -> _Runs:
             trained = size - size // 3
             members = torch.cat([first[:, :trained], second[:, :trained]], dim=1)
-            signs = exact([1, -1], gram.device).repeat_interleave(trained)
+            signs = exact([1, -1], self._context.device).repeat_interleave(trained)
             if vector == "mean":
                 coefficients = signs.expand_as(members) / trained
-                scores = _spread(members, coefficients, gram) @ gram
+                scores = gram.mixed_for_each(coefficients, members)
                 intercepts = -scores.gather(1, members).mean(1, keepdim=True)  # midway between the sets
             else:
                 coefficients, intercepts = fit_dual(gram, members, signs, vector, regularization)
-                scores = _spread(members, coefficients, gram) @ gram
+                scores = gram.mixed_for_each(coefficients, members)
             of_first, of_second = (scores.gather(1, side[:, trained:size]) + intercepts for side in (first, second))
             return _Runs(members, coefficients, exact(torch.cat([of_first > 0, of_second < 0])).mean())
 
@@ -99,13 +101,10 @@ class ExampleVectors:
 
     def influence(self, gradients: Spool, samples: list[int]) -> Influence:
         """On the target that these samples have their gradients for."""
-        products = self._centre.new_empty(self._examples.count, len(samples))
-        for inputs, slopes in gradients.blocks(samples):
-            for rows, activations in self._centred(self._examples.count):
-                products[rows, inputs] = activations @ slopes.T
-        weights = self._context.resamples.weights[:, samples]
+        products = self._products(gradients, samples)
+        weights = exact(self._context.resamples.counts[:, samples])
         # The calibrated test compares the two groups' projections on the inputs' mean gradient.
-        projections = products.mean(1)
+        projections = products.row_means()
         test = self._overall.welch(projections)
         places = range(len(self._sides))
         permuted = torch.stack([self._permuted_scores(products, place) for place in places], dim=1)
@@ -121,19 +120,37 @@ class ExampleVectors:
             checks = {"confounded": self.is_confounded, "p_within_class": p_value, "statistic_within_class": statistic}
         return replace(influence, effect_size=self._overall.effect_size(projections), class_checks=checks)
 
-    def _of_means(self, products: Tensor, weights: Tensor, place: int) -> tuple[Tensor, Tensor]:
+    def _products(self, gradients: Spool, samples: list[int]) -> Products:
+        """Of the examples with the inputs' gradients, in whichever form is smaller."""
+        count = self._examples.count
+        if len(self._centre) * (count + len(samples)) < count * len(samples):
+            return Products(self._activations, torch.cat([block.clone() for _, block in gradients.blocks(samples)]))
+        products = self._centre.new_empty(count, len(samples))
+        for inputs, slopes in gradients.blocks(samples):
+            for rows, activations in self._centred(count):
+                products[rows, inputs] = activations @ slopes.T
+        return Products(products)
+
+    @cached_property
+    def _activations(self) -> Tensor:
+        """examples x width, centred, in exact floats."""
+        return torch.cat(
+            [exact(block) - self._centre for _, block in self._examples.spool.blocks(range(self._examples.count))]
+        )
+
+    def _of_means(self, products: Products, weights: Tensor, place: int) -> tuple[Tensor, Tensor]:
         """The draws, and which inputs rise. The interval resamples inputs, examples and pool together."""
         concept, pool = self._sides[place]
         of_concept = self._resampled(self._grouping(self._examples.positives[place]), "concept")
         of_pool = self._resampled(self._grouping(self._examples.negatives[place]), "pool")
         mixes = torch.cat([of_concept, -of_pool], dim=1)
-        derivatives = _mixed(mixes[: len(weights)].to(products.dtype), products, torch.cat([concept, pool]))
+        derivatives = products.mixed(mixes[: len(weights)].to(products.dtype), torch.cat([concept, pool]))
         # The observed row is summed exactly, so that equal groups give 0.
-        sums = [_mixed(exact(torch.ones_like(side))[None], products, side)[0] for side in (concept, pool)]
+        sums = [products.mixed(exact(torch.ones_like(side))[None], side)[0] for side in (concept, pool)]
         derivatives[0] = sums[0] / len(concept) - sums[1] / len(pool)
         return positive_share(derivatives[None], weights), derivatives[0] > 0
 
-    def _of_runs(self, products: Tensor, weights: Tensor, chance: Chance) -> Influence:
+    def _of_runs(self, products: Products, weights: Tensor, chance: Chance) -> Influence:
         """The score is the mean over runs. Each resample of the inputs takes one run."""
         draws, rises, levels, statistics, freedoms = [], [], [], [], []
         for place, runs in enumerate(self._runs):
@@ -161,14 +178,14 @@ class ExampleVectors:
             accuracy=torch.stack([runs.accuracy for runs in self._runs]),
         )
 
-    def _permuted_scores(self, products: Tensor, place: int) -> Tensor:
+    def _permuted_scores(self, products: Products, place: int) -> Tensor:
         """The scores of the difference of means, with the groups dealt anew between the concept and the pool."""
         concept, pool = self._sides[place]
         rows = np.concatenate([self._examples.positives[place], self._examples.negatives[place]])
         is_of_concept = self._dealt(self._grouping(rows)) < len(concept)
         sizes = is_of_concept.sum(1, keepdim=True).to(products.dtype)
         mixes = torch.where(is_of_concept, 1 / sizes, -1 / (len(rows) - sizes))
-        scores = exact(_mixed(mixes, products, torch.cat([concept, pool])) > 0).mean(1)
+        scores = exact(products.mixed(mixes, torch.cat([concept, pool])) > 0).mean(1)
         return scores.where(is_of_concept.any(1) & ~is_of_concept.all(1), torch.nan)
 
     def _grouping(self, rows: Array) -> tuple[int, ...]:
@@ -181,21 +198,18 @@ class ExampleVectors:
         places = shuffles(generators, int(groups.max()) + 1, groups.device).argsort()
         return places[:, groups].argsort(stable=True)
 
-    def _gram(self) -> Tensor:
+    def _gram(self) -> Products:
         """examples x examples of dot products."""
         count = self._examples.count
         if len(self._centre) <= count:  # the matrix is singular, and float32 rounding would matter
-            activations = torch.cat(
-                [exact(block) - self._centre for _, block in self._examples.spool.blocks(range(count))]
-            )
-            return activations @ activations.T
+            return Products(self._activations, self._activations)
         gram = self._centre.new_empty(count, count)
         for rows, activations in self._centred(count):
             gram[rows, rows] = activations @ activations.T
             for columns, earlier in self._centred(rows.start):
                 gram[rows, columns] = activations @ earlier.T
                 gram[columns, rows] = gram[rows, columns].T
-        return gram
+        return Products(gram)
 
     def _centred(self, count: int) -> Iterator[tuple[slice, Tensor]]:
         """The first `count` examples' activations, a block at a time."""
@@ -207,20 +221,9 @@ def _resampled_means(context: Context, groups: tuple[int, ...], label: str) -> T
     """draws x examples: the weights that give one side's mean in each resample of its `groups`."""
     bootstrap = Bootstrap(len(groups), context.random.seed_for("tcav"), groups=groups, label=label)
     weights = Resamples(bootstrap, context.device).weights
-    return weights / weights.sum(1, keepdim=True)
+    return weights.div_(weights.sum(1, keepdim=True))
 
 
 def _dealt_anew(context: Context, groups: tuple[int, ...]) -> Tensor:
     generators = [generator(context.random.seed, "tcav")] * _PERMUTATIONS
     return shuffles(generators, len(groups), context.device, groups=np.array(groups))
-
-
-def _mixed(mixes: Tensor, products: Tensor, members: Tensor) -> Tensor:
-    """draws x inputs of derivatives, along the vectors that `mixes` makes of the examples in `members`."""
-    inputs = blocks(products.shape[1], len(members), products.device)
-    return torch.cat([mixes @ products[:, block].index_select(0, members).to(mixes.dtype) for block in inputs], dim=1)
-
-
-def _spread(members: Tensor, coefficients: Tensor, products: Tensor) -> Tensor:
-    """The coefficients as runs x all examples, to multiply `products` with."""
-    return products.new_zeros(len(members), len(products)).scatter_add_(1, members, coefficients.to(products.dtype))
