@@ -20,6 +20,7 @@ from conceptgauge.report.privacy import cleaner_for, without_sample_names
 MARK = "zq7marked"
 CODE = """
 import pandas as pd, torch, conceptgauge as cg
+from pathlib import Path
 
 def build(**arguments):
     return torch.nn.Sequential(torch.nn.Linear(4, 2))
@@ -39,7 +40,14 @@ class Remote(cg.Metric):
     def compute(self, state, context):
         result = cg.Result.of("mean", context.bootstrap.mean(state["first"]), baseline=0, better="higher", meaning="")
         said = {"server": self.server, "login": self.api_key, "code": __file__}
-        return cg.Outcome(results=[result], conventions=said, warnings=[f"Read {__file__} with {self.api_key}."])
+        sentence = f"Read {__file__} with {self.api_key}."
+        table = pd.DataFrame({"what": list(said), "text": list(said.values()), "place": Path(__file__), sentence: 1.0})
+        chart = cg.core.Dots(label="text", value=sentence, axis=sentence, caption=sentence)
+        shown = {sentence: [cg.core.Exhibit(sample=0, caption=sentence)]}
+        return cg.Outcome(
+            results=[result], conventions=said, warnings=[sentence], title=sentence, table=table,
+            extra_tables={"again": table}, charts=[chart], exhibits=shown,
+        )
 """
 
 
@@ -150,6 +158,13 @@ def test_a_stored_run_is_cleaned_when_it_is_opened(tmp_path):
 )
 def test_only_the_folders_of_paths_are_cut(text, expected):
     assert cleaner_for({})(text) == expected
+
+
+def test_a_tables_cells_lose_their_folders_unless_they_are_names():
+    clean = cleaner_for({}, of_names=True)
+    names = ["/m/01g317", "/c/en/dog", "wing/left", "/"]
+    assert list(map(clean, names)) == names
+    assert list(map(clean, ["/home/ada/maps", "see /srv/ward 3/7.png", r"D:\scans\7"])) == ["maps", "see 7.png", "7"]
 
 
 def test_a_warning_keeps_its_count_without_its_samples():

@@ -4,11 +4,13 @@ import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import PurePath
 from typing import Any, TypeAlias
 
 import pandas as pd
 
+from conceptgauge.report.gallery import Gallery, Picture
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.scores.metric_results import MetricResults
 
@@ -28,6 +30,9 @@ _FOLDERS = re.compile(
     r"""(?:^|(?<=[\s'"(\[=])|(?<=hf:))(?:~|[A-Za-z]:|\\)?[/\\](?:(?:[^\s/\\.:,]+ )*[^\s/\\]+[/\\])+(?=\S)|~[/\\]"""
 )
 """The folders of an absolute path, whose names may hold spaces."""
+_PATH = re.compile(r"(?:^|[\s'\"(\[=])(?:/(?:home|Users|root)/|~[/\\]|[A-Za-z]:[/\\]|[/\\].*[/\\].*\.\w+\b)")
+"""What shows a path among names, some of which only look like one: Open Images has the class `/m/01g317`."""
+_NAME_COLUMNS = ("set", "concept", "participant")
 _LISTED_SAMPLES = re.compile(r"(\d (?:\w+ )?(?:sample|image|picture|text|file|row|id)s?\b.*?): .*", re.S)
 _SAMPLE_FILE = re.compile(r"\S+\.(?:jpe?g|png|bmp|gif|tiff?|webp|dcm|txt)\b", re.I)
 _LISTS_OF_NAMES = ("names", "class_names", "concepts", "features", "metrics", "allow", "target", "label")
@@ -40,15 +45,18 @@ _STATED_TEXTS = (
 """The only settings whose texts a page shows."""
 
 
-def cleaner_for(config: Mapping[str, Any]) -> Cleaner:
-    """A function that takes the config's secrets, logins and the folders of paths out of a text."""
+def cleaner_for(config: Mapping[str, Any], *, of_names: bool = False) -> Cleaner:
+    """A function that takes the config's secrets, logins and the folders of paths out of a text.
+
+    Of a text that may be a name, as a table's cell is, only what is clearly a path loses its folders.
+    """
     secrets = sorted(set(_secrets_in(config, is_secret=False)), key=len, reverse=True)
 
     def clean(text: str) -> str:
         for secret in secrets:
             text = text.replace(secret, WITHHELD)
         text = _ADDRESS.sub(r"\1\2", _SECRET_TEXT.sub(WITHHELD, text))
-        return _FOLDERS.sub("", text)
+        return text if of_names and not _PATH.search(text) else _FOLDERS.sub("", text)
 
     return clean
 
@@ -103,6 +111,26 @@ def cleaned_metric(metric: MetricResults, clean: Cleaner, fields: Sequence[str])
     return replace(metric, results=tuple(results))
 
 
+def cleaned_tables(metric: MetricResults, clean: Cleaner) -> MetricResults:
+    """With its tables' texts cleaned, and its titles and charts. The names that results refer to stay."""
+    descriptions = {}
+    for name, own in metric.descriptions.items():
+        charts = own.charts and tuple(chart.model_copy(update=_cleaned(dict(chart), clean)) for chart in own.charts)
+        texts = _cleaned({"title": own.title, "legend": own.legend, "rank_by": own.rank_by}, clean)
+        descriptions[name] = replace(own, charts=charts, **texts)
+    extra_tables = {name: _cleaned_table(table, clean) for name, table in metric.extra_tables.items()}
+    table = _cleaned_table(metric.table, clean)
+    return replace(metric, table=table, extra_tables=extra_tables, descriptions=descriptions)
+
+
+def cleaned_gallery(gallery: Gallery, clean: Cleaner) -> Gallery:
+    """With its captions cleaned."""
+    rows: dict[str, list[Picture]] = {}
+    for title, pictures in gallery.rows.items():
+        rows.setdefault(clean(title), []).extend(replace(own, caption=clean(own.caption)) for own in pictures)
+    return replace(gallery, rows=rows)
+
+
 def without_participants(metric: MetricResults) -> MetricResults:
     """A table that lists participants counts them instead. Only the run folder's own CSV file names them."""
     tables = dict(metric.extra_tables)
@@ -113,6 +141,15 @@ def without_participants(metric: MetricResults) -> MetricResults:
             rows = table.drop(columns="participant").assign(reason=pd.Series(reasons, table.index, object))
             tables[name] = rows.value_counts(sort=False, dropna=False).reset_index(name="participants")
     return replace(metric, extra_tables=tables)
+
+
+def _cleaned_table(table: pd.DataFrame, clean: Cleaner) -> pd.DataFrame:
+    clean = cache(clean)  # a long table repeats its texts
+    table = table.rename(columns=lambda heading: _cleaned(heading, clean))
+    for place, (heading, cells) in enumerate(list(table.items())):
+        if cells.dtype.kind == "O" and heading not in _NAME_COLUMNS:
+            table.isetitem(place, cells.map(lambda cell: _cleaned(cell, clean), na_action="ignore"))
+    return table
 
 
 def _secrets_in(value: Any, *, is_secret: bool) -> Iterator[str]:

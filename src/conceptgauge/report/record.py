@@ -78,6 +78,8 @@ class Report:
         clean = privacy.cleaner_for(provenance.config)
         fields = ("meaning", "reason", "warnings", "conventions")
         self._metrics = {id: privacy.cleaned_metric(metric, clean, fields) for id, metric in metrics.items()}
+        self._clean_names = privacy.cleaner_for(provenance.config, of_names=True)
+        self._metrics = {id: privacy.cleaned_tables(metric, self._clean_names) for id, metric in self._metrics.items()}
         config = privacy.recorded_config(provenance.config, clean)
         self.provenance = replace(privacy.cleaned_provenance(provenance, clean), config=config)
         self._draw_galleries = galleries
@@ -136,7 +138,7 @@ class Report:
 
     @cached_property
     def _galleries(self) -> Sequence[Gallery]:
-        return self._draw_galleries()
+        return [privacy.cleaned_gallery(gallery, self._clean_names) for gallery in self._draw_galleries()]
 
     @cached_property
     def _examples(self) -> Examples:

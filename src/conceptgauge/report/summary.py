@@ -131,10 +131,10 @@ def summary_text(results: Sequence[Result]) -> str:
 
 
 def differences_text(differences: pd.DataFrame) -> str:
-    """For each pair in a comparison's table: the first score of each metric, and the first concepts that moved."""
+    """For each pair in a comparison's table: each metric's first score, and the first others that moved."""
     keys = ["id", "set", "name", "versus"]
-    has_moved = (differences["concept"] != "") & ~differences["verdict"].isin(["", "unclear"])
-    place = has_moved.groupby([differences[key] for key in keys]).cumsum()
+    has_moved = ~differences["verdict"].isin(["", "unclear"])
+    place = has_moved.groupby([differences["concept"] != "", *(differences[key] for key in keys)]).cumsum()
     shown = differences[~differences.duplicated(keys) | (has_moved & (place <= _SCORES_SHOWN))]
     table = _table(("metric", "set", "score", "pair"), ("difference", "95% interval", "paired", "verdict"))
     for row in shown.to_dict("records"):
@@ -147,7 +147,7 @@ def differences_text(differences: pd.DataFrame) -> str:
         )
     lines = _lines(table)
     if hidden := int((has_moved & (place > _SCORES_SHOWN)).sum()):
-        lines.append(f"{hidden:,} more concepts moved; the table of differences has them.")
+        lines.append(f"{hidden:,} more scores moved; the table of differences has them.")
     return "\n".join(lines)
 
 
