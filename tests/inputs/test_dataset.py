@@ -57,7 +57,7 @@ def test_a_missing_label_is_unknown_and_changes_no_other(labels, expected):
         ({"labels": [0, 1, 2], "class_names": ["a", "b"]}, "2 has no name"),
         ({"groups": ["a", None, "b"]}, "none missing"),
         ({"landmarks": np.zeros((3, 4, 3))}, "landmarks x 2"),
-        ({"size": 0}, "positive whole number"),
+        ({"size": 0}, "whole number from 1 to 8,192"),
         ({"size": 8}, "apply to image files"),
         ({"concepts": {"a": [0, 1, -1]}}, "both -1 and 0"),
         ({"concepts": {"a": ["0", "1", "l"]}}, "mixes numbers with the text 'l'"),

@@ -7,9 +7,12 @@ from collections import Counter
 import numpy as np
 import pytest
 import torch
+from pydantic import TypeAdapter
 from toys import assert_same, every_metric, inputs_of, net, squares
 
 import conceptgauge as cg
+from conceptgauge.engine.run_setup import Settings
+from conceptgauge.planning.catalogue import KINDS, METRICS
 
 CONCEPTS, EXAMPLES = every_metric()
 each_metric = pytest.mark.parametrize("metric", EXAMPLES, ids=lambda metric: metric.id or metric.name)
@@ -117,3 +120,26 @@ def test_a_pass_stops_at_the_last_layer_needed():
 def test_a_count_that_no_machine_could_hold_is_refused_by_name(make, option):
     with pytest.raises(cg.InputError, match=f"{option} should be less than or equal to"):
         make(**{option: 10**12})
+
+
+def test_every_whole_number_option_has_a_limit_or_is_an_index():
+    def is_unlimited(schema):
+        if isinstance(schema, list):
+            return any(map(is_unlimited, schema))
+        if not isinstance(schema, dict) or schema.get("type") == "model":
+            return False
+        return (schema.get("type") == "int" and "le" not in schema) or is_unlimited(list(schema.values()))
+
+    unlimited = set()
+    for options in (*METRICS.values(), *KINDS.values(), cg.Perturbation, cg.ConditionalVAE, cg.Model, Settings):
+        for name, field in options.model_fields.items():
+            adapter = TypeAdapter(field.rebuild_annotation(), config={"arbitrary_types_allowed": True})
+            if is_unlimited(adapter.core_schema):
+                unlimited.add(name)
+    assert unlimited == {"seed", "call", "output", "ranking", "target"}
+
+
+@pytest.mark.parametrize("size", [10**5, (8, 10**5)])
+def test_a_size_that_no_machine_could_hold_is_refused_at_once(size, tmp_path):
+    with pytest.raises(cg.InputError, match=r"size .* 8,?192"):
+        cg.data.folder(tmp_path, size=size)

@@ -81,6 +81,7 @@ def test_the_explanations_show_what_the_model_uses(tmp_path):
     report = study.simulate(tmp_path / "study", participants=3)
     assert report["simulated_utility"]["simulated_utility/named"].value == pytest.approx(1)
     assert any("'named' have no maps" in warning for warning in report.warnings)
+    assert report["simulated_utility"]["simulated_utility/named"].value is None
 
 
 def test_each_end_of_a_signed_concept_speaks_for_one_answer(tmp_path):

@@ -18,7 +18,7 @@ from conceptgauge.data.images import Orientation, check_image, image_size, read_
 from conceptgauge.data.inputs import Item, as_item
 from conceptgauge.errors import InputError, count_of, listing, printable
 from conceptgauge.utilities.arrays import Array, as_floats
-from conceptgauge.utilities.options import Size, height_width
+from conceptgauge.utilities.options import MOST_PIXELS_A_SIDE, Size, height_width
 
 Unreadable: TypeAlias = Literal["error", "skip"]
 
@@ -249,4 +249,6 @@ def _input_size(size: Any) -> tuple[int, int]:
     try:
         return height_width(TypeAdapter(Size).validate_python(size))
     except ValidationError:
-        raise InputError(f"size must be a positive whole number or (height, width); got {size!r}.") from None
+        raise InputError(
+            f"size must be a whole number from 1 to {MOST_PIXELS_A_SIDE:,}, or (height, width); got {size!r}."
+        ) from None

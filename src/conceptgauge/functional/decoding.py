@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from conceptgauge.errors import InputError
 from conceptgauge.metrics.influence.completeness import completeness as completeness_of
 from conceptgauge.metrics.influence.fidelity import error_terms
-from conceptgauge.metrics.influence.shapley import MOST_EXACT_PLAYERS, Design
+from conceptgauge.metrics.influence.shapley import MOST_EXACT_PLAYERS, MOST_PERMUTATIONS, Design
 from conceptgauge.models.performance import Performance
 from conceptgauge.utilities.arrays import Array, as_array, as_floats
 from conceptgauge.utilities.tensors import CPU, exact, ratio
@@ -69,7 +69,7 @@ def shapley_values(
     Args:
         worth: From a boolean array of subsets x players to one number for each subset.
         players: How many there are.
-        permutations: Sample this many orders, at least 4. Default: exact values, for up to 16 players.
+        permutations: Sample this many orders, from 4 to 100,000. Default: exact values, for up to 16 players.
         seed: For the orders.
 
     Examples:
@@ -78,6 +78,8 @@ def shapley_values(
     """
     if players < 1 or (permutations is not None and permutations < 4):
         raise InputError(f"Expected at least 1 player and 4 permutations; got {players} and {permutations}.")
+    if permutations is not None and permutations > MOST_PERMUTATIONS:
+        raise InputError(f"permutations can be at most {MOST_PERMUTATIONS:,}; got {permutations:,}.")
     if permutations is None and players > MOST_EXACT_PLAYERS:
         raise InputError(
             f"Exact Shapley values for {players} concepts need 2^{players} subsets; the limit is "

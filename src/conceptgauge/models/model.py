@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 from torch import nn
 
 from conceptgauge.models.tasks import TaskName
@@ -43,7 +43,7 @@ class Model(Options):
     place of `normalize` and of the data's `size` and `resize`."""
     tokenizer: Any = None
     """For texts: a Hugging Face tokenizer, `hf:NAME`, or a function from texts to inputs. Default: the model's own."""
-    max_length: PositiveInt = 512
+    max_length: Annotated[int, Field(ge=1, le=2**24)] = 512
     """The most tokens of one sample, within the model's and the tokenizer's limits. Unless it is given, a dictionary's
     `context_size` lowers it. Longer texts become windows under `next_token`, and are cut otherwise."""
     prepend_bos: bool | None = None

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, NonNegativeInt
 
 from conceptgauge.engine.context import Context
 from conceptgauge.engine.passes import Steps
@@ -13,7 +13,7 @@ from conceptgauge.models.layout import Layer
 from conceptgauge.models.sites import AxisOrder
 from conceptgauge.models.tokens import TrainingTexts
 from conceptgauge.protocol.encoder import Encoder
-from conceptgauge.utilities.options import Options
+from conceptgauge.utilities.options import Count, Options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ class Concepts(Options):
     """For a layer that returns a tuple or dict: which item. Default: the first. `input` is the layer's input."""
     layout: AxisOrder | None = None
     """Where the channels are. Default: found from a trial batch, and an error if that is ambiguous."""
-    grid: tuple[PositiveInt, PositiveInt] | None = None
+    grid: tuple[Count, Count] | None = None
     """For tokens: the rows and columns of patches, which are the last tokens. Default: derived."""
     names: Sequence[str] | None = None
     """A name for each concept. Default: their own names, or numbers from 0."""

@@ -28,6 +28,7 @@ _MEANING = (
     "as a multiple of how well it did with none."
 )
 _CAUTION = "These participants are simulated: a simple learner that sees {}. The result is no evidence about people."
+_UNDEFINED = "The simulated learner sees only maps and marked words, and this condition has none."
 _CONVENTIONS = {
     "simulated": True,
     "utility": "mean of Utility-K over the blocks",
@@ -56,19 +57,24 @@ def simulate(study: str | Path, *, participants: int = 30, seed: int = 0) -> Rep
     opened = open_study(Path(study))
     manifest = opened.manifest
     ks = [manifest.design.training_trials * number for number in range(1, len(manifest.blocks) + 1)]
-    curves = resample_items(_chances(opened, participants, seed), ks, seed, pairing=f"{opened.sha256[:16]}-{seed}")
+    chances = _chances(opened, participants, seed)
     unseen = [
-        f"The explanations of {name!r} have no maps, so the simulated learner gets nothing from them."
+        name
         for name, condition in manifest.conditions.items()
         if name != BASELINE
         and not any(f.picture or f.marks for figures in condition.explanations.values() for f in figures)
     ]
-    results = Outcome(scores=[curves.utilities(_METRIC, meaning=_MEANING, unit="test items")]).results
+    for name in unseen:
+        chances[name] *= np.nan
+    curves = resample_items(chances, ks, seed, pairing=f"{opened.sha256[:16]}-{seed}")
+    utilities = curves.utilities(_METRIC, meaning=_MEANING, unit="test items")
+    results = Outcome(scores=[replace(utilities, undefined=_UNDEFINED)]).results
+    notes = [f"The explanations of {name!r} have no maps, so they cannot be simulated." for name in unseen]
     outcome = Outcome(
         results=[replace(result, p_value=None) for result in results],  # one would be read as evidence about people
         table=curves.table().assign(simulated=True),
         extra_tables={"curve": curves.curve().assign(simulated=True)},
-        warnings=[_CAUTION.format(perception_of(opened).features), *unseen, *manifest.warnings],
+        warnings=[_CAUTION.format(perception_of(opened).features), *notes, *manifest.warnings],
         conventions=_CONVENTIONS | {"simulated_participants": participants},
         title="Simulated utility",
         charts=utility_charts("simulated utility"),

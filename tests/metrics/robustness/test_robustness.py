@@ -93,6 +93,7 @@ def test_the_worst_case_reaches_the_known_optimum_and_beats_noise():
 def test_dropout_leaves_normalisation_in_evaluation_mode():
     found = robustness(net(), PIXELS, cg.Units("early.1"), "dropout")["similarity"]
     assert found.value == pytest.approx(1) and "No explanation changed" in found.warnings[0]
+    assert found.finding == "undecidable"
 
 
 def test_lower_precision_changes_a_little():
@@ -201,6 +202,24 @@ def test_zero_explanations_are_left_out_and_counted():
     )
     assert (some.value, some.n) == (pytest.approx(1), 4) and "3 samples" in some.warnings[0]
     assert none.value is None and "zero" in none.reason
+
+
+def test_an_explanation_that_vanishes_has_changed_wholly():
+    inputs = torch.arange(1.0, 9)[:, None].expand(8, 2)
+    found = robustness(exposed(), inputs, cg.Units("0"), "edit", function=lambda row: row * (row > 6))
+    assert (found["similarity"].value, found["similarity"].n, found["worst"].value) == (pytest.approx(0.25), 8, 0)
+
+
+def test_an_edit_is_not_charged_with_random_augmentation():
+    class Augmented(torch.utils.data.Dataset):
+        def __len__(self):
+            return 6
+
+        def __getitem__(self, index):
+            return torch.rand(2), 0
+
+    with pytest.raises(cg.InputError, match="augmentation"):
+        robustness(exposed(), Augmented(), cg.Units("0"), "edit", function=lambda row: row)
 
 
 @pytest.mark.parametrize("measure_by", ["cosine", "spearman", "top_k"])

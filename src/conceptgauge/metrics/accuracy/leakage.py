@@ -6,7 +6,6 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from pydantic import PositiveInt
 from torch import Tensor
 
 from conceptgauge.core import (
@@ -32,6 +31,7 @@ from conceptgauge.metrics.accuracy.held_out_ridge import HeldOutRidge
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
 from conceptgauge.protocol.chance.samples import shuffles_within
 from conceptgauge.utilities.arrays import Array, as_array
+from conceptgauge.utilities.options import Count
 from conceptgauge.utilities.tensors import CPU, blocks, on_device, sums_by
 
 _FOLDS = 5
@@ -89,7 +89,7 @@ class Leakage(Metric):
     annotations: ClassVar[tuple[str, ...]] = ("labels", "concepts")
     depends_on: ClassVar = {"repeated_samples": "The ridge penalty is 1, so more samples shrink the fit less."}
 
-    channels: PositiveInt = 1
+    channels: Count = 1
     """For concept embeddings: how many consecutive channels each has. They are matched to the labels by position."""
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:

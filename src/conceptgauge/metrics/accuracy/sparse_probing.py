@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeAlias
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import pad
 
@@ -21,6 +21,7 @@ from conceptgauge.utilities.tensors import blocks
 
 _CHART = Dots(label="{concept}, k = {k}", value="balanced_accuracy", axis="balanced accuracy", drop_undefined=True)
 _CONVENTIONS = {"choice": "standardised difference of means", "classes": "balanced weights"}
+_Units: TypeAlias = Annotated[int, Field(ge=1, le=4_096)]
 
 
 class SparseProbing(LabelledMetric):
@@ -40,7 +41,7 @@ class SparseProbing(LabelledMetric):
     dimension: ClassVar[int] = 1
     depends_on: ClassVar = {}
 
-    k: Annotated[Sequence[PositiveInt] | PositiveInt, ONE_OR_MORE, Field(min_length=1)] = (1, 2, 5)
+    k: Annotated[Sequence[_Units] | _Units, ONE_OR_MORE, Field(min_length=1)] = (1, 2, 5)
     """How many concepts a probe may use. Each number gives a score. A set with fewer concepts uses all of them."""
 
     @property

@@ -1,6 +1,7 @@
 """Completeness: how much of the model's performance the concepts are enough for (Yeh et al. 2020)."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
 import torch
@@ -41,12 +42,12 @@ class ModelGain:
 
     @property
     def warnings(self) -> list[str]:
-        """A sentence if the gain may be nothing."""
+        """A sentence if the gain may be nothing. A share of it could then be anything, so it has no interval."""
         if not self.model.limits[0] <= self.chance:
             return []
         return [
             f"The model's {self.performance.name}, {self.model.value:.3f}, is not clearly above chance, "
-            f"{self.chance:.3f}, so the ratio is unsteady."
+            f"{self.chance:.3f}, so the ratio is unsteady, and has no interval."
         ]
 
     def completeness(self, reached: Tensor) -> Tensor:
@@ -67,7 +68,10 @@ class ModelGain:
         if trials:  # fewer than the samples, where some weigh more
             step = 1 / trials
         widening = Widening(step=events * step * self.slope)
-        return Score(name, draws, self.model.sampling, widening=widening, undefined=undefined, **details)
+        score = Score(name, draws, self.model.sampling, widening=widening, undefined=undefined, **details)
+        if not self.warnings:
+            return score
+        return replace(score, sampling=replace(score.sampling, units=0), no_interval=self.warnings[0])
 
 
 class GainMetric(DecodingMetric):

@@ -29,7 +29,7 @@ from conceptgauge.metrics.influence.class_table import class_table
 from conceptgauge.metrics.influence.completeness import GainMetric, ModelGain, performance_for
 from conceptgauge.metrics.influence.decoding import Surrogate, decoded_outputs
 from conceptgauge.metrics.influence.least_squares import LeastSquares
-from conceptgauge.metrics.influence.shapley import MOST_EXACT_PLAYERS, Design, with_order_noise
+from conceptgauge.metrics.influence.shapley import MOST_EXACT_PLAYERS, MOST_PERMUTATIONS, Design, with_order_noise
 from conceptgauge.models.heads import Affine
 from conceptgauge.utilities.arrays import Array, as_array
 from conceptgauge.utilities.tensors import blocks, on_device, sums_by
@@ -60,7 +60,7 @@ class ConceptSHAP(GainMetric):
 
     decoder: Literal["linear", "mlp"] = "linear"
     """`linear` is least squares, and `mlp` the original's decoder, trained once for each subset."""
-    permutations: Annotated[int, Field(ge=4, le=100_000)] | None = None
+    permutations: Annotated[int, Field(ge=4, le=MOST_PERMUTATIONS)] | None = None
     """Sample this many orders. Default: exact for `linear`, which allows 16 concepts; 8 orders for `mlp`."""
 
     @property

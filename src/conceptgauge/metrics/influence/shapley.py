@@ -11,6 +11,7 @@ from torch import Tensor
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.tensors import exact, on_device
 
+MOST_PERMUTATIONS = 100_000
 MOST_EXACT_PLAYERS = 16
 
 

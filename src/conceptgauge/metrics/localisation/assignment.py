@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-from pydantic import PositiveFloat, PositiveInt, model_validator
+from pydantic import PositiveFloat, model_validator
 from torch import Tensor
 
 from conceptgauge.core import ConceptSet, Context, Encoder, Score, Steps, exact, ratio, together
@@ -19,6 +19,7 @@ from conceptgauge.metrics.localisation.draws import (
 from conceptgauge.metrics.localisation.landmarks import Landmarks, offsets, read_landmarks
 from conceptgauge.metrics.localisation.peaks import ConceptClass, PartMetric, cell_points, concept_classes, read_peaks
 from conceptgauge.metrics.shared.linear_predictor import Usage
+from conceptgauge.utilities.options import Count
 
 
 def part_distance(points: Tensor, landmarks: Tensor, size: Tensor) -> Tensor:
@@ -54,7 +55,7 @@ class AssigningMetric(PartMetric):
     diagonal: Literal["input", "box", "mean_image"] = "input"
     """What distances are divided by: the network input's diagonal, or in original pixels the box's or the mean
     image's."""
-    min_images: PositiveInt = 5
+    min_images: Count = 5
     """A landmark must be visible in this many of a concept's images."""
 
     @model_validator(mode="after")

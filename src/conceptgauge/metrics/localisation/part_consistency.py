@@ -3,7 +3,7 @@
 from typing import Annotated, Any, ClassVar
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 
 from conceptgauge.core import Context, Dots, Encoder, Outcome, Steps, exact, table_of, together
 from conceptgauge.metrics.localisation import hits
@@ -11,6 +11,7 @@ from conceptgauge.metrics.localisation.draws import Choice, best_landmark, class
 from conceptgauge.metrics.localisation.landmarks import read_landmarks
 from conceptgauge.metrics.localisation.peaks import read_peaks
 from conceptgauge.metrics.shared.linear_predictor import Usage
+from conceptgauge.utilities.options import Count
 
 _AXIS = "share of images in which the landmark is hit"
 _CHART = Dots(label="{concept}: {landmark}", value="rate", axis=_AXIS, baseline_name="shuffled peaks")
@@ -30,7 +31,7 @@ class PartConsistency(hits.HitMetric):
 
     threshold: Annotated[float, Field(gt=0, le=1)] = 0.8
     """A prototype is consistent if it hits some landmark in at least this share of the images where that is visible."""
-    min_images: PositiveInt = 1
+    min_images: Count = 1
     """A landmark must be visible in this many images. The published 1 lets a single lucky hit count."""
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, ClassVar
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
@@ -28,6 +28,7 @@ from conceptgauge.metrics.localisation.landmarks import parts_of, read_landmarks
 from conceptgauge.metrics.localisation.peaks import PartMetric, cell_points, peak_cells
 from conceptgauge.metrics.shared.linear_predictor import Usage
 from conceptgauge.utilities.arrays import as_array
+from conceptgauge.utilities.options import Count
 from conceptgauge.utilities.tensors import CPU, blocks
 
 _CHART = Dots(label="{concept}: {landmark}", value="purity", axis="purity", baseline_name="shuffled patches")
@@ -54,7 +55,7 @@ class PartPurity(PartMetric):
     """The patch's side in input pixels. Default: 32 for each 224 of the input."""
     merge_sides: bool = True
     """Count a left and a right part as one."""
-    min_images: PositiveInt = 1
+    min_images: Count = 1
     """A part must be visible in this many of the top images. The published 1 lets a single lucky hit count."""
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:

@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar
 
 import pandas as pd
 import torch
-from pydantic import AfterValidator, PositiveInt
+from pydantic import AfterValidator
 from torch import Tensor
 
 from conceptgauge.core import (
@@ -37,7 +37,7 @@ from conceptgauge.files.word_lists import read_words
 from conceptgauge.metrics.neurons.image_text import HuggingFaceEmbedder, photo_of, unit_embeddings
 from conceptgauge.metrics.shared.formulas import correlation
 from conceptgauge.protocol.positions import CountingMetric
-from conceptgauge.utilities.options import existing_path
+from conceptgauge.utilities.options import Count, existing_path
 from conceptgauge.utilities.tensors import blocks
 
 _SHUFFLES = 100
@@ -67,7 +67,7 @@ class Naming(CountingMetric):
     """`hf:NAME`, or an object whose `embed_images` and `embed_texts` take a list and give a row for each item."""
     words: Annotated[Path | str | Sequence[str], AfterValidator(_file_or_list)]
     """The names to choose from: a list, or a file of them as lines, JSON or a table."""
-    top: PositiveInt = 100
+    top: Count = 100
     """How many of a concept's strongest images choose its name. It must be fewer than the images that choose."""
 
     @property

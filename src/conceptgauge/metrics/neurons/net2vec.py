@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import torch
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat
 from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 from torch.nn.utils.rnn import pad_sequence
@@ -44,6 +44,7 @@ from conceptgauge.metrics.neurons.regions import (
 )
 from conceptgauge.protocol.fitting import fit_logistic
 from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.options import Count
 from conceptgauge.utilities.tensors import blocks, on_device, sums_by
 
 _MOST_FIT_CELLS = 20_000
@@ -109,7 +110,7 @@ class Net2Vec(MaskMetric):
 
     targets: Sequence[str] | None = None
     """The mask concepts to fit. Default: all that are in enough images."""
-    min_images: PositiveInt = 3
+    min_images: Count = 3
     """A concept must be in this many images of fit_data."""
     regularization: PositiveFloat = 1.0
     """The weight of half the squared norm against the summed loss."""

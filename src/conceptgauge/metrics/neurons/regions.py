@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, ClassVar, Literal, TypeAlias
 
 import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor
 
 from conceptgauge.core import (
@@ -29,6 +29,7 @@ from conceptgauge.engine.state import Largest
 from conceptgauge.metrics.neurons.mask_batches import MaskBatch, MaskReader
 from conceptgauge.metrics.shared.upsampling import enlarge
 from conceptgauge.utilities.arrays import as_array
+from conceptgauge.utilities.options import Size, height_width
 from conceptgauge.utilities.tensors import blocks, exact_dtype, on_device, sums_by
 
 Union: TypeAlias = Literal["all", "netdissect", "lite", "net2vec"]
@@ -43,7 +44,7 @@ class MaskMetric(Metric):
 
     quantile: Annotated[float, Field(gt=0, lt=1)] = 0.995
     """A unit's threshold is this quantile of its raw map values, over all images and positions."""
-    mask_size: PositiveInt | tuple[PositiveInt, PositiveInt] | None = None
+    mask_size: Size | None = None
     """Where regions and masks are compared: a number or [height, width]. Default: half the input, or all of one up to
     128."""
 
@@ -53,10 +54,8 @@ class MaskMetric(Metric):
 
     def _size(self, context: Context) -> tuple[int, int]:
         """The (height, width) at which regions and masks are compared."""
-        if isinstance(self.mask_size, int):
-            return self.mask_size, self.mask_size
         if self.mask_size is not None:
-            return self.mask_size
+            return height_width(self.mask_size)
         width, height = context.data.frame(0).size
         if max(height, width) <= 128:
             return height, width

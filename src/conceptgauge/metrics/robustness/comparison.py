@@ -31,8 +31,11 @@ class Comparison:
     def kept(self, changed: Explanation, kind: str, strength: float | None, draw: int) -> dict[str, Contribution]:
         """The similarities, what `chance_of_pairs` needs, and for a classifier whether each prediction changed."""
         before, after = self._vectors(changed, kind, strength)
-        own = similarities(before, after)
-        pairs = torch.stack([before, after], dim=1).masked_fill_(own.isnan()[:, None, None], 0)
+        pairs = torch.stack([before, after], dim=1)
+        is_empty = pairs[..., 0].isnan()
+        # An explanation that vanishes or appears has changed wholly. Leaving it out would flatter the mean.
+        pairs.masked_fill_(is_empty[..., None], 0)
+        own = similarities(*pairs.unbind(1)).masked_fill(is_empty.all(1), torch.nan)
         label = f"{self.place} {strength}"
         kept: dict[str, Contribution] = {f"own {label} {draw}": Rows(own), f"totals {label} {draw}": Sum(pairs.sum(0))}
         if draw == 0:

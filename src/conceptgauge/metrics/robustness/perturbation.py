@@ -17,7 +17,7 @@ _DEFAULT_STRENGTHS = {
     "gaussian_noise": 0.05, "uniform_noise": 0.1, "blur": 1.0, "brightness": 0.2, "contrast": 0.3, "jpeg": 50.0,
     "shift": 0.05, "rotation": 10.0, "worst_case": 2 / 255, "weight_noise": 0.05, "typos": 0.1,
 }  # fmt: skip
-_STRENGTH_LIMITS = {"contrast": 1, "jpeg": 99, "shift": 0.9, "dropout": 0.99, "typos": 1}
+_STRENGTH_LIMITS = {"blur": 256, "contrast": 1, "jpeg": 99, "shift": 0.9, "dropout": 0.99, "typos": 1}
 _CAUSES = {
     "checkpoints": "model",
     "refit": "model",

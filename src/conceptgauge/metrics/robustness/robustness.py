@@ -3,12 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Annotated, Any, ClassVar, Literal
 
 import pandas as pd
 import torch
-from pydantic import BeforeValidator, PositiveInt
+from pydantic import BeforeValidator
 from torch import Tensor
 
 from conceptgauge.core import (
@@ -33,6 +34,7 @@ from conceptgauge.core import (
     table_of,
     together,
 )
+from conceptgauge.data.batches import reads_at_random
 from conceptgauge.errors import count_of
 from conceptgauge.metrics.robustness import input_changes
 from conceptgauge.metrics.robustness.changes import SimpleChange
@@ -43,7 +45,10 @@ from conceptgauge.metrics.robustness.refits import find_refits, retrained_contex
 from conceptgauge.metrics.robustness.similarity import Measure, chance_of_pairs, check_measure
 from conceptgauge.metrics.shared.directions import MOST_MATCHED
 from conceptgauge.metrics.shared.importance import require_importance
+from conceptgauge.utilities.options import Count
 
+_MAY_MISS = ("dropout", "precision", "weight_noise")
+"""These can miss a layer, which is then not robust to them but untried."""
 _COLUMNS = [
     "strength", "similarity", "low", "high", "baseline", "baseline_low", "baseline_high", "worst",
     "changed_predictions", "n",
@@ -76,7 +81,7 @@ class Robustness(Metric):
     (model, inputs, classes)."""
     measure: Measure = "cosine"
     """`cosine`, `spearman` or `top_k` overlap."""
-    k: PositiveInt = 5
+    k: Count = 5
     """For `top_k`."""
     match: bool | None = None
     """For `refit` and `checkpoints`: pair the concepts up first. Default: if they are discovered or have no names."""
@@ -114,6 +119,11 @@ class Robustness(Metric):
             context.task.require_explained(user, "Choose another explanation, or give a model with one output.")
         if kind == "typos" and not isinstance(context.data.item(0), str):
             raise InputError(f"{self.name}: the perturbation 'typos' needs inputs that are texts.")
+        if kind in ("edit", "typos") and reads_at_random(context.data):
+            raise InputError(
+                f"{self.name}: the data gives a different input each time it is read, which would count as the effect "
+                f"of the {kind}. Turn its random augmentation off."
+            )
         if self._change._cause == "input" and kind not in ("edit", "typos"):
             input_changes.changeable(context.model.sample(2), kind)
         if kind == "refit" and (not sets or any(concept_set.known for concept_set in sets)):
@@ -190,6 +200,8 @@ class Robustness(Metric):
         for strength in perturbation._strengths:
             label = f"{place} {strength}"
             similarity, worst = self._similarity_scores(context, state, label, strength)
+            if perturbation.kind in _MAY_MISS and (unchanged := self._unchanged(state, place)):
+                similarity = replace(similarity, chance=replace(similarity.baseline, obstacle=unchanged))
             at_strength = [similarity, worst]
             row = {"strength": as_floats(strength), "similarity": similarity, "worst": worst.value}
             if "predictions" in state:
@@ -240,7 +252,7 @@ class Robustness(Metric):
             better="higher",
             meaning=f"How alike a sample's explanation is before and after the change ({cause}); "
             "chance is one sample's before and another's after.",
-            undefined=f"Every explanation is {empty}, before or after the change.",
+            undefined=f"Every explanation is {empty}, before and after the change.",
         )
         worst = Score(
             self._score_name("worst", strength),
@@ -270,17 +282,25 @@ class Robustness(Metric):
             meaning=f"How often the change also changes {prediction}, when a different explanation is to be expected.",
         )
 
+    def _unchanged(self, state: State, place: int) -> str:
+        """A sentence if even the strongest change moved nothing."""
+        strength = self._change._strengths[-1]
+        own = self._by_draw(state, f"own {place} {strength}")
+        rounding = max(1e-12, 4 * torch.finfo(own.dtype).eps)
+        if (own > 1 - rounding).all() and strength != 0 and self.measure == "cosine":
+            return f"No explanation changed at all. Check that {self._change.kind} can reach it."
+        return ""
+
     def _warnings(self, context: Context, state: State, place: int) -> list[str]:
         perturbation = self._change
         by_strength = [self._by_draw(state, f"own {place} {strength}") for strength in perturbation._strengths]
         warnings = []
         if lost := int(torch.cat(by_strength).isnan().any(0).sum()):
             warnings.append(
-                f"For {count_of(lost, 'sample')} an explanation is zero or constant; those comparisons are left out."
+                f"Left out {count_of(lost, 'sample')} whose explanation is zero or constant, before and after a change."
             )
-        rounding = max(1e-12, 4 * torch.finfo(by_strength[-1].dtype).eps)
-        if (by_strength[-1] > 1 - rounding).all() and perturbation._strengths[-1] != 0 and self.measure == "cosine":
-            warnings.append(f"No explanation changed at all. Check that {perturbation.kind} can reach it.")
+        if unchanged := self._unchanged(state, place):
+            warnings.append(unchanged)
         if perturbation._cause == "input":
             warnings += input_changes.unit_warnings(context.model.sample(2), perturbation.kind)
         return warnings

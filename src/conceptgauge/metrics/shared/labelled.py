@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor
 
 from conceptgauge.core import Batch, ConceptSet, Context, Data, Encoder, InputError, Rows, Steps, Sum, exact, together
@@ -15,6 +14,7 @@ from conceptgauge.metrics.shared.formulas import correlation, rounding
 from conceptgauge.metrics.shared.observations import Labels, Observer, has_labels, label_names
 from conceptgauge.protocol.chance.stand_ins import STAND_INS, Rotations, StandIn, stand_ins
 from conceptgauge.protocol.positions import Activity, CountingMetric
+from conceptgauge.utilities.options import Count
 from conceptgauge.utilities.tensors import blocks, sums_by
 
 _KINDS: tuple[Labels, ...] = ("words", "concepts", "classes")
@@ -72,7 +72,7 @@ class LabelledMetric(CountingMetric):
     labels: Literal["auto", "words", "concepts", "classes"] = "auto"
     """What to look for: the labels of `words`, the samples' binary and categorical `concepts`, or their `classes`.
     `auto` takes the first of these that both data sets have."""
-    min_count: PositiveInt = 10
+    min_count: Count = 10
     """A label with fewer positives or negatives than this, in either data set, gets no score."""
     rotations: Rotations = None
     """How many randomly turned stand-ins give the chance level, with the units chosen again in each. Default: 30 up to

@@ -9,6 +9,10 @@ from conceptgauge.metrics.influence.cace.effects import USUAL_DOTS, change_bound
 from conceptgauge.metrics.influence.cace.image_edits import ImageEdit, images_of
 
 _ROUNDING = 1e-6
+_SMALL_PLACEBO = (
+    "The moved mask mostly falls on the real one, so the placebo edits far fewer pixels, "
+    "and a model that reacts to any edit would also show an excess."
+)
 
 
 def artefact_outcome(context: Context, edit: ImageEdit) -> Steps[Outcome]:
@@ -34,12 +38,13 @@ def artefact_outcome(context: Context, edit: ImageEdit) -> Steps[Outcome]:
     effect = mean_change(exact(state.tensors["effect"]), weights)
     placebo = mean_change(exact(state.tensors["placebo"]), weights)
     followed = "a class's probability" if task.has_probabilities else "the output"
+    has_placebo = state["placebo_area"].sum() >= state["area"].sum() / 2
     excess = Score(
         "excess",
         (effect.abs() - placebo.abs()).mean(1, keepdim=True),
         context.resamples.among(is_edited),
         for_each=[edit.artefact],
-        chance=Chance(level=0, only_above=True),
+        chance=Chance(level=0, only_above=True, obstacle="" if has_placebo else _SMALL_PLACEBO),
         bounds=change_bounds(task),
         better="neither",
         meaning=f"How much further the {edit.artefact} moves {followed} than a placebo edit does, on average.",
@@ -58,18 +63,12 @@ def artefact_outcome(context: Context, edit: ImageEdit) -> Steps[Outcome]:
         rows=rows,
         caption=f"The largest effects: {len(rows)} of {task.count:,}.",
     )
-    warnings = []
-    if state["placebo_area"].sum() < state["area"].sum() / 2:
-        warnings.append(
-            "The moved mask mostly falls on the real one, so the placebo edits far fewer pixels, "
-            "and a model that reacts to any edit would also show an excess."
-        )
     return Outcome(
         title="Causal effect of an artefact",
         scores=[excess],
         table=table,
         charts=[chart] if is_edited.any() else [],
-        warnings=warnings,
+        warnings=[] if has_placebo else [_SMALL_PLACEBO],
         conventions={
             "counterfactuals": f"built-in edit: {type(edit).__name__.lower()}",
             "output": task.word_for("probability"),
