@@ -1,4 +1,4 @@
-"""Time and peak memory with 10 times the images; then with 10 times the concepts, classes or group size. Linux only.
+"""Time and peak memory with 10 times the images; then the concepts, classes, groups, examples or rows. Linux only.
 
     python benchmarks/scaling.py DATA [--images 32] [--metrics tcav ...]
 
@@ -8,11 +8,15 @@ DATA is as for speed.py. Every measurement runs in a process of its own, forked 
 import argparse
 import multiprocessing
 import resource
+import tempfile
 import time
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.stats  # noqa: F401 (imported before the clock starts)
 import timm
 import torch
@@ -22,6 +26,7 @@ import conceptgauge as cg
 from conceptgauge import evaluation  # noqa: F401
 from conceptgauge.planning.catalogue import METRICS
 
+Work = Callable[[], object]
 FRAMING: dict[str, Any] = {"size": 224, "resize": "stretch"}
 ON_IMAGES = [
     *("concept_accuracy", "intervention", "part_distance", "part_consistency", "part_purity", "redundancy", "tcav"),
@@ -32,6 +37,7 @@ ON_FEATURES = [
     *((name, "concepts") for name in ("tcav", "concept_accuracy", "leakage", "fidelity", "unit_agreement")),
     *((name, "classes") for name in ("tcav", "cace", "leakage", "completeness", "task_accuracy")),
     ("cace", "group size"),
+    ("tcav", "examples"),
 ]
 
 
@@ -82,35 +88,57 @@ def request(name: str, folder: Path, count: int) -> dict[str, Any]:
     }
 
 
-def on_features(name: str, grown: str, factor: int) -> tuple[torch.nn.Module, dict[str, Any]]:
-    """2,000 rows of features, with 30 concepts, 30 classes and groups of 100, of which one grows by the factor."""
-    sizes = {"concepts": 30, "classes": 30, "group size": 100}
+def on_features(name: str, grown: str, factor: int) -> Work:
+    """2,000 rows of features, with 30 concepts, 30 classes and groups of 100, of which one grows by the factor.
+
+    With `examples`, the rows grow: both those that the CAVs are made from by their labels, and the evaluated ones.
+    """
+    sizes = {"concepts": 30, "classes": 30, "group size": 100, "examples": 2000}
     sizes[grown] *= factor
-    concepts, classes = sizes["concepts"], sizes["classes"]
+    concepts, classes, rows = sizes["concepts"], sizes["classes"], sizes["examples"]
     torch.manual_seed(0)
     model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Tanh(), torch.nn.Linear(concepts, classes))
 
     def data() -> cg.Data:
-        features = torch.randn(2000, concepts)
-        annotations = {"labels": np.arange(2000) % classes, "concepts": features > 0}
+        features = torch.randn(rows, concepts)
+        annotations = {"labels": np.arange(rows) % classes, "concepts": features > 0}
         if name == "cace":
-            annotations |= {"concepts": features[:, :1] > 0, "groups": np.arange(2000) // sizes["group size"]}
+            annotations |= {"concepts": features[:, :1] > 0, "groups": np.arange(rows) // sizes["group size"]}
         return cg.Data(features, **annotations)
 
-    return model, {"data": data(), "fit_data": data(), "concepts": cg.Units("0"), "metrics": METRICS[name]()}
+    job = {"data": data(), "fit_data": data(), "concepts": cg.Units("0"), "metrics": METRICS[name]()}
+    if grown == "examples":
+        job |= {"concepts": cg.CAVs("0"), "metrics": cg.TCAV(target=0)}
+    return evaluating(model, job)
 
 
-def measure(model: torch.nn.Module, job: dict[str, Any], results: Any) -> None:
+def evaluating(model: torch.nn.Module, job: dict[str, Any]) -> Work:
+    return partial(cg.evaluate, model, device="cpu", progress=False, **job)
+
+
+def on_tables(rows: int, folder: Path) -> Work:
+    """Two CSV files of ten binary concepts, with scores in full precision."""
+    files = [folder / f"{name} {rows}.csv" for name in ("predicted", "truth")]
+    random = np.random.default_rng(0)
+    for start in range(0, rows, 10_000):
+        ids = pd.Index([f"image {row}" for row in range(start, start + 10_000)], name="id")
+        truth = pd.DataFrame(random.integers(2, size=(len(ids), 10)), ids).add_prefix("concept ")
+        for table, file in zip((0.3 * truth + 0.7 * random.random(truth.shape), truth), files, strict=True):
+            table.to_csv(file, mode="a", header=start == 0)
+    return partial(cg.evaluate_tables, *files)
+
+
+def measure(work: Work, results: Any) -> None:
     start = time.perf_counter()
-    cg.evaluate(model, device="cpu", progress=False, **job)
+    work()
     results.put((time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024))
 
 
-def print_growth(name: str, grown: str, jobs: list[tuple[torch.nn.Module, dict[str, Any]]]) -> None:
+def print_growth(name: str, grown: str, jobs: list[Work]) -> None:
     forking = multiprocessing.get_context("fork")
     results = forking.SimpleQueue()
-    for model, job in jobs:
-        process = forking.Process(target=measure, args=(model, job, results))
+    for work in jobs:
+        process = forking.Process(target=measure, args=(work, results))
         process.start()
         process.join()
         if process.exitcode:
@@ -132,9 +160,11 @@ def main() -> None:
     print("| metric | grown | seconds | x the time | peak MB | x the memory |\n|---|---|---|---|---|---|")
     for name in arguments.metrics:
         counts = (arguments.images, 10 * arguments.images)
-        print_growth(name, "images", [(model, request(name, arguments.data, count)) for count in counts])
+        print_growth(name, "images", [evaluating(model, request(name, arguments.data, count)) for count in counts])
     for name, grown in ON_FEATURES:
         print_growth(name, grown, [on_features(name, grown, factor) for factor in (1, 10)])
+    with tempfile.TemporaryDirectory() as folder:
+        print_growth("evaluate_tables", "rows", [on_tables(rows, Path(folder)) for rows in (100_000, 1_000_000)])
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from inputs.miniatures import write
+from toys import assert_same
 from typer.testing import CliRunner
 
 import conceptgauge as cg
@@ -111,3 +112,14 @@ def test_the_command_takes_further_values_for_unknown(tmp_path):
     done = CliRunner().invoke(app, ["accuracy", *map(str, options), "--missing", "-1", "--missing", "unsure"])
     assert done.exit_code == 0, done.output
     assert cg.Report.load(tmp_path / "run")["concept_accuracy"].table[["n", "error"]].to_numpy().tolist() == [[2, 0]]
+
+
+def test_a_table_in_blocks_scores_as_it_does_whole(monkeypatch):
+    random = np.random.default_rng(0)
+    truth = pd.DataFrame({"id": range(90), "striped": random.integers(2, size=90), "size": random.random(90)})
+    truth["shape"] = random.choice(list("xyz"), 90)
+    predicted = truth.assign(striped=random.random(90), shape=np.roll(truth["shape"], 1), size=random.random(90))
+    whole = cg.evaluate_tables(predicted, truth)
+    monkeypatch.setattr("conceptgauge.engine.resamples._COUNTS_AT_ONCE", 9000)
+    monkeypatch.setattr("conceptgauge.utilities.tensors._VALUES_ON_CPU", 100)
+    assert_same(cg.evaluate_tables(predicted, truth), whole)

@@ -55,3 +55,10 @@ def test_leaving_out_the_errors_wins_nothing(way):
     )
     assert set(comparison.table["verdict"]) == {""} and comparison.table["difference"].iloc[0] < 0
     assert "same labels of binary1" in comparison.table["reason"].iloc[0]
+
+
+def test_a_printed_comparison_shows_a_later_score_that_alone_moved():
+    truth = truth_of(["binary", "continuous"], np.random.default_rng(0))
+    sides = {"old": truth, "new": truth.assign(continuous1=0.5, continuous2=0.5)}
+    printed = repr(cg.compare({name: cg.evaluate_tables(table, truth) for name, table in sides.items()}))
+    assert "mean_rmse" in printed and "mean_f1" not in printed

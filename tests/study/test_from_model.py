@@ -79,7 +79,6 @@ def test_the_explanations_show_what_the_model_uses(tmp_path):
         lit = learner.highlighted(image, drawn, "spotlight")
         assert lit[masks[sample_of(item)].ravel()].mean() > 10 * lit.mean()
     report = study.simulate(tmp_path / "study", participants=3)
-    assert report["simulated_utility"]["simulated_utility/named"].value == pytest.approx(1)
     assert any("'named' have no maps" in warning for warning in report.warnings)
     assert report["simulated_utility"]["simulated_utility/named"].value is None
 

@@ -61,7 +61,7 @@ def test_a_fill_says_when_it_has_no_images_or_no_room_for_a_placebo():
         measure(pixel_reader(0, 0), data, None, cg.CaCE(edit={"kind": "fill", "mask": mask})).results[0]
         for mask in ("sky", "ruler")
     )
-    assert "far fewer pixels" in sky.warnings[0]
+    assert "far fewer pixels" in sky.warnings[0] and sky.finding == "undecidable"
     assert (ruler.value, ruler.reason) == (None, "No image has the mask 'ruler' on a part of it.")
     with pytest.raises(cg.InputError, match="no mask 'rular'.*ruler"):
         measure(pixel_reader(0, 0), data, None, cg.CaCE(edit={"kind": "fill", "mask": "rular"}))

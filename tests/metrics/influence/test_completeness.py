@@ -58,3 +58,11 @@ def test_given_vectors_that_lean_as_the_layer_does_get_a_chance_that_leans_too()
     concepts = {name: cg.Directions("0", vectors=own) for name, own in vectors.items()}
     uniform, leaning = measure(model, data, concepts, cg.Completeness(), fit_data=fit_rows)
     assert leaning.baseline > uniform.baseline + 0.1 and not leaning.beats_baseline
+
+
+def test_a_share_of_a_gain_that_may_be_nothing_has_no_interval():
+    labels = torch.arange(40) % 2
+    logits = torch.eye(2)[torch.where(torch.arange(40) < 22, labels, 1 - labels)]
+    model, data = torch.nn.Sequential(torch.nn.Identity()), cg.Data(logits, labels=labels)
+    found = cg.evaluate(model, data, concepts=cg.Units("0"), metrics=cg.Completeness(decoder="own")).results[0]
+    assert (found.value, found.interval, found.verdict) == (1, None, None) and "not clearly above" in found.reason

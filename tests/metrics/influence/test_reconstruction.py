@@ -128,3 +128,13 @@ def test_reconstruction_counts_neither_the_first_nor_special_tokens(sae):
             len(rows),
         ]
     )
+
+
+def test_variance_that_a_few_outliers_hold_gets_no_verdict():
+    rows = torch.randn(200, 6, generator=torch.Generator().manual_seed(0))
+    rows[:8, 0] = 300
+    concepts = cg.Discovered("0", method="pca", count=1)
+    model = torch.nn.Sequential(torch.nn.Identity())
+    found = cg.evaluate(model, rows[::2], fit_data=rows[1::2], concepts=concepts, metrics=cg.Reconstruction())
+    result = found["reconstruction"]["explained_variance"]
+    assert result.value > 0.99 and result.finding == "undecidable" and "median norm" in result.warnings[0]

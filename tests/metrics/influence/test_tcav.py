@@ -6,7 +6,7 @@ from scipy import stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.svm import SVC
 from torch import nn
-from toys import Net, exposed, linear, measure, randn, seeded
+from toys import Net, assert_same, exposed, linear, measure, randn, seeded
 
 import conceptgauge as cg
 from conceptgauge.metrics.influence.tcav.classifiers import fit_dual
@@ -277,3 +277,16 @@ def test_a_language_models_default_ignores_what_all_tokens_share():
     assert case.evaluate(cg.TCAV(target=5)).results[0].conventions["output"] == "log_probability"
     assert case.evaluate(cg.TCAV(target=5, output="logit")).results[0].conventions["output"] == "logit"
     assert cg.testing.try_change(cg.TCAV(target=5), case, "logit_shift") == cg.testing.ChangeEffect()
+
+
+@pytest.mark.parametrize("vector", ["mean", "logistic"])
+def test_a_narrow_layer_gives_what_it_gives_with_empty_channels_added(vector):
+    """The narrow one keeps the products as two factors, and the wide one as a matrix."""
+
+    def run(width):
+        model = nn.Sequential(nn.ConstantPad1d((0, width - 6), 0), nn.ConstantPad1d((0, 6 - width), 0), curved())
+        concepts = cg.CAVs("0", examples={"a": randn(30, 6, seed=1) + 0.3}, random=randn(40, 6, seed=2))
+        metric = cg.TCAV(target=0, vector=vector, runs=5 if vector == "logistic" else None)
+        return cg.evaluate(model, randn(30, 6), concepts=concepts, metrics=metric)
+
+    assert_same(run(6), run(100), tolerance=1e-4)

@@ -76,13 +76,16 @@ class Reconstruction(CountingMetric):
 
         state = (yield positions.visit(context.data, update)).tensors
         scores = _scores(context, state)
+        warnings = _outlier_warnings(*state["by norm"].T)
+        if warnings:
+            scores[0] = replace(scores[0], chance=replace(scores[0].baseline, obstacle=warnings[0]))
         columns = {score.name: score.value for score in scores} | {"positions": int(state["positions"].sum())}
         return Outcome(
             title="Reconstruction",
             scores=scores,
             columns=columns | scores[0].columns("explained_variance"),
             charts=[],
-            warnings=_outlier_warnings(*state["by norm"].T),
+            warnings=warnings,
             conventions=positions.conventions | {"variance": "about each channel's mean", "baseline": STAND_INS},
         )
 
