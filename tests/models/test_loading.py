@@ -11,6 +11,7 @@ from small_tokenizers import bert_tokenizer
 from toys import context_of, seeded
 
 import conceptgauge as cg
+from conceptgauge.models.loading import published_class_names
 
 ENCODER = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
 IMAGES = seeded(lambda: torch.randn(2, 3, 32, 32))
@@ -115,3 +116,12 @@ def test_a_checkpoint_in_a_subfolder_may_share_the_processor_at_the_top(tmp_path
     vit().save_pretrained(tmp_path / "step-9")
     transformers.ViTImageProcessor(size=32).save_pretrained(tmp_path)
     assert given_to(cg.Model(f"hf:{tmp_path}", arguments={"subfolder": "step-9"}), photos()).shape == (2, 3, 32, 32)
+
+
+@pytest.mark.slow
+def test_only_timms_published_weights_get_imagenets_class_names():
+    numbers = list(map(str, range(1000)))
+    assert published_class_names(cg.Model("timm:resnet18"), numbers)[340] == "zebra"
+    assert published_class_names(cg.Model("timm:resnet18", arguments={"pretrained": False}), numbers) == ()
+    assert published_class_names(cg.Model("timm:resnet18"), numbers[:10]) == ()
+    assert published_class_names(cg.Model("hf:other"), numbers) == ()

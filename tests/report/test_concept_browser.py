@@ -2,12 +2,17 @@
 
 import os
 import shutil
+from dataclasses import replace
 
+import pandas as pd
 import pytest
+from report.made import metric, outcome, report
 from report.runs import dissection, reviews
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
+
+import conceptgauge as cg
 
 pytestmark = pytest.mark.slow
 
@@ -44,6 +49,16 @@ def pages(tmp_path_factory):
     folder = tmp_path_factory.mktemp("pages")
     dissection().save(folder / "dissection")
     reviews().save(folder / "reviews")
+    best = pd.DataFrame({"unit": range(3), "concept": ["train", "train", "bus"], "iou": [0.5, 0.4, 0.1]})
+    pairs = pd.concat([best, pd.DataFrame({"unit": [0], "concept": "bus", "iou": 0.3})])
+    tables = {"pairs": pairs, "classes": pd.DataFrame({"concept": [1], "class": 1, "value": 0.9})}
+    charts = [cg.core.Dots(label="unit", value="iou", axis="overlap")]
+    ranks = {"pairs": "iou", "classes": "value"}
+    run = report(
+        metric({"s": outcome(table=best.assign(baseline=0.15), extra_tables=tables, charts=charts, rank_by=ranks)})
+    )
+    run.provenance = replace(run.provenance, class_names=("hen", "finch"))
+    run.save(folder / "pairs")
     return folder
 
 
@@ -89,10 +104,12 @@ def reader(request, driver, pages):
 
 def test_any_unit_is_found_and_opened_with_its_scores_and_regions(reader):
     reader.open("dissection")
-    assert reader.search("unit 31") == ["concept 31"]
+    assert reader.search("unit 31") == ["unit 31"]
     reader.one("#concept-list h5 button").click()
-    assert reader.texts("#concept-title") == ["concept 31 \u00b7 units"]
-    assert "green" in reader.texts("#concept-body")[0] and "iou" in reader.texts("#concept-body dt")
+    assert reader.texts("#concept-title") == ["unit 31 \u00b7 units"]
+    assert "green" in reader.texts("#concept-body")[0] and "IoU with the best concept" in reader.texts(
+        "#concept-body dt"
+    )
     assert len(reader.all("#concept-body img")) == len(reader.all("#concept-body canvas")) >= 5
     assert all(picture.get_property("naturalWidth") for picture in reader.all("#concept-body img"))
     assert reader.fits("html") and reader.fits("#concept")
@@ -101,8 +118,33 @@ def test_any_unit_is_found_and_opened_with_its_scores_and_regions(reader):
 def test_a_label_finds_every_unit_that_detects_it(reader):
     reader.open("dissection")
     reader.search("blue")
-    reader.one("#concept-more").click()
-    assert set(reader.texts("#concept-list h5 button")) == {f"concept {unit}" for unit in range(2, 40, 3)}
+    reader.one("#concept-list-more").click()
+    assert set(reader.texts("#concept-list h5 button")) == {f"unit {unit}" for unit in range(2, 40, 3)}
+
+
+def test_a_label_finds_only_the_units_whose_best_it_is_and_sets_the_others_apart(reader):
+    reader.open("pairs")
+    assert reader.texts("#concept-labels button") == ["train (2)", "bus (1)"]
+    assert reader.search("bus") == ["concept 2"]
+    assert reader.texts("#concept-count") == ["1 of 3 concepts found."]
+    assert reader.texts("#concept-list h5 span") == ["bus, overlap 0.100, lower than chance (0.150)"]
+    assert reader.texts("#concept-others h5") == ["concept 0 train, IoU 0.500; also bus, IoU 0.300"]
+    assert reader.search("finch") == ["concept 1"]
+    assert reader.texts("#concept-list h5 span") == ["finch (1), value 0.900"]
+
+
+def test_going_back_closes_a_card_and_its_address_opens_it(driver, pages):
+    reader = Reader(driver, pages, 0)
+    driver.get((pages / "dissection/report.html").as_uri())
+    reader.search("31")
+    reader.one("#concept-list h5 button").click()
+    address = driver.current_url
+    driver.back()
+    assert not reader.one("#concept").get_property("open")
+    assert reader.one("#concept-query").get_property("value") == "31"
+    driver.get("about:blank")
+    driver.get(address)
+    assert reader.one("#concept").get_property("open") and reader.texts("#concept-title") == ["unit 31 \u00b7 units"]
 
 
 def test_concepts_sort_by_any_score(reader):
@@ -110,9 +152,9 @@ def test_concepts_sort_by_any_score(reader):
     order = Select(reader.one("#concept-order"))
     order.select_by_index([option.text.endswith("threshold") for option in order.options].index(True))
     order.select_by_visible_text("strongest example")
-    assert reader.texts("#concept-list h5 button")[0] == "concept 39"
+    assert reader.texts("#concept-list h5 button")[0] == "unit 39"
     reader.one("#concept-reversed").click()
-    assert reader.texts("#concept-list h5 button")[0] == "concept 0"
+    assert reader.texts("#concept-list h5 button")[0] == "unit 0"
     reader.open("reviews")
     order = Select(reader.one("#concept-order"))
     order.select_by_index([option.text.endswith("mean") for option in order.options].index(True))
@@ -126,7 +168,7 @@ def test_a_table_links_to_its_concepts(reader):
     link = reader.one("table [data-concept]")
     unit = link.text
     link.click()
-    assert reader.texts("#concept-title") == [f"concept {unit} \u00b7 units"]
+    assert reader.texts("#concept-title") == [f"unit {unit} \u00b7 units"]
     assert reader.fits("html")
 
 

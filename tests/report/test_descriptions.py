@@ -34,7 +34,7 @@ def figures_in(page):
     return re.findall(r'<div class="drawing">(<svg.*?</svg>)', page)
 
 
-def test_no_metric_is_named_outside_the_migrations_and_three_lists():
+def test_no_metric_is_named_outside_the_migrations_and_four_lists():
     from conceptgauge.planning.catalogue import METRICS
 
     names = [*METRICS, *(kind.__name__ for kind in METRICS.values()), "utility", "simulated_utility"]
@@ -43,7 +43,7 @@ def test_no_metric_is_named_outside_the_migrations_and_three_lists():
     files = [path for path in Path(conceptgauge.report.__file__).parent.rglob("*.*") if path.suffix != ".pyc"]
     assert {".py", ".html", ".css", ".js"} <= {path.suffix for path in files}
     naming = [path.name for path in files if pattern.search(path.read_text(encoding="utf-8"))]
-    assert sorted(naming) == ["dimensions.py", "literature.py", "migrations.py", "references.bib"]
+    assert sorted(naming) == ["dimensions.py", "literature.py", "methods.toml", "migrations.py", "references.bib"]
 
 
 def test_a_metrics_name_does_not_change_its_figures():
@@ -108,7 +108,7 @@ def test_the_rows_drawn_of_a_long_table(choice, first, last, caption):
     table = pd.DataFrame({"unit": range(20), "size": [None, *range(1, 20)]})
     chart = Dots(label="unit", value="size", axis="size", **choice)
     (plot,) = plots_of(metric({"s": outcome(table=table, charts=[chart])}), {})
-    assert (plot.dots[0].label, plot.dots[-1].label, plot.caption) == (first, last, caption)
+    assert (plot.dots[0].label, plot.dots[-1].label, plot.caption) == (f"unit {first}", f"unit {last}", caption)
 
 
 @pytest.mark.parametrize(

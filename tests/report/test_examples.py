@@ -92,6 +92,12 @@ def test_an_unknown_concept_is_refused(dissection, tmp_path, choice):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_label_chooses_the_units_that_match_it_best(dissection):
+    assert set(dissection._document(["blue"]).browser.shelves[0].chosen) == set(map(str, range(2, 40, 3)))
+    with pytest.raises(cg.InputError, match="Did you mean 'blue'"):
+        dissection._document(["bleu"])
+
+
 def test_beside_units_the_concept_column_holds_labels():
     table = pd.DataFrame({"concept": ["noun", "verb", "rare"], "unit": [7, 7, None], "value": [0.9, 0.2, None]})
     (shelf,) = browser_data(page_of(report(metric({"s": outcome(table=table)}))))["sets"]

@@ -2,11 +2,13 @@
 
 import io
 import re
+from dataclasses import replace
 
 import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.text import Text
 from report.made import CHINESE, concept_table, described, metric, named_everywhere, outcome, page_of, report
 
 from conceptgauge.report.figures.figure import figure_of
@@ -83,6 +85,24 @@ def test_a_figure_can_be_saved_under_the_users_own_settings():
         with matplotlib.rc_context({"svg.fonttype": "none"}):
             figure_of(plot).savefig(file, format="svg")
         assert ">$\\frac$</text>" in file.getvalue()
+
+
+def test_a_report_gives_plain_figures_that_follow_a_new_size():
+    figures = report(metric({"s": replace(described("wing"), title="A title")})).figures()
+    assert list(figures) == ["mine_curve", "mine_s", "mine_s_sharing"]
+    figure = figures["mine_curve"]
+    assert figure.get_label().startswith("A title: wing.")
+    assert not any("A title" in text.get_text() for text in figure.findobj(Text))
+    figure.axes[0].set_ylabel("large", fontsize=40)
+    figure.set_size_inches(4, 4)
+    figure.draw_without_rendering()
+    assert figure.axes[0].get_tightbbox().x0 >= 0
+
+
+def test_a_single_value_is_not_drawn():
+    lone = outcome(charts=[])
+    assert report(metric({"s": lone})).figures() == {}
+    assert list(report(metric({"s": lone, "t": lone})).figures()) == ["mine"]
 
 
 def test_pointing_at_a_cell_names_its_members():

@@ -1,4 +1,4 @@
-"""What is exported fits a paper: tables within the page, and figures' texts within the canvas and apart."""
+"""What is exported fits a paper: tables within their column, and figures' texts within the canvas and apart."""
 
 import json
 import re
@@ -15,6 +15,7 @@ import conceptgauge as cg
 
 pytestmark = pytest.mark.slow
 
+FAULTS = "Overfull.*|Missing character.*|Float too large.*"
 NAMES = {
     "English": "the colour of the upper part of the bird's left wing is blue",
     "one word": "has_upper_tail_color_iridescent_and_WWWWWWWW_striped_pattern",
@@ -58,18 +59,19 @@ def built_in(tmp_path_factory):
 
 
 def compile_tables(folder, program, preamble=""):
-    """The log of a document with each table on a page of its own, the methods and their references."""
+    """The log of a two-column paper with each table and figure on a page of its own, and the methods."""
     if not shutil.which(program):
         pytest.skip(f"{program} is not on PATH")
     files = sorted(folder.rglob("*.tex"))
     assert len(files) > 5
     body = ""
-    for place, file in enumerate(files):
-        shutil.copy(file, folder / f"piece{place}.inc")
-        body += f"\\input{{piece{place}.inc}}\\clearpage\n"
+    for file in files:
+        export = file.relative_to(folder).parts[0]
+        body += f"\\graphicspath{{{{{export}/}}}}\\input{{{file.relative_to(folder).as_posix()}}}\\clearpage\n"
     (folder / "paper.ltx").write_text(
-        "\\documentclass{article}\\usepackage[margin=1in]{geometry}\\usepackage{booktabs,tabularx}"
-        f"{preamble}\\begin{{document}}\n{body}\\end{{document}}\n"
+        "\\documentclass[twocolumn]{article}\\usepackage{booktabs,tabularx,graphicx}"
+        f"{preamble}\\begin{{document}}\n{body}\\end{{document}}\n",
+        encoding="utf-8",
     )
     done = subprocess.run([program, "-interaction=nonstopmode", "paper.ltx"], cwd=folder, capture_output=True)
     log = (folder / "paper.log").read_text(errors="replace")
@@ -78,7 +80,8 @@ def compile_tables(folder, program, preamble=""):
 
 
 def test_the_built_in_metrics_tables_fit_the_page(built_in):
-    assert re.findall("Overfull.*", compile_tables(built_in, "pdflatex")) == []
+    assert re.findall(FAULTS, compile_tables(built_in, "pdflatex")) == []
+    assert "table*" not in (built_in / "every/tables/scorecard.tex").read_text()
 
 
 def test_tables_with_long_names_fit_the_page(named):
@@ -87,7 +90,7 @@ def test_tables_with_long_names_fit_the_page(named):
         log = compile_tables(folder, "xelatex", r"\usepackage{xeCJK}\setCJKmainfont{Noto Sans CJK SC}")
     else:
         log = compile_tables(folder, "pdflatex")
-    assert re.findall("Overfull.*|Missing character.*", log) == []
+    assert re.findall(FAULTS, log) == []
 
 
 def texts_of_figures(browser, folder):

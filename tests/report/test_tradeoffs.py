@@ -27,7 +27,7 @@ def test_a_point_for_each_method_and_its_seeds():
     joint, sparse = plot.points
     assert (joint.x.value, joint.y.value, joint.y.low, joint.y.high) == pytest.approx((12, 0.85, 0.83, 0.87))
     assert (joint.runs, sparse.runs, sparse.x.value, sparse.series) == ([(10, 0.8), (14, 0.9)], [], 3, 1)
-    assert (plot.x_axis, plot.y_axis) == ("ncc (lower is better)", "accuracy (higher is better)")
+    assert (plot.x_axis, plot.y_axis) == ("NCC (lower is better)", "accuracy (higher is better)")
     assert "Task accuracy against Size" in page_of(comparison)
 
 

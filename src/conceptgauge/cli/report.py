@@ -28,7 +28,7 @@ def report(
         list[str] | None,
         typer.Option(
             metavar="NAME",
-            help="A concept, or a range such as 100-199, for one run's browser and galleries. Repeatable.",
+            help="A concept, a range such as 100-199, or a label, for one run's browser and galleries. Repeatable.",
         ),
     ] = None,
     no_samples: NoSamples = False,

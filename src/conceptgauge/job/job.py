@@ -145,7 +145,9 @@ class Job:
             measured = [(metric, own_sets) for metric, own_sets in requests if metric.result_id in finished]
             finished, left_out = with_untrained(context, measured, finished)
             warnings += left_out
-        sources = self.sources or {}
+        sources = dict(self.sources or {})
+        if isinstance(self.fit_data, Real):
+            sources["fit_data"] = {"share": self.fit_data}
         provenance = provenance_of(setup, context, self._model, self._sets, self.settings, sources, encoding_notes)
         provenance = replace(
             provenance,

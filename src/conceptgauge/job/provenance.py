@@ -8,6 +8,7 @@ from conceptgauge.engine.context import Context, Setup
 from conceptgauge.engine.fingerprints import data_fingerprint
 from conceptgauge.engine.run_setup import Settings
 from conceptgauge.engine.sources import LiveSource
+from conceptgauge.models.loading import published_class_names
 from conceptgauge.models.model import Model
 from conceptgauge.protocol.concepts import Concepts
 from conceptgauge.report.provenance import Provenance
@@ -54,6 +55,7 @@ def provenance_of(
         config=config,
         seed=setup.seed,
         fingerprints=fingerprints,
+        class_names=published_class_names(model, context.task.names),
         warnings=tuple(dict.fromkeys([*notes, *context.copy_warnings, *encoding_notes, *source.notes, *setup.notes])),
     )
 

@@ -21,6 +21,7 @@ _HUB_ARGUMENTS = ("revision", "subfolder", "cache_dir", "token", "local_files_on
 _DTYPE_ARGUMENTS = ("dtype", "torch_dtype")
 _HUB_PLACE = "_conceptgauge_hub_place"
 _WRAPPERS = r"^(?:module\.|_orig_mod\.)+|_orig_mod\."  # what DataParallel and torch.compile add to a weight's name
+_IMAGENET_CLASSES = 1000
 
 
 def build_module(model: Model) -> tuple[nn.Module, list[str]]:
@@ -76,6 +77,17 @@ def _timm_model(name: str, model: Model) -> Any:
         classifiers = published.get("classifier") or ()  # timm drops their weights without a word
         mark_untrained(module, [classifiers] if isinstance(classifiers, str) else classifiers)
     return module
+
+
+def published_class_names(model: Model, names: Sequence[str]) -> tuple[str, ...]:
+    """For a reader: ImageNet's, if the model has timm's published weights and its `names` are numbers."""
+    kind, _, name = str(model.source).partition(":")
+    if kind != "timm" or ":" in name or model.weights or model.arguments or not all(map(str.isdecimal, names)):
+        return ()
+    if len(names) != _IMAGENET_CLASSES:
+        return ()
+    descriptions = import_extra("timm.data", "timm", "A timm: model").ImageNetInfo().label_descriptions()
+    return tuple(description.partition(",")[0] for description in descriptions)
 
 
 def _hub_name_or_folder(name: str) -> str:

@@ -74,6 +74,13 @@ def _constant_gradient(run: _Run, concepts: ConceptSet | None) -> str | None:
     return None
 
 
+def _mirrors_deletion(run: _Run, concepts: ConceptSet | None) -> str | None:
+    assert concepts is not None
+    if run.context.model.head(concepts.layer).affine is not None:
+        return "The model is linear after this layer, so it would repeat deletion's result."
+    return None
+
+
 def _not_prototypes(run: _Run, concepts: ConceptSet | None) -> str | None:
     assert concepts is not None
     return None if concepts.concepts.kind == "prototypes" else "It is for the prototypes of a prototype network."
@@ -113,7 +120,7 @@ _CANDIDATES: Mapping[str, tuple[Objection, ...]] = {
     "concept_shap": (_more_than(_EXACT_SHAPLEY), _costly_head),
     "sobol": _ON_THE_HEAD,
     "deletion": _ON_THE_HEAD,
-    "insertion": _ON_THE_HEAD,
+    "insertion": (*_ON_THE_HEAD, _mirrors_deletion),
     "tcav": (_more_than(_MOST_DECODED), _constant_gradient),
     "cace": (),
     "group_accuracy": (_many_labels,),

@@ -15,6 +15,7 @@ import pandas as pd
 from conceptgauge.errors import InputError, listing, suggestion
 from conceptgauge.report.concept_tables import ConceptTable, concept_tables
 from conceptgauge.report.examples import Examples, SetExamples
+from conceptgauge.report.provenance import Provenance, facts_of
 from conceptgauge.report.text_lines import shortened
 from conceptgauge.scores.metric_results import MetricResults
 
@@ -24,6 +25,9 @@ _MOST_ROWS = 150_000
 _LONGEST_CELL = 300
 _NO_SCORE = re.compile(r"(^|_)(low|high|baseline|n)$")
 """The columns that describe a score, and are not offered to sort by."""
+_NOUNS = {"units": "unit", "sae": "latent", "prototypes": "prototype"}
+_AVERAGED = ("units", "directions", "discovered", "sae", "autoencoder", "saved")
+"""The kinds whose score is known to be the mean of their map."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,19 @@ class Shelf:
     chosen: Sequence[str]
     tables: Sequence[ConceptTable]
     examples: SetExamples | None
+    kind: str = ""
+
+    @property
+    def noun(self) -> str:
+        """What one of its concepts is called."""
+        return _NOUNS.get(self.kind, "concept")
+
+    @property
+    def ranking(self) -> str:
+        """What the number under an example is."""
+        if self.examples is None or self.examples.maps is None or self.kind not in _AVERAGED:
+            return f"the {self.noun}'s score"
+        return f"the mean of the {self.noun}'s map"
 
     @cached_property
     def indices(self) -> list[int]:
@@ -90,7 +107,7 @@ class Browser:
     def _set_record(self, shelf: Shelf, shown: Mapping[int, None]) -> dict[str, Any]:
         record: dict[str, Any] = {"name": shelf.name, "total": shelf.total, "concepts": list(shelf.kept)}
         record |= {"chosen": len(shelf.chosen), "tables": [_table_record(table, shelf.kept) for table in shelf.tables]}
-        record |= {"examples": None, "grid": None, "missing": 0}
+        record |= {"examples": None, "grid": None, "missing": 0, "noun": shelf.noun, "ranking": shelf.ranking}
         own = shelf.examples
         if own is None:
             return record
@@ -116,9 +133,12 @@ class Browser:
         return record
 
 
-def browser_of(metrics: Mapping[str, MetricResults], examples: Examples, choice: Sequence[str] = ()) -> Browser:
-    """`choice` names concepts that the page must hold, each by its name or in a range of numbers such as `100-199`."""
-    tables = concept_tables(metrics, {name: set(own.names) for name, own in examples.sets.items()})
+def browser_of(
+    metrics: Mapping[str, MetricResults], examples: Examples, provenance: Provenance, choice: Sequence[str] = ()
+) -> Browser:
+    """`choice` has concepts that the page must hold: names, ranges such as `100-199`, or the labels they match best."""
+    known = {name: set(own.names) for name, own in examples.sets.items()}
+    tables = concept_tables(metrics, known, provenance.class_names)
     concept_sets = list(dict.fromkeys([*examples.sets, *tables]))
     names = {}
     for concept_set in concept_sets:
@@ -126,31 +146,38 @@ def browser_of(metrics: Mapping[str, MetricResults], examples: Examples, choice:
             names[concept_set] = list(dict.fromkeys(examples.sets[concept_set].names))
         else:
             names[concept_set] = list(dict.fromkeys(name for table in tables[concept_set] for name in table.rows.index))
-    chosen = _chosen_names(choice, {name for own in names.values() for name in own})
+    labels = {name: [table.labels() for table in own] for name, own in tables.items() if choice}
+    all_labels = {label for own in labels.values() for column in own for label in column if not label.isdecimal()}
+    chosen = _chosen_names(choice, {name for own in names.values() for name in own}, all_labels)
     shelves = []
     for concept_set in sorted(concept_sets, key=lambda name: name == ""):  # the data's own concepts go last
         own_tables, own_examples = tables.get(concept_set, []), examples.sets.get(concept_set)
         own_names = set(names[concept_set])
         own_chosen = [name for name in chosen if name in own_names]
+        for column in labels.get(concept_set, ()):
+            matching = column.index[column.isin(all_labels.intersection(chosen) - own_names)]
+            own_chosen = list(dict.fromkeys([*own_chosen, *matching]))
         ranked = _by_interest(names[concept_set], own_tables, own_examples)
         kept = list(dict.fromkeys([*own_chosen, *ranked]))[: max(MOST_CONCEPTS, len(own_chosen))]
-        shelves.append(Shelf(concept_set, len(own_names), kept, own_chosen, own_tables, own_examples))
+        kind = facts_of(provenance, concept_set).kind.partition(" ")[0]
+        shelves.append(Shelf(concept_set, len(own_names), kept, own_chosen, own_tables, own_examples, kind))
     return Browser(shelves, examples)
 
 
-def _chosen_names(choice: Sequence[str], known: set[str]) -> list[str]:
+def _chosen_names(choice: Sequence[str], known: set[str], labels: set[str]) -> list[str]:
     chosen = []
     for entry in choice:
         numbers = re.fullmatch(r"([0-9]{1,9})-([0-9]{1,9})", entry)
-        if entry in known:
+        if entry in known or entry in labels:
             chosen.append(entry)
         elif numbers and {numbers[1], numbers[2]} <= known and int(numbers[1]) <= int(numbers[2]):
             chosen += map(str, range(int(numbers[1]), int(numbers[2]) + 1))
         elif known and all(name.isdecimal() for name in known):
             ends = listing([min(known, key=int), max(known, key=int)])
-            raise InputError(f"The run has no concept {entry!r}. Its lowest and highest numbers are {ends}.")
+            others = f" Labels work too. {suggestion(entry, sorted(labels))}" if labels else ""
+            raise InputError(f"The run has no concept {entry!r}. Its lowest and highest numbers are {ends}.{others}")
         else:
-            raise InputError(f"The run has no concept {entry!r}. {suggestion(entry, sorted(known))}")
+            raise InputError(f"The run has no concept {entry!r}. {suggestion(entry, sorted(known | labels))}")
     return list(dict.fromkeys(chosen))
 
 
@@ -179,7 +206,9 @@ def _table_record(table: ConceptTable, kept: Sequence[str]) -> dict[str, Any]:
         "single": table.rows.index.is_unique,
         "leftOut": left_out,
         "concepts": pd.Index(kept).get_indexer(rows.index).tolist(),
-        "columns": [_column_record(str(name), cells) for name, cells in rows.items()],
+        "columns": [
+            _column_record(str(name), cells) | {"title": table.heading(str(name))} for name, cells in rows.items()
+        ],
     }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,13 +13,16 @@ from conceptgauge.files.writing import csv_bytes, new_folder
 from conceptgauge.report.comparison_document import comparison_document
 from conceptgauge.report.contrasts import Contrast, concept_scores, contrasts
 from conceptgauge.report.document import Document
-from conceptgauge.report.export import write_exports
+from conceptgauge.report.export import figures_of, write_exports
 from conceptgauge.report.fairness import cautions, sides_frame
 from conceptgauge.report.matching import Match, Side, matches
 from conceptgauge.report.page import notebook_frame, render_page, write_page
 from conceptgauge.report.record import Report
 from conceptgauge.report.summary import differences_text, frame_text
 from conceptgauge.report.tradeoffs import Tradeoff, tradeoff_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _NUMBERS = ("value", "versus_value", "difference", "low", "high")
 
@@ -39,8 +42,8 @@ def compare(
             runs. Each is a metric's id, for its headline, or `id:score`. Every run must have measured that accuracy.
 
     Returns:
-        A comparison with a `.table` of differences, a table of its `.sides`, and its `.warnings`. It has `save` and
-        `export`, as a report has.
+        A comparison with a `.table` of differences, a table of its `.sides`, and its `.warnings`. It has `save`,
+        `export` and `figures`, as a report has.
 
     Raises:
         InputError: If no score occurs twice, or the runs of a side measured different things, or a chart has no point.
@@ -119,6 +122,10 @@ class Comparison:
         with new_folder(Path(folder)) as scratch:
             self._write(document := self._document(), scratch)
             write_exports(document, scratch)
+
+    def figures(self) -> "dict[str, Figure]":
+        """Every chart as a new matplotlib figure, as `Report.figures` gives them."""
+        return figures_of(self._document())
 
     def _write(self, document: Document, folder: Path) -> None:
         write_page(document, folder)

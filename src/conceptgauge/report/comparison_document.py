@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from conceptgauge.errors import listing
-from conceptgauge.report.descriptions import charts_of, description_of, family_of, tables_by_set, title_of
+from conceptgauge.report.descriptions import charts_of, description_of, family_of, score_name, tables_by_set, title_of
 from conceptgauge.report.differences import Difference
 from conceptgauge.report.document import (
     Document,
@@ -71,7 +71,7 @@ def _section(match: Match, table: pd.DataFrame, series: Mapping[str, int]) -> Se
     plots: list[Plot] = [*_curve_plots(match, stem, title, series)]
     for place, (score, row) in enumerate(zip(scores, rows, strict=True), 1):
         name = stem if place == 1 else f"{stem}_{place}"
-        plots.append(DotPlot(name=name, title=title, axis=score, dots=[entry.dot for entry in row.entries]))
+        plots.append(DotPlot(name=name, title=title, axis=score_name(score), dots=[entry.dot for entry in row.entries]))
         plots.append(_difference_plot(f"{name}_differences", title, table[table["score"] == score], series))
     return Section(
         name=stem,
@@ -175,7 +175,7 @@ def _difference_plot(name: str, title: str, table: pd.DataFrame, series: Mapping
         )
         for row in table[table["versus"] == table["versus"].iloc[0]].to_dict("records")
     ]
-    axis = f"difference in {table['score'].iloc[0]}"
+    axis = f"difference in {score_name(table['score'].iloc[0])}"
     return DotPlot(name=name, title=title, axis=axis, dots=dots, baseline="no difference", hollow="unclear")
 
 

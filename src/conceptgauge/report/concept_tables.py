@@ -1,13 +1,15 @@
 """Which rows of the metrics' tables are about which concept."""
 
-from collections.abc import Collection, Iterator, Mapping
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from conceptgauge.report.descriptions import ranking_column, tables_by_set, title_of
+from conceptgauge.report.descriptions import description_of, ranking_column, readable, tables_by_set, title_of
 from conceptgauge.report.summary import verdict_text
+from conceptgauge.scores.charts import Dots
 from conceptgauge.scores.metric_results import MetricResults
 
 
@@ -18,6 +20,22 @@ class ConceptTable:
     title: str
     rows: pd.DataFrame
     rank_by: str | None
+    axis: str = ""
+    """What the metric's chart calls that score."""
+
+    def heading(self, column: str) -> str:
+        """What a reader calls a column."""
+        if column == self.rank_by and self.axis:
+            return self.axis
+        return re.sub(r"\b(low|high)$", r"95% \1", readable(column).replace("baseline", "chance"))
+
+    def labels(self) -> pd.Series:
+        """Each concept's first text in its best row, such as the label that it matches best."""
+        texts = [column for column, cells in self.rows.items() if cells.dtype.kind == "O"]
+        if not texts or self.rank_by is None:
+            return pd.Series(dtype=object)
+        best = self.rows.sort_values(self.rank_by, ascending=False, kind="stable")[texts[0]]
+        return best[~best.index.duplicated()].dropna().map(str)
 
 
 def name_in(cell: Any) -> str | None:
@@ -44,9 +62,10 @@ def concept_column(table: pd.DataFrame, names: Collection[str] | None) -> str | 
 
 
 def concept_tables(
-    metrics: Mapping[str, MetricResults], names: Mapping[str, Collection[str]]
+    metrics: Mapping[str, MetricResults], names: Mapping[str, Collection[str]], class_names: Sequence[str] = ()
 ) -> dict[str, list[ConceptTable]]:
     """By concept set. `names` has the concepts of the sets for which they are known."""
+    named = {str(place): f"{name} ({place})" for place, name in enumerate(class_names)}
     found: dict[str, list[ConceptTable]] = {}
     main_titles = {title_of(metric, metric.results[0]) for metric in metrics.values()}
     for metric in metrics.values():
@@ -55,7 +74,12 @@ def concept_tables(
                 index = [name_in(cell) for cell in table[column].astype(object)]
                 rows = table.drop(columns=[column, "set"], errors="ignore").set_axis(index)
                 rows = rows[rows.index.notna()].dropna(axis="columns", how="all")
-                own = ConceptTable(title, rows, rank_by if rank_by in rows else None)
+                for classes in {"class", "target"}.intersection(rows) if named else ():
+                    rows[classes] = [named.get(name_in(cell) or "", cell) for cell in rows[classes]]
+                charts = description_of(metric, concept_set).charts or ()
+                axes = [chart.axis for chart in charts if isinstance(chart, Dots) and chart.value == rank_by]
+                axis = axes[0] if axes and (rank_by == "value" or title in main_titles) else ""
+                own = ConceptTable(title, rows, rank_by if rank_by in rows else None, axis)
                 found.setdefault(concept_set, []).append(own)
     for tables in found.values():  # a concept's first table introduces it, so main tables go first
         tables.sort(key=lambda table: table.title not in main_titles)
@@ -67,7 +91,7 @@ def _tables(metric: MetricResults) -> Iterator[tuple[str, str, pd.DataFrame, str
     for concept_set, tables in tables_by_set(metric).items():
         title = title_of(metric, metric.results[0])
         for name, table in tables.items():
-            heading = f"{title}: {name}" if name else title
+            heading = f"{title}: {readable(name)}" if name else title
             yield concept_set, heading, table, ranking_column(metric, name, table)
         tested = [result for result in metric if result.set == concept_set and result.concept and result.verdict]
         if tested:

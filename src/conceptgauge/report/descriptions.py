@@ -1,9 +1,11 @@
 """What a metric says about showing its results, and the guesses where it says nothing."""
 
+import re
 from collections.abc import Sequence
 
 import pandas as pd
 
+from conceptgauge.report.literature import ABBREVIATIONS
 from conceptgauge.scores.charts import Chart, Dots
 from conceptgauge.scores.metric_results import Description, MetricResults, chart_fault
 from conceptgauge.scores.result import Result
@@ -29,6 +31,21 @@ def title_of(metric: MetricResults, result: Result) -> str:
     if is_simulated(result) and "simulated" not in title.lower():
         title += " (simulated)"
     return title
+
+
+def readable(name: str) -> str:
+    """A name in code, such as `mean_iou`, in words. Any other name stays as it is."""
+    if not re.fullmatch("[a-z][a-z0-9_]*", name):
+        return name
+    return " ".join(ABBREVIATIONS.get(word, word) for word in name.split("_"))
+
+
+def score_name(score: str, concept: str | None = None) -> str:
+    """For a reader: `total_index/4` is "total index, concept 4". A concept's own name stays as it is."""
+    family, _, case = score.partition("/")
+    if case.isdigit() and case == concept:
+        case = f"concept {case}"
+    return ", ".join(filter(None, (readable(family), case)))
 
 
 def family_of(result: Result) -> str:
@@ -97,7 +114,7 @@ def guessed_dots(table: pd.DataFrame) -> Dots | None:
     if "landmark" in columns and label != "landmark":
         label = f"{{{label}}}: {{landmark}}"
     significant = "significant" if "significant" in columns else ""
-    return Dots(label=label, value=value, axis=value, significant=significant)
+    return Dots(label=label, value=value, axis=readable(value), significant=significant)
 
 
 def ranking_column(metric: MetricResults, name: str, table: pd.DataFrame) -> str | None:

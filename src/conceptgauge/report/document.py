@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
@@ -17,11 +18,15 @@ from conceptgauge.report.plots import Dot, Plot, Scale
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import verdict_text
 from conceptgauge.report.tables import ShownTable
+from conceptgauge.report.text_lines import width_of
 from conceptgauge.scores.outcome import Mark
 from conceptgauge.scores.result import Result
 
 if TYPE_CHECKING:
     from conceptgauge.report.figures.files import Drawing
+
+_LONGEST_CAVEATS = 350
+"""In ems."""
 
 
 class Verdict(NamedTuple):
@@ -92,6 +97,13 @@ class Section:
     moved: Sequence[str] = ()
     """In a comparison: a sentence for each pair of sides between which concepts moved."""
 
+    @property
+    def caveats(self) -> list[str]:
+        """What the scorecard says under the results, for exports to carry along."""
+        warnings = [f"({', '.join(names)}) {text}".removeprefix("() ") for text, names in self.warnings.items()]
+        note = self.lead.conventions.get("note")
+        return [str(note), *warnings] if note else warnings
+
 
 @dataclass(frozen=True, kw_only=True)
 class Document:
@@ -110,6 +122,8 @@ class Document:
     conclusions: Sequence[Conclusion] = ()
     sweep: ShownTable | None = None
     """With several concept sets: methods against metrics."""
+    sweep_rows: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The same with intervals, as `Report.sweep` gives it."""
     examples: Sequence[Gallery] = ()
     browser: Browser | None = None
     overview: Overview | None = None
@@ -120,6 +134,12 @@ class Document:
     def plots(self) -> list[Plot]:
         """All that the page draws."""
         return [*self.tradeoffs, *(plot for section in self.sections for plot in section.plots)]
+
+    def in_brief(self, caveats: Sequence[str] = ()) -> list[str]:
+        """These caveats and its own warnings, as many as a caption has room for."""
+        texts = [*caveats, *self.warnings]
+        count = sum(length <= _LONGEST_CAVEATS for length in accumulate(map(width_of, texts)))
+        return texts[:count] + ["The methods text has further caveats."] * (count < len(texts))
 
     @cached_property
     def drawings(self) -> "dict[Plot, Drawing]":

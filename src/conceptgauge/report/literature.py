@@ -1,10 +1,14 @@
-"""The papers behind the built-in metrics, by their keys in references.bib."""
+"""The words of the methods text, and the papers that it cites, by their keys in references.bib."""
 
 import re
+import tomllib
 from collections.abc import Iterable, Mapping
 from importlib.resources import files
 from typing import Any
 
+_FOLDER = files("conceptgauge.report")
+PHRASES: dict[str, dict[str, str]] = tomllib.loads((_FOLDER / "methods.toml").read_text(encoding="utf-8"))
+ABBREVIATIONS = {word.lower(): word for word in ("AUC", "F1", "IoU", "KL", "L0", "NCC", "NEC", "RMSE", "ROC", "TCAV")}
 PAPERS = {
     "concept_accuracy": ["koh2020concept"],
     "intervention": ["koh2020concept"],
@@ -34,17 +38,24 @@ PAPERS = {
     "simulated_utility": ["colin2022what"],
 }
 """By a metric's name: where its question or its formula comes from. Its conventions say how it is computed here."""
+_OF_METHODS = {
+    "nmf": ("fel2023craft", "ding2010convex"),
+    "pca": ("fel2023holistic",),
+    "kmeans": ("fel2023holistic",),
+    "completeness": ("yeh2020completeness",),
+    "cavs": ("kim2018interpretability",),
+}
 
 
-def papers_of_set(options: Mapping[str, Any]) -> list[str]:
+def papers_of_set(options: Mapping[str, Any]) -> tuple[str, ...]:
     """The papers behind a concept set, from its options in a run's config."""
     if "gemma-scope" in str(options.get("path", "")).lower():
-        return ["lieberum2024gemma"]
-    return []
+        return ("lieberum2024gemma",)
+    return _OF_METHODS.get(str(options.get("method") or options.get("kind")), ())
 
 
 def bibliography(papers: Iterable[str]) -> str:
     """A BibTeX file of these papers, each once."""
-    text = files("conceptgauge.report").joinpath("references.bib").read_text(encoding="utf-8")
+    text = (_FOLDER / "references.bib").read_text(encoding="utf-8")
     entries = {entry[1]: entry[0] for entry in re.finditer(r"@\w+{(\w+),.*?\n}\n", text, re.DOTALL)}
     return "\n".join(entries[key] for key in dict.fromkeys(papers))

@@ -1,9 +1,9 @@
-"""Tables and the methods paragraph as Markdown, in which every name stays text."""
+"""Tables and the methods as Markdown, in which every name stays text."""
 
 import re
 from collections.abc import Sequence
 
-from conceptgauge.report.methods import Sentence
+from conceptgauge.report.methods import Paragraph
 from conceptgauge.report.paper_tables import PaperTable
 from conceptgauge.report.text_lines import printable_line
 
@@ -15,23 +15,25 @@ def _escaped(text: str) -> str:
 
 
 def markdown_table(table: PaperTable) -> str:
-    """A group's heading is a row of its own, in bold."""
+    """Under its caption. A group's heading is a row of its own, in bold, and so is a note, in italics."""
     rows = [list(map(_escaped, table.columns)), ["---:" if numeric else "---" for numeric in table.numeric]]
+    blanks = [""] * (len(table.columns) - 1)
     for group in table.groups:
         if group.heading:
-            rows.append([f"**{_escaped(group.heading).strip()}**"] + [""] * (len(table.columns) - 1))
-        rows += [list(map(_escaped, row)) for row in group.rows]
-    lines = [f"| {' | '.join(row)} |" for row in rows]
-    if table.note:
-        lines += ["", _escaped(table.note)]
-    return "\n".join(lines) + "\n"
+            rows.append([f"**{_escaped(group.heading).strip()}**", *blanks])
+        for line in group.lines:
+            rows.append([f"*{_escaped(line).strip()}*", *blanks] if isinstance(line, str) else [*map(_escaped, line)])
+    body = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    return "\n\n".join([f"Table: {_escaped(table.caption)}", body, *map(_escaped, table.notes)]) + "\n"
 
 
-def markdown_paragraph(sentences: Sequence[Sentence]) -> str:
-    """With citations as Pandoc reads them."""
-    parts = []
-    for text, papers in sentences:
-        keys = "; ".join(f"@{key}" for key in papers)
-        citation = f" [{keys}]" if papers else ""
-        parts.append(f"{_escaped(text)}{citation}.")
-    return " ".join(parts) + "\n"
+def markdown_prose(paragraphs: Sequence[Paragraph]) -> str:
+    """A sentence on each line, with citations as Pandoc reads them."""
+    lines = []
+    for paragraph in paragraphs:
+        for text, papers in paragraph:
+            keys = "; ".join(f"@{key}" for key in papers)
+            citation = f" [{keys}]" if papers else ""
+            lines.append(f"{_escaped(text)}{citation}.")
+        lines.append("")
+    return "\n".join(lines)

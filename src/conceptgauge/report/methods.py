@@ -1,27 +1,23 @@
-"""A paragraph for a paper's methods section: what was measured, under which conventions, and the papers to cite."""
+"""A paper's methods section: the data, the concepts, each metric and the intervals, with the papers to cite."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple, TypeAlias
 
-from conceptgauge.errors import count_of
-from conceptgauge.report.descriptions import is_simulated
+from conceptgauge.report.descriptions import is_simulated, readable
 from conceptgauge.report.document import Document, Section
-from conceptgauge.report.literature import PAPERS, papers_of_set
+from conceptgauge.report.literature import PAPERS, PHRASES, papers_of_set
+from conceptgauge.report.privacy import stated_config
 from conceptgauge.report.provenance import Provenance, facts_of
-from conceptgauge.report.text_lines import shortened
+from conceptgauge.report.text_lines import capitalized, shortened
+from conceptgauge.scores.bootstrap import RESAMPLES
 from conceptgauge.utilities.options import plain
 
 _LONGEST_SETTING = 200
-_VERDICTS = (
-    "Intervals are 95% intervals. A chance level comes from the same procedure where there is nothing to find, and a "
-    "verdict is a test against it at the 5% level that allows for the uncertainty of both."
-)
-_OLDER_VERDICTS = "Intervals are 95% intervals. Verdicts marked (version 1) take an estimated chance level as exact."
-_DIFFERENCES = (
-    "The interval of a difference is paired where both sides were resampled alike. It includes the variation between "
-    "training runs only where a side has several. Differences of single concepts are corrected for their number."
-)
+_MEASURED = re.compile(r"(How|By how|The|A) ")
+"""The openings with which a metric's sentence can follow "measures"."""
 
 
 class Sentence(NamedTuple):
@@ -31,52 +27,140 @@ class Sentence(NamedTuple):
     papers: Sequence[str] = ()
 
 
-def methods_of(document: Document) -> list[Sentence]:
-    """The runs and their concept sets, how to read the numbers, and then each metric."""
-    sentences = [sentence for name, run in document.runs.items() for sentence in _run_sentences(name, run)]
-    is_older = any(section.lead.older_verdict for section in document.sections)
-    sentences.append(Sentence(_OLDER_VERDICTS if is_older else _VERDICTS))
-    if document.compares:
-        sentences.append(Sentence(_DIFFERENCES))
-    sentences += [sentence for section in document.sections for sentence in _metric_sentences(section)]
-    return [Sentence(text.removesuffix("."), papers) for text, papers in sentences]
+Paragraph: TypeAlias = Sequence[Sentence]
 
 
-def _run_sentences(name: str, run: Provenance) -> Iterator[Sentence]:
-    text = f"We evaluated {run.title}"
-    if name:
-        text += f" ({name})"
-    for key, phrase in (("data", " on {}"), ("fit_data", ", with {} set apart for fitting,")):
-        data = run.config.get(key)
-        if isinstance(data, Mapping) and isinstance(data.get("samples"), int):
-            text += phrase.format(count_of(data["samples"], "sample"))
+def methods_of(document: Document) -> list[Paragraph]:
+    """The runs and their concept sets, the metrics, how the intervals and verdicts were made, and the caveats."""
+    names_of_setup: dict[Paragraph, list[str]] = {}
+    for name, run in document.runs.items():
+        names_of_setup.setdefault((*_run_sentences(run), *_set_sentences(run)), []).append(name)
+    paragraphs: list[Paragraph] = []
+    for (first, *others), names in names_of_setup.items():
+        opening = f"For {_joined(names)}, we" if len(document.runs) > 1 else "We"
+        paragraphs.append([Sentence(f"{opening} {first.text}"), *others])
+    paragraphs += [*_metric_paragraphs(document.sections), _uncertainty(document), _caveats(document)]
+    return [[Sentence(text.removesuffix("."), papers) for text, papers in own] for own in paragraphs if own]
+
+
+def _joined(parts: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+
+
+def _phrases(subject: str, settings: Mapping[str, Any]) -> Iterator[str]:
+    """The first phrase of `methods.toml` that holds for each setting, unless it names one that the run lacks."""
+    texts = {str(key): setting_text(value) for key, value in settings.items() if value is not None}
+    said = set()
+    for condition, phrase in PHRASES.get(subject, {}).items():
+        key, _, value = condition.partition("=")
+        if key in texts and key not in said and value in ("", texts[key]):
+            said.add(key)
+            with suppress(KeyError):
+                yield phrase.format_map(texts)
+
+
+def _run_sentences(run: Provenance) -> Iterator[Sentence]:
+    config = stated_config(run.config)
+    data, fit_data = (own if isinstance(own := config.get(key), dict) else {} for key in ("data", "fit_data"))
+    noun = "images" if "size" in data else "samples"
+    text = f"evaluated {run.title}"
+    if isinstance(data.get("samples"), int):
+        text += f" on {data['samples']:,} {noun}"
     version = run.versions.get("conceptgauge", "")
-    yield Sentence(f"{text} using conceptgauge {version} with seed {run.seed}".replace("  ", " "))
-    concept_sets = run.config.get("concepts")
-    for concept_set, options in concept_sets.items() if isinstance(concept_sets, Mapping) else ():
-        facts = facts_of(run, concept_set)
-        text = f"The set {concept_set} has {facts.concepts or 'its'} concepts of the kind {facts.kind}"
-        if facts.layer:
-            text += f" at layer {facts.layer}"
-        yield Sentence(text, papers_of_set(options))
+    yield Sentence(f"{text} with conceptgauge {version} (seed {run.seed})".replace("  ", " "))
+    if isinstance(fit_data.get("samples"), int):
+        text = f"All fitting was done on {fit_data['samples']:,} {noun}"
+        if "share" in fit_data:
+            text += f" that were set apart at random from the {data['samples'] + fit_data['samples']:,} in all"
+        yield Sentence(text)
+    yield from map(Sentence, _phrases("data", data))
 
 
-def _metric_sentences(section: Section) -> Iterator[Sentence]:
-    yield Sentence(f"We measured {section.title}", PAPERS.get(section.lead.metric, ()))
-    yield Sentence(section.lead.meaning)
-    if is_simulated(section.lead):
-        yield Sentence("The participants were simulated, so this is no evidence about people")
+def _set_sentences(run: Provenance) -> Iterator[Sentence]:
+    """Sets that differ only in their size or seed, as a sweep's do, share a sentence."""
+    sets = run.config.get("concepts")
+    alike: dict[Sentence, dict[str, str]] = {}
+    for name, options in sets.items() if isinstance(sets, Mapping) else ():
+        facts = facts_of(run, name)
+        noun, comma, method = next(_phrases("concepts", stated_config(options)), "concepts").partition(", ")
+        text = f"{noun} at the layer {facts.layer}{comma}{method}" if facts.layer else noun + comma + method
+        alike.setdefault(Sentence(text, papers_of_set(options)), {})[name] = facts.concepts
+    for (text, papers), counts in alike.items():
+        subject = f"set {next(iter(counts))} has" if len(counts) == 1 else f"sets {_joined(list(counts))} have"
+        sizes = _joined(list(dict.fromkeys(counts.values())))
+        yield Sentence(" ".join(filter(None, ("The concept", subject, sizes, text))), papers)
+
+
+def _metric_paragraphs(sections: Sequence[Section]) -> list[Paragraph]:
+    """One for each dimension. What several of its metrics share is said once, after them."""
+    paragraphs: list[Paragraph] = []
+    for dimension in dict.fromkeys(section.lead.dimension for section in sections):
+        own = [section for section in sections if section.lead.dimension == dimension]
+        users: dict[str, list[Section]] = {}
+        for section in own:
+            for clause in _clauses(section):
+                users.setdefault(clause, []).append(section)
+        paragraph = []
+        for section in own:
+            paragraph.append(_definition(section))
+            paragraph += [Sentence(capitalized(clause)) for clause in users if users[clause] == [section]]
+        shared: dict[str, list[str]] = {}
+        for clause in (clause for clause in users if len(users[clause]) > 1):
+            shared.setdefault(_joined([section.title for section in users[clause]]), []).append(clause)
+        paragraphs.append(paragraph + [Sentence(f"For {titles}, {'; '.join(text)}") for titles, text in shared.items()])
+    return paragraphs
+
+
+def _definition(section: Section) -> Sentence:
+    lead = section.lead
+    text = PHRASES["definitions"].get(lead.metric) or lead.meaning.partition("; chance is")[0]
+    if not _MEASURED.match(text):
+        return Sentence(f"{section.title}: {text}", PAPERS.get(lead.metric, ()))
+    return Sentence(f"With {section.title} we measured {text[0].lower()}{text[1:]}", PAPERS.get(lead.metric, ()))
+
+
+def _clauses(section: Section) -> list[str]:
+    """A clause that holds for only some of the sets or sides names them."""
+    names: dict[str, list[str]] = {}
     for name, conventions in section.conventions.items():
-        settings = [f"{key.replace('_', ' ')}: {_setting(value)}" for key, value in plain(conventions).items()]
-        if settings:
-            scope = f" for {name}" if name else ""
-            yield Sentence(f"Its conventions{scope} were {'; '.join(settings)}")
+        for clause in (*_phrases(section.lead.metric, conventions), *_phrases("conventions", conventions)):
+            names.setdefault(clause, []).append(name)
+    everyone = len(section.conventions)
+    return [clause if len(own) == everyone else f"for {_joined(own)}, {clause}" for clause, own in names.items()]
 
 
-def _setting(value: Any) -> str:
+def _uncertainty(document: Document) -> Paragraph:
+    results = [entry.result for section in document.sections for row in section.rows for entry in row.entries]
+    applies = {
+        "resamples": RESAMPLES if any(result.replicates for result in results) else None,
+        "version": 1 if any(result.older_verdict for result in results) else 2,
+        "compares": document.compares,
+        "rivals": any(result.rival for result in results),
+    }
+    sentences = [Sentence(text) for text in _phrases("uncertainty", applies)]
+    if any(result.untrained is not None for result in results):
+        sentences.append(Sentence(PHRASES["controls"]["untrained"], ["adebayo2018sanity"]))
+    return sentences
+
+
+def _caveats(document: Document) -> Paragraph:
+    titles: dict[str, list[str]] = {text: [] for text in document.warnings}
+    for section in document.sections:
+        for text in section.caveats:
+            titles.setdefault(text, []).append(section.title)
+        if is_simulated(section.lead):
+            titles["The participants were simulated, so this is no evidence about people"] = [section.title]
+    return [Sentence(f"A caveat on {_joined(own or ['all results'])}: {text}") for text, own in titles.items()]
+
+
+def setting_text(value: Any) -> str:
+    """A convention's value in words."""
+    value = plain(value)
     if isinstance(value, bool):
         return "yes" if value else "no"
+    if isinstance(value, list) and len(value) == 2 and all(isinstance(side, int | float) for side in value):
+        return f"{value[0]:g} by {value[1]:g}"
     if value is None:
         return "none"
-    text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    text = readable(value) if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return shortened(text, _LONGEST_SETTING).removesuffix(".")

@@ -11,6 +11,8 @@ from conceptgauge.report.plots import CurvePlot, Dot, DotPlot, GridPlot, Line, P
 from conceptgauge.scores.charts import LABEL_COLUMN, Chart, Curves, Dots, Grid
 from conceptgauge.scores.metric_results import MetricResults
 
+_NUMBERED = ("concept", "unit", "class")
+"""The columns whose bare numbers get their heading before them."""
 _DOTS_OF_LONG_TABLE = 12
 _LONGEST_WHOLE_TABLE = 16
 _MOST_DOTS = 200
@@ -204,7 +206,7 @@ def _labels(pattern: str, table: pd.DataFrame) -> list[str]:
             if pd.isna(cell) is True:  # of a list, isna gives an array
                 continue
             if place == 0:
-                label += opening
+                label += opening or (f"{parts[1]} " if parts[1] in _NUMBERED and str(cell).isdecimal() else "")
             elif label:
                 label += separators[place - 1]
             label += str(cell)

@@ -35,6 +35,8 @@ class Provenance:
     """How many channels each set's layer has."""
     predicted_classes: int | None = None
     """How many different classes the model predicts on the data, if that was counted."""
+    class_names: tuple[str, ...] = ()
+    """The published names of classes that the tables give by number, if they are known."""
     choices: Choices | None = None
 
     def options_of(self, concept_set: str) -> Mapping[str, Any]:

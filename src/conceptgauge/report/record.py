@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
@@ -15,7 +15,7 @@ from conceptgauge.report.browser import Browser, browser_of
 from conceptgauge.report.conclusion import Conclusion, conclusions_of, conclusions_text, ranked
 from conceptgauge.report.document import Document
 from conceptgauge.report.examples import Examples
-from conceptgauge.report.export import write_exports
+from conceptgauge.report.export import figures_of, write_exports
 from conceptgauge.report.gallery import Gallery
 from conceptgauge.report.overview import Overview
 from conceptgauge.report.page import notebook_frame, render_page, write_page
@@ -26,6 +26,9 @@ from conceptgauge.report.sweep import sweep_of, sweep_plots, sweep_table
 from conceptgauge.report.tables import results_frame
 from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.scores.result import Result
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -201,12 +204,13 @@ class Report:
             write_page(self._document(), scratch)
 
     def export(self, folder: str | Path, *, concepts: str | int | Iterable[str | int] = ()) -> None:
-        """Write the page, and for a paper its figures, galleries, tables, a methods paragraph and BibTeX.
+        """Write the page, and for a paper its figures, galleries, tables, a methods text and BibTeX.
 
         Args:
             folder: It must be new or empty. `load` cannot read it; use `save` for that.
-            concepts: Concepts that the page's browser and the galleries must show, by name, by number, or in ranges
-                such as `"100-199"`. Default: the browser has up to 2,048 of each set, and the galleries its first six.
+            concepts: Concepts that the page's browser and the galleries must show, by name, by number, in ranges
+                such as `"100-199"`, or by the label that they match best. Default: the browser has up to 2,048 of each
+                set, and the galleries its first six.
 
         Examples:
             >>> cg.Report.load("runs/first").export("paper", concepts=[300, 301])  # doctest: +SKIP
@@ -219,6 +223,15 @@ class Report:
             (scratch / "results.csv").write_bytes(csv_bytes(self.to_frame()))
             self._write_sweep(scratch)
             storage.write_tables(self._published, scratch, storage.FileNames())
+
+    def figures(self) -> "dict[str, Figure]":
+        """Every chart and gallery as a new matplotlib figure, by its exported name. `get_label()` gives its caption.
+
+        Examples:
+            >>> figure = report.figures()["galleries/examples_nmf"]  # doctest: +SKIP
+            >>> figure.savefig("examples.png", dpi=300)  # doctest: +SKIP
+        """
+        return figures_of(self._document())
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -244,11 +257,12 @@ class Report:
         )
 
     def _document(self, concepts: Sequence[str] = ()) -> Document:
-        browser = browser_of(self._published, self._examples, concepts)
+        browser = browser_of(self._published, self._examples, self.provenance, concepts)
         return replace(
             run_document(self._published, self.provenance, self._galleries, browser, self._overview),
             conclusions=ranked(self._conclusions.values()),
             sweep=None if self._sweep.empty else sweep_table(self._sweep),
+            sweep_rows=self._sweep,
             tradeoffs=sweep_plots(self._sweep, self._metrics),
         )
 

@@ -3,13 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from conceptgauge.report.browser import Browser
-from conceptgauge.report.descriptions import description_of, title_of
+from conceptgauge.report.descriptions import description_of, score_name, title_of
 from conceptgauge.report.document import (
     Document,
     Entry,
     Row,
     Section,
+    Verdict,
     gather_conventions,
     gather_meanings,
     gather_warnings,
@@ -23,8 +26,11 @@ from conceptgauge.report.provenance import Provenance, facts_of
 from conceptgauge.report.tables import results_table, tables_of
 from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.scores.result import Result
+from conceptgauge.utilities.arrays import as_floats
 
 _MANY_SECTIONS = 3
+_MANY_VALUES = 20
+"""With fewer different resamples, as near a perfect score, two scores may agree by accident."""
 
 
 def run_document(
@@ -42,10 +48,13 @@ def run_document(
     colours = dict(series)
     if len(series) > 1:
         colours[""] = -1  # a metric with no set must not pass for the first
-    sections = []
+    sections: list[Section] = []
     for id in dict.fromkeys(result.id for result in results):
         exhibits = [gallery for gallery in galleries if gallery.id == id]
-        sections.append(_section(id, metrics[id], provenance, colours, exhibits, browser))
+        section = _section(id, metrics[id], provenance, colours, exhibits, browser)
+        [row] = section.rows
+        entries = [_counted_once(entry, sections) for entry in row.entries]
+        sections.append(replace(section, rows=[Row(row.title, entries)]))
     shared_warnings = _hoist_shared_warnings(sections)
     return Document(
         title=provenance.title,
@@ -58,6 +67,19 @@ def run_document(
         runs={"": provenance},
         examples=[gallery for gallery in galleries if not gallery.id],
     )
+
+
+def _counted_once(entry: Entry, earlier: Sequence[Section]) -> Entry:
+    """A headline that equals an earlier one in every resample is no new finding."""
+    own = as_floats(entry.result.replicates)
+    if entry.verdict is None or len(np.unique(own)) < _MANY_VALUES:
+        return entry
+    for section in earlier:
+        for other in (other.result for other in section.rows[0].entries if other.label == entry.label):
+            is_alike = (other.verdict, len(other.replicates)) == (entry.result.verdict, len(own))
+            if is_alike and np.allclose(as_floats(other.replicates), own, rtol=1e-4, atol=0):
+                return replace(entry, verdict=Verdict("unclear", f"same finding as {section.title}"))
+    return entry
 
 
 def _hoist_shared_warnings(sections: list[Section]) -> list[str]:
@@ -96,7 +118,8 @@ def _section(
     row = Row(title_of(metric, lead), entries)
     plots = plots_of(metric, series)
     if not plots and row.shared("score") and len(entries) > 1:  # a single dot would only repeat the scorecard
-        plots = [DotPlot(name=id, title=row.title, axis=lead.score, dots=[entry.dot for entry in entries])]
+        axis = score_name(lead.score, lead.concept)
+        plots = [DotPlot(name=id, title=row.title, axis=axis, dots=[entry.dot for entry in entries])]
     descriptions = [description_of(metric, gallery.set) for gallery in galleries]
     legend = {mark: text for description in reversed(descriptions) for mark, text in description.legend.items()}
     return Section(

@@ -61,13 +61,6 @@ def why_untested(result: Result) -> str:
     return "no interval" if result.interval is None else "only describes"
 
 
-def score_text(result: Result) -> str:
-    """The score's name, and which way is better, if one is."""
-    if result.better == "neither":
-        return result.score
-    return f"{result.score} ({result.better} is better)"
-
-
 def chance_text(result: Result) -> str:
     """The chance level, with its band if it has one."""
     if result.baseline is None:

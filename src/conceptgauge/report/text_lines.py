@@ -27,6 +27,11 @@ def shortened(text: str, characters: int) -> str:
     return text[:characters] + "\u2026"
 
 
+def capitalized(text: str) -> str:
+    """With a capital first, and the rest as it is."""
+    return text[:1].upper() + text[1:]
+
+
 def width_of(text: str) -> float:
     """The width of a text on one line."""
     return sum(map(_advance, printable_line(text)))

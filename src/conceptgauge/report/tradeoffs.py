@@ -7,13 +7,12 @@ from typing import Any
 import pandas as pd
 
 from conceptgauge.errors import InputError, listing, suggestion
-from conceptgauge.report.descriptions import title_of
+from conceptgauge.report.descriptions import score_name, title_of
 from conceptgauge.report.differences import mean_result
 from conceptgauge.report.dimensions import TASK_METRIC
 from conceptgauge.report.metric_plots import file_stem
 from conceptgauge.report.plots import Dot, Point, PointPlot
 from conceptgauge.report.record import Report
-from conceptgauge.report.summary import score_text
 from conceptgauge.scores.result import Result
 
 
@@ -62,8 +61,8 @@ class Tradeoff:
             name=file_stem(performance.score, "against", score.id, score.score),
             title=self.title,
             caption=" ".join([caption, *self.left_out]).strip(),
-            x_axis=score_text(score),
-            y_axis=score_text(performance),
+            x_axis=_axis(score),
+            y_axis=_axis(performance),
             points=points,
         )
 
@@ -110,6 +109,11 @@ def tradeoff_of(sides: Mapping[str, Sequence[Report]], choice: str) -> Tradeoff:
     run = sides[methods[0].side][0]
     titles = [title_of(run[result.id], result) for result in (methods[0].performances[0], methods[0].scores[0])]
     return Tradeoff(" against ".join(titles), methods, left_out)
+
+
+def _axis(result: Result) -> str:
+    name = score_name(result.score, result.concept)
+    return name if result.better == "neither" else f"{name} ({result.better} is better)"
 
 
 def _chosen_score(sides: Mapping[str, Sequence[Report]], choice: str) -> tuple[str, str]:

@@ -120,18 +120,19 @@ class RankingTest(MaskingMetric):
         if encoder.count == 1:
             chance = replace(chance, obstacle="A single concept has only one order.")
         resamples = context.resamples
+        followed = self._followed(context)
+        verb, moves = ("removed", "falls") if self.deletes else ("added", "rises")
         gain = Score(
             "gain",
             resamples.means(gains),
             resamples.among(~gains.isnan()),
             chance=chance,
             better="higher",
-            meaning="By how much the area under the curve is better with this ranking than with a random order.",
+            meaning=f"How much further the {followed} {moves}, on average, when the concepts are {verb} "
+            "in ranked order than in a random one.",
         )
         # The area differs from a random order's by the gain, so it has the gain's band and the gain's test.
         level = float(random_area.mean())
-        verb = "removed" if self.deletes else "added"
-        followed = self._followed(context)
         mean_area = Score(
             "area",
             resamples.means(area),

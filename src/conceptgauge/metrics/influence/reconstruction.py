@@ -34,7 +34,7 @@ _NORM_BINS = 128 * _NORM_STEPS
 
 
 class Reconstruction(CountingMetric):
-    """The share of a layer's variance that is left after encoding and decoding it.
+    """The share of a layer's variance that the concepts give back.
 
     explained_variance = 1 - sum |x - y|^2 / sum |x - mean x|^2, over the counted positions. `l0` is the mean number of
     concepts that are not zero at a position, and `dead_share` the share that never are. Chance is as many random
@@ -120,7 +120,7 @@ def _scores(context: Context, state: dict[str, Tensor]) -> list[Score]:
             chance=replace(chance, low=min(chance.low, -mean_error), high=highest + mean_error),
             bounds=(-math.inf, 1),
             better="higher",
-            meaning="The share of the layer's variance that is left after encoding and decoding it.",
+            meaning="The share of the layer's variance that the concepts give back.",
             undefined="The activations do not vary over the counted positions.",
         ),
         Score(

@@ -139,7 +139,8 @@ class UnitIoU(MaskMetric):
             legend={
                 "region": "where the unit is above its threshold",
                 "mask": "the concept's mask",
-                "note": "The best units on their strongest images, with the activation below.",
+                "note": "The best units on the images where they peak highest, with that peak below. "
+                "A unit's card ranks its images by its score instead.",
             },
         )
 

@@ -18,7 +18,7 @@ from matplotlib.text import Text
 
 from conceptgauge.errors import listing
 from conceptgauge.report.figures.figure import figure_of
-from conceptgauge.report.figures.style import FONT, FONT_SIZE, fonts_for, own_style
+from conceptgauge.report.figures.style import CHART_WIDTH, FONT, FONT_SIZE, fonts_for, own_style
 from conceptgauge.report.plots import Plot
 from conceptgauge.report.text_lines import font_file, printable_line
 
@@ -39,6 +39,11 @@ class Drawing:
     def inline(self) -> str:
         """An `<svg>` element that can stand in a page, without the style sheet, which would apply to all of that."""
         return re.sub("<style.*?</style>", "", self.svg)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it needs more than one column of a paper."""
+        return self.width > 1.1 * _PAGE_FONT_SIZE * (CHART_WIDTH + 1)
 
     @property
     def width(self) -> int:
