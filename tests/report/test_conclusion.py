@@ -100,6 +100,11 @@ def test_the_first_two_sentences_state_what_is_kept_and_each_comparison():
     )
 
 
+def test_beating_the_rivals_does_not_hide_being_within_chance():
+    sentences = concluded(fidelity=replace(GOOD, finding="within")).conclusions["set"]
+    assert sentences[1].endswith("better on `fidelity`; but they do not beat chance on `fidelity`.")
+
+
 def test_the_conclusion_opens_the_page_and_the_summary_and_survives_saving(tmp_path):
     made = concluded(fidelity=replace(WEAK, untrained=0.3), pca=0.65, name=AWKWARD)
     assert str(made).startswith(f"{AWKWARD}: The explanation is weak.")

@@ -127,13 +127,21 @@ def _against_rivals(evidence: _Evidence) -> str:
         if ids := _ids(result for result in evidence.headlines if result.rival and result.rival.verdict == verdict):
             parts.append(f"{words} on {ids}")
     sentence = f"Against cheap rivals, they are {'; '.join(parts)}" if parts else "No cheap rivals ran against them"
+    winners = [result for result in evidence.headlines if result.rival and result.rival.verdict == "better"]
+    if ids := _ids(result for result in winners if not result.beats_baseline):
+        sentence += f"; but they do not beat chance on {ids}"
     if ids := _ids(filter(_is_matched_untrained, evidence.headlines)):
         sentence += f"; an untrained model does as well on {ids}"
     return f"{sentence}."
 
 
 def _is_matched_untrained(result: Result) -> bool:
-    if result.untrained is None or result.value is None or result.better == "neither":
+    if (
+        result.untrained is None
+        or result.value is None
+        or result.better == "neither"
+        or result.verdict == "cannot tell"
+    ):
         return False
     low, high = result.interval or (result.value, result.value)
     return result.untrained >= low if result.better == "higher" else result.untrained <= high
