@@ -62,6 +62,14 @@ def test_a_version_2_run_opens_whole_and_saves_again(tmp_path):
         assert (tmp_path / file).read_bytes() == (folder / file).read_bytes()
 
 
+def test_a_version_2_run_with_rivals_opens_with_its_conclusion():
+    report = cg.Report.load(Path(__file__).with_name("version2") / "rivals")
+    result = report["fidelity"]["overlap"]
+    assert (result.best, result.untrained, result.rival.name, result.rival.interval) == (1, 0.3, "sampled", (-1, 1))
+    keeps, _, _, step = report.conclusions["set"]
+    assert "65%" in keeps and "21 classes" in step
+
+
 def test_version_1_pictures_open():
     folder = SAMPLE.with_name("pictures")
     (gallery,) = json.loads((folder / "pictures.json").read_text())
