@@ -158,6 +158,14 @@ def test_the_methods_are_prose_about_the_data_and_the_concepts():
     assert "| Odd | 3 |" in tables["settings"]
 
 
+def test_what_compared_runs_share_is_said_once():
+    sets = {"concepts": {"s": {"kind": "units", "layer": "l4", "count": 3}}}
+    runs = {name: report(metric({"s": outcome()}), title=name.upper(), config=sets) for name in ("old", "new")}
+    methods = printed(cg.compare(runs))[1]
+    assert "For old, we evaluated OLD" in methods and "For new, we evaluated NEW" in methods
+    assert methods.count("has 3 units") == methods.count("The concept set s has 3 units") == 1
+
+
 def test_each_chance_level_that_the_methods_spell_out_is_one_that_a_metric_states():
     source = "".join(file.read_text(encoding="utf-8") for file in Path(cg.__file__).parent.rglob("*.py"))
     levels = [key.removeprefix("baseline=") for key in PHRASES["conventions"] if key.startswith("baseline=")]

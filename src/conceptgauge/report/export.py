@@ -97,14 +97,15 @@ def _galleries(document: Document) -> Iterator[StripPlot]:
         assert document.browser is not None
         count = min(len(shelf.chosen), _MOST_CHOSEN) or _ROWS_OF_A_GALLERY
         rows = _example_rows(shelf, document.browser.examples.samples, count)
-        caption = f"The strongest samples of {len(rows)} of {shelf.total:,} {shelf.noun}s, by {shelf.ranking}."
+        caption = f"of {shelf.total:,} {shelf.noun}s, by {shelf.ranking}."
         if shelf.examples and (shelf.examples.maps is not None or shelf.examples.tokens is not None):
             caption += " Yellow marks the top third of its range in each sample."
         titles = list(rows)
         for page, start in enumerate(range(0, len(titles), _ROWS_OF_A_GALLERY), 1):
             name = file_stem("examples", shelf.name, str(page) if page > 1 else "")
             some = {title: rows[title] for title in titles[start : start + _ROWS_OF_A_GALLERY]}
-            yield StripPlot(name=name, title=subtitled("Top examples", shelf.name), caption=caption, rows=some)
+            text = f"The strongest samples of {len(some)} {caption}"
+            yield StripPlot(name=name, title=subtitled("Top examples", shelf.name), caption=text, rows=some)
     exhibits = [("Top examples", "", gallery) for gallery in document.examples]
     for section in document.sections:
         legend = " ".join([_legend_text(section.legend), *document.in_brief(section.caveats)])

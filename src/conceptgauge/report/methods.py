@@ -32,13 +32,15 @@ Paragraph: TypeAlias = Sequence[Sentence]
 
 def methods_of(document: Document) -> list[Paragraph]:
     """The runs and their concept sets, the metrics, how the intervals and verdicts were made, and the caveats."""
-    names_of_setup: dict[Paragraph, list[str]] = {}
+    names_of: dict[Sentence, list[str]] = {}
     for name, run in document.runs.items():
-        names_of_setup.setdefault((*_run_sentences(run), *_set_sentences(run)), []).append(name)
-    paragraphs: list[Paragraph] = []
-    for (first, *others), names in names_of_setup.items():
-        opening = f"For {_joined(names)}, we" if len(document.runs) > 1 else "We"
-        paragraphs.append([Sentence(f"{opening} {first.text}"), *others])
+        for sentence in (*_run_sentences(run), *_set_sentences(run)):
+            names_of.setdefault(sentence, []).append(name)
+    setup = []
+    for (text, papers), names in names_of.items():
+        scope = f"for {_joined(names)}, " if len(names) < len(document.runs) else ""
+        setup.append(Sentence(capitalized(f"{scope}{text[0].lower()}{text[1:]}"), papers))
+    paragraphs: list[Paragraph] = [setup]
     paragraphs += [*_metric_paragraphs(document.sections), _uncertainty(document), _caveats(document)]
     return [[Sentence(text.removesuffix("."), papers) for text, papers in own] for own in paragraphs if own]
 
@@ -63,7 +65,7 @@ def _run_sentences(run: Provenance) -> Iterator[Sentence]:
     config = stated_config(run.config)
     data, fit_data = (own if isinstance(own := config.get(key), dict) else {} for key in ("data", "fit_data"))
     noun = "images" if "size" in data else "samples"
-    text = f"evaluated {run.title}"
+    text = f"We evaluated {run.title}"
     if isinstance(data.get("samples"), int):
         text += f" on {data['samples']:,} {noun}"
     version = run.versions.get("conceptgauge", "")
@@ -149,8 +151,11 @@ def _caveats(document: Document) -> Paragraph:
         for text in section.caveats:
             titles.setdefault(text, []).append(section.title)
         if is_simulated(section.lead):
-            titles["The participants were simulated, so this is no evidence about people"] = [section.title]
-    return [Sentence(f"A caveat on {_joined(own or ['all results'])}: {text}") for text, own in titles.items()]
+            titles["The participants were simulated, so this is no evidence about people."] = [section.title]
+    texts_on: dict[str, list[str]] = {}
+    for text, own in titles.items():
+        texts_on.setdefault(_joined(own or ["the whole evaluation"]), []).append(text)
+    return [Sentence(f"A caveat on {subject}: {' '.join(texts)}") for subject, texts in texts_on.items()]
 
 
 def setting_text(value: Any) -> str:
