@@ -31,6 +31,7 @@ from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
 from conceptgauge.scores.metric_results import MetricResults
+from conceptgauge.utilities.memory import release_freed_memory
 from conceptgauge.utilities.options import plain
 from conceptgauge.utilities.seeds import generator
 from conceptgauge.utilities.tensors import CPU, exact
@@ -127,6 +128,7 @@ def _compare(
         matched = match_columns(guesses, labels, types)
         ids = labels.index
         del guesses, labels  # a long table's memory is needed for the scoring
+        release_freed_memory()
         scores = exact(matched.scores)
         found_scale, doubt = decide_scale(scores[:, matched.truth.score_types == "binary"], scale)
         if doubt and found_scale == "logit":

@@ -15,6 +15,7 @@ from conceptgauge.utilities.seeds import seed_for
 
 RESAMPLES = 300
 _FEWEST_GROUPS = 5
+_SAMPLES_AT_ONCE = 2**16
 _FEW_GROUPS = (
     f"There is no interval: it needs at least {_FEWEST_GROUPS} independent groups. "
     "Groups are for samples that depend on each other, such as the images of one patient."
@@ -172,9 +173,10 @@ class Bootstrap:
         if selected is None:
             return Sampling(self.units, len(self.groups), self._pairing, are_groups=self._has_groups)
         is_selected = as_array(selected)
-        samples, *rows = is_selected.nonzero()
         has_unit = np.zeros((self.units, *is_selected.shape[1:]), bool)
-        has_unit[self.groups[samples], *rows] = True
+        for start in range(0, len(is_selected), _SAMPLES_AT_ONCE):
+            samples, *rows = is_selected[start : start + _SAMPLES_AT_ONCE].nonzero()
+            has_unit[self.groups[start + samples], *rows] = True
         return Sampling(has_unit.sum(0), is_selected.sum(0), self._pairing, are_groups=self._has_groups)
 
     def units_in(self, selected: Array) -> int:

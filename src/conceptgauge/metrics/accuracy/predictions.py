@@ -80,22 +80,22 @@ class Predictions:
 
         by_concept = scores.split([len(concept.score_names) for concept in self.concepts], dim=1)
         answers = torch.stack(list(map(_answer, self.types, by_concept)))
-        truth = exact(labels.values.T, scores.device)
+        truth = exact(labels.values.T.copy(), scores.device)
         self.is_unanswered = answers.isnan() & ~truth.isnan()
         self.is_known = ~answers.isnan() & ~truth.isnan()
         self._counts = self.is_known.sum(1)
         is_binary = on_device(self.types == "binary", scores.device)
         strengths = answers[is_binary]
         self.scale, self.doubt = decide_scale(strengths, scale)
-        answers[is_binary] = exact(strengths >= (0 if self.scale == "logit" else 0.5))
-        self.truth = truth.where(self.is_known, torch.nan)
-        self.answers = answers.masked_fill_(~self.is_known, torch.nan)
+        self.truth = truth.masked_fill_(~self.is_known, torch.nan)
         self._are_standard = True
         self._ranks = torch.empty_like(strengths, dtype=torch.int32)  # how many samples score higher
         for block in blocks(len(strengths), len(labels), scores.device):
             self._are_standard &= _are_standard(strengths[block])
             lowness = -strengths[block].where(~strengths[block].isnan(), 0)
             self._ranks[block] = torch.searchsorted(lowness.sort().values, lowness)
+        answers[is_binary] = strengths.ge_(0 if self.scale == "logit" else 0.5)
+        self.answers = answers.masked_fill_(~self.is_known, torch.nan)
 
     def _blocks(self) -> Iterator[slice]:
         """A few concepts at a time, so that a long table is not copied whole."""
@@ -186,11 +186,16 @@ class Predictions:
             auc, precision = _ranking(areas, positives=counts[2:, 0].sum(0), negatives=counts[:2, 0].sum(0))
             measures |= {("binary", "roc_auc"): auc, ("binary", "average_precision"): precision}
         if (rows := self._rows.get("categorical")) is not None:
-            truth, answers = self.truth[rows], self.answers[rows]
-            hits = _totals(truth.where(truth == answers, torch.nan), self._most_values, weights)
-            occurrences = _totals(truth, self._most_values, weights) + _totals(answers, self._most_values, weights)
-            measures["categorical", "f1"] = _f1(hits, occurrences - 2 * hits).mean()
+            parts = blocks(len(rows), weights.shape[1], rows.device)
+            hits, true, said = torch.cat([self._value_counts(rows[part], weights) for part in parts], dim=2)
+            measures["categorical", "f1"] = _f1(hits, true + said - 2 * hits).mean()
         return measures
+
+    def _value_counts(self, rows: Tensor, weights: Tensor) -> Tensor:
+        """3 x draws x `rows` x values: how often each value is rightly answered, is true, and is answered."""
+        truth, answers = self.truth[rows], self.answers[rows]
+        sides = (truth.where(truth == answers, torch.nan), truth, answers)
+        return torch.stack([_totals(codes, self._most_values, weights) for codes in sides])
 
     def confusion(self) -> pd.DataFrame:
         """How often each true value of a binary or categorical concept is answered with each value, if ever."""

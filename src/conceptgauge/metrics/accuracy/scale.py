@@ -49,10 +49,11 @@ def soft_logits(scores: Tensor | Array, truth: ConceptLabels, scale: Scale) -> t
     none: Array = is_soft & False
     if not is_soft.any() or scale == "probability" or scores.shape != (len(truth), len(types)):
         return none, []
-    targets = truth.targets()
-    is_soft &= ~((targets < 0) | (targets > 1)).any(0)
-    given = exact(scores)[:, is_soft]
-    wanted = exact(targets[:, is_soft], given.device)
+    targets = truth.values[:, [concept.type == "continuous" for concept in truth.concepts]]
+    is_within = ~((targets < 0) | (targets > 1)).any(0)
+    is_soft[is_soft.copy()] = is_within
+    given = exact(scores)[:, is_soft].flatten()
+    wanted = exact(targets[:, is_within], given.device).flatten()
     is_known = ~wanted.isnan() & given.isfinite()
     given, wanted = given[is_known], wanted[is_known]
     if not len(given):
