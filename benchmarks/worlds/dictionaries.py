@@ -50,18 +50,18 @@ def dense_and_sparse(vectors: torch.Tensor) -> Iterator[dict[str, cg.Concepts]]:
 
 
 def activations(trial: Trial, count: int) -> cg.Data:
-    """The first channel varies most, and decides the concept label."""
+    """The first twenty channels vary most, and the very first decides the concept label."""
     rows = trial.normal(count, WIDTH)
     is_present = rows[:, 0] > 0
-    rows[:, 0] *= 3
+    rows[:, :20] *= 3
     return cg.Data(rows, concepts=is_present[:, None])
 
 
 @world
 def dictionaries(trial: Trial) -> Found:
-    """Random vectors; or the first points along the first channel."""
+    """Random vectors; or they point along the first channels."""
     vectors = trial.normal(trial.concepts, WIDTH)
-    vectors[0, 0] += 100 * trial.planted
+    vectors += 100 * trial.planted * torch.eye(trial.concepts, WIDTH)
     metrics = [cg.Reconstruction(), cg.SparseProbing(min_count=5), cg.UnitAgreement(min_count=5)]
     with dense_and_sparse(vectors) as concepts:
         data, fit_data = activations(trial, trial.samples), activations(trial, 300)
@@ -70,10 +70,11 @@ def dictionaries(trial: Trial) -> Found:
 
 @world
 def splices(trial: Trial) -> Found:
-    """The vectors are of channels that the model ignores, or the first is of the one that it reads."""
+    """The vectors are of channels that the model ignores, or the first two are the ends of the one that it reads."""
     vectors = trial.normal(trial.concepts, WIDTH)
     vectors[:, 0] = 0
-    vectors[0, 0] = 100 * trial.planted
+    if trial.planted:
+        vectors[:2, 0] = torch.tensor([100, -100])
     rows = trial.normal(trial.samples, WIDTH)
     model = cg.Model(exposed(linear(3 * torch.eye(WIDTH)[:1])), task="binary")
     with dense_and_sparse(vectors) as concepts:
