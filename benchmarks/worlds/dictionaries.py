@@ -157,18 +157,36 @@ def untrained(trial: Trial, fit: Draw, planted: torch.Tensor) -> dict[str, cg.Co
     if not trial.planted:
         wide_leaning = meaningless.shuffled_means(trial, fit, 96)
         kinds["wide TopK of shuffled means"] = meaningless.topk(trial, wide_leaning, centre, active=1 + trial.seed % 2)
+        kinds["orthonormal TopK"] = meaningless.orthonormal_topk(trial, wide_leaning[:24], centre)
         kinds["wide TopK without the mean"] = meaningless.topk(trial, wide, 0 * centre)
         kinds["non-negative"] = cg.Autoencoder("0", NonNegativeFit(narrow.abs()))
         kinds["dead"] = meaningless.topk(trial, narrow, centre, threshold=1e6)
     return kinds
 
 
+def class_means(vectors: torch.Tensor, labels: np.ndarray, count: int) -> torch.Tensor:
+    """The directions towards the commonest classes."""
+    commonest = np.argsort(-np.bincount(labels), kind="stable")[:count]
+    return meaningless.mean_differences(vectors, labels[:, None] == commonest)
+
+
+@real_world("cnn", "vit")
+def real_pooled_maps(trial: Trial, layer: RealLayer) -> Found:
+    """Maps, whose means vary otherwise than their positions. The photos' classes are shuffled, or true."""
+    drawn, fit = layer.draw(trial)
+    means = fit.maps.mean((2, 3))
+    labels = fit.labels if trial.planted else trial.random.permutation(fit.labels)
+    concepts = {"maps": cg.Autoencoder("0", Projection(class_means(means, labels, 6), means.mean(0)))}
+    metrics = [cg.LossRecovered(), cg.UnitAgreement(min_count=5, rotations=10)]
+    request = {"concepts": concepts, "fit_data": fit.data(fit.maps)}
+    yield from by_set(trial.evaluate(layer.model(maps=True), drawn.data(drawn.maps), metrics, **request))
+
+
 @real_world("cnn", "vit", "lm")
 def real_keeping(trial: Trial, layer: RealLayer) -> Found:
     """Untrained dictionaries; or the means are those of the true classes, and not of shuffled labels."""
     drawn, fit = layer.draw(trial)
-    commonest = np.argsort(-np.bincount(fit.labels), kind="stable")[: trial.concepts]
-    concepts = untrained(trial, fit, meaningless.mean_differences(fit.vectors, fit.labels[:, None] == commonest))
+    concepts = untrained(trial, fit, class_means(fit.vectors, fit.labels, trial.concepts))
     if trial.planted:
         del concepts["projection"], concepts["TopK"]  # they would be the same as the other two
     metrics = [cg.Reconstruction(), cg.LossRecovered()]

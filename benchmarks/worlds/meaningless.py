@@ -46,6 +46,11 @@ def topk(trial: Trial, directions: Tensor, centre: Tensor, threshold: float = 0.
     return cg.SAE(folder, layer="0")
 
 
+def orthonormal_topk(trial: Trial, directions: Tensor, centre: Tensor) -> cg.SAE:
+    """The same on an orthonormal basis of the directions' span."""
+    return topk(trial, torch.linalg.qr(directions.T).Q.T, centre)
+
+
 def explanations(trial: Trial, fit: Draw, planted: Tensor | None = None) -> dict[str, cg.Concepts]:
     """One of each kind, with `trial.concepts` concepts.
 
@@ -61,7 +66,7 @@ def explanations(trial: Trial, fit: Draw, planted: Tensor | None = None) -> dict
         "Gaussian directions": cg.Directions("0", vectors=gaussian),
         "shuffled means": cg.Directions("0", vectors=shuffled),
         "untrained dictionary": topk(trial, untrained, centre),
-        "dictionary of shuffled means": topk(trial, shuffled, centre),
+        "dictionary of shuffled means": (topk if trial.planted else orthonormal_topk)(trial, shuffled, centre),
     }
     if not trial.planted:
         kinds["dead dictionary"] = topk(trial, untrained, centre, threshold=1e6)

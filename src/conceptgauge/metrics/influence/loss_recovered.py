@@ -242,7 +242,7 @@ def _meaningless_rebuilds(positions: Positions, encoder: Encoder, draws: int) ->
         return {"error": exact(_reconstruction(positions, batch, encoder) - positions.activations(batch)).sum(0)}
 
     parts: list[Steps[Any]] = [
-        stand_ins(positions, encoder, draws, rebuild=True),
+        stand_ins(positions, encoder, draws, rebuild=True, of_samples=positions.context.task.name != "next_token"),
         positions.averages(("reconstruction error", encoder), totals),
     ]
     chance, means = yield from together(parts)

@@ -188,7 +188,8 @@ def _fit_sums(encoder: Encoder, observer: Observer, draws: int | None) -> Steps[
     def keep_activations() -> Steps[Any]:
         return (yield positions.visit(observer.data, lambda _: {}, keep=True))
 
-    chance, _ = yield from together([stand_ins(positions, encoder, draws, rebuild=False), keep_activations()])
+    meaningless = stand_ins(positions, encoder, draws, rebuild=False, of_samples=not observer.of_words)
+    chance, _ = yield from together([meaningless, keep_activations()])
     versions = Versions(encoder, (yield from positions.activity(encoder)), chance)
 
     def update(batch: Batch) -> dict[str, Sum]:

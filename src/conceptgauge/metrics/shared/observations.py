@@ -65,8 +65,8 @@ class Observer:
         self.names = names
         self.has_gaps = False
         """Whether one observation can have some labels and lack others."""
-        self._of_words = kind == "words"
-        if not self._of_words:
+        self.of_words = kind == "words"
+        if not self.of_words:
             labels = sample_labels(data, kind)
             unknown = np.full(len(data), np.nan)
             self._sample_labels = np.column_stack([labels.get(name, unknown) for name in names])
@@ -75,12 +75,12 @@ class Observer:
 
     def observe(self, batch: Batch) -> Observations:
         """A batch's observations, which are read once."""
-        read = self._words if self._of_words else self._samples
+        read = self._words if self.of_words else self._samples
         return batch.remembered(self, lambda: read(batch))
 
     def codes(self, batch: Batch, encoder: Encoder, stand_in: StandIn | None) -> Codes:
         """observations x concepts, in exact floats."""
-        read = self.positions.codes if self._of_words else self.positions.mean_codes
+        read = self.positions.codes if self.of_words else self.positions.mean_codes
         key = (self, encoder, stand_in)
         return batch.remembered(key, lambda: exact_codes(read(batch, encoder, stand_in)[self.observe(batch).rows]))
 

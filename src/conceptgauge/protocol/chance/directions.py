@@ -46,6 +46,8 @@ def random_set(positions: CountedPositions, like: Encoder, draw: int) -> Steps[E
         vectors = random_directions(context, layer, like.count, "baseline", draw)
         if leaning:
             vectors = torch.cat([normalize(vectors[:leaning] @ spread.root.to(vectors)), vectors[leaning:]])
+            if draw % 2 and like.count <= layer.channels:  # sparse codes may do better if their directions are apart
+                vectors = torch.linalg.qr(vectors.T).Q.T
         bias = None
         if not isinstance(like.coder, LinearCoder) or like.examples is not None:
             bias = -vectors @ spread.mean.to(vectors)  # or a large mean would make the same few codes active everywhere

@@ -20,7 +20,7 @@ from conceptgauge.engine.context import Context
 from conceptgauge.engine.passes import Steps
 from conceptgauge.engine.scheduler import together
 from conceptgauge.models.layout import Layer
-from conceptgauge.protocol.chance.spread import layer_spread
+from conceptgauge.protocol.chance.spread import layer_spread, sample_spread
 from conceptgauge.protocol.coders import Coder
 from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.protocol.positions import Activity, Positions
@@ -92,9 +92,12 @@ class StandIn(Coder):
         return torch.addcmul(self.mean, rows, lengths.nan_to_num(0, 0, 0)[:, None])
 
 
-def stand_ins(positions: Positions, encoder: Encoder, draws: int | None, *, rebuild: bool) -> Steps[list[StandIn]]:
+def stand_ins(
+    positions: Positions, encoder: Encoder, draws: int | None, *, rebuild: bool, of_samples: bool = False
+) -> Steps[list[StandIn]]:
     """Each of their concepts is active as often as one of the encoder's. To `rebuild`, all share its mean rate.
 
+    For a score `of_samples`, they follow the covariance of the samples' means, and not that of single positions.
     Few concepts have a skewed chance level, which takes more `draws` to see. They are also cheap to encode.
     """
     if not encoder.needs_chance:
@@ -106,8 +109,8 @@ def stand_ins(positions: Positions, encoder: Encoder, draws: int | None, *, rebu
     if encoder.coder.is_identity:
         mean, activity = yield from together(parts)
         return [_mixed_units(positions, mean, activity, draw, rebuild=rebuild) for draw in range(draws)]
-    parts.append(layer_spread(positions))
-    mean, activity, spread = yield from together(parts)
+    parts += [layer_spread(positions), (sample_spread if of_samples else layer_spread)(positions)]
+    mean, activity, of_positions, spread = yield from together(parts)
     frame = _orthonormal(context, layer, count, "frame") if count > layer.channels else None
     is_two_sided = rebuild and bool(activity.is_signed.any())
     rates = activity.rates.mean().expand(count) / (2 if is_two_sided else 1) if rebuild else activity.rates
@@ -126,12 +129,13 @@ def stand_ins(positions: Positions, encoder: Encoder, draws: int | None, *, rebu
         axes, thresholds = _orthonormal(context, layer, min(count, layer.channels), draw), uniform_thresholds
         if leaning:
             axes = torch.cat([axes[:leaning] @ spread.root.to(axes), axes[leaning:]])
-            if rebuild and is_mostly_active:  # it then decodes by projection
+            # Orthonormal axes decode by projection. With few active, either kind may do better, so they take turns.
+            if rebuild and (is_mostly_active or (frame is None and draw % 2)):
                 axes = torch.linalg.qr(axes.T).Q.T
         if leaning and frame is None:
             axes = normalize(axes)
             if thresholds is not None:  # with a share s of the variance, cosines are as large as in 1 / s dimensions
-                thresholds = _cosines_exceeded(rates, 1 / spread.share_along(axes).clamp(min=1e-6)).to(axes)
+                thresholds = _cosines_exceeded(rates, 1 / of_positions.share_along(axes).clamp(min=1e-6)).to(axes)
         return StandIn(mean, axes, frame, thresholds, is_two_sided, encoder.coder.is_sparse, largest)
 
     return [stand_in(draw) for draw in range(draws)]
