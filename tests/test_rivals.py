@@ -187,6 +187,27 @@ def test_the_untrained_control_shuffles_parameters_that_it_cannot_reset():
     assert headline.untrained is not None and headline.untrained < headline.value
 
 
+def test_an_untrained_model_that_predicts_one_class_has_no_agreement():
+    rows, fit_rows = ROWS + 1000, FIT_ROWS + 1000
+    head = nn.Linear(CHANNELS, 3).requires_grad_(False)
+    head.bias.copy_(-head.weight @ fit_rows.mean(0))
+    concepts = cg.Discovered("0", method="pca", count=2)
+    report = run(concepts, cg.Fidelity(), model=exposed(head), rows=rows, fit_rows=fit_rows, untrained=True)
+    assert report["fidelity"]["agreement"].untrained is None
+    assert report["fidelity"]["relative_error"].untrained is not None
+
+
+def test_a_sweep_of_twelve_sets_with_rivals_runs_the_model_as_often_as_one_set():
+    def rows_seen(concepts, **options):
+        model, seen = copy.deepcopy(MODEL), []
+        model[0].register_forward_hook(lambda module, inputs, output: seen.append(len(output)))
+        run(concepts, cg.Reconstruction(rotations=3), model=model, **options)
+        return sum(seen)
+
+    sweep = cg.Discovered("0", method=["nmf", "pca", "kmeans"], count=[1, 2, 3, 4])
+    assert rows_seen(sweep) == rows_seen(cg.Discovered("0", count=2), rivals=False)
+
+
 def test_the_untrained_control_refuses_sets_that_are_all_given():
     with pytest.raises(cg.InputError, match="all these sets are given"):
         run(cg.Autoencoder("0", Largest()), cg.Reconstruction(), untrained=True)

@@ -9,6 +9,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 import conceptgauge as cg
+from worlds import meaningless
+from worlds.dictionaries import Projection
 from worlds.layers import RealLayer
 from worlds.networks import exposed
 from worlds.trials import Found, Trial, real_world
@@ -68,13 +70,16 @@ def real_rivals(trial: Trial, layer: RealLayer) -> Found:
         of_logits = torch.linalg.svd((fit.vectors - fit.vectors.mean(0)) @ weights.T).Vh[:5] @ weights
         sets = {
             "layer": cg.Discovered("0", method="pca", count=5),
-            "logits": cg.Directions("0", vectors=of_logits),
+            "logits": cg.Autoencoder("0", Projection(of_logits, fit.vectors.mean(0))),
             "labels": cg.Probe("0"),
         }
     of_layer, of_outputs, of_labels = ([name] for name in sets) if trial.planted else [None] * 3
     metrics = [
         cg.Reconstruction(rotations=3, concepts=of_layer),
         cg.Fidelity(concepts=of_outputs),
+        cg.Completeness(concepts=of_outputs),
+        cg.LossRecovered(concepts=of_outputs),
+        cg.SparseProbing(k=1, rotations=3, concepts=of_labels),
         cg.UnitAgreement(rotations=3, concepts=of_labels),
     ]
     data, fit_data = (own.data(concepts=own.attributes[:, :8]) for own in (drawn, fit))
@@ -84,7 +89,19 @@ def real_rivals(trial: Trial, layer: RealLayer) -> Found:
 
 @real_world("cnn")
 def real_rival_points(trial: Trial, layer: RealLayer) -> Found:
-    """Maps that peak anywhere between two of a bird's landmarks. Planted: on one of them, in a third of the images."""
+    """Maps that peak anywhere between two of a bird's landmarks. Planted: on one of them.
+
+    That is so in a third of the images for the distance, and in nine of ten for purity.
+    """
+    runs: dict[float, list[cg.Metric]] = {1 / 3: [cg.PartDistance()], 0.9: [cg.PartPurity(patch=1)]}
+    if not trial.planted:  # consistency has no power on so coarse a grid
+        runs = {0: [cg.PartDistance(), cg.PartPurity(patch=1), cg.PartConsistency(reach=1)]}
+    for share, metrics in runs.items():
+        yield "another draw of object", second_verdicts(peaks_on_birds(trial, layer, share, metrics))
+
+
+def peaks_on_birds(trial: Trial, layer: RealLayer, share: float, metrics: list[cg.Metric]) -> list[cg.Result]:
+    """The results for four such maps, of which a planted trial puts a `share` of the peaks on a landmark."""
     count = 4
     drawn, fit = layer.draw(trial)
     side = drawn.maps.shape[-1]
@@ -94,11 +111,29 @@ def real_rival_points(trial: Trial, layer: RealLayer) -> Found:
         visible = landmarks[sample][~np.isnan(landmarks[sample]).any(1)]
         start, end = trial.random.choice(visible, 2)
         point = start + trial.random.random() * (end - start)
-        if trial.planted and trial.random.random() < 1 / 3 and not np.isnan(landmarks[sample, concept]).any():
+        if trial.planted and trial.random.random() < share and not np.isnan(landmarks[sample, concept]).any():
             point = landmarks[sample, concept]
         column, row = point.clip(0, side - 1).astype(int)
         maps[sample, concept, row, column] = 1 - trial.random.random()
-    concepts = cg.Prototypes("0", maps="similarity", layout="channels_first")
-    data, metrics = drawn.data(maps, landmarks=landmarks), [cg.PartDistance()]
-    results = trial.evaluate(exposed(), data, metrics, concepts=concepts, fit_data=fit.data(), rivals=True)
-    yield "another draw of object", second_verdicts(results)
+    concepts = cg.Prototypes("0", maps="similarity", layout="channels_first", classes=np.zeros(count, int))
+    data = drawn.data(maps, landmarks=landmarks, labels=np.zeros(len(maps), int))
+    return trial.evaluate(exposed(), data, metrics, concepts=concepts, fit_data=fit.data(), rivals=True)
+
+
+@real_world("scenes")
+def real_rival_regions(trial: Trial, layer: RealLayer) -> Found:
+    """Five sampled positions. Planted: the directions towards the positions under the five largest masks."""
+    drawn, fit = layer.draw(trial)
+    side = drawn.maps.shape[-1]
+    rows = fit.maps.movedim(1, -1).flatten(0, 2)
+    vectors = rows[trial.random.choice(len(rows), 5, replace=False)] - rows.mean(0)
+    if trial.planted:
+        is_under = np.moveaxis(fit.places(side)["masks"], 1, -1).reshape(len(rows), -1)
+        vectors = meaningless.mean_differences(rows, is_under[:, np.argsort(-is_under.sum(0))[:5]])
+    data, fit_data = (own.data(own.maps, masks=own.places(side)["masks"], labels=None) for own in (drawn, fit))
+    concepts = cg.Directions("0", vectors=vectors, layout="channels_first")
+    request = {"concepts": concepts, "fit_data": fit_data, "rivals": True}
+    results = trial.evaluate(exposed(), data, [cg.UnitIoU(quantile=0.9)], **request)
+    if trial.planted:  # the counts of five concepts have no power
+        results = results[:1]
+    yield "another draw of sampled", second_verdicts(results)

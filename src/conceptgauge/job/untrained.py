@@ -74,5 +74,7 @@ def _untrained_copy(context: Context) -> nn.Module:
 def _beside(outcome: Outcome, control: Outcome | None, concept_set: str) -> Outcome:
     if control is None:
         return outcome
-    values = {result.score: result.value for result in control.results if not is_unnamed(result.concept, concept_set)}
+    # An untrained model often predicts one class for everything, which any concepts keep.
+    telling = [result for result in control.results if result.verdict != "cannot tell"]
+    values = {result.score: result.value for result in telling if not is_unnamed(result.concept, concept_set)}
     return replace(outcome, results=[replace(result, untrained=values.get(result.score)) for result in outcome.results])

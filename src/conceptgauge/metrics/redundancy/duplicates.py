@@ -180,5 +180,6 @@ def _chance_of_share(count: int, channels: int, threshold: float, duplicates: in
     most_pairs = binom(count // 2, max(level, leaning_level, 1e-100))
     low, high = fewest_pairs.ppf(0.025) / (count // 2), most_pairs.ppf(0.975) / (count // 2)
     tail = min(fewest_pairs.cdf(math.ceil(duplicates / 2)), most_pairs.sf(duplicates // 2 - 1))
-    chance = Chance(level=level, low=min(low, level), high=max(high, level), bounds=(0, 1))
+    # It looks for a fault, so it is no flaw of the score that chance has no duplicates either.
+    chance = Chance(level=level, low=min(low, level), high=max(high, level), bounds=(0, 1), best=math.nan)
     return chance.tested_by(duplicates / count - level, min(2 * float(tail), 1))
