@@ -81,6 +81,8 @@ GOOD, WEAK = scored(0.9, "better"), scored(0.6, "better")
         ({"fidelity": GOOD, "unit_iou": scored(0.9), "rivals": False}, "`unit_iou`", "`rivals`"),
         ({"fidelity": GOOD, "unit_iou": scored(0.6, "unclear")}, "`unit_iou`", "`method`"),
         ({"fidelity": GOOD, "unit_iou": GOOD}, "No weak point", "`study`"),
+        ({"concept_accuracy": replace(scored(0.71), baseline=0.5)}, "far from their labels", "`concept_accuracy`"),
+        ({"concept_accuracy": replace(scored(0.95), baseline=0.5)}, "No weak point", "`study`"),
         ({"unit_iou": scored(0.9)}, "No weak point", "`study`"),
     ],
 )

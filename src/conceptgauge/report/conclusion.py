@@ -185,12 +185,22 @@ def _weakness(evidence: _Evidence) -> _Weakness:
         if (rival := lost_on.rival) and rival.verdict == "worse":
             values = f"{number(lost_on.value)} against {number(rival.value)}"
             return _weak(f"They lose to {RIVALS[rival.name]} on `{lost_on.id}`: {values}.", evidence.another_method)
+    if inexact := evidence.first(lambda result: result.metric in NAME_METRICS and _is_far_from_best(result)):
+        values = f"{number(inexact.value)}, where chance gives {number(inexact.baseline)}"
+        step = f"Read the section on `{inexact.id}`, to see which concepts are wrong most often."
+        return _weak(f"They are far from their labels on `{inexact.id}`: {values}.", step)
     return _without_meaning(evidence) or _Weakness(
         "good",
         "The explanation is good, as far as it was measured.",
         "No weak point was found.",
         "Test whether it helps people, with a `study`.",
     )
+
+
+def _is_far_from_best(result: Result) -> bool:
+    if result.value is None or result.baseline is None or result.best is None:
+        return False
+    return abs(result.best - result.value) > (1 - _KEEPS_ENOUGH) * abs(result.best - result.baseline)
 
 
 def _weak(point: str, step: str) -> _Weakness:
