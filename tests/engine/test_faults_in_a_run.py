@@ -173,3 +173,18 @@ def test_versions_that_do_not_fit_are_split():
     model = net()
     model.late.register_forward_pre_hook(check)
     assert_same(run(model), run(net()))
+
+
+@pytest.mark.parametrize("metric", [cg.PartDistance(), cg.UnitIoU()], ids=["landmarks", "masks"])
+def test_places_in_randomly_augmented_pictures_are_refused(metric):
+    class Augmented(torch.utils.data.Dataset):
+        def __len__(self):
+            return 6
+
+        def __getitem__(self, index):
+            return torch.rand(3, 4, 4), 0
+
+    data = cg.Data(Augmented(), landmarks=torch.ones(6, 1, 2), masks=torch.ones(6, 1, 4, 4, dtype=torch.bool))
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 1), torch.nn.Flatten(), torch.nn.Linear(32, 2))
+    with pytest.raises(cg.InputError, match=r"to fit the pictures.*augmentation"):
+        cg.evaluate(model, data, concepts=cg.Units("0"), metrics=[metric])

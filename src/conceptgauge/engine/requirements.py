@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from conceptgauge.data.batches import reads_at_random
 from conceptgauge.data.dataset import Data
 from conceptgauge.engine.live_model import LiveModel
 from conceptgauge.errors import InputError, count_of, listing
@@ -41,6 +42,11 @@ class Requirements:
         """That the data has `labels`, `concepts`, `landmarks`, `masks` or `boxes`."""
         if not self._data.has(name):
             raise InputError(f"{user} needs what the data lacks, {_HOW_TO_GET.get(name, name)}.")
+        if name in ("landmarks", "masks", "boxes") and reads_at_random(self._data):
+            raise InputError(
+                f"{user} needs the {name} to fit the pictures, and the data gives a different input each time it is "
+                "read. Turn its random augmentation off."
+            )
         if name == "masks":
             self._data.check_masks()
 
