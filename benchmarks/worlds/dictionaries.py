@@ -179,7 +179,9 @@ def real_pooled_maps(trial: Trial, layer: RealLayer) -> Found:
     concepts = {"maps": cg.Autoencoder("0", Projection(class_means(means, labels, 6), means.mean(0)))}
     metrics = [cg.LossRecovered(), cg.UnitAgreement(min_count=5, rotations=10)]
     request = {"concepts": concepts, "fit_data": fit.data(fit.maps)}
-    yield from by_set(trial.evaluate(layer.model(maps=True), drawn.data(drawn.maps), metrics, **request))
+    results = trial.evaluate(layer.model(maps=True), drawn.data(drawn.maps), metrics, **request)
+    # Power is read from the first class, which need not be among the planted ones.
+    yield from by_set([result for result in results if not (trial.planted and result.concept)])
 
 
 @real_world("cnn", "vit", "lm")

@@ -26,7 +26,8 @@ def drawn_positions(
 
     def update(batch: Batch) -> dict[str, Spooled]:
         features = batch.features(layer)
-        is_real = (features.is_valid if counted is None else counted.mask(batch)).cpu()
+        mask = features.mask if counted is None else counted.mask(batch)
+        is_real = torch.ones(features.values.shape[:2], dtype=torch.bool) if mask is None else mask.cpu()
         is_drawn = torch.zeros_like(is_real)
         for row, sample in enumerate(batch.samples.tolist()):
             shuffled = context.random("positions", sample).permutation(np.flatnonzero(is_real[row].numpy()))
