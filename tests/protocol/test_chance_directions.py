@@ -3,7 +3,7 @@ from typing import ClassVar
 import pytest
 import torch
 from torch.nn.functional import normalize
-from toys import exposed, measure, randn
+from toys import exposed, linear, measure, randn
 
 import conceptgauge as cg
 from conceptgauge.protocol.chance.directions import shuffled_label_directions
@@ -57,3 +57,20 @@ def test_meaningless_directions_lie_where_the_positions_or_the_samples_vary():
     of_positions, of_samples = found_by(both, maps)
     assert (of_positions.abs().mean(0) > 0.1).tolist() == [True, True, False, False]
     assert (of_samples.abs().mean(0) > 1e-6).tolist() == [True, False, False, False]
+
+
+class WithOwnChance(cg.Concepts):
+    """The first channel. Its meaningless concepts are the same channel, so nothing can beat them."""
+
+    def prepare_concepts(self, context, layer):
+        first = torch.eye(layer.channels)[:1]
+        pool = cg.core.LinearCoder(first * torch.arange(1.0, 31)[:, None])
+        return cg.core.Encoder(layer=layer, coder=cg.core.LinearCoder(first), count=1, meaningless=pool)
+
+
+def test_a_kind_may_bring_its_own_chance():
+    model = exposed(linear(torch.eye(16)[:1] * torch.tensor([[1.0], [-1.0]])))
+    sets = {"own": WithOwnChance("0"), "plain": cg.Directions("0", vectors=torch.eye(16)[:1])}
+    found = measure(model, randn(60, 16), sets, cg.Fidelity(), fit_data=randn(60, 16, seed=1))
+    assert found["own", "agreement"].baseline == found["own", "agreement"].value > 0.95
+    assert found["plain", "agreement"].baseline < 0.7

@@ -29,6 +29,8 @@ def concept_file(encoder: Encoder) -> bytes | None:
     coder_names = {coder: name for name, coder in _CODERS.items()}
     if type(encoder.coder) not in coder_names or encoder.pooling != "mean" or encoder.classes is not None:
         return None
+    if encoder.meaningless is not None:  # without it, they would be judged against an easier chance
+        return None
     tensors = {}
     settings = {}
     for field in fields(encoder.coder):

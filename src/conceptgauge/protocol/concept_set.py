@@ -103,6 +103,7 @@ class ConceptSet:
         return replace(
             encoder,
             coder=encoder.coder.to(self.layer.device, self.layer.dtype),
+            meaningless=encoder.meaningless and encoder.meaningless.to(self.layer.device, self.layer.dtype),
             given_names=self.given_names or encoder.given_names,
             predictor=self._predictor or encoder.predictor,
             concept_set=self,

@@ -15,7 +15,7 @@ from conceptgauge.engine.spool import Spool
 from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Features, Layer, Pooling
 from conceptgauge.models.trace import Needs, Trace
-from conceptgauge.protocol.coders import Coder, UsersCoder
+from conceptgauge.protocol.coders import Coder, LinearCoder, UsersCoder
 from conceptgauge.utilities.arrays import Array
 
 _TRIAL_ROWS = 256
@@ -59,6 +59,8 @@ class Encoder:
         scale: `logit` if the scores are logits of the concepts' presence, else `auto`.
         fitted_on_fit_data: If so, results warn where fit_data contains evaluated samples.
         examples: The `Examples` that its vectors come from.
+        meaningless: A pool of concepts that were made as these were, from input that means nothing, such as unrelated
+            words. Metrics then draw their chance from it, in place of random directions. It needs `count` or more.
         warnings: What every result on these concepts should warn of.
         needs_chance: False for a rival, whose scores get no verdict. A metric may then skip its draws of chance.
         concept_set: The run's `ConceptSet` that it was made from. The run fills it in.
@@ -80,6 +82,7 @@ class Encoder:
     scale: Literal["auto", "logit"] = "auto"
     fitted_on_fit_data: bool = False
     examples: Examples | None = None
+    meaningless: LinearCoder | None = None
     warnings: Sequence[str] = ()
     needs_chance: bool = True
     concept_set: Any = None

@@ -191,6 +191,8 @@ def recoded_concepts(
         changes: dict[str, Any] = {"layer": layer, "given_names": codes.reordered(encoder.given_names)}
         if shift is not None:
             changes["coder"] = _recoded_coder(encoder.coder, codes, shift)
+            if pool := encoder.meaningless:
+                changes["meaningless"] = replace(pool, bias=pool.encode(-shift.to(pool.vectors).flatten()))
         elif not in_model and not encoder.coder.is_identity:
             changes["coder"] = _recoded_coder(encoder.coder, codes, torch.zeros(()))
         if encoder.classes is not None:

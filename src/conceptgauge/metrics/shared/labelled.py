@@ -12,7 +12,8 @@ from conceptgauge.engine.codes import Codes, columns_of
 from conceptgauge.errors import count_of, listing
 from conceptgauge.metrics.shared.formulas import correlation, rounding
 from conceptgauge.metrics.shared.observations import Labels, Observer, has_labels, label_names
-from conceptgauge.protocol.chance.stand_ins import STAND_INS, Rotations, StandIn, stand_ins
+from conceptgauge.protocol.chance.stand_ins import STAND_INS, Rotations, stand_ins
+from conceptgauge.protocol.coders import Coder
 from conceptgauge.protocol.positions import Activity, CountingMetric
 from conceptgauge.utilities.options import Count
 from conceptgauge.utilities.tensors import blocks, sums_by
@@ -26,7 +27,7 @@ class Versions:
 
     encoder: Encoder
     activity: Activity
-    stand_ins: list[StandIn]
+    stand_ins: list[Coder]
 
     def codes(self, batch: Batch, observer: Observer) -> list[Codes]:
         """Each one's observations x concepts. Dense codes are centred, so that a large mean does not swamp squares."""

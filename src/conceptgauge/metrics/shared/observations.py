@@ -9,7 +9,7 @@ from torch import Tensor
 
 from conceptgauge.core import Batch, Data, Encoder, exact
 from conceptgauge.engine.codes import Codes, exact_codes
-from conceptgauge.protocol.chance.stand_ins import StandIn
+from conceptgauge.protocol.coders import Coder
 from conceptgauge.protocol.positions import Positions
 from conceptgauge.utilities.arrays import Array, as_array
 
@@ -78,7 +78,7 @@ class Observer:
         read = self._words if self.of_words else self._samples
         return batch.remembered(self, lambda: read(batch))
 
-    def codes(self, batch: Batch, encoder: Encoder, stand_in: StandIn | None) -> Codes:
+    def codes(self, batch: Batch, encoder: Encoder, stand_in: Coder | None) -> Codes:
         """observations x concepts, in exact floats."""
         read = self.positions.codes if self.of_words else self.positions.mean_codes
         key = (self, encoder, stand_in)

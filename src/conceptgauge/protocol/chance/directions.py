@@ -33,6 +33,17 @@ def random_directions(context: Context, layer: Layer, count: int, *labels: objec
     return context.work.remembered(("random directions", layer, count, labels), draw)
 
 
+def own_chance(context: Context, encoder: Encoder, count: int, *labels: object) -> LinearCoder:
+    """`count` different concepts from the encoder's `meaningless` pool, or all of a smaller one.
+
+    Where an encoder has that pool, a metric draws from it here, and not from the other directions of this file.
+    """
+    pool = encoder.meaningless
+    assert pool is not None
+    rows = on_device(context.random("own chance", *labels).permutation(len(pool.vectors))[:count], pool.vectors.device)
+    return LinearCoder(pool.vectors[rows], None if pool.bias is None else pool.bias[rows])
+
+
 def random_set(positions: CountedPositions, like: Encoder, draw: int) -> Steps[Encoder]:
     """Concepts that are `like` a set in their number, in how many are active and in how many lean, but are meaningless.
 
@@ -41,6 +52,9 @@ def random_set(positions: CountedPositions, like: Encoder, draw: int) -> Steps[E
     context, layer = positions.context, like.layer
 
     def make() -> Steps[Encoder]:
+        if like.meaningless is not None:
+            coder = own_chance(context, like, like.count, draw)
+            return Encoder(layer=layer, coder=coder, count=like.count, pooling=like.pooling)
         spread = yield from sample_spread(positions)
         leaning = like.count if like.examples is not None else round(spread.leaning_share(context, like) * like.count)
         vectors = random_directions(context, layer, like.count, "baseline", draw)

@@ -20,6 +20,7 @@ from conceptgauge.engine.context import Context
 from conceptgauge.engine.passes import Steps
 from conceptgauge.engine.scheduler import together
 from conceptgauge.models.layout import Layer
+from conceptgauge.protocol.chance.directions import own_chance
 from conceptgauge.protocol.chance.spread import layer_spread, sample_spread
 from conceptgauge.protocol.coders import Coder
 from conceptgauge.protocol.encoder import Encoder
@@ -94,7 +95,7 @@ class StandIn(Coder):
 
 def stand_ins(
     positions: Positions, encoder: Encoder, draws: int | None, *, rebuild: bool, of_samples: bool = False
-) -> Steps[list[StandIn]]:
+) -> Steps[list[Coder]]:
     """Each of their concepts is active as often as one of the encoder's. To `rebuild`, all share its mean rate.
 
     For a score `of_samples`, they follow the covariance of the samples' means, and not that of single positions.
@@ -105,6 +106,8 @@ def stand_ins(
     context, layer, count = positions.context, positions.layer, encoder.count
     if draws is None:
         draws = 30 if count <= _FEW_CONCEPTS else 5
+    if encoder.meaningless is not None and not rebuild:
+        return [own_chance(context, encoder, count, draw) for draw in range(draws)]
     parts: list[Steps[Any]] = [positions.mean(), positions.activity(encoder)]
     if encoder.coder.is_identity:
         mean, activity = yield from together(parts)
