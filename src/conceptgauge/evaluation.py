@@ -27,6 +27,7 @@ def evaluate(
     fit_data: Any = None,
     rivals: bool | None = None,
     untrained: bool = False,
+    intervals: bool = True,
     seed: int = 0,
     device: str = "auto",
     batch_size: int | None = None,
@@ -53,6 +54,8 @@ def evaluate(
         rivals: Also score cheap explanations at the same layer, for a second verdict. It needs `fit_data`. Default:
             only if `metrics` is left out.
         untrained: Repeat the run on a copy of the model with new, random weights, for `Result.untrained`.
+        intervals: False gives the same values sooner, as for a training loop: without intervals, chance, verdicts,
+            rivals or examples.
         seed: All randomness comes from this and from each sample's index.
         device: `cpu`, `cuda`, `cuda:1` or `mps`. `auto` takes an accelerator if there is one.
         batch_size: Results do not depend on it. Default: 64 on an accelerator; on a CPU 16, or 8 for large layers.
@@ -81,6 +84,7 @@ def evaluate(
         concepts = {concepts.layer if has_one_layer else concepts.kind: concepts}
     settings = Settings(
         seed=seed,
+        intervals=intervals,
         device=str(device),
         batch_size=batch_size,
         precision=precision,

@@ -31,6 +31,7 @@ from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
 from conceptgauge.scores.metric_results import MetricResults
+from conceptgauge.scores.outcome import corrected_together, values_alone
 from conceptgauge.utilities.memory import release_freed_memory
 from conceptgauge.utilities.options import plain
 from conceptgauge.utilities.seeds import generator
@@ -50,6 +51,7 @@ def evaluate_tables(
     types: Mapping[str, ConceptType] | None = None,
     missing: Missing = (),
     scale: Scale = "auto",
+    intervals: bool = True,
     seed: int = 0,
 ) -> Report:
     """Concept accuracy from two tables, matched by their `id` column and by column name.
@@ -62,6 +64,7 @@ def evaluate_tables(
         types: `binary`, `categorical` or `continuous`, for concepts whose type should not be inferred.
         missing: Further values that mean unknown, such as CheXpert's -1. Scores with fractions keep their numbers.
         scale: Whether binary concepts' scores are a `probability` or a `logit`.
+        intervals: False gives the values alone.
         seed: For the intervals.
 
     Examples:
@@ -71,10 +74,13 @@ def evaluate_tables(
         0.25
     """
     options: dict[str, Any] = {"id": id, "group": group, "types": types, "scale": scale, "seed": seed}
+    options["intervals"] = intervals
     if np.size(missing):
         options["missing"] = missing
     with noting_encodings() as encoding_notes:
         outcome = _compare(predicted, truth, **options)
+    if not intervals:
+        outcome = values_alone(corrected_together({"": outcome})[""])
     results = MetricResults.gather({"predicted": outcome}, id=_NAME, metric=_NAME, dimension=1)
     provenance = Provenance(
         title="Concept accuracy" + ("" if isinstance(predicted, pd.DataFrame) else f" of {Path(predicted).name}"),
@@ -103,6 +109,7 @@ def _compare(
     types: Types,
     scale: Scale,
     seed: int,
+    intervals: bool,
     missing: Missing = (),
 ) -> Outcome:
     """Rows and columns that only one table has are left out, with a warning."""
@@ -133,7 +140,7 @@ def _compare(
         found_scale, doubt = decide_scale(scores[:, matched.truth.score_types == "binary"], scale)
         if doubt and found_scale == "logit":
             raise InputError(f"{doubt} Correct them, or set the scale to logit.")
-        resamples = Resamples(Bootstrap(len(ids), seed, groups=groups), CPU)
+        resamples = Resamples(Bootstrap(len(ids), seed, groups=groups).resampling(intervals), CPU)
         random = generator(seed, "shuffled predictions")
         outcome = accuracy_outcome(scores, matched.truth, resamples, random, scale=scale, ids=ids)
     except InputError as error:

@@ -53,6 +53,7 @@ class Setup:
     """What the report should say about how the run was carried out."""
     head_rows: int | None = None
     """The user's own batch size, which also holds for the rest of the model after a layer."""
+    intervals: bool = True
 
 
 class Context:
@@ -67,6 +68,8 @@ class Context:
         require: Checks that refuse with a clear message.
         work: Computations that are shared between metrics or between processes.
         has_model: False if the run has only saved activations.
+        intervals: False if only the values are wanted. `resamples` then has one row, and whatever a metric makes of
+            chance is dropped, so it may skip that.
         metrics: The run's metrics by id, for an option that names one.
 
     Examples:
@@ -86,6 +89,7 @@ class Context:
         self.task = setup.task
         self.device = source.device
         self.has_model = self._model is not None
+        self.intervals = setup.intervals
         self.metrics: Mapping[str, Any] = metrics or {}
         self.random = Randomness(setup.seed, 0, source.device)
         self.require = Requirements(setup.data, setup.fit_data, setup.task, self._model)
@@ -104,7 +108,8 @@ class Context:
             originals = self._originals()
             if originals is not None and self._are_features():
                 originals = None
-            return Bootstrap(len(self.data), self._setup.seed, groups=self.data.groups, originals=originals)
+            bootstrap = Bootstrap(len(self.data), self._setup.seed, groups=self.data.groups, originals=originals)
+            return bootstrap.resampling(self.intervals)
 
         return self.work.remembered(("bootstrap", len(self.digests(self.data))), make)
 

@@ -44,6 +44,8 @@ class Settings(Options):
 
     seed: int = 0
     """All randomness comes from this and from each sample's index."""
+    intervals: bool = True
+    """False gives the values alone, as for a training loop: no intervals, chance, verdicts, rivals or examples."""
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1` or `mps`. `auto` takes an accelerator if there is one."""
     batch_size: Count | None = None
@@ -148,6 +150,7 @@ def open_run(
             resources=resources,
             notes=process_notes,
             head_rows=settings.batch_size,
+            intervals=settings.intervals,
         )
 
 

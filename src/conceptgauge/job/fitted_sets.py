@@ -20,7 +20,7 @@ from conceptgauge.report.pictures import Thumbnails
 
 @dataclass(frozen=True, eq=False)
 class FittedSet:
-    """A concept set after the run. It has no `top` samples if no metric read the data."""
+    """A concept set after the run. It has no `top` samples if no metric read the data, or without intervals."""
 
     concept_set: ConceptSet
     encoder: Encoder
@@ -30,7 +30,7 @@ class FittedSet:
 def fitted_set(concept_set: ConceptSet, context: Context) -> Steps[FittedSet]:
     """It rides along with the metrics' passes."""
     encoder = yield from concept_set.fitted()
-    top = yield from strongest(context, encoder)
+    top = (yield from strongest(context, encoder)) if context.intervals else None
     return FittedSet(concept_set, encoder, top)
 
 

@@ -59,7 +59,8 @@ class Job:
     @contextmanager
     def open(self) -> Iterator[tuple[Setup, Context, dict[str, ConceptSet]]]:
         """The run, and its checked concept sets."""
-        request = [self.concepts, self.metrics, self.discovery, self.controls, self.settings.precision]
+        settings = self.settings
+        request = [self.concepts, self.metrics, self.discovery, self.controls, settings.precision, settings.intervals]
         data, fit_data = self.data, self.fit_data
         if isinstance(fit_data, Real):
             data, fit_data = held_out(as_data(data), float(fit_data), self.settings.seed)
@@ -71,8 +72,10 @@ class Job:
     def run(self) -> Report:
         """Check the request, choose what was left out, and measure."""
         self._check_request()
-        if self.controls.rivals is None:
-            return replace(self, controls=self.controls.model_copy(update={"rivals": self.metrics is None})).run()
+        wants_rivals = self.metrics is None if self.controls.rivals is None else self.controls.rivals
+        rivals = wants_rivals and self.settings.intervals
+        if rivals != self.controls.rivals:
+            return replace(self, controls=self.controls.model_copy(update={"rivals": rivals})).run()
         if self.metrics is None and self.fit_data is None:
             data = as_data(self.data)
             share = min(_FIT_SHARE, float(f"{_MOST_FIT_SAMPLES / max(len(data), 1):.2g}"))

@@ -106,6 +106,7 @@ class ConceptSet:
             meaningless=encoder.meaningless and encoder.meaningless.to(self.layer.device, self.layer.dtype),
             given_names=self.given_names or encoder.given_names,
             predictor=self._predictor or encoder.predictor,
+            needs_chance=encoder.needs_chance and self._context.intervals,
             concept_set=self,
         )
 

@@ -62,7 +62,7 @@ class Encoder:
         meaningless: A pool of concepts that were made as these were, from input that means nothing, such as unrelated
             words. Metrics then draw their chance from it, in place of random directions. It needs `count` or more.
         warnings: What every result on these concepts should warn of.
-        needs_chance: False for a rival, whose scores get no verdict. A metric may then skip its draws of chance.
+        needs_chance: False for a rival, and in a run without intervals. A metric may then skip its draws of chance.
         concept_set: The run's `ConceptSet` that it was made from. The run fills it in.
 
     Examples:

@@ -1,6 +1,5 @@
 """`Metric`: validated parameters, early checks, and the measurement."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
@@ -16,10 +15,8 @@ from conceptgauge.models.trace import Needs
 from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.protocol.short_form import Scored, ScoredContext
-from conceptgauge.scores.outcome import Outcome, corrected_together
+from conceptgauge.scores.outcome import Outcome, corrected_together, values_alone, without_verdicts
 from conceptgauge.utilities.options import ONE_OR_MORE, Options
-
-_TEST_COLUMNS = ("p_value", "p_holm", "significant", "beyond_chance")
 
 
 class Metric(Options):
@@ -174,17 +171,11 @@ class Metric(Options):
             warnings = [*(encoder.warnings if encoder else ()), *outcome.warnings]
             if self.uses_fit_data or (encoder and encoder.fitted_on_fit_data):
                 warnings += context.overlap_warnings()
-                if not context.is_held_out:
-                    outcome = _without_verdicts(outcome)
+                if not context.is_held_out:  # the convention tells a comparison to give no verdict either
+                    outcome = replace(without_verdicts(outcome), conventions={**outcome.conventions, "held_out": False})
                     warnings.append("There is no verdict, since a fit beats chance on its own samples.")
+            if not context.intervals:
+                outcome = values_alone(outcome)
             conventions = {"task": context.task.name, **outcome.conventions}
             finished[name] = replace(outcome, warnings=list(dict.fromkeys(warnings)), conventions=conventions)
         return finished
-
-
-def _without_verdicts(outcome: Outcome) -> Outcome:
-    """`held_out` tells a comparison to give none either."""
-    results = [replace(result, finding="untested", p_value=None) for result in outcome.results]
-    tests = [column for column in _TEST_COLUMNS if column in outcome.table]
-    table = outcome.table.assign(**dict.fromkeys(tests, math.nan))
-    return replace(outcome, results=results, table=table, conventions={**outcome.conventions, "held_out": False})

@@ -155,6 +155,9 @@ def _ids(results: Iterable[Result]) -> str:
 def _weakness(evidence: _Evidence) -> _Weakness:
     """The first that holds, from the faults that make all else meaningless to the mildest."""
     kept = evidence.kept
+    if evidence.provenance.config.get("intervals") is False:
+        answer = "This run has values alone, and no verdicts."
+        return _Weakness("unclear", answer, "Nothing was held against chance.", "Run it again with `intervals`.")
     at_chance = ("within chance", "worse than chance")
     if task := evidence.first(lambda result: result.metric == TASK_METRIC and result.verdict in at_chance):
         return _Weakness(

@@ -171,6 +171,22 @@ class Report:
         """
         return results_frame(self.results)
 
+    def scalars(self) -> dict[str, float]:
+        """The defined values, for any logger. The keys are `ID/SCORE`, or `ID/SET/SCORE` in a run with several sets.
+
+        Examples:
+            >>> truth = pd.DataFrame({"id": range(6), "striped": [0, 0, 0, 1, 1, 1]})
+            >>> cg.evaluate_tables(truth, truth, intervals=False).scalars()["concept_accuracy/error"]
+            0.0
+        """
+        has_several_sets = len({result.set for result in self.results} - {""}) > 1
+        values = {}
+        for result in self.results:
+            place = f"{result.id}/{result.set}" if has_several_sets and result.set else result.id
+            if result.value is not None:
+                values[f"{place}/{result.score}"] = float(result.value)
+        return values
+
     def without_samples(self) -> "Report":
         """The same results with no picture, text or file name of any sample, as patients' data may need.
 

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from conceptgauge.scores.outcome import NO_INTERVALS
 from conceptgauge.scores.result import Result
 
 RIVALS = {
@@ -56,7 +57,7 @@ def why_untested(result: Result) -> str:
         return "undefined"
     if result.conventions.get("held_out") is False:
         return "not held out"
-    if result.baseline is None:
+    if result.baseline is None and result.reason != NO_INTERVALS:
         return "no chance level"
     return "no interval" if result.interval is None else "only describes"
 

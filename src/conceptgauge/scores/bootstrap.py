@@ -1,5 +1,6 @@
 """Resampling a data set, and what an estimate rests on."""
 
+import copy
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -134,6 +135,20 @@ class Bootstrap:
         """Each sample's independent unit, counted from 0."""
         self.units = int(self.groups.max(initial=-1)) + 1
         self._has_groups = self._given_groups < count
+        self._resamples = RESAMPLES
+
+    @property
+    def has_resamples(self) -> bool:
+        """False in a run without intervals, whose weights have only row 0. It needs no draws of chance either."""
+        return self._resamples > 0
+
+    def resampling(self, wanted: bool) -> Self:
+        """The same with its resamples, as for a value that depends on an interval; or with only row 0."""
+        other = copy.copy(self)
+        other._resamples = RESAMPLES if wanted else 0
+        for cached in ("weights", "counts"):
+            vars(other).pop(cached, None)
+        return other
 
     @cached_property
     def weights(self) -> Array:
@@ -149,8 +164,8 @@ class Bootstrap:
         """The same, drawn anew, with this many `rows` at a time."""
         random = np.random.default_rng(self._seed)
         count = self._given_groups
-        for start in range(0, 1 + RESAMPLES, rows):
-            block = np.ones((min(rows, 1 + RESAMPLES - start), len(self.groups)), np.uint8)
+        for start in range(0, 1 + self._resamples, rows):
+            block = np.ones((min(rows, 1 + self._resamples - start), len(self.groups)), np.uint8)
             for row in block[int(start == 0) :] if count else ():
                 # A copy takes its original's count, so finding one changes no other sample's weights.
                 row[:] = np.bincount(random.integers(count, size=count), minlength=count)[self._drawn_as]

@@ -1,5 +1,7 @@
 """`Outcome`: what a metric finds on one concept set, with its tables and the samples worth looking at."""
 
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import InitVar, dataclass, field, replace
 from typing import Any, Literal, TypeAlias, get_args
@@ -15,6 +17,9 @@ from conceptgauge.scores.verdicts import Verdicts
 from conceptgauge.utilities.arrays import Array
 
 Mark: TypeAlias = Literal["point", "landmark", "region", "mask", "note"]
+NO_INTERVALS = "The run was made without intervals."
+_TEST_COLUMNS = ("p_value", "p_holm", "significant", "beyond_chance")
+_UNCERTAINTY_COLUMN = re.compile(r"(.+_)?(low|high|baseline)")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,3 +140,27 @@ def corrected_together(outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
         verdicts = corrected_verdicts([outcome.scores for outcome in sharing.values()])
         judged = {name: outcome._judged(verdicts) for name, outcome in sharing.items()}
     return {name: replace(outcome, scores=(), **judged.get(name, {})) for name, outcome in outcomes.items()}
+
+
+def without_verdicts(outcome: Outcome) -> Outcome:
+    """A final outcome, with no test in its results or its table."""
+    results = [replace(result, finding="untested", p_value=None) for result in outcome.results]
+    tests = [column for column in _TEST_COLUMNS if column in outcome.table]
+    return replace(outcome, results=results, table=outcome.table.assign(**dict.fromkeys(tests, math.nan)))
+
+
+def values_alone(outcome: Outcome) -> Outcome:
+    """A final outcome of a run without intervals. Not every metric skips its draws, so what they gave is taken out."""
+
+    def emptied(table: pd.DataFrame) -> pd.DataFrame:
+        columns = [column for column in table if isinstance(column, str) and _UNCERTAINTY_COLUMN.fullmatch(column)]
+        return table.assign(**{column: math.nan for column in columns if table[column].notna().any()})
+
+    outcome = without_verdicts(outcome)
+    results = []
+    for result in outcome.results:
+        reason = result.reason if result.value is None else NO_INTERVALS
+        bare = replace(result, interval=None, replicates=(), baseline=None, baseline_interval=None, best=None)
+        results.append(replace(bare, reason=reason))
+    tables = {name: emptied(table) for name, table in outcome.extra_tables.items()}
+    return replace(outcome, results=results, table=emptied(outcome.table), extra_tables=tables, exhibits={})

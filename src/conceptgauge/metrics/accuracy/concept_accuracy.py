@@ -35,6 +35,7 @@ from conceptgauge.metrics.accuracy.matching import match_labels
 from conceptgauge.metrics.accuracy.predictions import Measured, Predictions, joined
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale, soft_logits
 from conceptgauge.scores.intervals import NON_NEGATIVE, UNIT
+from conceptgauge.scores.verdicts import Better
 from conceptgauge.utilities.tensors import on_device
 
 _SHUFFLES = 20
@@ -149,19 +150,22 @@ def accuracy_outcome(
     predictions = Predictions(scores, truth, scale)
     if not predictions.is_known.any():
         raise InputError(f"There is nothing to score: {_NO_LABELS}.")
+    may_lack_threshold = scale == "auto" and predictions.are_standardised()
+    if may_lack_threshold:  # whether they have one depends on a verdict, even in a run without intervals
+        resamples = Resamples(resamples.bootstrap.resampling(True), resamples.device)
     measures = joined([predictions.errors(own) | predictions.agreements(own) for own in resamples.counts_in_blocks()])
-    chance = _chance_draws(predictions, resamples, random)
+    chance = _chance_draws(predictions, resamples, random) if resamples.bootstrap.has_resamples else {}
     summaries = []
     for summary in _SUMMARIES:
         names, is_known = predictions.of_types(summary.types)
         if names:
             sampling = resamples.among(is_known.any(0))
-            summaries.append(_summary_score(summary, measures[summary.key], chance[summary.key], sampling, names))
+            summaries.append(_summary_score(summary, measures[summary.key], chance.get(summary.key), sampling, names))
     columns: dict[tuple[str, str], Any] = {}
     for (kind, column), measured in measures.items():
         if kind != "pooled":
             names, is_known = predictions.of_types([kind])
-            score = _score(kind, column, measured, chance[kind, column], resamples.among(is_known.T), names)
+            score = _score(kind, column, measured, chance.get((kind, column)), resamples.among(is_known.T), names)
             columns |= {(kind, heading): cells for heading, cells in score.columns(column, f"{column}_").items()}
     table = predictions.table(columns)
     conventions = {
@@ -185,7 +189,7 @@ def accuracy_outcome(
     findings = {result.score: result.finding for result in outcome.results}
     if findings.get("roc_auc") != "above":
         return outcome
-    if scale == "auto" and predictions.are_standardised():
+    if may_lack_threshold:
         return without_threshold(outcome, "standardised")
     if findings["error"] == "above":
         return replace(outcome, warnings=[*outcome.warnings, _THRESHOLD_IS_OFF])
@@ -202,17 +206,24 @@ def _chance_draws(
 
 
 def _score(
-    kind: str, column: str, measured: Measured, chance_draws: Tensor, sampling: Sampling, names: list[str] | None = None
+    kind: str,
+    column: str,
+    measured: Measured,
+    chance_draws: Tensor | None,
+    sampling: Sampling,
+    names: list[str] | None = None,
 ) -> Score:
     """Each formula is a share of some trials, or else a squared error."""
     level = None
     if column in _HALF_BY_CHANCE and kind != "pooled":
         level = torch.where(measured.draws[0].isnan(), torch.nan, 0.5)
-    score = Score(column, measured.draws, sampling, better="higher", meaning="", for_each=names)
-    if column in _ERRORS:
-        score = replace(score, better="lower", chance=Chance(level=as_floats(chance_draws)[0], best=0))
-    else:
-        score = replace(score, chance=Chance.from_shuffles(chance_draws, level=level))
+    chance = None
+    if chance_draws is not None and column in _ERRORS:
+        chance = Chance(level=as_floats(chance_draws)[0], best=0)
+    elif chance_draws is not None:
+        chance = Chance.from_shuffles(chance_draws, level=level)
+    better: Better = "lower" if column in _ERRORS else "higher"
+    score = Score(column, measured.draws, sampling, better=better, chance=chance, meaning="", for_each=names)
     if measured.trials is None:
         return replace(score, bounds=NON_NEGATIVE, widening=Widening(long_tail=True))
     optimism = as_floats(measured.optimism) * sampling.n / np.maximum(sampling.units, 1)  # a group counts once
@@ -221,7 +232,7 @@ def _score(
 
 
 def _summary_score(
-    summary: _Summary, measured: Measured, chance_draws: Tensor, sampling: Sampling, names: list[str]
+    summary: _Summary, measured: Measured, chance_draws: Tensor | None, sampling: Sampling, names: list[str]
 ) -> Score:
     warnings = []
     is_undefined = measured.draws[0].isnan().tolist()
@@ -229,7 +240,7 @@ def _summary_score(
         left_out = list(compress(names, is_undefined))
         note = f"{summary.name} leaves out {count_of(len(left_out), 'concept')} where {summary.undefined}"
         warnings.append(f"{note}: {listing(left_out, 3)}.")
-    score = _score(*summary.key, measured.mean(), chance_draws.nanmean(1), sampling)
+    score = _score(*summary.key, measured.mean(), None if chance_draws is None else chance_draws.nanmean(1), sampling)
     undefined = f"Undefined, because {summary.undefined}."
     return replace(score, name=summary.name, meaning=summary.meaning, undefined=undefined, warnings=warnings)
 

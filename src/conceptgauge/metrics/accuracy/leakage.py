@@ -232,10 +232,10 @@ def _task_leakage(context: Context, concepts: list[_Concept], folds: Array) -> S
     # are dealt anew among the samples with one label hold nothing beyond it.
     deal = partial(shuffles_within, context.random("shuffles"), draws=1, device=CPU, groups=context.bootstrap.groups)
     shuffled = []
-    for _ in range(_SHUFFLES):
+    for _ in range(_SHUFFLES if context.intervals else 0):
         donors = torch.cat([deal(concept.codes) for concept in concepts]).to(context.device)
         shuffled.append(fit([concept.features[own] for concept, own in zip(concepts, donors, strict=True)])[1].mean())
-    noise = Chance.from_draws(for_gaps * torch.stack(shuffled))
+    noise = Chance.from_draws(for_gaps * torch.stack(shuffled) if shuffled else [])
     score = _score(
         context,
         "task_leakage",

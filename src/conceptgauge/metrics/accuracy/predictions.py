@@ -146,8 +146,10 @@ class Predictions:
 
     def are_standardised(self) -> bool:
         """Whether the binary concepts' scores are z-scores, whose 0 is far from where the labels turn present."""
+        if "binary" not in self._rows or not self._are_standard:
+            return False
         surplus = ((self.answers.nansum(1) - self.truth.nansum(1)) / self._counts)[self._rows["binary"]]
-        return self._are_standard and bool(surplus.abs().nanmean() > _WRONG_SHARE)
+        return bool(surplus.abs().nanmean() > _WRONG_SHARE)
 
     def errors(self, weights: Tensor) -> Measures:
         """The 0-1 error of binary and categorical concepts, and the squared error of continuous ones."""

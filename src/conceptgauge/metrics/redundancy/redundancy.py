@@ -89,7 +89,7 @@ class Redundancy(AssigningMetric):
 
         warnings = list(assignment.warnings)
         distance = assignment.distance.result
-        if distance.value is not None and not distance.beats_baseline:
+        if context.intervals and distance.value is not None and not distance.beats_baseline:
             warnings.append(_ARBITRARY)
             if np.allclose(mean.baseline.band or np.nan, mean.value):
                 mean = replace(mean, chance=replace(mean.baseline, obstacle=_UNMOVED))
