@@ -1,16 +1,19 @@
 """Reconstruction and recovered loss of a dictionary on distilgpt2, beside SAELens's `run_evals`, on one core.
 
-    python benchmarks/dictionary_speed.py TREEBANK SAE [--sentences 400] [--repeats 3]
+    python benchmarks/dictionary_speed.py TREEBANK SAE [--tokens 8000] [--repeats 3]
 
-TREEBANK has dev.conllu and test.conllu, and SAE is a folder in SAELens's layout for `transformer.h.3`.
+TREEBANK has dev.conllu and test.conllu, and SAE is a folder in SAELens's layout for `transformer.h.3`. The data
+and the fit data are long documents with that many tokens each, in windows of 128. Times are CPU times.
 """
 
 import argparse
+import time
 from pathlib import Path
 
 import datasets
 import torch
 import transformers
+from documents import long_documents
 from sae_lens import SAE, ActivationsStore
 from sae_lens.evals import EvalConfig, run_evals
 from sae_lens.load_model import HookedProxyLM
@@ -21,7 +24,7 @@ import conceptgauge as cg
 from conceptgauge import evaluation  # noqa: F401 (imported before the clock starts)
 from conceptgauge.planning import catalogue  # noqa: F401
 
-MODEL, BLOCK, BATCH, CONTEXT = "distilbert/distilgpt2", 3, 16, 128
+MODEL, BLOCK, BATCH, CONTEXT = "distilbert/distilgpt2", 3, 4, 128
 
 
 @torch.inference_mode()
@@ -47,25 +50,30 @@ def needed_passes(model: torch.nn.Module, batches: list[torch.Tensor], fit_batch
         is_scored[:, 0] = False
         for _ in ("clean", "spliced", "zero", "mean"):
             last = base.ln_f(through(base.h[BLOCK + 1 :], states))[:, :-1][is_scored]
-            torch.nn.functional.cross_entropy(model.lm_head(last), tokens[:, 1:][is_scored])
+            for rows, truth in zip(last.split(CONTEXT), tokens[:, 1:][is_scored].split(CONTEXT), strict=True):
+                torch.nn.functional.cross_entropy(model.lm_head(rows), truth)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("treebank", type=Path)
     parser.add_argument("sae", type=Path)
-    parser.add_argument("--sentences", type=int, default=400)
+    parser.add_argument("--tokens", type=int, default=8000)
     parser.add_argument("--repeats", type=int, default=3)
     given = parser.parse_args()
     torch.set_num_threads(1)
     layer = f"transformer.h.{BLOCK}"
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL).eval()
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    data, fit_data = (cg.data.conllu(given.treebank / f"{s}.conllu", limit=given.sentences) for s in ("test", "dev"))
+    files = (given.treebank / f"{split}.conllu" for split in ("test", "dev"))
+    data, fit_data = (cg.data.text(long_documents(file), tokens=given.tokens) for file in files)
 
     def tokens_of(texts: cg.Data) -> list[torch.Tensor]:
-        texts_with_bos = [tokenizer.bos_token + texts.item(sample) for sample in range(len(texts))]
-        return [torch.tensor(ids) for ids in tokenizer(texts_with_bos)["input_ids"]]
+        """The windows that a run keeps."""
+        documents = tokenizer([texts.item(sample) for sample in range(len(texts))], verbose=False)["input_ids"]
+        windows = [window for ids in documents for window in torch.tensor(ids).split(CONTEXT - 1)]
+        kept = int((torch.tensor(list(map(len, windows))).cumsum(0) < given.tokens).sum()) + 1
+        return [torch.nn.functional.pad(window, (1, 0), value=tokenizer.bos_token_id) for window in windows[:kept]]
 
     def by_length(rows: list[torch.Tensor]) -> list[torch.Tensor]:
         rows = sorted(rows, key=len)
@@ -77,16 +85,11 @@ def main() -> None:
     packed = torch.cat(tokens_of(data))
     packed = packed[: len(packed) // (4 * CONTEXT) * 4 * CONTEXT].reshape(-1, CONTEXT)
 
-    @torch.inference_mode()
-    def bare_pass() -> None:
-        for tokens in batches:
-            model(tokens, use_cache=False)
-
     def run_ours() -> None:
         metrics = [cg.Reconstruction(), cg.LossRecovered()]
         concepts = cg.SAE(given.sae, layer=layer)
         cg.evaluate(
-            cg.Model(model, tokenizer=tokenizer),
+            cg.Model(model, tokenizer=tokenizer, max_length=CONTEXT),
             data,
             fit_data=fit_data,
             concepts=concepts,
@@ -116,12 +119,12 @@ def main() -> None:
 
     contenders = {
         "the passes that are needed": lambda: needed_passes(model, batches, fit_batches),
-        "one bare pass": bare_pass,
         "conceptgauge": run_ours,
         "SAELens": run_theirs,
     }
+    torch.empty(31 * 2**20, dtype=torch.uint8)  # as conceptgauge does, so that glibc reuses large blocks
     print(HEADING)
-    print_ratios("dictionary", contenders, given.repeats)
+    print_ratios("dictionary", contenders, given.repeats, time.process_time)
 
 
 if __name__ == "__main__":

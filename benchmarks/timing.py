@@ -8,14 +8,16 @@ Contenders = dict[str, Callable[[], object]]
 HEADING = "| job | contender | seconds | x the first | range |\n|---|---|---|---|---|"
 
 
-def print_ratios(job: str, contenders: Contenders, repeats: int) -> None:
+def print_ratios(
+    job: str, contenders: Contenders, repeats: int, clock: Callable[[], float] = time.perf_counter
+) -> None:
     """A row for each contender, with its median time and its median ratio to the first."""
     times: dict[str, list[float]] = {title: [] for title in contenders}
     for _ in range(repeats):
         for title, run in contenders.items():
-            start = time.perf_counter()
+            start = clock()
             run()
-            times[title].append(time.perf_counter() - start)
+            times[title].append(clock() - start)
     of_first = next(iter(times.values()))
     for title, own in times.items():
         ratios = [seconds / first for seconds, first in zip(own, of_first, strict=True)]

@@ -130,12 +130,12 @@ def _data_with_activations(table: Mapping[str, Any], own_keys: Mapping[str, Any]
         raise InputError("`activations` stand in for the model, so leave out either them or the model's `source`.")
     if "activations" not in own_keys:  # those of [data] would be matched with other samples
         raise InputError("these samples need `activations` of their own.")
-    data, limit = _data(options)
+    data, limit = _data(options, reads_all=True)
     return limited(data.with_activations(activations), limit)
 
 
-def _data(table: Mapping[str, Any]) -> tuple[Data, Any]:
-    """All the samples, and the `limit` that is still to be applied."""
+def _data(table: Mapping[str, Any], *, reads_all: bool = False) -> tuple[Data, Any]:
+    """The samples, and the `limit` that is still to be applied."""
     options = dict(table)
     name = options.pop("format", None)
     limit = options.pop("limit", None)
@@ -154,6 +154,8 @@ def _data(table: Mapping[str, Any]) -> tuple[Data, Any]:
         problem = "`format` is required." if name is None else f"unknown format {name!r}."
         raise InputError(f"{problem} {suggestion(str(name or ''), readers.__all__)}")
     reader = inspect.unwrap(getattr(readers, str(name)))
+    if isinstance(limit, int) and _takes_limit(reader) and not reads_all:
+        options["limit"] = limit
     try:
         read: Data = validate_call(reader)(**options)
     except ValidationError as error:

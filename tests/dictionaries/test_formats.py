@@ -115,7 +115,7 @@ def test_sparsify(tmp_path):
     assert_coded(sparsify_folder(tmp_path, normalize_decoder=True), top(P, 4))
     groups = torch.cat([top(group, 1) for group in P.split(5, dim=1)], dim=1)
     assert_coded(sparsify_folder(tmp_path, activation="groupmax"), groups)
-    for option in ("transcode", "skip_connection", "signed"):
+    for option in ("skip_connection", "signed"):
         with pytest.raises(cg.InputError, match=f"`{option}` is true"):
             coded(sparsify_folder(tmp_path, **{option: True}))
     case = cg.testing.Case(

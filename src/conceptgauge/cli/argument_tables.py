@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from conceptgauge.data.images import IMAGE_SUFFIXES, find_files
+from conceptgauge.data.readers.texts import JSON_LINES, json_lines
 from conceptgauge.errors import InputError, listing
 from conceptgauge.files.tables import find_name, read_table
 from conceptgauge.utilities.options import existing_path
@@ -43,10 +44,14 @@ def model_table(source: str, weights: Path | None) -> dict[str, Any]:
     return {"source": source, "weights": _written(existing_path(weights))}
 
 
-def data_table(given: Path, inputs: Sequence[str], label: str | None) -> dict[str, Any]:
-    """`inputs` and `label` name a table's columns."""
+def data_table(given: Path, inputs: Sequence[str], label: str | None, *, wants_texts: bool = False) -> dict[str, Any]:
+    """`inputs` and `label` name a table's columns. If the run `wants_texts`, JSON Lines without labels is no table."""
     path = existing_path(given).resolve()
     suffix = path.suffix.lower()
+    if path.name.lower().endswith(JSON_LINES) and not label and len(inputs) < 2:
+        column = {"column": inputs[0]} if inputs else {}
+        if suffix == ".gz" or _holds_texts(path, column.get("column"), wants_texts):
+            return {"format": "text", "path": _written(path), **column}
     if path.is_file() and suffix in _TABLES:
         return {"format": "table", "path": _written(path)} | _columns(path, inputs, label)
     if inputs or label:
@@ -60,14 +65,28 @@ def data_table(given: Path, inputs: Sequence[str], label: str | None) -> dict[st
     return {"format": "conllu" if suffix == ".conllu" else "text", "path": _written(path)}
 
 
+def _holds_texts(path: Path, column: str | None, wants_texts: bool) -> bool:
+    """Going by its first line."""
+    try:
+        _, first = next(json_lines(path))
+    except (InputError, StopIteration):  # a table may have another encoding
+        return False
+    if not isinstance(first, dict) or isinstance(first.get(column or "messages"), list):
+        return True
+    has_roles = any(find_name(name, first) for name in (*_LABEL_COLUMNS, "group"))
+    return wants_texts and (column or "text") in first and not has_roles
+
+
 def concept_tables(dictionaries: Sequence[str], **listed: Any) -> tuple[dict[str, Any], dict[str, Any]]:
     """The [concepts] tables of some dictionaries; and the options of concepts to discover, from repeatable flags."""
     discovery = {key: values if len(values) > 1 else values[0] for key, values in listed.items() if values}
     place = {"layer": discovery["layer"]} if isinstance(discovery.get("layer"), str) else {}
     tables = {}
-    for number, path in enumerate(dictionaries, 1):
-        written = path if path.startswith("hf:") else _written(existing_path(path))
-        tables[f"sae_{number}" if len(dictionaries) > 1 else "sae"] = {"kind": "sae", "path": written, **place}
+    ids = [path.partition("/")[2] if path.startswith("saelens:") else "" for path in dictionaries]
+    for number, (path, id) in enumerate(zip(dictionaries, ids, strict=True), 1):
+        written = path if path.startswith(("hf:", "saelens:")) else _written(existing_path(path))
+        name = id if id and ids.count(id) == 1 else f"sae_{number}"
+        tables[name if len(dictionaries) > 1 else "sae"] = {"kind": "sae", "path": written, **place}
     return tables, {} if tables and discovery == place else discovery
 
 

@@ -63,8 +63,9 @@ def evaluate(
         list[str] | None,
         typer.Option(
             metavar="PATH",
-            help="A sparse autoencoder's folder, or hf:OWNER/NAME/FOLDER, at a lone --layer or else its own. "
-            "Repeatable. Concepts are then discovered only if other options ask for them.",
+            help="A sparse autoencoder or transcoder: its folder, hf:OWNER/NAME/FOLDER or saelens:RELEASE/ID, at a "
+            "lone --layer or else its own. Repeatable. Concepts are then discovered only if other options ask "
+            "for them.",
         ),
     ] = None,
     no_rivals: Annotated[bool, typer.Option("--no-rivals", help="Score no cheap explanations beside them.")] = False,
@@ -78,7 +79,19 @@ def evaluate(
         list[str] | None, typer.Option("--input", metavar="COLUMN", help="A table's column of inputs. Repeatable.")
     ] = None,
     label: Annotated[str | None, typer.Option(metavar="COLUMN", help="A table's column of labels.")] = None,
+    tokens: Annotated[
+        int | None, typer.Option(metavar="NUMBER", help="For a language model: how many tokens to evaluate.")
+    ] = None,
+    role: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Whose messages count. Repeatable. Default: all but system's."),
+    ] = None,
+    max_norm_ratio: Annotated[
+        float | None,
+        typer.Option(metavar="NUMBER", help="Leave norms above so many medians out of reconstruction and loss."),
+    ] = None,
     seed: Annotated[int, typer.Option(help="The seed of all random draws.")] = 0,
+    paper: Annotated[bool, typer.Option("--paper", help="Also write figures and LaTeX tables to DIR/paper.")] = False,
     no_samples: NoSamples = False,
 ) -> None:
     """Discover concepts in a model, and run every metric that it and the data allow.
@@ -92,14 +105,21 @@ def evaluate(
 
     tables: dict[str, Any] = {"seed": seed, "rivals": not no_rivals, "untrained": untrained}
     tables["model"] = model_table(model, weights)
-    tables["data"] = data_table(data, inputs or (), label)
+    tables["data"] = data_table(data, inputs or (), label, wants_texts=bool(sae or tokens))
+    if tokens is not None:
+        if tables["data"]["format"] != "text":
+            raise InputError(f"--tokens is for plain text and JSON Lines without labels, and {data} is neither.")
+        tables["data"]["tokens"] = tokens
+    if role:
+        tables["model"]["roles"] = role
     if normalize:
         tables["model"]["normalize"] = normalize
     if size:
         tables["data"]["size"] = size
     tables["concepts"], discovery = concept_tables(sae or (), layer=layer, method=method, count=count, seed=fit_seed)
+    options = {} if max_norm_ratio is None else {"max_norm_ratio": max_norm_ratio}
     with load_job(None, tables) as job:
-        report = _finished(replace(job, discovery=discovery), out, no_samples)
+        report = _finished(replace(job, discovery=discovery, metric_options=options), out, no_samples)
     if is_leading():
         assert report.provenance.choices is not None
         save_and_show(report, out)
@@ -110,6 +130,9 @@ def evaluate(
         config = "".join([_REPEAT, tomli_w.dumps(tables), *metrics])
         write_atomically(out / "config.toml", printable(config).encode())
         print(printable(f"Config: {out / 'config.toml'}"))
+        if paper:
+            report.export(out / "paper")
+            print(printable(f"For a paper: {out / 'paper'}"))
 
 
 def run(

@@ -50,8 +50,10 @@ class Autoencoder(Published):
         if isinstance(source, nn.Module):
             context.work.borrow(source)
         if (settings := self._settings) is not None:
+            if settings.is_transcoder:
+                raise InputError("a transcoder has two layers. Save it, and give `SAE` its folder, which names both.")
             warnings = self._checked_fit(context, layer)
-            encoder = encoder_of(settings, tensors_of(source), context, layer)
+            encoder = encoder_of(settings, tensors_of(source), context, layer, layer)
             return replace(encoder, warnings=[*warnings, *encoder.warnings])
         if coder := overcomplete_coder(source, layer):
             return Encoder(layer=layer, coder=coder, count=len(coder.vectors))

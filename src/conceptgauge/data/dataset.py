@@ -29,8 +29,9 @@ class Data(Samples):
     """Samples to evaluate on.
 
     Args:
-        inputs: A tensor or array with one row for each sample, a dict of them, a list of texts, of `Path`s or of
-            Pillow images, a map-style Dataset or its DataLoader, or a table of Hugging Face's `datasets`. A Dataset's
+        inputs: A tensor or array with one row for each sample, a dict of them, a list of texts, of conversations,
+            of `Path`s or of Pillow images, a map-style Dataset or its DataLoader, or a table of Hugging Face's
+            `datasets`. A conversation is a list of messages, each with a `role` and a `content`. A Dataset's
             items are `input`, `(input, label)`, `(input, label, concepts)`, or a dict with `input` and any of `label`,
             `concepts`, `landmarks` and `masks`; or nested, as `(input, (label, concepts))`. Images and uint8 tensors
             are normalised for the model; float tensors reach it as they are. With a `datasets` table, `labels` and
@@ -123,6 +124,8 @@ class Data(Samples):
         self.mask_source = masks if masks is None or isinstance(masks, MaskSource) else ArrayMasks(masks, mask_names)
         self.pairs: pd.DataFrame | None = None
         """Counterfactual pairs, if a reader knows them: concept, from, to, and the samples before and after."""
+        self.token_budget: int | None = None
+        """Under `next_token`, a run keeps the first samples, until this many positions count."""
         self._check_options(unreadable)
         if unreadable == "skip":
             self._skip_unreadable()

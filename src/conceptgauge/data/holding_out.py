@@ -1,6 +1,7 @@
 """Setting a share of the data apart to fit on."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Hashable
 from contextlib import suppress
@@ -44,7 +45,10 @@ def held_out(data: Data, share: float, seed: int) -> tuple[Data, Data]:
     if is_taken.all() or not is_taken.any():
         units = count_of(len(sizes), "sample" if data.groups is None else "group")
         raise InputError(f"The data has only {units}, too few to set a share of {share:g} apart to fit on.")
-    return data.select(~is_taken[groups]), data.select(is_taken[groups])
+    fit_data = data.select(is_taken[groups])
+    if data.token_budget:
+        fit_data.token_budget = math.ceil(share * data.token_budget)
+    return data.select(~is_taken[groups]), fit_data
 
 
 def _joined_by_copies(groups: Array, data: Data) -> Array:

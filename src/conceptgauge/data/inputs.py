@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from conceptgauge.data.conversations import Conversation
 from conceptgauge.data.windows import text_digest
 from conceptgauge.errors import InputError
 
@@ -36,6 +37,8 @@ def as_item(value: Any) -> Item:
     """A user's input as a text, a Pillow image, a tensor or a dict of tensors."""
     if isinstance(value, Image.Image | str):
         return value
+    if isinstance(value, list) and value and isinstance(value[0], Mapping):
+        return Conversation.of(value)
     try:
         if isinstance(value, Mapping):
             return {key: _as_tensor(part) for key, part in value.items()}

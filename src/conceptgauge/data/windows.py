@@ -2,7 +2,12 @@
 
 import hashlib
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
+
+import numpy as np
+
+from conceptgauge.data.conversations import Conversation
+from conceptgauge.utilities.arrays import Array
 
 
 class Window(str):
@@ -13,18 +18,22 @@ class Window(str):
         spans: Where each starts and ends in it. Empty if the tokenizer does not say.
         offset: Where it starts in the text that it is a piece of.
         digest: Its identity. Equal pieces of different texts, such as a last full stop, are not copies.
+        is_content: For a conversation: which tokens lie in a message that counts. It gets no BOS token.
     """
 
-    ids: list[int]
-    spans: list[tuple[int, int]]
+    ids: Array
+    spans: Array
     offset: int
     digest: bytes
+    is_content: Array | None = None
 
     @classmethod
-    def of(cls, text: str, ids: list[int], spans: list[tuple[int, int]], offset: int = 0) -> Self:
+    def of(cls, text: str, ids: Any, spans: Any, offset: int = 0) -> Self:
         """A window with these attributes."""
         window = cls(text)
-        window.ids, window.spans, window.offset = ids, spans, offset
+        window.ids = np.asarray(ids, np.int32)
+        window.spans = np.asarray(spans, np.int32).reshape(-1, 2)
+        window.offset = offset
         window.digest = text_digest(text)
         return window
 
@@ -34,14 +43,13 @@ class Window(str):
         done = 0
         for first in range(0, len(self.ids), size):
             ids, spans = self.ids[first : first + size], self.spans[first : first + size]
-            if not spans:
-                pieces.append(Window.of(decode(ids), ids, []))
+            if not len(spans):
+                pieces.append(Window.of(decode(ids.tolist()), ids, []))
                 continue
-            start = min(done, spans[0][0])  # two tokens may share a character
-            done = spans[-1][1]
+            start = min(done, int(spans[0, 0]))  # two tokens may share a character
+            done = int(spans[-1, 1])
             end = done if first + size < len(self.ids) else len(self)
-            own_spans = [(max(begin - start, 0), max(stop - start, 0)) for begin, stop in spans]
-            pieces.append(Window.of(self[start:end], ids, own_spans, start))
+            pieces.append(Window.of(self[start:end], ids, (spans - start).clip(0), start))
         for number, piece in enumerate(pieces):
             piece.digest = text_digest(f"{self.digest.hex()} {number}")
         return pieces
@@ -51,4 +59,6 @@ def text_digest(text: str) -> bytes:
     """A SHA-256 that is the same for copies of a text."""
     if isinstance(text, Window):
         return text.digest
+    if isinstance(text, Conversation):
+        text = ascii(text.messages)
     return hashlib.sha256(text.encode(errors="surrogatepass")).digest()

@@ -83,7 +83,7 @@ class LiveModel:
         for start in feeder.rules.shared_starts:
             (whole,) = feeder.whole_texts([text])
             shared = start[feeder.first_token is not None :]
-            if whole.spans and whole.ids[: len(shared)] == shared:
+            if len(whole.spans) and whole.ids[: len(shared)].tolist() == shared:
                 return text[: whole.spans[len(shared) - 1][1]]
         return ""
 

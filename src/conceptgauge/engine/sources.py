@@ -97,7 +97,8 @@ class LiveSource(Source):
         if data.is_dataset or not isinstance(data.item(0), str):
             return None
         if data not in self._lengths:
-            texts = [str(data.item(sample)) for sample in range(len(data))]
+            texts = load_inputs(data, np.arange(len(data)))
+            assert isinstance(texts, list)
             self._lengths[data] = np.array(self.network.feeder.lengths(texts))
         return self._lengths[data]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
@@ -55,6 +56,6 @@ def examples_of(fitted_sets: Sequence[FittedSet], source: Source, thumbnails: Th
     if not shown or not isinstance(thumbnails.item(shown[0]), str):
         return lambda: Examples(sets, thumbnails.samples(shown))
     feeder = source.network.feeder if isinstance(source, LiveSource) else None
-    pieces = pieces_of([str(data.item(sample)) for sample in shown], feeder)
+    pieces = pieces_of([cast(str, data.item(sample)) for sample in shown], feeder)
     texts = {sample: Sample.of_text(data.id(sample), *own) for sample, own in zip(shown, pieces, strict=True)}
     return lambda: Examples(sets, texts)

@@ -43,7 +43,7 @@ class Job:
     """Everything that `evaluate` or a config asks for. `sources` has a config's own tables for its data.
 
     Without `metrics` they are chosen, and without `concepts` too those are discovered. `discovery` has options of
-    `Discovered`, for a set that is then discovered in any case.
+    `Discovered`, for a set that is then discovered in any case. Chosen metrics get the `metric_options` they know.
     """
 
     model: Model
@@ -55,6 +55,7 @@ class Job:
     sources: Mapping[str, Any] | None = None
     controls: Controls = field(default_factory=Controls)
     discovery: Mapping[str, Any] = field(default_factory=dict)
+    metric_options: Mapping[str, Any] = field(default_factory=dict)
 
     @contextmanager
     def open(self) -> Iterator[tuple[Setup, Context, dict[str, ConceptSet]]]:
@@ -86,7 +87,7 @@ class Job:
             from conceptgauge.planning.plan import plan  # it imports every metric
 
             share_set_apart = float(self.fit_data) if isinstance(self.fit_data, Real) else None
-            chosen = plan(setup, context, sets, self.discovery, share_set_apart)
+            chosen = plan(setup, context, sets, self.discovery, share_set_apart, self.metric_options)
             context.metrics = {metric.result_id: metric for metric in chosen.metrics}
             concepts = {name: concept_set.concepts for name, concept_set in chosen.sets.items()}
             planned = replace(self, concepts=concepts, metrics=chosen.metrics)

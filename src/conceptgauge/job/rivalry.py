@@ -62,11 +62,14 @@ def _faced(metric: Metric, context: Context, concept_set: ConceptSet) -> Steps[t
     decoder = getattr(metric, "decoder", None)
     contenders: list[Contender] = []
     warnings: list[str] = []
+    if encoder.target is not None and metric.name in KEEPING:  # no rival predicts another layer
+        return contenders, warnings
     if not is_the_layer_itself(encoder) and not (decoder == "own" and encoder.predictor is not None):
         if metric.name in KEEPING and metric.name != "reconstruction":
             is_affine = context.task.name != "next_token" and context.model.head(encoder.layer).affine is not None
             is_costly |= decoder == "mlp" or not is_affine
         positions = counted_positions(context, encoder.layer, class_token=getattr(metric, "class_token", False))
+        positions = yield from positions.without_outliers(getattr(metric, "max_norm_ratio", None))
         draws = _COSTLY_DRAWS if is_costly else _DRAWS
         contenders, warnings = yield from from_activations(
             positions, encoder, draws, for_keeping=metric.name in KEEPING

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from torch import nn
 
 from conceptgauge.models.tasks import TaskName
-from conceptgauge.utilities.options import ExistingPath, Function, Options
+from conceptgauge.utilities.options import ONE_OR_MORE, ExistingPath, Function, Options
 
 SAVED = "saved"
 
@@ -48,6 +48,8 @@ class Model(Options):
     `context_size` lowers it. Longer texts become windows under `next_token`, and are cut otherwise."""
     prepend_bos: bool | None = None
     """For `next_token`: whether each text runs after a BOS token. Default: yes, unless a dictionary's files say no."""
+    roles: Annotated[Sequence[str], ONE_OR_MORE, Field(min_length=1)] | None = None
+    """In conversations: the roles whose messages count. Default: all but `system`."""
     output: int | str | None = None
     """Which item of a tuple or dict holds the class outputs. Default: the first, or `logits`."""
     output_scale: Literal["auto", "logits", "probabilities"] = "auto"

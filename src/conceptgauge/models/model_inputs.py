@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -11,10 +12,12 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor, nn
 
+from conceptgauge.data.conversations import Conversation
 from conceptgauge.data.framing import Framing
 from conceptgauge.data.inputs import Inputs, Pixels
-from conceptgauge.data.windows import Window
+from conceptgauge.data.windows import Window, text_digest
 from conceptgauge.errors import InputError
+from conceptgauge.models.chats import chat_tokens
 from conceptgauge.models.fast_paths import unwrapped
 from conceptgauge.models.image_settings import NAMED_NORMALIZATIONS, backbone_of, has_settings
 from conceptgauge.models.loading import able_to_pad, load_tokenizer
@@ -23,6 +26,7 @@ from conceptgauge.models.padding import Side, inferred_mask, padded_on
 from conceptgauge.models.preprocessing import Colours, OwnPreprocessing, UsersPreprocessing
 from conceptgauge.models.tokens import (
     EVERY_POSITION,
+    IS_TEMPLATE,
     Tokens,
     batch_for_prediction,
     first_token_of,
@@ -60,6 +64,8 @@ class Feeder:
         self.has_transform = model.transform is not None
         self.notes: dict[str, None] = {}
         self.predicts_tokens = predicts_next_token(model, module)
+        self.roles = model.roles
+        self._tokenized: dict[bytes, Window] = {}
 
     def default_framing(self, given: Framing) -> Framing:
         """The model's own framing, for what the data's `given` one leaves open."""
@@ -143,9 +149,7 @@ class Feeder:
         limit = self.most_tokens
         batch: Prepared
         if self.predicts_tokens:
-            whole = self.whole_texts(texts)
-            is_cut = any(len(text.ids) > self.window_size for text in whole)
-            batch = batch_for_prediction(whole, self.first_token, limit, spans=spans)
+            batch, is_cut = batch_for_prediction(self.whole_texts(texts), self.first_token, limit, spans=spans)
         else:
             tokens = self.tokenizer(
                 texts,
@@ -162,9 +166,21 @@ class Feeder:
             self.notes[f"Some texts reach the limit of {limit} tokens; anything beyond it is cut off."] = None
         return batch
 
-    def whole_texts(self, texts: list[str]) -> list[Window]:
-        """Under `next_token`: each text with its tokens, however many."""
-        return whole_texts(self.tokenizer, texts, self.first_token)
+    def whole_texts(self, texts: list[str], *, remember: bool = False) -> list[Window]:
+        """Under `next_token`: each text with its tokens, however many. The data's are worth it to `remember`."""
+        known = self._tokenized if remember else ChainMap({}, self._tokenized)
+        digests = [text_digest(text) for text in texts]
+        plain = {}
+        for digest, text in zip(digests, texts, strict=True):
+            if isinstance(text, Window):
+                known[digest] = text
+            elif digest not in known and isinstance(text, Conversation):
+                known[digest] = chat_tokens(self.tokenizer, text, self.roles)
+            elif digest not in known:
+                plain[digest] = text
+        if plain:
+            known.update(zip(plain, whole_texts(self.tokenizer, list(plain.values()), self.first_token), strict=True))
+        return [known[digest] for digest in digests]
 
     @cached_property
     def first_token(self) -> int | None:
@@ -182,6 +198,8 @@ class Feeder:
         """In tokens; or in characters, without a Hugging Face tokenizer."""
         if self.known_tokenizer is None:
             return list(map(len, texts))
+        if self.predicts_tokens:
+            return [len(text.ids) for text in self.whole_texts(texts)]
         lengths: list[int] = []
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             tokens = self.tokenizer(texts[start : start + _TEXTS_AT_ONCE], truncation=True, max_length=self.most_tokens)
@@ -211,7 +229,10 @@ class Feeder:
         is_real = padding_mask(prepared)
         if is_real is None:
             is_real = inferred_mask(ids, self.pad_ids, self._bos_id)
-        return Tokens(ids, is_real, torch.isin(ids, ids.new_tensor(self._special_ids)), self._left_out(ids))
+        is_left_out = self._left_out(ids)
+        if isinstance(prepared, dict) and IS_TEMPLATE in prepared:
+            is_left_out |= prepared[IS_TEMPLATE]
+        return Tokens(ids, is_real, torch.isin(ids, ids.new_tensor(self._special_ids)), is_left_out)
 
     def mask(self, prepared: Prepared) -> Tensor | None:
         """False at padding. For a language model, also at the other positions that do not count."""

@@ -31,6 +31,7 @@ from conceptgauge.models.model_inputs import Feeder, Prepared
 from conceptgauge.models.sites import Site, describe, hooked, lengths_of
 from conceptgauge.models.stream_hooks import StreamHooks
 from conceptgauge.models.tasks import NoOutputs, Task
+from conceptgauge.models.tokens import IS_TEMPLATE
 from conceptgauge.models.trace import MASK, OUTPUTS, Needs, Trace
 from conceptgauge.models.trial import TRIAL_SAMPLES, Trial
 from conceptgauge.utilities.arrays import Array
@@ -103,7 +104,8 @@ class Network:
             if (tower := self.tower(prepared)) is not None:
                 return tower()
             if isinstance(prepared, dict):
-                return self.module(**prepared, **self._arguments)
+                entries = {name: values for name, values in prepared.items() if name != IS_TEMPLATE}
+                return self.module(**entries, **self._arguments)
             return self.module(prepared, **self._arguments)
 
     def autocast(self) -> torch.autocast:

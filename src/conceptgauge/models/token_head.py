@@ -12,11 +12,15 @@ from conceptgauge.data.inputs import Inputs
 from conceptgauge.errors import InputError
 from conceptgauge.models.graph_cut import copied, modules_before, replaying, with_forward
 from conceptgauge.models.layout import Layer
-from conceptgauge.models.model_inputs import Prepared
+from conceptgauge.models.model_inputs import Prepared, padding_mask
 from conceptgauge.models.network import Network
 from conceptgauge.models.sites import INPUT, hooked
+from conceptgauge.models.tokens import IS_TEMPLATE
 from conceptgauge.models.trace import Needs
 from conceptgauge.models.trial import TRIAL_SAMPLES
+
+_ROUNDING = 1e-5
+_TOKENS_TRIED = 32
 
 
 class TokenHead:
@@ -24,6 +28,7 @@ class TokenHead:
 
     The blocks before the layer are skipped if nothing leads around it, as on the residual stream. Otherwise they run
     once for each batch, and are replayed. Either short cut must first reproduce the model on the trial batch.
+    Where the layer is all that the rest sees, texts with the same values there, such as a constant, are run as one.
     """
 
     def __init__(self, network: Network, layer: Layer) -> None:
@@ -34,31 +39,34 @@ class TokenHead:
         self._skipped: list[nn.Module] = []
         self._replayed: list[nn.Module] = []
         self._overwrites = False
+        self._sees_only_the_layer = False
         self.vocabulary = network.unembedding.vocabulary
         inputs = network.sample(TRIAL_SAMPLES)
         prepared = network.feeder.prepare(inputs)
+        if isinstance(inputs, list):  # the start of a long text shows as much as all of it
+            prepared = tree_map_only(Tensor, lambda tensor: tensor[:, :_TOKENS_TRIED].contiguous(), prepared)
         self._one_token: Prepared = tree_map_only(Tensor, lambda tensor: tensor[:, :1], prepared)
         self._check_causal(prepared)
         changed = network.trace(prepared, Needs([layer])).features(layer).values.flip(2)
         if layer.site.output == INPUT:
-            self._choose_overwriting(inputs, changed)
-        self._choose_short_cut(inputs, changed)
+            self._choose_overwriting(prepared, changed)
+        self._choose_short_cut(prepared, changed)
+        self._sees_only_the_layer = self._ignores_tokens(prepared, changed)
 
     def bind(self, inputs: Inputs) -> Callable[[Tensor], Tensor]:
         """For one batch: a function from the layer's values to the model's final states, which `logits` takes."""
-        network = self._network
-        prepared = network.feeder.prepare(inputs)
+        prepared = self._network.feeder.prepare(inputs)
         recorded: dict[nn.Module, Any] = {}
+        is_real = padding_mask(prepared)
 
         def states(values: Tensor) -> Tensor:
-            replacement = self._layer.layout.raw(values).clone()
-            with ExitStack() as stack:
-                for module in self._skipped:
-                    stack.enter_context(self._skipping(module))
-                for module in self._replayed:
-                    stack.enter_context(replaying(module, recorded))
-                stack.enter_context(self._replacing(replacement))
-                return self._unembedding.states(lambda: network.call(copied(prepared)))
+            if self._sees_only_the_layer and is_real is not None and not values.requires_grad:
+                longest = is_real.sum(1).argmax(keepdim=True)
+                is_same = (values - values[longest]).norm(dim=2) <= _ROUNDING * values[longest].norm(dim=2)
+                if (is_same | ~is_real).all():
+                    alone = tree_map_only(Tensor, lambda tensor: tensor[longest], prepared)
+                    return self._states(alone, values[longest], {}).expand(len(values), -1, -1)
+            return self._states(prepared, values, recorded)
 
         return states
 
@@ -67,18 +75,37 @@ class TokenHead:
         with self._network.autocast():
             return self._unembedding.logits(states, lambda: self._network.call(copied(self._one_token)))
 
+    def _states(self, prepared: Prepared, values: Tensor, recorded: dict[nn.Module, Any]) -> Tensor:
+        replacement = self._layer.layout.raw(values).clone()
+        with ExitStack() as stack:
+            for module in self._skipped:
+                stack.enter_context(self._skipping(module))
+            for module in self._replayed:
+                stack.enter_context(replaying(module, recorded))
+            stack.enter_context(self._replacing(replacement))
+            return self._unembedding.states(lambda: self._network.call(copied(prepared)))
+
+    def _ignores_tokens(self, prepared: Prepared, values: Tensor) -> bool:
+        """Whether other tokens give the same states from the same values."""
+        has_only_ids = isinstance(prepared, dict) and prepared.keys() <= {"input_ids", "attention_mask", IS_TEMPLATE}
+        if self._replayed or not has_only_ids or self._network.needs_company(1):
+            return False
+        assert isinstance(prepared, dict)
+        other = prepared | {"input_ids": (prepared["input_ids"] + 1) % self.vocabulary}
+        return torch.equal(self._states(prepared, values, {}), self._states(other, values, {}))
+
     def _replacing(self, values: Tensor) -> AbstractContextManager[None]:
         site = self._layer.site
         if self._overwrites:
             return hooked(self._network.module_at(site), site, lambda inputs: inputs[INPUT].copy_(values))
         return self._network.replacing(site, values)
 
-    def _choose_overwriting(self, inputs: Inputs, values: Tensor) -> None:
+    def _choose_overwriting(self, prepared: Prepared, values: Tensor) -> None:
         """A module's input may also flow on past it, as the stream does at a norm. Then that tensor is overwritten."""
-        for_module_alone = self.bind(inputs)(values)
+        for_module_alone = self._states(prepared, values, {})
         self._overwrites = True
         try:
-            self._overwrites = not torch.equal(self.bind(inputs)(values), for_module_alone)
+            self._overwrites = not torch.equal(self._states(prepared, values, {}), for_module_alone)
         except RuntimeError:  # the input is one tensor that all samples share
             self._overwrites = False
 
@@ -91,14 +118,14 @@ class TokenHead:
 
         return with_forward(block, unchanged)
 
-    def _choose_short_cut(self, inputs: Inputs, values: Tensor) -> None:
-        expected = self.bind(inputs)(values)
+    def _choose_short_cut(self, prepared: Prepared, values: Tensor) -> None:
+        expected = self._states(prepared, values, {})
         earlier = modules_before(self._network, self._layer.site)
         stacks = [part for part in self._network.module.modules() if isinstance(part, nn.ModuleList | nn.Sequential)]
         blocks = [module for module in earlier if any(module in list(stack) for stack in stacks)]
         for self._skipped, self._replayed in ((blocks, []), ([], earlier)):
             with suppress(Exception):  # a block of unknown form fails in many ways, and the whole model always works
-                if (self._skipped or self._replayed) and torch.equal(self.bind(inputs)(values), expected):
+                if (self._skipped or self._replayed) and torch.equal(self._states(prepared, values, {}), expected):
                     return
         self._skipped, self._replayed = [], []
 

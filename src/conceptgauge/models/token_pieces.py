@@ -22,10 +22,12 @@ class Pieces(NamedTuple):
 def pieces_of(texts: Sequence[str], feeder: Feeder | None) -> Iterator[Pieces]:
     """Only a fast Hugging Face tokenizer tells where its tokens lie. With any other, the whole text is the rest."""
     if feeder is None or not getattr(feeder.tokenizer, "is_fast", False):
-        yield from (Pieces([], [], text) for text in texts)
+        yield from (Pieces([], [], str(text)) for text in texts)
         return
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         some = list(texts[start : start + _TEXTS_AT_ONCE])
+        if feeder.predicts_tokens:  # a conversation is shown as the model sees it
+            some = list(feeder.whole_texts(some))
         tokens = feeder.tokenize(some, spans=True)
         assert isinstance(tokens, dict)
         for row, text in enumerate(some):

@@ -1,12 +1,12 @@
 """A batch of texts as tokens: how a language model gets them, and which of them count."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
 
 from conceptgauge.data.windows import Window
 from conceptgauge.errors import InputError
@@ -14,6 +14,8 @@ from conceptgauge.models.fast_paths import unwrapped
 from conceptgauge.models.model import Model
 
 EVERY_POSITION = slice(0, None, 1)
+IS_TEMPLATE = "is_chat_template"
+"""An entry of a batch with conversations, which marks the tokens outside the messages that count. No model gets it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +36,7 @@ class Tokens:
     """False at padding."""
     is_special: Tensor
     is_left_out: Tensor
-    """True at a start that all texts share, and at positions that a dictionary is not for."""
+    """True at a start that all texts share, in a chat's template, and at positions that a dictionary is not for."""
 
     @property
     def is_first(self) -> Tensor:
@@ -106,33 +108,36 @@ def first_token_of(tokenizer: Any, module: nn.Module) -> int:
     raise InputError("The tokenizer has no BOS or EOS token to start a text with. Set the model's prepend_bos=False.")
 
 
-def whole_texts(tokenizer: Any, texts: Sequence[str], first_token: int | None) -> list[Window]:
-    """Each text with all its tokens, but for a `first_token` that it spells out. A `Window` keeps its own."""
-    plain = [text for text in texts if not isinstance(text, Window)]
-    found = {}
-    if plain:
-        has_spans = getattr(tokenizer, "is_fast", False)
-        encoded = tokenizer(plain, add_special_tokens=False, return_offsets_mapping=has_spans, verbose=False)
-        for row, text in enumerate(plain):
-            ids = encoded["input_ids"][row]
-            spans = encoded["offset_mapping"][row] if has_spans else []
-            start = int(ids[:1] == [first_token])
-            found[text] = Window.of(text, ids[start:], spans[start:])
-    return [text if isinstance(text, Window) else found[text] for text in texts]
+def whole_texts(tokenizer: Any, texts: Sequence[str], first_token: int | None) -> Iterator[Window]:
+    """Each text with all its tokens, but for a `first_token` that it spells out."""
+    has_spans = getattr(tokenizer, "is_fast", False)
+    options = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
+    encoded = tokenizer(texts, return_offsets_mapping=has_spans, **options)
+    for row, text in enumerate(texts):
+        ids = encoded["input_ids"][row]
+        spans = encoded["offset_mapping"][row] if has_spans else []
+        start = int(ids[:1] == [first_token])
+        yield Window.of(text, ids[start:], spans[start:])
 
 
 def batch_for_prediction(
     texts: Sequence[Window], first_token: int | None, limit: int, *, spans: bool = False
-) -> dict[str, Tensor]:
-    """Each text after exactly one `first_token`, with nothing after it. `spans` adds the `offset_mapping`."""
-    start = [] if first_token is None else [first_token]
-    columns: dict[str, list[Tensor]] = {"input_ids": [], "attention_mask": []}
-    for text in texts:
-        if not start and not text.ids:
-            raise InputError("A text is empty, and without a BOS token the model has nothing to run on.")
-        columns["input_ids"].append(torch.tensor([*start, *text.ids][:limit]))
-        columns["attention_mask"].append(torch.ones_like(columns["input_ids"][-1]))
+) -> tuple[dict[str, Tensor], bool]:
+    """Each text after exactly one `first_token`, and whether any was cut. `spans` adds the `offset_mapping`."""
+    starts = [int(first_token is not None and text.is_content is None) for text in texts]
+    lengths = np.array([start + len(text.ids) for start, text in zip(starts, texts, strict=True)])
+    if not lengths.all():
+        raise InputError("A text is empty, and without a BOS token the model has nothing to run on.")
+    is_real = np.arange(min(lengths.max(), limit)) < lengths[:, None]
+    columns = {"input_ids": np.zeros(is_real.shape, np.int64), "attention_mask": is_real.astype(np.int64)}
+    columns["input_ids"][:, 0] = first_token or 0
+    if spans:
+        columns["offset_mapping"] = np.zeros((*is_real.shape, 2), np.int64)
+    for row, (start, text) in enumerate(zip(starts, texts, strict=True)):
+        own = slice(start, lengths[row])
+        columns["input_ids"][row, own] = text.ids[: limit - start]
         if spans:
-            offsets = [(0, 0)] * len(start) + text.spans
-            columns.setdefault("offset_mapping", []).append(torch.tensor(offsets[:limit]))
-    return {name: pad_sequence(rows, batch_first=True) for name, rows in columns.items()}
+            columns["offset_mapping"][row, own] = text.spans[: limit - start]
+        if text.is_content is not None:
+            columns.setdefault(IS_TEMPLATE, np.zeros_like(is_real))[row, own] = ~text.is_content[:limit]
+    return {name: torch.from_numpy(column) for name, column in columns.items()}, bool(lengths.max() > limit)

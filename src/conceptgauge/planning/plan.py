@@ -7,6 +7,7 @@ from typing import Any
 from conceptgauge.concepts.discovered import Discovered
 from conceptgauge.engine.context import Context, Setup
 from conceptgauge.errors import count_of, listing
+from conceptgauge.planning.catalogue import METRICS
 from conceptgauge.planning.layers import choose_layer
 from conceptgauge.planning.metrics import as_metric, choose_metrics
 from conceptgauge.protocol.concept_set import ConceptSet
@@ -27,7 +28,12 @@ class Plan:
 
 
 def plan(
-    setup: Setup, context: Context, sets: Mapping[str, ConceptSet], discovery: Mapping[str, Any], share: float | None
+    setup: Setup,
+    context: Context,
+    sets: Mapping[str, ConceptSet],
+    discovery: Mapping[str, Any],
+    share: float | None,
+    metric_options: Mapping[str, Any],
 ) -> Plan:
     """Concepts are discovered if there are no `sets`, or options for `discovery`. `share` was set apart to fit on."""
     notes = []
@@ -57,6 +63,8 @@ def plan(
                 f"The explanation is {count_of(options['count'], 'concept')} that {method} finds at {options['layer']}."
             )
     config["metrics"], left_out = choose_metrics(context, setup.source, sets)
+    for table in config["metrics"]:
+        table |= {key: value for key, value in metric_options.items() if key in METRICS[table["name"]].model_fields}
     notes.append("The metrics are those that the model and the data allow at a modest cost.")
     return Plan(sets, [as_metric(table) for table in config["metrics"]], Choices(tuple(notes), left_out, config))
 

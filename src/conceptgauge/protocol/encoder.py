@@ -44,6 +44,15 @@ class Examples:
     classes: Array | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Target:
+    """The `layer` that a transcoder predicts, its concepts' `directions` there, and its `skip` connection's matrix."""
+
+    layer: Layer
+    directions: Tensor
+    skip: Tensor | None
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Encoder:
     """Concepts that are ready to be measured. Each batch is coded once, however many metrics ask.
@@ -63,6 +72,7 @@ class Encoder:
             words. Metrics then draw their chance from it, in place of random directions. It needs `count` or more.
         warnings: What every result on these concepts should warn of.
         needs_chance: False for a rival, and in a run without intervals. A metric may then skip its draws of chance.
+        target: For a transcoder: the other layer, which its coder's `decode_rows` gives.
         concept_set: The run's `ConceptSet` that it was made from. The run fills it in.
 
     Examples:
@@ -85,6 +95,7 @@ class Encoder:
     meaningless: LinearCoder | None = None
     warnings: Sequence[str] = ()
     needs_chance: bool = True
+    target: Target | None = None
     concept_set: Any = None
 
     @classmethod
@@ -113,6 +124,13 @@ class Encoder:
     def names(self) -> list[str]:
         """The concepts' names, or their numbers."""
         return list(self.given_names or map(str, range(self.count)))
+
+    @property
+    def written(self) -> "Encoder":
+        """The concepts as directions in the layer that they give back. Only a transcoder is not that itself."""
+        if self.target is None:
+            return self
+        return replace(self, layer=self.target.layer, coder=LinearCoder(self.target.directions), target=None)
 
     @property
     def needs(self) -> Needs:

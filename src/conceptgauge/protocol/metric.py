@@ -18,6 +18,13 @@ from conceptgauge.protocol.short_form import Scored, ScoredContext
 from conceptgauge.scores.outcome import Outcome, corrected_together, values_alone, without_verdicts
 from conceptgauge.utilities.options import ONE_OR_MORE, Options
 
+_FOR_TRANSCODERS = (
+    *("reconstruction", "loss_recovered", "duplicates", "dictionary_stability", "sparse_probing", "unit_agreement"),
+    *("concept_accuracy", "leakage", "naming", "unit_iou", "net2vec", "redundancy", "locality"),
+    *("part_distance", "part_consistency", "part_purity", "part_stability"),
+)
+"""These know what a transcoder predicts, or read the codes alone, as does every metric in the short form."""
+
 
 class Metric(Options):
     """The base of all metrics. A metric sets `name` and `dimension`, and declares its parameters as fields.
@@ -115,6 +122,12 @@ class Metric(Options):
     def check_needs(self, context: Context, sets: Sequence[ConceptSet]) -> None:
         """Run all its checks. A metric that builds on this one calls this, and then `outcome_of`."""
         task = context.task
+        transcoders = [own for own in sets if own.known is not None and own.known.target is not None]
+        if transcoders and not self._takes_transcoders:
+            raise InputError(
+                f"{self.name} needs concepts that lie in the layer that they read, and {transcoders[0]} is a "
+                "transcoder, which predicts another. List the other sets in its `concepts`."
+            )
         if self.needs_model:
             context.require.model(self.name)
         for annotation in self.annotations:
@@ -151,6 +164,10 @@ class Metric(Options):
             raise InputError(f"{self.name}: measure_run must return an Outcome for each concept set, or one under ''.")
         encoders = yield from together(concept_set.fitted() for concept_set in sets)
         return self._finished(context, outcomes, dict(zip([own.name for own in sets], encoders, strict=True)))
+
+    @property
+    def _takes_transcoders(self) -> bool:
+        return self.name in _FOR_TRANSCODERS or type(self).update is not Metric.update
 
     def _measured(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         def measure() -> Steps[Outcome]:

@@ -1,7 +1,7 @@
 """Which positions count, their codes, and their means on the reference data."""
 
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -16,10 +16,13 @@ from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.trace import Needs
 from conceptgauge.protocol.coders import Coder
-from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.protocol.metric import Metric
 from conceptgauge.utilities.tensors import exact, on_device, sums_by
+
+NORM_STEPS = 512
+"""Norms are counted in this many bins for each doubling, so their median is known to about 0.1%."""
+NORM_BINS = 128 * NORM_STEPS
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,13 +46,6 @@ class CountingMetric(Metric):
     def _positions(self, context: Context, layer: Layer) -> "Positions":
         return counted_positions(context, layer, class_token=self.class_token)
 
-    def _require_decoder(self, concept_set: ConceptSet) -> None:
-        if not concept_set.reconstructs:
-            raise InputError(
-                f"{self.name} needs concepts that decode back to their layer, and {concept_set} does not. "
-                "List the sets that do in its `concepts`."
-            )
-
 
 @dataclass(frozen=True, eq=False)
 class Positions:
@@ -58,6 +54,34 @@ class Positions:
     context: Context
     layer: Layer
     class_token: bool
+    norm_limit: tuple[Layer, float] | None = None
+    """A layer, and the largest norm there of a position that counts."""
+
+    @property
+    def key(self) -> Hashable:
+        """The same for all objects that stand for these positions."""
+        return self.layer, self.class_token, self.norm_limit
+
+    def at(self, layer: Layer) -> "Positions":
+        """The same positions of another layer."""
+        return _shared(replace(self, layer=layer))
+
+    def without_outliers(self, max_norm_ratio: float | None) -> Steps["Positions"]:
+        """Those whose norm is at most so many times the reference data's median."""
+        if max_norm_ratio is None:
+            return self
+
+        def totals(batch: Batch) -> dict[str, Tensor]:
+            bins = norm_bins(self.activations(batch))
+            return {"by norm": sums_by(bins, torch.ones_like(bins), NORM_BINS)}
+
+        shares = (yield from self.averages("norms", totals, keep=True))["by norm"]
+        median = 2 ** ((median_bin(shares) + 0.5 - NORM_BINS / 2) / NORM_STEPS)
+        return _shared(replace(self, norm_limit=(self.layer, max_norm_ratio * median)))
+
+    def left_out(self, batch: Batch) -> Tensor:
+        """How many of a batch's positions are over the `norm_limit`."""
+        return _shared(replace(self, norm_limit=None)).mask(batch).sum() - self.mask(batch).sum()
 
     @property
     def _reads_tokens(self) -> bool:
@@ -70,9 +94,17 @@ class Positions:
             return {"counted": "tokens, without the first and special ones"}
         return {"class_token": self.class_token}
 
-    def visit(self, data: Data, update: Callable[[Batch], Mapping[str, Contribution]], *, keep: bool = False) -> Pass:
-        """A pass whose `update` may use this object."""
-        return Pass(data, update, Needs([self.layer]), inputs=self._reads_tokens, keep=keep)
+    def visit(
+        self,
+        data: Data,
+        update: Callable[[Batch], Mapping[str, Contribution]],
+        *,
+        keep: bool = False,
+        also: Sequence[Layer] = (),
+    ) -> Pass:
+        """A pass whose `update` may use this object, and `also` its positions `at` other layers."""
+        layers = [self.layer, *also, *(self.norm_limit or ())[:1]]
+        return Pass(data, update, Needs(tuple(dict.fromkeys(layers))), inputs=self._reads_tokens, keep=keep)
 
     def mask(self, batch: Batch) -> Tensor:
         """samples x positions."""
@@ -156,6 +188,9 @@ class Positions:
     def _mask(self, batch: Batch) -> Tensor:
         features = batch.features(self.layer)
         mask = features.is_valid.clone()
+        if self.norm_limit is not None:
+            layer, limit = self.norm_limit
+            mask &= batch.features(layer).values.norm(dim=2) <= limit
         if self.context.task.name == "next_token":
             return mask
         mask[:, int(self.class_token) : features.prefix] = False
@@ -167,5 +202,18 @@ class Positions:
 
 def counted_positions(context: Context, layer: Layer, *, class_token: bool = False) -> Positions:
     """The run's one `Positions` of a layer, through which metrics share their work."""
-    key = ("counted positions", layer, class_token)
-    return context.work.remembered(key, lambda: Positions(context, layer, class_token))
+    return _shared(Positions(context, layer, class_token))
+
+
+def _shared(positions: Positions) -> Positions:
+    return positions.context.work.remembered(("counted positions", positions.key), lambda: positions)
+
+
+def norm_bins(rows: Tensor) -> Tensor:
+    """The bin of each row's norm."""
+    return (exact(rows.norm(dim=1)).log2() * NORM_STEPS + NORM_BINS / 2).clamp(0, NORM_BINS - 1).long()
+
+
+def median_bin(counts: Tensor) -> int:
+    """From how many rows each bin has."""
+    return int((counts.cumsum(0) < counts.sum() / 2).sum())

@@ -255,6 +255,8 @@ def _sweep(document: Document) -> PaperTable:
         for row in of_metric[section.name].to_dict("records"):
             value = _with_interval(row["value"], (row["low"], row["high"]))
             name = f"{row['method']} at {row['layer']}, {row['count']} concepts"
+            if row["method"] == "sae":  # published dictionaries of one width differ in how many are active
+                name = f"{row['set']}, {row['count']} concepts, L0 {_with_interval(row['l0'], None)}"
             lines.append([name, value, _with_interval(row["spread"], None), "yes" * bool(row["enough"])])
         lead = section.lead
         score = f"highest {readable(family_of(lead))}" if lead.concept else _score(lead)

@@ -1,4 +1,4 @@
-"""The arithmetic of a sparse autoencoder."""
+"""The arithmetic of a sparse autoencoder and of a transcoder."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -124,3 +124,22 @@ class SparseCoder(Coder):
             size = torch.where(size > 0, size, 1)
             return shift, size, size
         return shift, 1.0, 1.0
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Transcoder(SparseCoder):
+    """It predicts another layer, as y = z W_dec + b_dec + x W_skip^T. Any scaling of x is not undone."""
+
+    W_skip: Tensor | None = None
+
+    @property
+    def directions(self) -> Tensor:
+        return self.W_enc.T
+
+    @property
+    def decoder(self) -> None:
+        return None
+
+    def decode_rows(self, codes: Codes, activations: Tensor) -> Tensor:
+        predicted = codes @ self.W_dec + self.b_dec
+        return predicted if self.W_skip is None else predicted + activations @ self.W_skip.T

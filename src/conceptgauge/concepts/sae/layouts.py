@@ -19,7 +19,7 @@ _UNCENTRED_HOOKS = ("hook_z", "hook_in", "hook_normalized")
 _LAST_CENTRING_VERSION = [3, 19]
 _GEMMA_CONTEXT = 1024
 _GEMMA_HOOKS = {"res": "hook_resid_post", "mlp": "hook_mlp_out", "att": "attn.hook_z"}
-_NO_TRANSCODERS = "it is a transcoder, which predicts another layer than it reads. Only autoencoders can be evaluated."
+_TRANSCODER = re.compile(r"(?:(jumprelu|topk)_)?(skip_)?transcoder")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +29,10 @@ class Settings:
     architecture: Architecture
     hook: str | None
     """A TransformerLens hook or a module's name."""
+    is_transcoder: bool = False
+    hook_out: str | None = None
+    """What a transcoder predicts. Without it, that is the output of the module `hook`, whose input it reads."""
+    has_skip: bool = False
     k: int = 0
     channels: int | None = None
     latents: int | None = None
@@ -45,30 +49,42 @@ def sae_lens_settings(config: Mapping[str, Any]) -> Settings:
     """From SAELens's cfg.json, as version 6 writes it or as earlier ones did."""
     config = {**config, **_table(config, "metadata")}
     architecture = config.get("architecture") or "standard"
-    if "transcoder" in str(architecture) or config.get("hook_name_out") or config.get("is_transcoder"):
-        raise InputError(_NO_TRANSCODERS)
+    transcoder = _TRANSCODER.fullmatch(str(architecture))
+    hook, hook_out = _name(config, "hook_name") or _name(config, "hook_point"), _name(config, "hook_name_out")
+    if transcoder:
+        architecture = transcoder[1] or "standard"
+        if not hook or not hook_out:
+            raise InputError("it is a transcoder, so its config needs both `hook_name` and `hook_name_out`.")
+    elif hook_out or config.get("is_transcoder"):
+        raise InputError(f"it is a transcoder of the architecture {architecture!r}, which is not supported.")
+    if hook == "hook_embed":
+        raise InputError("it is for 'hook_embed', and dictionaries of the token embeddings are not supported.")
+    if str(hook).endswith("hook_z") and _table(config, "model_from_pretrained_kwargs").get("fold_value_biases"):
+        raise InputError("it is for 'hook_z' with `fold_value_biases`, whose values the model itself never has.")
     activation = config.get("activation_fn_str") or config.get("activation_fn") or "relu"
     _require_known("activation function", activation, ("relu", "topk"))
     if activation == "topk":
         config = {**config, **_table(config, "activation_fn_kwargs")}
         architecture = "abstopk" if _flag(config, "signed", False) else "topk"
     _require_known("architecture", architecture, ARCHITECTURES)
-    if config.get("hook_head_index", config.get("hook_point_head_index")) is not None:
+    if any(config.get(key) is not None for key in ("hook_head_index", "hook_point_head_index", "hook_head_index_out")):
         raise InputError("it has a hook_head_index, and dictionaries of one attention head are not supported.")
     _require_known("reshape_activations", config.get("reshape_activations") or "none", ("none", "hook_z"))
     normalization = config.get("normalize_activations") or "none"
     if normalization is True:
         normalization = UNKNOWN_CONSTANT
     _require_known("normalize_activations", normalization, _NORMALIZATIONS)
-    hook = _name(config, "hook_name") or _name(config, "hook_point")
     keeps_largest = architecture in ("topk", "abstopk")
     return Settings(
         architecture=cast(Architecture, architecture),
         hook=hook,
+        is_transcoder=bool(transcoder),
+        hook_out=hook_out,
+        has_skip=bool(transcoder and transcoder[2]),
         k=_count(config, "k") if keeps_largest else 0,
         channels=config.get("d_in"),
         latents=config.get("d_sae"),
-        subtracts_b_dec=_flag(config, "apply_b_dec_to_input", True),
+        subtracts_b_dec=not transcoder and _flag(config, "apply_b_dec_to_input", True),
         rescales_by_decoder_norm=keeps_largest and _flag(config, "rescale_acts_by_decoder_norm", False),
         normalization=normalization,
         center=_centring(config, hook or ""),
@@ -109,17 +125,20 @@ def _positions(config: Mapping[str, Any]) -> slice:
 
 def sparsify_settings(config: Mapping[str, Any], module_name: str | None, training: Mapping[str, Any]) -> Settings:
     """From sparsify's cfg.json, in a folder that is named after the module, and from its `training` run's config."""
-    if _flag(config, "transcode", False):
-        raise InputError(f"`transcode` is true: {_NO_TRANSCODERS}")
-    for option in ("skip_connection", "signed"):
-        if _flag(config, option, False):
-            raise InputError(f"`{option}` is true, which is not supported.")
+    is_transcoder, has_skip = _flag(config, "transcode", False), _flag(config, "skip_connection", False)
+    if has_skip and not is_transcoder:
+        raise InputError("`skip_connection` is true, which is supported only with `transcode`.")
+    if _flag(config, "signed", False):
+        raise InputError("`signed` is true, which is not supported.")
     activation = config.get("activation", "topk")
     _require_known("activation", activation, ("topk", "groupmax"))
     channels = _count(config, "d_in")
     return Settings(
         architecture=activation,
         hook=module_name,
+        is_transcoder=is_transcoder,
+        has_skip=has_skip,
+        subtracts_b_dec=not is_transcoder,
         k=_count(config, "k"),
         channels=channels,
         latents=config.get("num_latents") or channels * _count(config, "expansion_factor"),
@@ -135,7 +154,7 @@ def gemma_scope_settings(folders: Sequence[str]) -> Settings:
     places = re.findall(r"([^/]+)/(?:snapshots/[^/]+/)?layer_(\d+)(?=/|$)", path)
     release, layer = places[-1] if places else ("", "")
     if "transcoder" in release:
-        raise InputError(_NO_TRANSCODERS)
+        raise InputError("it is a transcoder's params.npz. Name it as saelens:RELEASE/ID, from SAELens's catalogue.")
     kind = re.search(r"(?:^|[-_])(res|mlp|att)(?:$|[-_])", release)
     model = re.search(r"gemma-scope-(\d+b(?:-it)?)-", release)
     return Settings(

@@ -39,7 +39,7 @@ class Published(Concepts):
         # A norm's input has the stream's values, but only the stream itself also leads around the MLP.
         return own_layer if _hold_the_same(context, layer, own_layer) else layer
 
-    def _layer_at(self, hook: str, context: Context) -> Layer:
+    def _layer_at(self, hook: str, context: Context, side: str | None = None) -> Layer:
         """A hook is a name of TransformerLens's, or that of a module in the model or in its base model."""
         module = context.model.module
         in_base_model = f"{getattr(module, 'base_model_prefix', '')}.{hook}"
@@ -47,7 +47,7 @@ class Published(Concepts):
             hook = in_base_model
         if self.layer is not None:  # then the other options describe that layer
             return context.layer(hook)
-        return context.layer(hook, call=self.call, output=self.output, layout=self.layout, grid=self.grid)
+        return context.layer(hook, call=self.call, output=side or self.output, layout=self.layout, grid=self.grid)
 
     def _own_layer(self, context: Context) -> Layer | None:
         if self._settings is None or self._settings.hook is None or not context.has_model:
@@ -62,7 +62,7 @@ class Published(Concepts):
         if self._settings is None or not context.has_model:
             return []
         warnings = self._checked_model(context, self._settings.model_name)
-        own_layer = self._own_layer(context)
+        own_layer = None if self._settings.is_transcoder else self._own_layer(context)
         if own_layer is not None and not _hold_the_same(context, layer, own_layer):
             warnings.append(f"The dictionary's files say that it is for {own_layer}, but it is evaluated at {layer}.")
         if self.training_texts.prepend_bos and layer.is_padded and context.task.name != "next_token":

@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import Tensor
 
-from conceptgauge.concepts.sae.coder import SparseCoder
+from conceptgauge.concepts.sae.coder import SparseCoder, Transcoder
 from conceptgauge.concepts.sae.layouts import PER_POSITION, Settings
 from conceptgauge.concepts.sae.tensors import sparse_coder
 from conceptgauge.core import Context, Encoder, Layer
-from conceptgauge.protocol.encoder import trial_rows
+from conceptgauge.protocol.encoder import Target, trial_rows
 
 _CLEARLY_LESS = 0.7
 _FEWEST_ROWS = 8
@@ -21,6 +21,7 @@ def encoder_of(
     tensors: Mapping[str, Any],
     context: Context,
     layer: Layer,
+    written: Layer,
     *,
     center: bool | None = None,
     scale: float | str | None = None,
@@ -30,13 +31,15 @@ def encoder_of(
         center = False
     if center is not None:
         settings = replace(settings, center=center)
-    coder = sparse_coder(settings, tensors, layer, scale).to(layer.device, layer.dtype)
+    coder = sparse_coder(settings, tensors, layer, written, scale).to(layer.device, layer.dtype)
+    encoder = Encoder(layer=layer, coder=coder, count=len(coder.W_dec))
+    if isinstance(coder, Transcoder):
+        return replace(encoder, target=Target(written, coder.W_dec, coder.W_skip))
     readings = {}
     if settings.center is None:
         readings["center=True", "center=False"] = replace(coder, center=True)
     if scale is None and settings.normalization == "none":
         readings[f"scale={PER_POSITION!r}", "scale=1"] = replace(coder, normalization=PER_POSITION)
-    encoder = Encoder(layer=layer, coder=coder, count=len(coder.W_dec))
     if not readings or not layer.is_padded:  # both omissions are those of language models' releases
         return encoder
     rows = trial_rows(context, layer)

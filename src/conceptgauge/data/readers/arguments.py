@@ -23,18 +23,22 @@ _LIMIT_HELP = "        limit: Keep only the first this many samples.\n"
 def reader(function: Callable[..., Data]) -> Callable[..., Data]:
     """Give calls from Python the checks and the messages that a config's [data] table gets.
 
-    Every reader gets the option `limit` here. The encodings that were assumed while reading go into the data's notes.
+    Every reader gets the option `limit` here, and one that lists it can stop reading there. The encodings that were
+    assumed while reading go into the data's notes.
     """
     validated = functools.cache(lambda: validate_call(function))  # built on first use, to keep imports quick
 
     own = inspect.signature(function)
-    signature = own.replace(parameters=[*own.parameters.values(), _LIMIT])
+    stops_early = "limit" in own.parameters
+    signature = own if stops_early else own.replace(parameters=[*own.parameters.values(), _LIMIT])
 
     @functools.wraps(function)
     def checked(*values: Any, limit: int | None = None, **named: Any) -> Data:
         name = function.__name__
         if len(values) + ("path" in named) > 1:
             raise InputError(f"{name} takes one path, and its options by keyword: {name}(path, option=value).")
+        if stops_early:
+            named["limit"] = _checked(limit)
         try:
             # A config has resolved its paths by now; they must not get its folder a second time.
             with relative_to(Path()), noting_encodings() as encoding_notes:
@@ -54,6 +58,10 @@ def limited(data: Data, limit: Any) -> Data:
     """The first `limit` samples, or all if that is None."""
     if limit is None:
         return data
-    if not isinstance(limit, Integral) or isinstance(limit, bool) or int(limit) < 1:
+    return data.select(slice(_checked(limit)))
+
+
+def _checked(limit: Any) -> Any:
+    if limit is not None and (not isinstance(limit, Integral) or isinstance(limit, bool) or int(limit) < 1):
         raise InputError(f"limit should be a whole number of at least 1, got {limit!r}.")
-    return data.select(slice(limit))
+    return limit

@@ -18,22 +18,24 @@ from conceptgauge.core import (
     Data,
     Encoder,
     InputError,
-    Layer,
     Outcome,
-    Pass,
     Rows,
     Sampling,
     Score,
     Steps,
+    Sum,
     exact,
     ratio,
     together,
 )
-from conceptgauge.protocol.chance.stand_ins import STAND_INS, against_stand_ins, stand_ins
-from conceptgauge.protocol.positions import CountingMetric, Positions
+from conceptgauge.metrics.influence.rebuilding import RebuildingMetric, lucky_share, rebuilt, without_latents
+from conceptgauge.protocol.chance.stand_ins import against_stand_ins, stand_ins
+from conceptgauge.protocol.positions import Positions
+from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.tensors import CPU, on_device, sums_by
 
 _Rebuilds: TypeAlias = Callable[[Batch], Iterator[Tensor]]
+_Measured: TypeAlias = tuple[dict[str, Tensor], Tensor | None]
 _CLEAN, _ZERO, _MEAN, _FIRST_SET = range(4)
 _LEAST_HARM = 1e-6
 # Each stand-in costs a run of the rest of the model, so they are few, and see only some of the samples.
@@ -52,14 +54,15 @@ _NO_INTERVAL = (
 )
 
 
-class LossRecovered(CountingMetric):
+class LossRecovered(RebuildingMetric):
     """The share of the loss that a layer saves, which its concepts' reconstruction saves too.
 
     recovered_mean = (loss_mean - loss_spliced) / (loss_mean - loss_clean), where the counted positions are replaced by
     the mean activation or by their reconstruction. It is not clipped. `recovered_zero` replaces them by 0 instead of
     the mean, and `kl` is KL(clean || spliced). The loss is the cross-entropy in nats: of the next token, or of a
     classifier's labels. Chance is as many random directions, with as many active, about the concepts' own mean
-    reconstruction. Its band reaches down to the mean activation.
+    reconstruction. Its band reaches down to the mean activation. A transcoder replaces the layer that it predicts, and
+    its chance is itself without latents.
 
     Examples:
         >>> report = cg.testing.toy_case().evaluate(cg.LossRecovered())
@@ -74,15 +77,16 @@ class LossRecovered(CountingMetric):
     depends_on: ClassVar = {"layer_shift": "`recovered_zero` replaces the layer by 0, wherever that lies."}
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
-        self._require_decoder(concept_set)
+        super().check_set(context, concept_set)
+        layer = concept_set.layer if concept_set.known is None else concept_set.known.written.layer
         if context.task.name != "next_token":
             context.task.require(self.name, "log_probability")
             context.require.labels(self.name)
-            context.model.head(concept_set.layer)
-        elif concept_set.layer.is_padded:
-            context.model.token_head(concept_set.layer)
+            context.model.head(layer)
+        elif layer.is_padded:
+            context.model.token_head(layer)
         else:
-            raise InputError(f"{self.name} replaces tokens, and {concept_set.layer} does not have one vector for each.")
+            raise InputError(f"{self.name} replaces tokens, and {layer} does not have one vector for each.")
 
     def measure_run(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
         """The sets at one layer together, so that they share the clean and the two ablated passes."""
@@ -94,50 +98,70 @@ class LossRecovered(CountingMetric):
         return self._measure(context, encoder, [encoder])
 
     def _measure(self, context: Context, encoder: Encoder, encoders: Sequence[Encoder]) -> Steps[Outcome]:
-        at_layer = tuple(other for other in encoders if other.layer == encoder.layer)
-        key = ("spliced losses", at_layer, self.class_token)
-        (predictions, by_sample), of_chance = yield from context.work.once(key, lambda: self._passes(context, at_layer))
-        place = at_layer.index(encoder)
-        versions = [_CLEAN, _FIRST_SET + place, _ZERO, _MEAN]
-        sums = context.resamples.sums(by_sample[..., versions]).permute(1, 2, 0)
+        positions = yield from self._scored_positions(context, encoder)
+        is_transcoder = encoder.target is not None
+        alike = tuple(other for other in encoders if (other.target is not None) == is_transcoder)
+        alike = tuple(other for other in alike if other.written.layer == positions.layer)
+        passes = self._passes_of_transcoders if is_transcoder else self._passes
+        key = ("spliced losses", alike, positions)
+        state, of_chance = yield from context.work.once(key, lambda: passes(positions, alike))
+        place, predictions = alike.index(encoder), state["predictions"]
+        bare = _FIRST_SET + len(alike) + place if is_transcoder else _MEAN
+        versions = [_CLEAN, _FIRST_SET + place, _ZERO, _MEAN, bare]
+        sums = context.resamples.sums(state["sums"][..., versions]).permute(1, 2, 0)
         loss, kl = ratio(sums, context.resamples.sums(predictions))
-        scores = self._scores(context, loss, kl, of_chance[:, place], context.resamples.among(predictions > 0))
-        columns = dict(zip(("loss_clean", "loss_spliced", "loss_zero", "loss_mean"), loss[:, 0].tolist(), strict=True))
+        excess = [lucky_share(encoder, context.task.count - 1)] * 2 if of_chance is None else of_chance[:, place]
+        scores = self._scores(context, loss, kl, excess, context.resamples.among(predictions > 0))
+        columns = dict(zip(("loss_clean", "loss_spliced", "loss_zero", "loss_mean"), loss[:4, 0].tolist(), strict=True))
         columns |= {score.name: score.value for score in scores}
         columns["low"], columns["high"] = scores[0].limits
-        conventions = {"loss": "cross-entropy in nats", "baseline": STAND_INS}
+        if self.max_norm_ratio is not None:
+            columns["left_out"] = int(state["left out"])
         return Outcome(
             title="Loss recovered",
             scores=scores,
             columns=columns | {"predictions": int(predictions.sum())},
             charts=[],
-            conventions=self._positions(context, encoder.layer).conventions | conventions,
+            conventions=self._conventions(positions, encoder) | {"loss": "cross-entropy in nats"},
         )
 
-    def _passes(self, context: Context, encoders: Sequence[Encoder]) -> Steps[tuple[tuple[Tensor, Tensor], Tensor]]:
+    def _passes_of_transcoders(self, positions: Positions, encoders: Sequence[Encoder]) -> Steps[_Measured]:
+        """The data's `_losses`, with a last version for each transcoder without its latents."""
+        bare = yield from together(without_latents(positions, encoder) for encoder in encoders)
+        rebuilds = [lambda batch: (rebuild(batch) for rebuild in bare)]
+        return (yield from self._losses(positions, positions.context.data, encoders, rebuilds)), None
+
+    def _passes(self, positions: Positions, encoders: Sequence[Encoder]) -> Steps[_Measured]:
         """The data's `_losses`; and how much more the stand-ins lose than their sets, as 2 x sets x draws."""
-        positions = self._positions(context, encoders[0].layer)
+        context = positions.context
         is_affine = context.task.name != "next_token" and context.model.head(positions.layer).affine is not None
         draws = _STAND_INS_IF_AFFINE if is_affine else _STAND_INS
         if not encoders[0].needs_chance:
             losses_alone = yield from self._losses(positions, context.data, encoders, [])
-            return losses_alone, losses_alone[1].new_zeros(2, len(encoders), 0)
+            return losses_alone, losses_alone["sums"].new_zeros(2, len(encoders), 0)
         parts = [_meaningless_rebuilds(positions, encoder, draws) for encoder in encoders]
         rebuilds = yield from together(parts)
         few = _samples_for_chance(context)
-        passes = [self._losses(positions, few, encoders, rebuilds)]
-        if few is not context.data:
-            passes.append(self._losses(positions, context.data, encoders, []))
-        losses = yield from together(passes)
-        predictions, sums = losses[0]
-        means = ratio(sums.sum(0), predictions.sum())[:, _FIRST_SET:]
-        of_sets, of_stand_ins = means[:, : len(encoders)], means[:, len(encoders) :]
-        return losses[-1], of_stand_ins.unflatten(1, (len(encoders), draws)) - of_sets[..., None]
+        if few is None:
+            state = yield from self._losses(positions, context.data, encoders, rebuilds)
+            of_few = state["sums"][..., _FIRST_SET:]
+            predictions = state["predictions"]
+        else:
+            passes = [
+                self._losses(positions, context.data, encoders, []),
+                self._losses(positions, context.data.select(few), [], rebuilds),
+            ]
+            state, by_chance = yield from together(passes)
+            of_sets = state["sums"][on_device(few, context.device)]
+            of_few = torch.cat([of_sets[..., _FIRST_SET:], by_chance["sums"][..., _FIRST_SET:]], dim=2)
+            predictions = by_chance["predictions"]
+        of_sets, of_stand_ins = ratio(of_few.sum(0), predictions.sum()).tensor_split([len(encoders)], dim=1)
+        return state, of_stand_ins.unflatten(1, (len(encoders), draws)) - of_sets[..., None]
 
     def _losses(
         self, positions: Positions, data: Data, encoders: Sequence[Encoder], rebuilds: Sequence[_Rebuilds]
-    ) -> Steps[tuple[Tensor, Tensor]]:
-        """Each sample's number of predictions; and the sums of their loss and divergence, as samples x 2 x versions."""
+    ) -> Steps[dict[str, Tensor]]:
+        """Each sample's `predictions`; and the `sums` of their loss and divergence, as samples x 2 x versions."""
         context, layer = positions.context, positions.layer
         mean = yield from positions.mean()
         predict = _of_tokens if context.task.name == "next_token" else _of_labels
@@ -146,32 +170,35 @@ class LossRecovered(CountingMetric):
             yield torch.zeros_like(mean)
             yield mean
             for encoder in encoders:
-                yield _reconstruction(positions, batch, encoder)
+                yield rebuilt(positions, batch, encoder)
             for of_set in rebuilds:
                 yield from of_set(batch)
 
-        def update(batch: Batch) -> dict[str, Rows]:
+        def update(batch: Batch) -> dict[str, Rows | Sum]:
             clean = batch.features(layer).values
             changed = (clean.index_put((positions.mask(batch),), rows) for rows in replacements(batch))
-            is_predicted, losses = predict(context, batch, layer, chain([clean], changed))
+            is_predicted, losses = predict(positions, batch, chain([clean], changed))
             sums = sums_by(is_predicted.nonzero()[:, 0], exact(losses), len(clean))
-            return {"predictions": Rows(is_predicted.reshape(len(clean), -1).sum(1)), "sums": Rows(sums)}
+            predictions = is_predicted.reshape(len(clean), -1).sum(1)
+            return {"predictions": Rows(predictions), "sums": Rows(sums), "left out": Sum(positions.left_out(batch))}
 
-        state = (yield Pass(data, update, encoders[0].needs, inputs=True)).tensors
+        visit = positions.visit(data, update, also=[encoder.layer for encoder in encoders])
+        state: dict[str, Tensor] = (yield replace(visit, inputs=True)).tensors
         is_finite = state["sums"][:, 0, : _FIRST_SET + len(encoders)].isfinite()
         if broken := (~is_finite).nonzero()[:1, 0].tolist():
             raise InputError(f"{self.name}: the loss is NaN or infinite for {data.id(broken[0])}.")
-        return state["predictions"], state["sums"]
+        return state
 
-    def _scores(self, context: Context, loss: Tensor, kl: Tensor, excess: Tensor, sampling: Sampling) -> list[Score]:
-        """`loss` and `kl` are draws for the layer as it is, reconstructed, at 0 and at its mean.
+    def _scores(self, context: Context, loss: Tensor, kl: Tensor, excess: Any, sampling: Sampling) -> list[Score]:
+        """`loss` and `kl` are draws for the layer as it is, reconstructed, at 0, at its mean, and without latents.
 
-        `excess` is how much more of each the stand-ins have than the reconstruction.
+        `excess` is how much more of each the stand-ins have than the reconstruction. For a transcoder it is
+        its `lucky_share`, for each.
         """
-        clean, spliced, zero, mean = loss
-        _, kl_spliced, _, kl_mean = kl
-        loss_chance = _chance_of_loss(clean, spliced, mean, excess[0], sampling)
-        kl_chance = _chance_of_loss(torch.zeros_like(kl_mean), kl_spliced, kl_mean, excess[1], sampling)
+        clean, spliced, zero, mean, _ = loss
+        _, kl_spliced, _, kl_mean, _ = kl
+        loss_chance = _chance_of_loss(loss, excess[0], sampling)
+        kl_chance = _chance_of_loss(kl, excess[1], sampling)
 
         def share(name: str, draws: Tensor, chance: Chance, ablation: str, meaning: str) -> Score:
             is_unbounded = (draws.isnan() & ~clean.isnan()).any()  # its denominator is near 0 in some resample
@@ -231,15 +258,11 @@ def recovered(spliced: Tensor, ablated: Tensor, clean: Tensor | float) -> Tensor
     return ((ablated - spliced) / harm).where(harm > _LEAST_HARM, torch.nan)
 
 
-def _reconstruction(positions: Positions, batch: Batch, encoder: Encoder) -> Tensor:
-    return encoder.coder.decode_rows(positions.codes(batch, encoder), positions.activations(batch))
-
-
 def _meaningless_rebuilds(positions: Positions, encoder: Encoder, draws: int) -> Steps[_Rebuilds]:
     """The stand-ins' reconstructions, about the concepts' own mean one: some constants lose less than the mean does."""
 
     def totals(batch: Batch) -> dict[str, Tensor]:
-        return {"error": exact(_reconstruction(positions, batch, encoder) - positions.activations(batch)).sum(0)}
+        return {"error": exact(rebuilt(positions, batch, encoder) - positions.activations(batch)).sum(0)}
 
     parts: list[Steps[Any]] = [
         stand_ins(positions, encoder, draws, rebuild=True, of_samples=positions.context.task.name != "next_token"),
@@ -255,8 +278,8 @@ def _meaningless_rebuilds(positions: Positions, encoder: Encoder, draws: int) ->
     return rebuilds
 
 
-def _samples_for_chance(context: Context) -> Data:
-    """Some of the samples that have a loss; or the data itself, where they would be half of it or more."""
+def _samples_for_chance(context: Context) -> Array | None:
+    """Some of the samples that have a loss; or None, where they would be half of it or more."""
     data = context.data
     candidates, fewest = np.arange(len(data)), _FEWEST_TEXTS
     if context.task.name != "next_token":
@@ -264,21 +287,25 @@ def _samples_for_chance(context: Context) -> Data:
         fewest = _FEWEST_SAMPLES
     count = max(round(_SHARE_FOR_CHANCE * len(candidates)), fewest)
     if 2 * count >= len(data) or len(candidates) == 0:
-        return data
-    return data.select(np.sort(context.random("samples for chance").permutation(candidates)[:count]))
+        return None
+    return np.sort(context.random("samples for chance").permutation(candidates)[:count])
 
 
-def _chance_of_loss(clean: Tensor, spliced: Tensor, mean: Tensor, excess: Tensor, sampling: Sampling) -> Chance:
-    """Chance for the `spliced` loss, with its test. It is never worse than the mean, which is in its band."""
-    at_mean, harm = float(mean[0]), float(mean[0] - clean[0])
-    gains = Chance.from_draws(mean[0] - spliced[0] - excess)
+def _chance_of_loss(losses: Tensor, excess: Tensor | float, sampling: Sampling) -> Chance:
+    """Chance for the spliced loss, with its test. It is never worse than having no latents, which is in its band."""
+    clean, spliced, _, mean, bare = losses
+    at_bare, harm = float(bare[0]), float(mean[0] - clean[0])
+    if isinstance(excess, Tensor):
+        gains = Chance.from_draws(bare[0] - spliced[0] - excess)
+    else:
+        gains = Chance(level=0, low=0, high=excess * abs(at_bare - float(clean[0])))
     least_reach = _LEAST_REACH * abs(harm)
     level = max(gains.level, 0)
     gains = replace(gains, level=level, low=min(gains.low, -least_reach), high=max(gains.high, level + least_reach))
-    # The mean activation's loss is from the same samples, so the test is of the difference.
-    gain = Score("gain", mean - spliced, sampling, chance=gains, better="higher", meaning="The gain.")
+    # The loss without latents is from the same samples, so the test is of the difference.
+    gain = Score("gain", bare - spliced, sampling, chance=gains, better="higher", meaning="The gain.")
     test = against_stand_ins(gain).verdicts
-    chance = Chance(level=at_mean - gains.level, low=at_mean - gains.high, high=at_mean - gains.low, best=math.nan)
+    chance = Chance(level=at_bare - gains.level, low=at_bare - gains.high, high=at_bare - gains.low, best=math.nan)
     if level > harm / 2 > 0 and not test.is_finding[0]:
         return replace(chance, obstacle=_TOO_EASY)
     return chance.tested_by(-test.gaps[0], test.p_values[0])
@@ -292,26 +319,46 @@ def _as_share(chance: Chance, ablated: Tensor, clean: Tensor | float) -> Chance:
     return replace(chance, level=level, low=low, high=high, test=test)
 
 
-def _of_tokens(context: Context, batch: Batch, layer: Layer, versions: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+def _of_tokens(positions: Positions, batch: Batch, versions: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     """A mask of the tokens that predict another, and their `_loss_and_divergence`."""
-    head = context.model.token_head(layer)
-    tokens = context.model.tokens(batch.inputs)
+    model = positions.context.model
+    head, tokens = model.token_head(positions.layer), model.tokens(batch.inputs)
     assert tokens is not None
-    next_tokens = tokens.ids.roll(-1, dims=1)[tokens.predicts]
-    rest = head.bind(batch.inputs)
-    states = torch.stack([rest(values)[tokens.predicts] for values in versions], dim=1)
-    budgets = _CPU_LOGITS if states.device == CPU else _ACCELERATOR_LOGITS
-    rows_made, rows_scored = (max(budget // (states.shape[1] * head.vocabulary), 1) for budget in budgets)
+    is_predicted = tokens.predicts & positions.mask(batch)
+    places, samples = is_predicted.T.nonzero().T  # by position, so that the texts that share a state come together
+    states, state_rows = _distinct_states(map(head.bind(batch.inputs), versions), samples, places)
+    next_tokens = tokens.ids[samples, places + 1]
+    most_made, most_scored = _CPU_LOGITS if states.device == CPU else _ACCELERATOR_LOGITS
+    made = max(most_made * len(places) // max(len(states) * head.vocabulary, 1), 1)
+    scored = max(most_scored // (state_rows.shape[1] * head.vocabulary), 1)
     losses = []
-    for rows, truth in zip(states.split(rows_made), next_tokens.split(rows_made), strict=True):
-        logits = head.logits(rows.flatten(0, 1)).unflatten(0, rows.shape[:2])
-        for few_logits, their_truth in zip(logits.split(rows_scored), truth.split(rows_scored), strict=True):
+    for rows, truth in zip(state_rows.split(made), next_tokens.split(made), strict=True):
+        needed, among_needed = rows.unique(return_inverse=True)
+        logits = head.logits(states[needed])
+        for few, their_truth in zip(among_needed.split(scored), truth.split(scored), strict=True):
+            few_logits = logits.index_select(0, few.flatten()).unflatten(0, few.shape)
             losses.append(_loss_and_divergence(few_logits.log_softmax(2), their_truth))
-    return tokens.predicts, torch.cat(losses)
+    return is_predicted, torch.cat(losses)[samples.argsort(stable=True)]
 
 
-def _of_labels(context: Context, batch: Batch, layer: Layer, versions: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+def _distinct_states(versions: Iterable[Tensor], samples: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
+    """Rows of final states, and predictions x versions of indices into them.
+
+    An ablated stream gives all texts the same states, so those need their logits only once for each position.
+    """
+    parts: list[Tensor] = []
+    indices = []
+    for states in versions:
+        is_shared = states.stride(0) == 0
+        own = places if is_shared else torch.arange(len(places), device=places.device)
+        indices.append(own + sum(map(len, parts)))
+        parts.append(states[0] if is_shared else states[samples, places])
+    return torch.cat(parts), torch.stack(indices, dim=1)
+
+
+def _of_labels(positions: Positions, batch: Batch, versions: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
     """The same for the known labels. Under `multilabel`, each is a prediction between no and yes."""
+    context, layer = positions.context, positions.layer
     rest = context.model.head(layer).bind(batch.features(layer), batch.loaded_inputs)
     logits = torch.stack([rest(values) for values in versions], dim=-2)
     if not context.task.has_one_class:

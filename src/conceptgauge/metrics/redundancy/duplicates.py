@@ -70,6 +70,7 @@ class Duplicates(Metric):
         check_directions(self.name, concept_set)
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        encoder = encoder.written
         positions = counted_positions(context, encoder.layer)
         are_units = encoder.coder.is_identity
         if are_units:

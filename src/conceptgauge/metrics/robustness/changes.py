@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import normalize, pad
 
 from conceptgauge.core import Batch, Context, InputError
+from conceptgauge.data.conversations import Conversation
 from conceptgauge.data.inputs import Inputs
 from conceptgauge.engine.live_model import LiveModel
 from conceptgauge.metrics.robustness import input_changes
@@ -70,15 +72,20 @@ class SimpleChange:
     def _mistype(self, text: str, sample: int) -> str:
         """A start that does not count stays as it is: once mistyped, it would count."""
         context = self.explainer.context
+        mistype = partial(with_typos, share=self.strength or 0, random=context.random("typos", self.draw, sample))
+        if isinstance(text, Conversation):
+            return text.edited(mistype)
         start = context.model.shared_start_of(text)
-        return start + with_typos(text[len(start) :], self.strength or 0, context.random("typos", self.draw, sample))
+        return start + mistype(text[len(start) :])
 
     def _edit(self, item: Any, sample: int) -> Any:
         assert self.perturbation.function is not None
+        function = self.perturbation.function
+        strength = () if self.strength is None else (self.strength,)
         with self.explainer.context.random.globals("edit", self.draw, sample):
-            if self.strength is None:
-                return self.perturbation.function(item)
-            return self.perturbation.function(item, self.strength)
+            if isinstance(item, Conversation):
+                return item.edited(lambda content: function(content, *strength))
+            return function(item, *strength)
 
     def _one_at_a_time(self, batch: Batch, clean: list[Explanation], targets: Tensor | None) -> list[Explanation]:
         """Dropout draws from the global generator, so only single samples get masks that ignore their batch."""

@@ -104,11 +104,12 @@ class DictionaryStability(Metric):
                 )
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
+        encoder = encoder.written
         positions = counted_positions(context, encoder.layer)
         match = partial(_matched, is_signless=encoder.coder.is_signless)
 
         def directions(fit: Steps[Encoder]) -> Steps[tuple[Tensor, list[str]]]:
-            rows, names = yield from unit_directions(self.name, positions, (yield from fit))
+            rows, names = yield from unit_directions(self.name, positions, (yield from fit).written)
             if len(rows) == 0:
                 raise InputError(f"{self.name}: every direction of a dictionary at {encoder.layer} is zero.")
             return rows, names

@@ -105,6 +105,10 @@ class Robustness(Metric):
         return changes
 
     @property
+    def _takes_transcoders(self) -> bool:
+        return self.explanation != "importance"
+
+    @property
     def _change(self) -> Perturbation:
         assert isinstance(self.perturbation, Perturbation)
         return self.perturbation

@@ -12,6 +12,7 @@ from conceptgauge.models.sites import Site
 from conceptgauge.models.tokens import ids_in
 
 _TEXTS_TRIED = 64
+_CHARACTERS_TRIED = 1000
 _MOST_UNKNOWN = 0.9
 _MANY_UNKNOWN = 0.1
 _TOKENS_TRIED = 6
@@ -24,7 +25,7 @@ def check_words_are_known(data: Data, name: str, feeder: Feeder) -> None:
         return
     tokenizer = feeder.known_tokenizer
     samples = np.unique(np.linspace(0, len(data) - 1, _TEXTS_TRIED).astype(int))
-    texts = [str(data.item(sample)) for sample in samples.tolist()]
+    texts = [str(data.item(sample))[:_CHARACTERS_TRIED] for sample in samples.tolist()]
     if not any(text.strip() for text in texts):
         return
     ids = np.concatenate(tokenizer(texts, add_special_tokens=False, verbose=False)["input_ids"])

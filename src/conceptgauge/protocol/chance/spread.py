@@ -1,7 +1,7 @@
 """How a layer varies, and how far a set's concepts lean towards its strong directions."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -33,7 +33,7 @@ class CountedPositions(Protocol):
     @property
     def layer(self) -> Layer: ...
     @property
-    def class_token(self) -> bool: ...
+    def key(self) -> Hashable: ...
     def visit(
         self, data: Data, update: Callable[[Batch], Mapping[str, Contribution]], *, keep: bool = False
     ) -> Pass: ...
@@ -115,7 +115,7 @@ def layer_spread(positions: CountedPositions) -> Steps[Spread]:
         between = (exact(means) - mean) * sizes.sqrt()[:, None]
         return Spread(mean, (within + between.T @ between) / sizes.sum())
 
-    return positions.context.work.once(("spread", positions.layer, positions.class_token), measure)
+    return positions.context.work.once(("spread", positions.key), measure)
 
 
 def sample_spread(positions: CountedPositions) -> Steps[Spread]:
@@ -126,7 +126,7 @@ def sample_spread(positions: CountedPositions) -> Steps[Spread]:
         deviations = exact(means) - exact(means).mean(0)
         return Spread(exact(means).mean(0), deviations.T @ deviations / len(deviations))
 
-    return positions.context.work.once(("sample spread", positions.layer, positions.class_token), measure)
+    return positions.context.work.once(("sample spread", positions.key), measure)
 
 
 def sample_deviations(positions: CountedPositions) -> Steps[Tensor]:
@@ -147,7 +147,7 @@ def _means(positions: CountedPositions, batch: Batch) -> Tensor:
         sizes = positions.mask(batch).sum(1, keepdim=True).clamp(min=1)
         return (positions.sums(batch, activations) / sizes).to(activations.dtype)
 
-    return batch.remembered(("sample means", positions.layer, positions.class_token), average)
+    return batch.remembered(("sample means", positions.key), average)
 
 
 def _sample_means(positions: CountedPositions, *, keep: bool = False) -> Steps[tuple[Tensor, Tensor]]:
@@ -163,4 +163,4 @@ def _sample_means(positions: CountedPositions, *, keep: bool = False) -> Steps[t
             raise InputError(f"No position of {positions.layer} counts: the texts have only first or special tokens.")
         return means[sizes > 0], exact(sizes[sizes > 0])
 
-    return positions.context.work.once(("sample means", positions.layer, positions.class_token), measure)
+    return positions.context.work.once(("sample means", positions.key), measure)
