@@ -23,6 +23,9 @@ from .metrics.influence.cace.vae import ConditionalVAE as ConditionalVAE
 from .metrics.influence.completeness import Completeness as Completeness
 from .metrics.influence.concept_shap import ConceptSHAP as ConceptSHAP
 from .metrics.influence.deletion import Deletion as Deletion, Insertion as Insertion
+from .metrics.influence.edits.contributions import Contributions as Contributions
+from .metrics.influence.edits.erasure import Erasure as Erasure
+from .metrics.influence.edits.steering import Steering as Steering
 from .metrics.influence.fidelity import Fidelity as Fidelity
 from .metrics.influence.group_accuracy import GroupAccuracy as GroupAccuracy
 from .metrics.influence.loss_recovered import LossRecovered as LossRecovered

@@ -65,7 +65,8 @@ class Probe(Concepts):
         rows = context.random.resampled(len(data))
         weights, bias = fit_probes(exact(state.tensors["means"])[rows], data.concepts.select(rows), self.regularization)
         coder = LinearCoder(weights.T.cpu().contiguous(), bias.cpu())
-        return Encoder(layer=layer, coder=coder, count=len(bias), scale="logit", fitted_on_fit_data=True)
+        probed = data.concepts.score_names
+        return Encoder(layer=layer, coder=coder, count=len(bias), scale="logit", fitted_on_fit_data=True, probed=probed)
 
 
 def fit_probes(activations: Tensor, labels: ConceptLabels, regularization: float) -> tuple[Tensor, Tensor]:

@@ -46,6 +46,7 @@ def concept_file(encoder: Encoder) -> bytes | None:
         "site": encoder.layer.address,
         "names": encoder.names if encoder.given_names else None,
         "scale": encoder.scale,
+        "probed": encoder.probed,
     }
     return save(tensors, metadata={"conceptgauge": json.dumps(header)})
 
@@ -76,7 +77,11 @@ class Saved(Concepts):
         count, channels = coder.directions.shape
         if channels != layer.channels:
             raise InputError(f"{self.path} was fitted on {channels} channels, but {layer} has {layer.channels}.")
-        return Encoder(layer=layer, coder=coder, count=count, given_names=header["names"], scale=header["scale"])
+        names, scale = header["names"], header["scale"]
+        # An older file does not say if it is a probe's. Of the two kinds with logits, CAVs have length 1.
+        looks_probed = scale == "logit" and bool((coder.directions.norm(dim=1) - 1).abs().min() > 1e-4)
+        probed = header.get("probed", names if looks_probed else None)
+        return Encoder(layer=layer, coder=coder, count=count, given_names=names, scale=scale, probed=probed)
 
     def _read(self) -> tuple[Coder, dict[str, Any]]:
         try:

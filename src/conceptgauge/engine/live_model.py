@@ -42,6 +42,11 @@ class LiveModel:
         self.image_size = source.network.trial.image_size
         self.max_length = source.network.model.max_length
 
+    @property
+    def most_tokens(self) -> int:
+        """How many tokens fit in one input: the least of `max_length` and the tokenizer's and the model's limits."""
+        return self._network.feeder.most_tokens
+
     def sample(self, count: int) -> Inputs:
         """A batch of the data's first inputs, to try something on before the long pass."""
         return self._network.sample(count)

@@ -108,6 +108,13 @@ class Task(ABC):
         """For each sample, the target to explain if the user names none: the one with the highest output."""
         return outputs.argmax(-1)
 
+    def log_odds(self, outputs: Tensor, target: int, versus: int | None = None) -> Tensor:
+        """Under a softmax: the target's logit minus that of `versus`, or else minus the log-sum-exp of all others."""
+        if versus is not None:
+            return outputs[..., target] - outputs[..., versus]
+        others = torch.cat([outputs[..., :target], outputs[..., target + 1 :]], dim=-1)
+        return outputs[..., target] - others.logsumexp(-1)
+
     def agreement(self, predictions: Any) -> Performance:
         """The performance against another model's predictions."""
         return self.performance(predictions)

@@ -67,6 +67,7 @@ class Encoder:
         predictor: The explanation's own way from scores to the model's outputs.
         scale: `logit` if the scores are logits of the concepts' presence, else `auto`.
         fitted_on_fit_data: If so, results warn where fit_data contains evaluated samples.
+        probed: If its vectors are a probe's weights: the concept label that each one predicts.
         examples: The `Examples` that its vectors come from.
         meaningless: A pool of concepts that were made as these were, from input that means nothing, such as unrelated
             words. Metrics then draw their chance from it, in place of random directions. It needs `count` or more.
@@ -91,6 +92,7 @@ class Encoder:
     predictor: Callable[[Tensor], Tensor] | None = None
     scale: Literal["auto", "logit"] = "auto"
     fitted_on_fit_data: bool = False
+    probed: Sequence[str] | None = None
     examples: Examples | None = None
     meaningless: LinearCoder | None = None
     warnings: Sequence[str] = ()

@@ -47,21 +47,9 @@ def strongest(context: Context, encoder: Encoder) -> Steps[Strongest | None]:
     count, so a dead one has none.
     """
     groups = context.data.groups
-    layer = encoder.layer
-    has_maps = not layer.is_padded and layer.grid not in (None, (1, 1))
 
     def update(batch: Batch) -> dict[str, Best]:
-        features = batch.features(layer)
-        scores, responses_of = _sparse(batch, encoder) if encoder.coder.is_sparse else _dense(batch, encoder)
-
-        def payloads(rows: Tensor, concepts: Tensor) -> Tensor:
-            if has_maps:
-                maps = responses_of(rows, concepts)[:, features.prefix :].unflatten(1, features.grid or ())
-                return _small_maps(maps, _longest_side(encoder.count))
-            if layer.is_padded and features.mask is not None:
-                return _strongest_tokens(responses_of(rows, concepts), features.mask[rows])
-            return scores.new_empty(len(rows), 0)
-
+        scores, payloads = scores_and_marks(batch, encoder)
         own_groups = None if groups is None else groups[batch.samples]
         return {"best": Best(scores, payloads, SAMPLES_SHOWN, groups=own_groups)}
 
@@ -70,9 +58,29 @@ def strongest(context: Context, encoder: Encoder) -> Steps[Strongest | None]:
         return None
     samples, scores, payloads = (array.swapaxes(0, 1) for array in state["best"])
     samples = _without_copies(samples, context)
-    if has_maps:
+    if _has_maps(encoder):
         return Strongest(samples, scores, maps=payloads)
     return Strongest(samples, scores, tokens=payloads if payloads.ndim == 4 else None)
+
+
+def scores_and_marks(batch: Batch, encoder: Encoder) -> tuple[Tensor, Responses]:
+    """What samples are ranked by; and from pairs of rows and concepts to their small maps or strongest tokens."""
+    features = batch.features(encoder.layer)
+    scores, responses_of = _sparse(batch, encoder) if encoder.coder.is_sparse else _dense(batch, encoder)
+
+    def marks(rows: Tensor, concepts: Tensor) -> Tensor:
+        if _has_maps(encoder):
+            maps = responses_of(rows, concepts)[:, features.prefix :].unflatten(1, features.grid or ())
+            return _small_maps(maps, _longest_side(encoder.count))
+        if encoder.layer.is_padded and features.mask is not None:
+            return _strongest_tokens(responses_of(rows, concepts), features.mask[rows])
+        return scores.new_empty(len(rows), 0)
+
+    return scores, marks
+
+
+def _has_maps(encoder: Encoder) -> bool:
+    return not encoder.layer.is_padded and encoder.layer.grid not in (None, (1, 1))
 
 
 def _dense(batch: Batch, encoder: Encoder) -> tuple[Tensor, Responses]:

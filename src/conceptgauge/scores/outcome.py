@@ -73,6 +73,7 @@ class Outcome:
         rank_by: By a table's name ("" for the main table), the column whose highest rows the page keeps if the table
             is long. Default: the column that its `Dots` draw.
         fold_exhibits: Whether the page may fold away all but the first rows of exhibits.
+        sample_maps: From `contributions`: where the concepts of the predictions that the page shows are strong.
 
     Examples:
         >>> draws = np.random.default_rng(0).normal([0.7, 0.1], 0.01, size=(301, 2))
@@ -100,6 +101,7 @@ class Outcome:
     rank_by: Mapping[str, str] = field(default_factory=dict)
     fold_exhibits: bool = True
     importance_on: Callable[[Array], Mapping[int | None, Array]] | None = None
+    sample_maps: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self, columns: Mapping[str, Any] | None) -> None:
         self._check_description()

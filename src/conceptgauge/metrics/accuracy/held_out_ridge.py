@@ -1,5 +1,7 @@
 """What features tell about targets beyond the true concept labels, by cross-validated ridge regression."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
@@ -43,23 +45,28 @@ class HeldOutRidge:
         error over its known ones. The plain difference of two errors would also count the cost of fitting more
         features, and read below 0 where nothing leaks.
         """
-        intercept = labels.new_ones(*labels.shape[:2], 1)
-        design = torch.cat([intercept, labels, features[..., features.flatten(0, 1).any(0)]], dim=2)
+        features = torch.cat([labels, features[..., features.flatten(0, 1).any(0)]], dim=2)
+        a, b = self.predictions(features, [labels.shape[2], features.shape[2]])
+        gains = b.sub_(a)
+        errors = a.neg_().add_(self.targets)
+        return errors, gains.mul_(errors).mul_(self._scales)
+
+    def predictions(self, features: Tensor, widths: Sequence[int]) -> Tensor:
+        """widths x problems x samples x columns, each from so many of the first of problems x samples x features."""
+        design = torch.cat([features.new_ones(*features.shape[:2], 1), features], dim=2)
         penalty = _PENALTY * torch.eye(design.shape[2], dtype=design.dtype, device=design.device)
         penalty[0, 0] = _INTERCEPT_PENALTY
         equations = [self._normal_equations(design[:, rows], rows) for rows in self._folds]
         all_grams, all_moments = (sum(parts) for parts in zip(*equations, strict=True))
-        a, b = design.new_empty(2, len(design), *self.targets.shape)
+        by_width = design.new_empty(len(widths), len(design), *self.targets.shape)
         for rows, (own_grams, own_moments) in zip(self._folds, equations, strict=True):
             grams = all_grams - own_grams + penalty
             moments = all_moments - own_moments
-            for predictions, width in ((a, 1 + labels.shape[2]), (b, design.shape[2])):
+            for predictions, width in zip(by_width, (1 + width for width in widths), strict=True):
                 solution, _ = torch.linalg.solve_ex(grams[..., :width, :width], moments[..., :width, :])
                 coefficients = solution.transpose(1, 2).flatten(2)[..., self._slots]
                 predictions.index_copy_(1, rows, design[:, rows, :width] @ coefficients)
-        gains = b.sub_(a)
-        errors = a.neg_().add_(self.targets)
-        return errors, gains.mul_(errors).mul_(self._scales)
+        return by_width
 
     def _normal_equations(self, design: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """X'X and X'y over some rows, each with the leading axes problems x systems."""

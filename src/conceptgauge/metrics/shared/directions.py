@@ -37,13 +37,13 @@ def unit_directions(user: str, positions: Positions, encoder: Encoder) -> Steps[
     """The concepts' directions that are not zero, at length 1, and the names of those concepts."""
     rows = direction_rows(user, encoder)
     if isinstance(encoder.coder.decoder, LinearDecoder) and not encoder.coder.is_sparse:
-        rows = yield from _centred_if_clusters(positions, encoder, rows)
+        rows = yield from centred_if_clusters(positions, encoder, rows)
     lengths = rows.norm(dim=1, keepdim=True)
     is_kept = lengths[:, 0] > 0
     return rows[is_kept].div_(lengths[is_kept]), list(compress(encoder.names, is_kept.tolist()))
 
 
-def _centred_if_clusters(positions: Positions, encoder: Encoder, rows: Tensor) -> Steps[Tensor]:
+def centred_if_clusters(positions: Positions, encoder: Encoder, rows: Tensor) -> Steps[Tensor]:
     """Where each position is coded by one concept with a fixed code, the rows are points, seen from their mean."""
     activity = yield from positions.activity(encoder)
     is_fixed = torch.allclose(activity.means.square(), activity.mean_squares * activity.rates, rtol=1e-5, atol=0)

@@ -18,6 +18,7 @@ from conceptgauge.engine.state import Contribution, Rows, Sum
 from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Layer
 from conceptgauge.protocol.encoder import Encoder
+from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.tensors import exact
 
 _MOST_INSPECTED = 1024
@@ -101,16 +102,16 @@ def layer_spread(positions: CountedPositions) -> Steps[Spread]:
 
     def update(batch: Batch) -> dict[str, Sum]:
         # About each sample's own mean, float32 loses nothing to a large offset.
-        within = positions.activations(batch) - _means(positions, batch)[positions.owners(batch)]
+        within = positions.activations(batch) - sample_means(positions, batch)[positions.owners(batch)]
         return {"within": Sum(within.T @ within)}
 
     def scatter_within_samples() -> Steps[Tensor]:
-        state = yield positions.visit(_reference(positions.context), update)
+        state = yield positions.visit(reference_data(positions.context), update)
         return exact(state.tensors["within"])
 
     def measure() -> Steps[Spread]:
-        parts: list[Steps[Any]] = [_sample_means(positions), scatter_within_samples()]
-        (means, sizes), within = yield from together(parts)
+        parts: list[Steps[Any]] = [_reference_means(positions), scatter_within_samples()]
+        (means, sizes, _), within = yield from together(parts)
         mean = sizes @ exact(means) / sizes.sum()
         between = (exact(means) - mean) * sizes.sqrt()[:, None]
         return Spread(mean, (within + between.T @ between) / sizes.sum())
@@ -122,7 +123,7 @@ def sample_spread(positions: CountedPositions) -> Steps[Spread]:
     """The same of the samples' means over positions. It keeps the activations, for a decoder's fit in a later pass."""
 
     def measure() -> Steps[Spread]:
-        means, _ = yield from _sample_means(positions, keep=True)
+        means, *_ = yield from _reference_means(positions, keep=True)
         deviations = exact(means) - exact(means).mean(0)
         return Spread(exact(means).mean(0), deviations.T @ deviations / len(deviations))
 
@@ -131,15 +132,22 @@ def sample_spread(positions: CountedPositions) -> Steps[Spread]:
 
 def sample_deviations(positions: CountedPositions) -> Steps[Tensor]:
     """samples x channels, in exact floats: the reference data's means over positions, centred."""
-    means, _ = yield from _sample_means(positions)
-    return exact(means) - exact(means).mean(0)
+    _, means = yield from counted_sample_means(positions)
+    return means - means.mean(0)
 
 
-def _reference(context: Context) -> Data:
+def counted_sample_means(positions: CountedPositions) -> Steps[tuple[Array, Tensor]]:
+    """The reference data's samples that have counted positions, and their means over those, in exact floats."""
+    means, _, samples = yield from _reference_means(positions)
+    return samples, exact(means)
+
+
+def reference_data(context: Context) -> Data:
+    """The fit data, or else the data."""
     return context.data if context.fit_data is None else context.fit_data
 
 
-def _means(positions: CountedPositions, batch: Batch) -> Tensor:
+def sample_means(positions: CountedPositions, batch: Batch) -> Tensor:
     """samples x channels, and 0 for a sample without a counted position."""
 
     def average() -> Tensor:
@@ -150,17 +158,17 @@ def _means(positions: CountedPositions, batch: Batch) -> Tensor:
     return batch.remembered(("sample means", positions.key), average)
 
 
-def _sample_means(positions: CountedPositions, *, keep: bool = False) -> Steps[tuple[Tensor, Tensor]]:
-    """The mean activation of each reference sample that has counted positions, and how many those are."""
+def _reference_means(positions: CountedPositions, *, keep: bool = False) -> Steps[tuple[Tensor, Tensor, Array]]:
+    """The mean activation of each reference sample that has counted positions, how many those are, and its index."""
 
     def update(batch: Batch) -> dict[str, Rows]:
-        return {"means": Rows(_means(positions, batch)), "sizes": Rows(positions.mask(batch).sum(1))}
+        return {"means": Rows(sample_means(positions, batch)), "sizes": Rows(positions.mask(batch).sum(1))}
 
-    def measure() -> Steps[tuple[Tensor, Tensor]]:
-        state = yield positions.visit(_reference(positions.context), update, keep=keep)
+    def measure() -> Steps[tuple[Tensor, Tensor, Array]]:
+        state = yield positions.visit(reference_data(positions.context), update, keep=keep)
         means, sizes = state.tensors["means"], state.tensors["sizes"]
         if not sizes.any():
             raise InputError(f"No position of {positions.layer} counts: the texts have only first or special tokens.")
-        return means[sizes > 0], exact(sizes[sizes > 0])
+        return means[sizes > 0], exact(sizes[sizes > 0]), state["sizes"].nonzero()[0]
 
     return positions.context.work.once(("sample means", positions.key), measure)
