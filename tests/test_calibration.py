@@ -20,7 +20,7 @@ import conceptgauge as cg
 from conceptgauge.planning.catalogue import METRICS
 from conceptgauge.testing import toy_case
 
-WITHOUT_VERDICTS = {"sobol"}
+WITHOUT_VERDICTS = {"sobol", "contributions"}
 REAL = [name for name, world in WORLDS.items() if world.layers]
 SYNTHETIC = [name for name in WORLDS if name not in REAL]
 

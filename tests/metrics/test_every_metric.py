@@ -136,7 +136,7 @@ def test_every_whole_number_option_has_a_limit_or_is_an_index():
             adapter = TypeAdapter(field.rebuild_annotation(), config={"arbitrary_types_allowed": True})
             if is_unlimited(adapter.core_schema):
                 unlimited.add(name)
-    assert unlimited == {"seed", "call", "output", "ranking", "target"}
+    assert unlimited == {"seed", "call", "output", "ranking", "target", "versus", "only"}
 
 
 @pytest.mark.parametrize("size", [10**5, (8, 10**5)])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from dictionaries.test_dictionary_metrics import METRICS as DICTIONARY_METRICS
 from metrics import references
-from metrics.influence import masking_references
+from metrics.influence import edit_references, masking_references
 from metrics.localisation import purity_reference
 from metrics.test_audit_references import SETTINGS as AUDIT_SETTINGS
 from toys import randn
@@ -14,7 +14,7 @@ import conceptgauge as cg
 from conceptgauge.planning.catalogue import METRICS
 from conceptgauge.testing import check_metric, toy_case
 
-REFERENCES = vars(references) | vars(masking_references) | vars(purity_reference)
+REFERENCES = vars(references) | vars(masking_references) | vars(purity_reference) | vars(edit_references)
 TASKS = ["classification", "binary", "multilabel", "regression"]
 CLASS_PROTOTYPES = cg.Prototypes("early", maps="similarity", classes=[0, 0, 1, 1, 1])
 # The head is linear after `late` and not after `early`, and metrics take a short cut through a linear one.
@@ -40,6 +40,10 @@ SETTINGS = [
     (cg.Sobol(points=2048), cg.Units("late")),
     (cg.Deletion(ranking=masking_references.RANKING), cg.Units("early")),
     (cg.Insertion(ranking=masking_references.RANKING, output="probability"), cg.Units("early")),
+    (cg.Steering(), EARLY_DIRECTIONS),
+    (cg.Erasure(), EARLY_DIRECTIONS),
+    (cg.Erasure(), LATE_DIRECTIONS),
+    (cg.Contributions(), cg.Units("early")),
     (cg.UnitIoU(quantile=0.9), cg.Units("early")),
     (cg.Net2Vec(quantile=0.9), cg.Units("early")),
     (
@@ -61,6 +65,8 @@ def tolerance_of(metric):
 
 
 def is_refused(metric, concepts, task):
+    if metric.supported_tasks is not None and task not in metric.supported_tasks:
+        return True
     return task == "regression" and (concepts is CLASS_PROTOTYPES or metric.name == "insertion")
 
 
@@ -74,7 +80,7 @@ def test_every_metric_has_a_reference():
 def test_it_gives_the_right_value_or_refuses_by_name(metric, concepts, task):
     case = toy_case(task, concepts=concepts)
     if is_refused(metric, concepts, task):
-        with pytest.raises(cg.InputError, match=f"{metric.name}.*'regression'"):
+        with pytest.raises(cg.InputError, match=f"{metric.name}.*'{task}'"):
             case.evaluate(metric)
         return
     results = case.evaluate(metric)[metric.name]

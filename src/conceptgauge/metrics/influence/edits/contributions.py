@@ -18,6 +18,7 @@ from conceptgauge.core import (
     Contribution,
     Dots,
     Encoder,
+    InputError,
     Outcome,
     Rows,
     Score,
@@ -234,8 +235,9 @@ def _along_removal(
         with torch.enable_grad():
             between = values.sub(removed, alpha=(step + 0.5) / midpoints).requires_grad_()
             output = output_of(view.predict(between[None])).sum()
-            if output.requires_grad:  # or the whole change shows as the error
-                gradients += torch.autograd.grad(output, between, materialize_grads=True)[0]
+            if not output.requires_grad:
+                raise InputError("contributions needs gradients, and the model detaches the layer from its output.")
+            gradients += torch.autograd.grad(output, between)[0]
     owners = view.is_counted.nonzero()[:, 0]
 
     def by_sample(codes: Codes) -> Tensor:

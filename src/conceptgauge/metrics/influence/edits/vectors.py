@@ -11,7 +11,7 @@ from torch import Tensor
 from conceptgauge.core import Coder, Data, Encoder, LinearDecoder, Steps, exact, ratio
 from conceptgauge.engine.codes import Codes, SparseCodes
 from conceptgauge.metrics.shared.directions import direction_rows
-from conceptgauge.protocol.chance.directions import shuffled_label_directions
+from conceptgauge.protocol.chance.directions import own_chance, shuffled_label_directions
 from conceptgauge.protocol.chance.spread import Spread, counted_sample_means
 from conceptgauge.protocol.positions import Positions
 from conceptgauge.utilities.arrays import Array
@@ -74,6 +74,8 @@ def concept_vectors(user: str, positions: Positions, encoder: Encoder) -> Steps[
 
 def meaningless_vectors(positions: Positions, encoder: Encoder) -> Steps[Tensor]:
     """20 x channels: what the concepts' vectors must do better than."""
+    if encoder.meaningless is not None:
+        return own_chance(positions.context, encoder, MEANINGLESS, "edits").vectors
     return (yield from shuffled_label_directions(positions, MEANINGLESS, "edits"))
 
 
