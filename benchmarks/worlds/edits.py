@@ -48,7 +48,7 @@ def real_edits(trial: Trial, layer: RealLayer) -> Found:
             )
             concepts.pop("dead dictionary", None)  # which gives no verdict
         metrics = [cg.Steering(target=target), cg.Erasure(target=target)]
-        data, fit_data = drawn.data(concepts=labels), fit.data(labels=None, concepts=fit_labels)
+        data, fit_data = drawn.data(concepts=labels[:, :3]), fit.data(labels=None, concepts=fit_labels)
         yield from by_set(trial.evaluate(layer.model(curved=True), data, metrics, concepts=concepts, fit_data=fit_data))
 
 

@@ -10,6 +10,7 @@ from metrics.test_pinned_uncertainty import SETTINGS
 from toys import SIDE, net, squares
 
 import conceptgauge as cg
+from conceptgauge.metrics.influence.edits import contributions
 
 pytestmark = pytest.mark.slow
 POSITIONS = SIDE**2
@@ -41,6 +42,12 @@ OF_DICTIONARIES = [
     cg.PartStability(reach=3),
     SETTINGS["naming"][0],
 ]
+
+
+@pytest.fixture(autouse=True)
+def few_predictions_shown(monkeypatch):
+    """Their number is fixed, but above that of the samples here."""
+    monkeypatch.setattr(contributions, "_WRONG_SHOWN", 4)
 
 
 def run(metric, concepts, samples, device):

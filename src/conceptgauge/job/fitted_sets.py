@@ -1,6 +1,6 @@
 """The concept sets after a run, with the samples on which each concept is strongest."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
@@ -17,6 +17,7 @@ from conceptgauge.protocol.encoder import Encoder
 from conceptgauge.protocol.strongest_samples import Strongest, strongest
 from conceptgauge.report.examples import Examples, Sample, SetExamples
 from conceptgauge.report.pictures import Thumbnails
+from conceptgauge.scores.outcome import Outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,17 +46,27 @@ def predicted_classes(context: Context) -> Steps[int | None]:
     return len(state.tensors["classes"].unique())
 
 
-def examples_of(fitted_sets: Sequence[FittedSet], source: Source, thumbnails: Thumbnails) -> Callable[[], Examples]:
+def examples_of(
+    fitted_sets: Sequence[FittedSet],
+    outcomes: Mapping[str, Mapping[str, Outcome]],
+    source: Source,
+    thumbnails: Thumbnails,
+) -> Callable[[], Examples]:
     """Texts are cut into tokens at once, so that a report need not keep the model. Pictures are drawn when needed."""
     sets = {}
     for fitted in fitted_sets:
         if fitted.top is not None and fitted.top.samples.size:
             sets[fitted.concept_set.name] = SetExamples(names=fitted.encoder.names, **vars(fitted.top))
-    shown = sorted({sample for own in sets.values() for sample in np.unique(own.samples).tolist()} - {-1})
+    explained = {}
+    for id, by_set in outcomes.items():
+        explained |= {(id, name): SetExamples(**own.sample_maps) for name, own in by_set.items() if own.sample_maps}
+    shown = sorted(
+        {sample for own in (*sets.values(), *explained.values()) for sample in np.unique(own.samples).tolist()} - {-1}
+    )
     data = thumbnails.data
     if not shown or not isinstance(thumbnails.item(shown[0]), str):
-        return lambda: Examples(sets, thumbnails.samples(shown))
+        return lambda: Examples(sets, thumbnails.samples(shown), explained)
     feeder = source.network.feeder if isinstance(source, LiveSource) else None
     pieces = pieces_of([cast(str, data.item(sample)) for sample in shown], feeder)
     texts = {sample: Sample.of_text(data.id(sample), *own) for sample, own in zip(shown, pieces, strict=True)}
-    return lambda: Examples(sets, texts)
+    return lambda: Examples(sets, texts, explained)

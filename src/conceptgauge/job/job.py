@@ -234,7 +234,7 @@ class Job:
         layers = {fitted.concept_set.name: fitted.encoder.layer.site.layer for fitted in fitted_sets}
         channels = {fitted.concept_set.name: fitted.encoder.layer.channels for fitted in fitted_sets}
         provenance = replace(provenance, concept_counts=counts, layers=layers, channels=channels)
-        examples = examples_of(fitted_sets, setup.source, thumbnails)
+        examples = examples_of(fitted_sets, outcomes, setup.source, thumbnails)
         return Report(results, provenance, galleries=draw_galleries, examples=examples, concept_files=concept_files)
 
 

@@ -15,12 +15,15 @@ import pandas as pd
 from conceptgauge.errors import InputError, listing, suggestion
 from conceptgauge.report.concept_tables import ConceptTable, concept_tables
 from conceptgauge.report.examples import Examples, SetExamples
+from conceptgauge.report.explained import Explained, explained_of
 from conceptgauge.report.provenance import Provenance, facts_of
 from conceptgauge.report.text_lines import shortened
 from conceptgauge.scores.metric_results import MetricResults
 
 MOST_CONCEPTS = 2048
 MOST_PICTURES = 2048
+_LEADING = 256
+"""So many concepts keep their places before those that the explained predictions need."""
 _MOST_ROWS = 150_000
 _LONGEST_CELL = 300
 _NO_SCORE = re.compile(r"(^|_)(low|high|baseline|n)$")
@@ -69,6 +72,7 @@ class Browser:
 
     shelves: Sequence[Shelf]
     examples: Examples
+    explained: Sequence[Explained] = ()
 
     @cached_property
     def _kept(self) -> set[tuple[str, str]]:
@@ -88,17 +92,19 @@ class Browser:
             sample = self.examples.samples[index]
             samples[index] = {"name": sample.name, "jpeg": sample.jpeg}
         sets = [self._set_record(shelf, shown) for shelf in self.shelves]
-        text = json.dumps({"sets": sets, "samples": samples}, separators=(",", ":"), allow_nan=False)
+        record = {"sets": sets, "samples": samples, "explained": list(map(self._explained_record, self.explained))}
+        text = json.dumps(record, separators=(",", ":"), allow_nan=False)
         return text.replace("<", "\\u003c")
 
     def _samples_shown(self) -> dict[int, None]:
-        """If there are too many pictures: the chosen concepts', then every concept's first, then its second."""
+        """If there are too many: the predictions', the chosen concepts', every concept's first, then its second."""
         wanted = []
         for shelf in self.shelves:
             if shelf.examples is not None:
                 for (rank, place), sample in np.ndenumerate(shelf.examples.samples[shelf.indices]):
                     wanted.append((rank >= len(shelf.chosen), place, rank, int(sample)))
-        shown = dict.fromkeys(sample for *_, sample in sorted(wanted) if sample >= 0)
+        shown = dict.fromkeys(case.sample for own in self.explained for case in own.cases)
+        shown |= dict.fromkeys(sample for *_, sample in sorted(wanted) if sample >= 0)
         pictures = [sample for sample in shown if self.examples.samples[sample].jpeg]
         for sample in pictures[MOST_PICTURES:]:
             del shown[sample]
@@ -120,6 +126,18 @@ class Browser:
             examples = [self._example_record(own, concept, place) for place in kept]
             record["examples"].append(examples if places else None)
         return record
+
+    def _explained_record(self, explained: Explained) -> dict[str, Any]:
+        """A part is a concept, its contribution, its amount, and an example that shows it on this sample."""
+        cases = []
+        for case in explained.cases:
+            parts = []
+            for concept, contribution, amount in case.parts:
+                place = explained.places.get((case.sample, concept))
+                parts.append([concept, contribution, amount, place and self._example_record(*place)])
+            sample = self.examples.samples[case.sample]
+            cases.append(vars(case) | {"parts": parts, "text": None if sample.rest is None else sample.excerpt([])})
+        return {name: getattr(explained, name) for name in ("id", "set", "versus", "wrong", "total")} | {"cases": cases}
 
     def _example_record(self, own: SetExamples, concept: int, place: int) -> list[Any]:
         """The sample, its score, and its map in base64 or the pieces of its text."""
@@ -149,6 +167,7 @@ def browser_of(
     labels = {name: [table.labels() for table in own] for name, own in tables.items() if choice}
     all_labels = {label for own in labels.values() for column in own for label in column if not label.isdecimal()}
     chosen = _chosen_names(choice, {name for own in names.values() for name in own}, all_labels)
+    explained = explained_of(metrics, examples)
     shelves = []
     for concept_set in sorted(concept_sets, key=lambda name: name == ""):  # the data's own concepts go last
         own_tables, own_examples = tables.get(concept_set, []), examples.sets.get(concept_set)
@@ -158,10 +177,14 @@ def browser_of(
             matching = column.index[column.isin(all_labels.intersection(chosen) - own_names)]
             own_chosen = list(dict.fromkeys([*own_chosen, *matching]))
         ranked = _by_interest(names[concept_set], own_tables, own_examples)
-        kept = list(dict.fromkeys([*own_chosen, *ranked]))[: max(MOST_CONCEPTS, len(own_chosen))]
+        cases = [case for own in explained if own.set == concept_set for case in own.cases]
+        in_cases = [concept for case in cases for concept, *_ in case.parts if concept in own_names]
+        kept = list(dict.fromkeys([*own_chosen, *ranked[:_LEADING], *in_cases, *ranked]))[
+            : max(MOST_CONCEPTS, len(own_chosen))
+        ]
         kind = facts_of(provenance, concept_set).kind.partition(" ")[0]
         shelves.append(Shelf(concept_set, len(own_names), kept, own_chosen, own_tables, own_examples, kind))
-    return Browser(shelves, examples)
+    return Browser(shelves, examples, explained)
 
 
 def _chosen_names(choice: Sequence[str], known: set[str], labels: set[str]) -> list[str]:

@@ -91,6 +91,8 @@ def _tables(metric: MetricResults) -> Iterator[tuple[str, str, pd.DataFrame, str
     for concept_set, tables in tables_by_set(metric).items():
         title = title_of(metric, metric.results[0])
         for name, table in tables.items():
+            if {"sample", "contribution"} <= set(table.columns):  # the page shows these rows by sample
+                continue
             heading = f"{title}: {readable(name)}" if name else title
             yield concept_set, heading, table, ranking_column(metric, name, table)
         tested = [result for result in metric if result.set == concept_set and result.concept and result.verdict]

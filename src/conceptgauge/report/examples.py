@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -125,21 +125,27 @@ class Examples:
 
     sets: Mapping[str, SetExamples] = field(default_factory=dict)
     samples: Mapping[int, Sample] = field(default_factory=dict)
+    explained: Mapping[tuple[str, str], SetExamples] = field(default_factory=dict)
+    """By a metric's id and a set: a row of one place for each concept of each prediction that the page shows."""
 
 
 def write_examples(examples: Examples, folder: Path, store: Callable[[str, bytes], str]) -> None:
     """`store` writes a set's arrays, and gives the file's name."""
     if not examples.sets:
         return
-    sets = []
-    for name, own in examples.sets.items():
+
+    def entry(name: str, file_name: str, own: SetExamples) -> dict[str, Any]:
         arrays = {"samples": own.samples, "scores": own.scores, "maps": own.maps, "tokens": own.tokens}
         content = save({key: np.ascontiguousarray(array) for key, array in arrays.items() if array is not None})
-        sets.append({"set": name, "file": store(name, content), "names": list(own.names)})
+        return {"set": name, "file": store(file_name, content), "names": list(own.names)}
+
+    record = {"sets": [entry(name, name, own) for name, own in examples.sets.items()]}
+    for (id, name), own in examples.explained.items():
+        record.setdefault("explained", []).append({"id": id} | entry(name, f"{id}_{name}", own))
     samples = {}
     for index, sample in examples.samples.items():
         samples[index] = {key: value for key, value in vars(sample).items() if value not in (None, (), [])}
-    (folder / _FILE).write_text(json.dumps({"sets": sets, "samples": samples}) + "\n", encoding="ascii")
+    (folder / _FILE).write_text(json.dumps(record | {"samples": samples}) + "\n", encoding="ascii")
 
 
 def read_examples(folder: Path, fetch: Callable[[str], bytes]) -> Examples:
@@ -148,16 +154,19 @@ def read_examples(folder: Path, fetch: Callable[[str], bytes]) -> Examples:
         return Examples()
     record = read_json(folder / _FILE)
     samples = TypeAdapter(dict[int, Sample]).validate_python(record["samples"])
-    sets = {}
-    for entry in record["sets"]:
+
+    def read(entry: Mapping[str, Any]) -> SetExamples:
         try:
             own = SetExamples(names=[str(name) for name in entry["names"]], **load(fetch(entry["file"])))
         except SafetensorError as error:
             raise ValueError(f"{entry['file']} cannot be read: {error}") from error
         if not _fits(own, samples):
             raise ValueError(f"{entry['file']} does not belong to {_FILE}.")
-        sets[str(entry["set"])] = own
-    return Examples(sets, samples)
+        return own
+
+    sets = {str(entry["set"]): read(entry) for entry in record["sets"]}
+    explained = {(str(entry["id"]), str(entry["set"])): read(entry) for entry in record.get("explained", ())}
+    return Examples(sets, samples, explained)
 
 
 def _fits(own: SetExamples, samples: Mapping[int, Sample]) -> bool:

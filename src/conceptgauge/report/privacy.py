@@ -66,6 +66,15 @@ def without_sample_names(text: str) -> str:
     return _SAMPLE_FILE.sub(WITHHELD, _LISTED_SAMPLES.sub(r"\1.", text))
 
 
+def without_sample_ids(metric: MetricResults) -> MetricResults:
+    """A table of samples keeps their numbers, and loses their names."""
+    tables = dict(metric.extra_tables)
+    for name, table in tables.items():
+        if "sample" in table:
+            tables[name] = table.drop(columns="id", errors="ignore")
+    return replace(metric, extra_tables=tables)
+
+
 def recorded_config(config: Mapping[str, Any], clean: Cleaner) -> dict[str, Any]:
     """What a run folder may hold. Arguments that are handed on to other code keep only their numbers and switches."""
     recorded = dict(config)

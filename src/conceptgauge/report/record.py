@@ -196,7 +196,10 @@ class Report:
         clean = privacy.without_sample_names
         fields = ("reason", "warnings")
         return Report(
-            {id: privacy.cleaned_metric(metric, clean, fields) for id, metric in self._metrics.items()},
+            {
+                id: privacy.cleaned_metric(privacy.without_sample_ids(metric), clean, fields)
+                for id, metric in self._metrics.items()
+            },
             privacy.cleaned_provenance(self.provenance, clean),
             concept_files=self._concept_files,
             overview=self._overview and replace(self._overview, pictures={}),

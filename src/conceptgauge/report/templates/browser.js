@@ -1,6 +1,6 @@
 // The concept browser: searching, sorting, and one concept in full.
 
-const { sets, samples } = JSON.parse(document.getElementById("concept-data").textContent);
+const { sets, samples, explained } = JSON.parse(document.getElementById("concept-data").textContent);
 const part = (name) => document.getElementById(`concept-${name}`);
 const dialog = document.getElementById("concept");
 const CARDS_AT_ONCE = 12;

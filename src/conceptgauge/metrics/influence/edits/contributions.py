@@ -99,7 +99,7 @@ class Contributions(EditingMetric):
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         readout = self._readout(context, encoder)
         removal = yield from self._removal(readout, encoder)
-        has_labels = context.data.has("labels") and not self._label_faults(context)
+        has_labels, _ = self._class_labels(context)
         top = min(self.top, encoder.count)
 
         def update(batch: Batch) -> dict[str, Contribution]:
@@ -122,7 +122,7 @@ class Contributions(EditingMetric):
 
         state = yield readout.visit(update)
         self._check_finite(context, state.tensors["total"] + state.tensors["rest"])
-        return self._outcome(readout, encoder, state, has_labels)
+        return self._outcome(readout, encoder, state)
 
     def _removal(self, readout: Readout, encoder: Encoder) -> Steps[_Removal]:
         positions = readout.positions
@@ -138,7 +138,7 @@ class Contributions(EditingMetric):
         filters = ruler.filters(steps, jointly=True)
         return _Removal(steps.to(encoder.layer.dtype), lambda rows: ruler.amounts(rows, filters))
 
-    def _outcome(self, readout: Readout, encoder: Encoder, state: State, has_labels: bool) -> Outcome:
+    def _outcome(self, readout: Readout, encoder: Encoder, state: State) -> Outcome:
         context, tensors = readout.positions.context, state.tensors
         conventions = {"target": "predicted class"} | self._conventions(readout)
         conventions["output"] = "centred logit" if readout.versus is None else "log-odds"
@@ -155,7 +155,7 @@ class Contributions(EditingMetric):
             undefined="The output is 0 for every sample.",
             no_baseline="It describes the explanation, and is not tested.",
         )
-        warnings = []
+        has_labels, warnings = self._class_labels(context)
         if (share := float(ratio(errors.abs().sum(), of_concepts[0]))) > _MOST_ERROR:
             warnings.append(
                 f"The contributions miss {share:.0%} of what they should add up to, because the model bends sharply "
@@ -167,7 +167,7 @@ class Contributions(EditingMetric):
             return [known.get(index) for index in indices.tolist()]
 
         count, names = len(context.data), np.array(encoder.names, object)
-        samples = {"sample": np.arange(count), "id": list(map(context.data.id, range(count)))}
+        samples: dict[str, Any] = {"sample": np.arange(count), "id": list(map(context.data.id, range(count)))}
         samples |= {"target": [conventions["target"]] * count if readout.target else class_names(state["target"])}
         samples |= {"output": tensors["output"], "rest": rest, "others": tensors["total"] - tensors["largest"].sum(1)}
         samples |= {"error": errors, "prediction": class_names(state["prediction"])}

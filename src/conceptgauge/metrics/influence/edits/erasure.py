@@ -26,9 +26,9 @@ from conceptgauge.core import (
     ratio,
 )
 from conceptgauge.engine.codes import columns_of
-from conceptgauge.metrics.influence.edits.metric import NO_LENGTH, OneAtATime, Subjects
+from conceptgauge.metrics.influence.edits.metric import OneAtATime, Subjects
 from conceptgauge.metrics.influence.edits.predictions import Edits, Prediction, Readout
-from conceptgauge.metrics.influence.edits.readability import SHUFFLES, probe_aucs
+from conceptgauge.metrics.influence.edits.readability import SHUFFLES, aucs_after, aucs_before
 from conceptgauge.metrics.influence.edits.vectors import codes_of, has_codes, label_names, labels_of
 from conceptgauge.protocol.chance.spread import sample_means
 from conceptgauge.scores.intervals import UNIT
@@ -60,58 +60,49 @@ class Erasure(OneAtATime):
         readout = self._readout(context, encoder)
         subjects = yield from self._subjects(readout.positions, encoder)
         removals, meaningless = _removals(encoder, subjects)
+        has_classes, label_warnings = self._class_labels(context)
         labels = labels_of(context.data, label_names(encoder, subjects.concepts), discrete=True)
-        is_labelled = ~np.isnan(labels).all(0)
-        state = yield from _erased(readout, removals, meaningless, keeps_means=bool(is_labelled.any()))
+        is_labelled: Array = np.asarray(~np.isnan(labels).all(0))
+        state = yield from _erased(readout, removals, meaningless, has_classes, keeps_means=bool(is_labelled.any()))
         self._check_finite(context, state["after"])
 
-        count = len(subjects.names)
-        before, after = state["before"], state["after"][:, :count]
-        of_chance = state["chance"].view(len(subjects.meaningless), -1).squeeze(1) / len(before)
+        before, after = state["before"], state["after"][:, : len(subjects.names)]
+        shifts_by_chance, hits_by_chance = state["chance"].T.unflatten(1, (len(subjects.meaningless), -1)).squeeze(2)
         shift = subjects.score(
             context,
             "shift",
             state["after"][..., _SHIFT],
-            chance=replace(Chance.from_draws(of_chance), only_above=True),
+            chance=replace(Chance.from_draws(shifts_by_chance / len(before)), only_above=True),
             bounds=UNIT,
             meaning="How far the predicted probabilities move when the concept is removed from the layer.",
         )
         changed = subjects.defined(exact(after[..., _TOP] != before[..., _TOP]).mean(0))
         columns: dict[str, Any] = {"concept": subjects.names, "shift": shift, "changed": changed}
-        scores, warnings = [shift], list(subjects.warnings)
-        alike: dict[str, Any] = {
-            "better": "neither",
-            "for_each": subjects.names,
-            "rank": shift.rank,
-            "undefined": NO_LENGTH,
-        }
-        if readout.reads_tokens:
-            scores.append(_loss_change(context, subjects, state["tokens"], (after - before)[..., _LOSS], alike))
-        elif context.data.has("labels"):
-            faults = self._label_faults(context)
-            warnings += faults
-            if not faults:
-                scores.append(_performance_change(context, subjects, before[..., _TOP], after[..., _TOP], alike))
-
-        is_usable = np.minimum((labels == 0).sum(0), (labels == 1).sum(0)) >= _FEWEST_ON_A_SIDE
-        labels[:, ~is_usable | np.isnan(shift.value)] = np.nan
         columns |= dict.fromkeys(("gap_before", "gap_after", "auc_before", "auc_after"), np.nan)
+        scores = [shift]
+        if readout.reads_tokens:
+            scores.append(_loss_change(context, subjects, state["tokens"], (after - before)[..., _LOSS]))
+        if has_classes:
+            scores.append(_performance_change(context, subjects, before[..., _TOP], after[..., _TOP], hits_by_chance))
+
+        has_few = np.minimum((labels == 0).sum(0), (labels == 1).sum(0)) < _FEWEST_ON_A_SIDE
+        labels[:, has_few | np.isnan(shift.value)] = np.nan
         of_labels = []
         if is_labelled.any() and readout.target is not None:
-            of_labels.append(_gap_removed(context, labels, before[..., _LOG_ODDS], after[..., _LOG_ODDS], alike))
+            of_labels.append(_gap_removed(context, subjects, labels, before[..., _LOG_ODDS], after[..., _LOG_ODDS]))
         if is_labelled.any():
-            of_labels.append(_readable(context, labels, state, removals.vectors, alike))
+            of_labels.append(_readable(context, subjects, labels, state, removals.vectors))
         for score, own_columns in of_labels:
             scores.append(score)
             columns |= own_columns
         outcome = Outcome(
-            scores=scores,
+            scores=[replace(score, rank=shift.rank) for score in scores],
             columns=columns,
             charts=[Dots(label="concept", value="shift", axis="shift in the probabilities")],
-            warnings=warnings,
+            warnings=[*subjects.warnings, *label_warnings],
             conventions=self._conventions(readout) | {"removal": "code" if has_codes(encoder.coder) else "projection"},
         )
-        unlabelled = set(compress(subjects.names, ~is_labelled))
+        unlabelled = list(compress(subjects.names, ~is_labelled))
         not_asked = {f"{score.name}/{name}" for score, _ in of_labels for name in unlabelled}
         return replace(outcome, results=[result for result in outcome.results if result.score not in not_asked])
 
@@ -135,8 +126,13 @@ def _removals(encoder: Encoder, subjects: Subjects) -> tuple[Edits, Edits]:
     return projection(subjects.steps), projection(meaningless)
 
 
-def _erased(readout: Readout, removals: Edits, meaningless: Edits, *, keeps_means: bool) -> Steps[dict[str, Tensor]]:
-    """`before` and `after` are samples x versions x (shift, top output, log-odds, loss)."""
+def _erased(
+    readout: Readout, removals: Edits, meaningless: Edits, has_classes: bool, *, keeps_means: bool
+) -> Steps[dict[str, Tensor]]:
+    """`before` and `after` are samples x versions x (shift, top output, log-odds, loss).
+
+    `chance` is versions x (summed shift, number of right predictions).
+    """
     positions, task = readout.positions, readout.positions.context.task
 
     def update(batch: Batch) -> dict[str, Contribution]:
@@ -153,10 +149,14 @@ def _erased(readout: Readout, removals: Edits, meaningless: Edits, *, keeps_mean
                 list(map(exact, (shift(edited), task.explained(edited.logits), edited.log_odds, losses))), 2
             )
 
+        def in_brief(edited: Prediction) -> Tensor:
+            labels = on_device(batch.labels if has_classes else -1, edited.logits.device)
+            return torch.stack([shift(edited), exact(task.explained(edited.logits) == labels)], dim=2)
+
         kept: dict[str, Contribution] = {
             "before": Rows(in_full(unedited).transpose(0, 1)),
             "after": Rows(readout.measured(views, unedited, removals, in_full)),
-            "chance": Sum(readout.measured(views, unedited, meaningless, shift).sum(0)),
+            "chance": Sum(readout.measured(views, unedited, meaningless, in_brief).sum(0)),
         }
         if readout.reads_tokens:
             kept["tokens"] = Rows(views[0].predicted_tokens)
@@ -170,34 +170,33 @@ def _erased(readout: Readout, removals: Edits, meaningless: Edits, *, keeps_mean
     return dict(state.tensors)
 
 
-def _loss_change(
-    context: Context, subjects: Subjects, tokens: Tensor, changes: Tensor, alike: Mapping[str, Any]
-) -> Score:
+def _loss_change(context: Context, subjects: Subjects, tokens: Tensor, changes: Tensor) -> Score:
     resamples = context.resamples
-    draws = subjects.defined(ratio(resamples.sums(changes), resamples.sums(tokens)[:, None]))
+    draws = ratio(resamples.sums(changes), resamples.sums(tokens)[:, None])
     meaning = "The loss of each predicted token after the removal minus before it, in nats."
-    return Score("loss_change", draws, resamples.among(tokens > 0), meaning=meaning, **alike)
+    return subjects.each("loss_change", draws, resamples.among(tokens > 0), meaning=meaning)
 
 
 def _performance_change(
-    context: Context, subjects: Subjects, before: Tensor, after: Tensor, alike: Mapping[str, Any]
+    context: Context, subjects: Subjects, before: Tensor, after: Tensor, hits_by_chance: Tensor
 ) -> Score:
+    """A gain is tested against 0. Erasing anything does some harm, so a loss must also exceed that of chance."""
     performance = context.task.performance(on_device(context.labels, context.device))
-    gains = (performance.credit(after.T) - performance.credit(before.T)).T
+    credit = performance.credit(before.T)
+    by_chance = Chance.from_draws((hits_by_chance - credit.nansum()) * performance.step)
     sampling = context.resamples.among(performance.known)
-    return Score(
+    return subjects.each(
         "performance_change",
-        subjects.defined(performance.draws(context.resamples, gains)),
+        performance.draws(context.resamples, (performance.credit(after.T) - credit).T),
         sampling,
-        chance=0,
+        chance=Chance(level=0, low=np.minimum(by_chance.low, 0), high=0, freedom=by_chance.freedom),
         widening=Widening(step=performance.step_among(sampling)),
         meaning=f"The model's {performance.name} after the removal minus before it.",
-        **alike,
     )
 
 
 def _gap_removed(
-    context: Context, labels: Array, before: Tensor, after: Tensor, alike: Mapping[str, Any]
+    context: Context, subjects: Subjects, labels: Array, before: Tensor, after: Tensor
 ) -> tuple[Score, dict[str, Any]]:
     resamples, sides = context.resamples, exact(labels, context.device)
 
@@ -207,7 +206,7 @@ def _gap_removed(
 
     first, second = gaps(before), gaps(after)
     meaning = "The share that the removal takes from the gap in log-odds between samples with and without the concept."
-    gap = Score("gap_removed", first, resamples.among(~np.isnan(labels)), meaning=meaning, **alike)
+    gap = subjects.each("gap_removed", first, resamples.among(~np.isnan(labels)), meaning=meaning)
     low, high = gap.limits
     draws = (1 - ratio(second, first)).where(on_device((low > 0) | (high < 0), context.device), torch.nan)
     undefined = f"There was no clear gap to remove. {_FEW_LABELS}"
@@ -215,22 +214,24 @@ def _gap_removed(
 
 
 def _readable(
-    context: Context, labels: Array, state: Mapping[str, Tensor], vectors: Tensor, alike: Mapping[str, Any]
+    context: Context, subjects: Subjects, labels: Array, state: Mapping[str, Tensor], vectors: Tensor
 ) -> tuple[Score, dict[str, Any]]:
     means = exact(state["means"])
-    undefined = means.new_full((len(context.resamples.counts), labels.shape[1]), torch.nan)
-    before, after, shuffled = undefined[0].clone(), undefined.clone(), undefined[:SHUFFLES].clone()
+    after, shuffled = (
+        means.new_full((rows, labels.shape[1]), torch.nan) for rows in (len(context.resamples.counts), SHUFFLES)
+    )
     for concept in np.flatnonzero(~np.isnan(labels).all(0)).tolist():
         removed = -state["amounts"][:, concept, None] * exact(vectors[concept])
-        before[concept] = probe_aucs(context, means, 0, labels[:, concept])[0][0]
-        after[:, concept], shuffled[:, concept] = probe_aucs(context, means, removed, labels[:, concept])
-    score = Score(
+        after[:, concept], shuffled[:, concept] = aucs_after(context, means, removed, labels[:, concept])
+    score = subjects.each(
         "readable",
         after,
         context.resamples.among(~np.isnan(labels)),
         chance=replace(Chance.from_shuffles(shuffled, level=0.5), only_above=True),
         bounds=UNIT,
         meaning="The AUC with which a new linear probe still reads the concept after its removal.",
-        **{**alike, "undefined": _FEW_LABELS},
     )
-    return score, {"auc_before": before, "auc_after": after[0]}
+    return replace(score, undefined=_FEW_LABELS), {
+        "auc_before": aucs_before(context, means, labels),
+        "auc_after": after[0],
+    }

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptgauge.core import ConceptSet, Context, Encoder, InputError, Metric, Score, Steps, together
+from conceptgauge.core import ConceptSet, Context, Encoder, InputError, Metric, Sampling, Score, Steps, together
 from conceptgauge.errors import count_of, listing, suggestion
 from conceptgauge.metrics.influence.edits.confounding import Confounding, confounding_of
 from conceptgauge.metrics.influence.edits.predictions import Ending, Readout
@@ -25,7 +25,7 @@ from conceptgauge.protocol.chance.spread import layer_spread, reference_data
 from conceptgauge.protocol.positions import Positions, counted_positions
 from conceptgauge.utilities.options import ONE_OR_MORE
 
-NO_LENGTH = "The concept's vector is 0 in every channel that varies."
+_NO_LENGTH = "The concept's vector is 0 in every channel that varies."
 _FEWEST_SAMPLES = 10
 _FEWEST_CHANNELS = 16
 _MOST_CONCEPTS = 32
@@ -78,13 +78,15 @@ class EditingMetric(Metric):
                 f"the data. That has {count_of(count, 'sample')}."
             )
 
-    def _label_faults(self, context: Context) -> list[str]:
-        """Why the data's class labels cannot be compared with the predictions. The rest is measured without them."""
+    def _class_labels(self, context: Context) -> tuple[bool, list[str]]:
+        """Whether the data has labels that can be compared with the predictions; and a warning if it has others."""
+        if not context.data.has("labels") or not context.task.has_one_class:
+            return False, []
         try:
             context.require.labels(self.name)
         except InputError as error:
-            return [f"The class labels were left out. {error}"]
-        return []
+            return False, [f"The class labels were left out. {error}"]
+        return True, []
 
     def _endings(self, context: Context) -> tuple[Ending | None, Ending | None]:
         """The target, and what it is set against."""
@@ -143,15 +145,17 @@ class Subjects:
         """... x concepts, with NaN for a vector that has no length."""
         return values.where(self.ruler.lengths(self.vectors) > 0, torch.nan)
 
+    def each(self, name: str, draws: Tensor, sampling: Sampling, **details: Any) -> Score:
+        """A score with a row for each concept, of which the largest leads."""
+        draws = self.defined(draws)
+        details |= {"better": "neither", "for_each": self.names, "rank": [draws[0].abs()], "undefined": _NO_LENGTH}
+        return Score(name, draws, sampling, **details)
+
     def score(self, context: Context, name: str, values: Tensor, **details: Any) -> Score:
-        """The mean of samples x `steps`, with the largest first, and with the veto of those within classes."""
+        """The same for the mean of samples x `steps`, with the veto of the steps within classes."""
         count = len(self.names)
         draws = context.resamples.means(values)
-        own = self.defined(draws[:, :count])
-        sampling, rank = context.resamples.among(), [own[0].abs()]
-        score = Score(
-            name, own, sampling, better="neither", for_each=self.names, rank=rank, undefined=NO_LENGTH, **details
-        )
+        score = self.each(name, draws[:, :count], context.resamples.among(), **details)
         if not self.confounding.is_confounded.any():
             return score
         labels = [""] * (draws.shape[1] - count)

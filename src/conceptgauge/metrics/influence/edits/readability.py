@@ -15,25 +15,31 @@ _FOLDS = 5
 _ROUNDING = 1e-6
 
 
-def probe_aucs(context: Context, means: Tensor, removed: Tensor | float, labels: Array) -> tuple[Tensor, Tensor]:
-    """The held-out AUC of a ridge probe on `means - removed`: under each resample, and under each shuffle of labels."""
-    bootstrap, device = context.bootstrap, context.device
-    generators = context.random.each(SHUFFLES, "erased labels")
-    donors = shuffles(generators, len(labels), device, groups=bootstrap.groups, known=~np.isnan(labels))
-    targets = np.column_stack([labels, labels[as_array(donors)].T])
+def aucs_before(context: Context, means: Tensor, labels: Array) -> Tensor:
+    """The held-out AUC for each column of labels, from samples x channels."""
+    return _aucs(_held_out_scores(context, means, 0, labels), labels, context.resamples.counts[:1])[0]
 
+
+def aucs_after(context: Context, means: Tensor, removed: Tensor, labels: Array) -> tuple[Tensor, Tensor]:
+    """The same for one concept's labels once it is `removed`: under each resample, and under each shuffle of them."""
+    generators, weights = context.random.each(SHUFFLES, "erased labels"), context.resamples.counts
+    donors = shuffles(generators, len(labels), context.device, groups=context.bootstrap.groups, known=~np.isnan(labels))
+    targets = np.column_stack([labels, labels[as_array(donors)].T])
+    scores = _held_out_scores(context, means, removed, targets)
+    return _aucs(scores[:, :1], targets[:, :1], weights)[:, 0], _aucs(scores[:, 1:], targets[:, 1:], weights[:1])[0]
+
+
+def _held_out_scores(context: Context, means: Tensor, removed: Tensor | float, targets: Array) -> Tensor:
+    """Of ridge regression on standardised channels, with their number as the penalty."""
     deviation, mean = torch.std_mean(means - removed, dim=0, correction=0)
     varies = deviation > _ROUNDING * means.abs().amax(0)  # or what rounding left of an erased channel would be read
-    # The solver's penalty is 1, which on these features is one of the number of channels.
-    features = (means - removed - mean) * ratio(varies, deviation * len(mean) ** 0.5).nan_to_num()
+    features = (means - removed - mean) * ratio(varies, deviation * len(mean) ** 0.5).nan_to_num()  # its penalty is 1
     if len(features) < len(mean):  # the same probe, in as many dimensions as the samples span
         features = torch.linalg.qr(features.T).R.T
-    ridge = HeldOutRidge(exact(targets, device), bootstrap.folds(_FOLDS))
-    scores = ridge.predictions(features[None], [features.shape[1]])[0, 0]
+    ridge = HeldOutRidge(exact(targets, context.device), context.bootstrap.folds(_FOLDS))
+    return ridge.predictions(features[None], [features.shape[1]])[0, 0]
 
-    def aucs(columns: slice, weights: Tensor) -> Tensor:
-        truth = ConceptLabels.binary(list(map(str, range(1 + SHUFFLES)))[columns], targets[:, columns])
-        return Predictions(scores[:, columns], truth, "logit").agreements(weights)["binary", "roc_auc"].draws
 
-    weights = context.resamples.counts
-    return aucs(slice(1), weights)[:, 0], aucs(slice(1, None), weights[:1])[0]
+def _aucs(scores: Tensor, targets: Array, weights: Tensor) -> Tensor:
+    truth = ConceptLabels.binary(list(map(str, range(targets.shape[1]))), targets)
+    return Predictions(scores, truth, "logit").agreements(weights)["binary", "roc_auc"].draws
