@@ -48,6 +48,7 @@ nav:
       - part-distance.md
       - redundancy.md
       - influence.md
+      - edits.md
       - neurons.md
       - robustness.md
       - usefulness.md

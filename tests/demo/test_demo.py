@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 
 import conceptgauge as cg
 from conceptgauge.cli import app
-from conceptgauge.demo import network, pipeline
+from conceptgauge.demo import network, pipeline, repair
 from conceptgauge.demo.findings import CHECKS, findings
 from conceptgauge.demo.models import FAULTY, SOUND, Laboratory
 from conceptgauge.scores.metric_results import MetricResults
@@ -114,8 +114,17 @@ def test_the_page_shows_the_findings_and_its_links_lead_somewhere(demo, browser)
     expected = [f"{row[check.meant_for].result.value:.3f}" for check, row in rows.items() if check.meant_for]
     assert page.locator("#overview .framed .value").all_inner_texts() == expected
     links = re.findall(r'href="([^#"]+\.html)"', page.content())
-    assert len(links) == 4 and all((folder / link).is_file() for link in links)
+    assert len(links) == 5 and all((folder / link).is_file() for link in links)
     assert not trouble
+
+
+@pytest.mark.slow
+def test_erasing_the_water_mends_the_shortcut_model(demo):
+    audit = cg.Report.load(demo[0] / repair.FOLDER)
+    assert repair.story(audit) in demo[1]
+    assert audit["erasure"]["performance_change/water"].value > 0
+    assert audit["erasure"]["gap_removed/water"].interval[0] > 0
+    assert audit["erasure"]["readable/water"].verdict == "within chance"
 
 
 @pytest.mark.slow

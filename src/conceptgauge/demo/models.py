@@ -25,12 +25,11 @@ class Recipe:
 
 
 SOUND = Recipe(name="sound", story="It finds three parts, reads a trait from each, and names the species from those.")
+SHORTCUT = Recipe(
+    name="shortcut", story="In its training pictures, every striped creature and no other stood in water.", shortcut=1.0
+)
 FAULTY = (
-    Recipe(
-        name="shortcut",
-        story="In its training pictures, every striped creature and no other stood in water.",
-        shortcut=1.0,
-    ),
+    SHORTCUT,
     Recipe(name="collapsed", story="All three prototypes of a species were trained on the same part.", collapsed=True),
     Recipe(
         name="incomplete",
@@ -45,6 +44,7 @@ class Laboratory:
 
     def __init__(self, seed: int) -> None:
         self.seed = seed
+        self.settings: dict[str, Any] = {"seed": seed, "device": "cpu", "batch_size": 120, "progress": False}
         self._training: dict[float, cg.Data] = {}
         self.data = self.draw("test", 80, counterfactuals=True)
         self.fit_data = self.draw("fit", 200)
@@ -86,16 +86,7 @@ class Laboratory:
             ),
         ]
         return cg.evaluate(
-            model,
-            self.data,
-            concepts=concepts,
-            metrics=metrics,
-            fit_data=self.fit_data,
-            rivals=rivals,
-            seed=self.seed,
-            device="cpu",
-            batch_size=120,
-            progress=False,
+            model, self.data, concepts=concepts, metrics=metrics, fit_data=self.fit_data, rivals=rivals, **self.settings
         )
 
 

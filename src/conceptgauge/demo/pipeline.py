@@ -6,8 +6,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import conceptgauge as cg
+from conceptgauge.demo import repair
 from conceptgauge.demo.dataset import SPECIES
-from conceptgauge.demo.models import FAULTY, RETRAININGS, SOUND, Laboratory, prototypes
+from conceptgauge.demo.models import FAULTY, RETRAININGS, SHORTCUT, SOUND, Laboratory, prototypes
 from conceptgauge.demo.summary import overview, summary
 from conceptgauge.files.writing import new_folder
 from conceptgauge.report.comparison import compare
@@ -22,6 +23,8 @@ def run_demo(out: Path, *, seed: int, say: Callable[[str], None]) -> str:
             say(f"Training and measuring the {recipe.name} model")
             models[recipe] = laboratory.train(recipe)
             reports[recipe.name] = laboratory.evaluate(recipe, models[recipe], rivals=recipe is SOUND)
+        say("Tracing the shortcut model's mistakes, and erasing their cause")
+        audit = repair.audit(laboratory, models[SHORTCUT])
         say("Training the sound model again, to see what training alone changes")
         for retraining in range(1, RETRAININGS + 1):
             reports[f"retrained_{retraining}"] = laboratory.evaluate(SOUND, laboratory.train(SOUND, retraining))
@@ -30,13 +33,14 @@ def run_demo(out: Path, *, seed: int, say: Callable[[str], None]) -> str:
         say("Writing the reports")
         faulty = {recipe.name: [reports[recipe.name]] for recipe in FAULTY}
         sides = {SOUND.name: [report for name, report in reports.items() if name not in faulty], **faulty}
-        opening = _titled(reports.pop(SOUND.name), SOUND.name, pilot, overview(sides))
+        opening = _titled(reports.pop(SOUND.name), SOUND.name, pilot, overview(sides, audit))
         opening.save(folder)
         for name, report in reports.items():
             _titled(report, name).save(folder / name)
+        _titled(audit, SHORTCUT.name).save(folder / repair.FOLDER)
         compare(sides).save(folder / "comparison")
         sides[SOUND.name][0] = opening
-    return summary(sides)
+    return f"{summary(sides)}\n\n{repair.story(audit)} See {repair.FOLDER}/report.html."
 
 
 def _pilot(laboratory: Laboratory, model: cg.Model, folder: Path) -> cg.Report:

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 
 from conceptgauge.data.dataset import Data
+from conceptgauge.demo import repair
 from conceptgauge.demo.dataset import CONCEPTS, creatures
 from conceptgauge.demo.findings import Catch, findings
 from conceptgauge.demo.models import FAULTY, SOUND
@@ -58,7 +59,7 @@ def _cell(finding: Catch) -> str:
     return f"{number(finding.result.value)} {verdict}\n({interval})"
 
 
-def overview(reports: Mapping[str, Sequence[Report]]) -> Overview:
+def overview(reports: Mapping[str, Sequence[Report]], audit: Report) -> Overview:
     """The findings, as the table with which the sound model's page opens."""
     columns = []
     for recipe in (SOUND, *FAULTY):
@@ -77,12 +78,15 @@ def overview(reports: Mapping[str, Sequence[Report]]) -> Overview:
     captions = ["a creature", *(f"{name} flipped" for name in CONCEPTS)]
     return Overview(
         title="Which metric catches which fault",
-        lead=_LEAD,
+        lead=f"{_LEAD} {repair.story(audit)}",
         columns=columns,
         scores=scores,
         note=_NOTE.format(trainings=len(reports[SOUND.name])),
         pictures={caption: _png(data, sample) for sample, caption in enumerate(captions)},
-        links={"All scores side by side": "comparison/report.html"},
+        links={
+            "All scores side by side": "comparison/report.html",
+            "The shortcut, traced and erased": f"{repair.FOLDER}/report.html",
+        },
     )
 
 

@@ -137,7 +137,7 @@ class Browser:
                 parts.append([concept, contribution, amount, place and self._example_record(*place)])
             sample = self.examples.samples[case.sample]
             cases.append(vars(case) | {"parts": parts, "text": None if sample.rest is None else sample.excerpt([])})
-        return {name: getattr(explained, name) for name in ("id", "set", "versus", "wrong", "total")} | {"cases": cases}
+        return {name: getattr(explained, name) for name in ("id", "set", "wrong", "total")} | {"cases": cases}
 
     def _example_record(self, own: SetExamples, concept: int, place: int) -> list[Any]:
         """The sample, its score, and its map in base64 or the pieces of its text."""

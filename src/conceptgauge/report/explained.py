@@ -24,6 +24,8 @@ class Case:
     prediction: str | None
     label: str | None
     target: str | None
+    versus: str | None
+    """None for the mean of the other classes."""
     output: float
     rest: float
     others: float
@@ -37,7 +39,6 @@ class Explained:
 
     id: str
     set: str
-    versus: str | None
     wrong: int | None
     total: int
     cases: Sequence[Case]
@@ -67,13 +68,17 @@ def _explained(id: str, name: str, metric: MetricResults, examples: Examples) ->
         for row in (row for row, concept in enumerate(source.names) if concept in wanted):
             for place in source.places(row):
                 places[int(source.samples[row, place]), source.names[row]] = (source, row, place)
+    conventions = next(result for result in metric if result.set == name).conventions
+    samples = samples.assign(versus=conventions.get("versus"))
     wrong = None
     if "label" in samples:
-        wrong = int((samples["label"].notna() & (samples["label"] != samples["prediction"])).sum())
+        is_wrong = samples["label"].notna() & (samples["label"] != samples["prediction"])
+        wrong = int(is_wrong.sum())
+        if conventions.get("against_label"):
+            samples["versus"] = samples["label"].where(is_wrong)
     return Explained(
         id=id,
         set=name,
-        versus=next(result for result in metric if result.set == name).conventions.get("versus"),
         wrong=wrong,
         total=len(samples),
         cases=[_case(sample, concept, samples.loc[sample], parts_of[sample]) for sample, concept in reasons],
@@ -91,6 +96,7 @@ def _case(sample: int, strongest_of: str | None, row: pd.Series, largest: pd.Dat
         prediction=name_in(row["prediction"]),
         label=name_in(row.get("label")),
         target=name_in(row["target"]),
+        versus=name_in(row["versus"]),
         output=float(row["output"]),
         rest=float(row["rest"]),
         others=float(row["others"] + largest["contribution"].iloc[_MOST_PARTS:].sum()),

@@ -259,6 +259,18 @@ def test_copies_of_a_direction_share_its_contribution():
     assert shares["b"].tolist() == pytest.approx(shares["a"].tolist(), abs=1e-4)
 
 
+def test_a_wrong_prediction_can_be_set_against_its_label():
+    values, weights = randn(20, 4), randn(3, 4, seed=1)
+    labels, predicted = torch.arange(20) % 4 - 1, (values @ weights.T).argmax(1)
+    is_wrong = (labels >= 0) & (labels != predicted)
+    slopes = torch.where(
+        is_wrong[:, None], weights[predicted] - weights[labels], 1.5 * (weights - weights.mean(0))[predicted]
+    )
+    metric = cg.Contributions(against_label=True)
+    results = measure(exposed(linear(weights)), cg.Data(values, labels=labels), cg.Units("0"), metric)
+    assert results.table["mean"].tolist() == pytest.approx((values * slopes).mean(0).tolist(), abs=1e-5)
+
+
 def test_a_sharp_bend_is_warned_of():
     model = exposed(linear(300 * torch.ones(1, 2), [-300.0]), nn.Tanh(), linear([[1.0], [-1.0]]))
     (result,) = measure(model, 1 + randn(20, 2).abs(), cg.Units("0"), cg.Contributions())

@@ -21,8 +21,8 @@ const outcomeOf = (own) => [element("b", {}, "Predicted ", named(own.prediction)
 function caseButton(group, cases, place) {
   const own = cases[place];
   const noun = sets.find((set) => set.name === group.set).noun;
-  const concept = own.strongest_of ?? own.parts[0]?.[0];
-  const reason = concept === undefined ? [] : [own.strongest_of === null ? "Largest: " : "Strong in ", named(titleOf(noun, concept))];
+  const concept = own.strongest_of ?? own.parts.find(([, value]) => value > 0)?.[0];
+  const reason = concept === undefined ? [] : [own.strongest_of === null ? "Most for it: " : "Strong in ", named(titleOf(noun, concept))];
   const onclick = () => openCase(group, cases, place);
   return element("button", { type: "button", onclick }, inputOf(own), element("span", {}, ...outcomeOf(own)), element("span", {}, ...reason));
 }
@@ -72,7 +72,7 @@ function partRow(set, own, [concept, value, amount, example], scale) {
     return element("div", { className: own.text ? "texts" : "pictures" }, ...made);
   };
   const others = (set.examples[place] ?? []).filter(([sample]) => sample !== own.sample).slice(0, own.text ? 2 : 4);
-  const said = note(`Its amount here is ${signed(amount)}${amount < 0 ? ", so this comes from a lack of it" : ""}.`);
+  const said = note(`Its mean amount here is ${signed(amount)}${amount < 0 ? ", so the sample is short of it" : ""}.`);
   return element("div", { className: "part" }, term(name, value, scale, said), figures(example?.[2] ? [example] : [], "here"), figures(others, "strongest"));
 }
 
@@ -82,9 +82,9 @@ function openCase(group, cases, place) {
   const set = sets.find((each) => each.name === group.set);
   const remainder = [[`All other ${set.noun}s`, own.others], ["What remains without any of them", own.rest], ["Error of this breakdown", own.error]];
   const scale = Math.max(...own.parts.map(([, value]) => Math.abs(value)), ...remainder.map(([, value]) => Math.abs(value))) || 1;
-  const output = group.versus === null
+  const output = own.versus === null
     ? ["The logit of ", named(own.target), " minus the others' mean is "]
-    : ["The log-odds of ", named(own.target), " against ", named(group.versus), " are "];
+    : ["The log-odds of ", named(own.target), " against ", named(own.versus), " are "];
   const sum = element("p", {}, ...output, element("b", {}, signed(own.output)), ". The parts below add up to that. Blue ones speak for it, and red ones against.");
   const hasMarks = own.parts.some(([, , , example]) => example?.[2]);
   ofPredictions("title").replaceChildren(...outcomeOf(own));

@@ -90,6 +90,15 @@ class Contributions(EditingMetric):
 
     top: Annotated[int, Field(ge=1, le=10_000)] = 10
     """How many concepts are listed for each sample and each class: those with the largest contributions."""
+    against_label: bool = False
+    """Explain a wrong prediction by its log-odds against the labelled class, which asks why the model erred."""
+
+    def check_run(self, context: Context, sets: Sequence[ConceptSet]) -> None:
+        super().check_run(context, sets)
+        if self.against_label:
+            context.require.labels(f"{self.name} with against_label")
+            if self.target is not None or self.versus is not None:
+                raise InputError(f"{self.name}: against_label chooses both classes, so give no `target` or `versus`.")
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         super().check_set(context, concept_set)
@@ -103,7 +112,8 @@ class Contributions(EditingMetric):
         top = min(self.top, encoder.count)
 
         def update(batch: Batch) -> dict[str, Contribution]:
-            parts = _taken_apart(readout, removal, batch)
+            labels = on_device(batch.labels if has_labels else np.full(len(batch.samples), -1), context.device)
+            parts = _taken_apart(readout, removal, batch, labels, against_label=self.against_label)
             contributions, targets = parts.pop("contributions"), parts["target"]
             largest = contributions.abs().topk(top).indices
             kept: dict[str, Contribution] = {
@@ -112,7 +122,7 @@ class Contributions(EditingMetric):
                 "amounts": Rows(parts.pop("amounts").gather(1, largest)),
                 "total": Rows(contributions.sum(1)),
                 "sizes": Sum(contributions.abs().sum(0)),
-                "shown": _shown(batch, encoder, parts, largest[:, :_CONCEPTS_SHOWN], has_labels),
+                "shown": _shown(batch, encoder, parts, largest[:, :_CONCEPTS_SHOWN]),
             }
             # Only the targets that occur get a sum, since a language model has many that do not.
             present, places = targets.unique(return_inverse=True)
@@ -142,6 +152,7 @@ class Contributions(EditingMetric):
         context, tensors = readout.positions.context, state.tensors
         conventions = {"target": "predicted class"} | self._conventions(readout)
         conventions["output"] = "centred logit" if readout.versus is None else "log-odds"
+        conventions["against_label"] = self.against_label
         removed, rest = (tensors["output"] - tensors["rest"]), tensors["rest"]
         errors = removed - tensors["total"]
         of_concepts, of_rest = (context.resamples.sums(part.abs()) for part in (removed, rest))
@@ -196,19 +207,25 @@ class Contributions(EditingMetric):
         )
 
 
-def _taken_apart(readout: Readout, removal: _Removal, batch: Batch) -> dict[str, Tensor]:
+def _taken_apart(
+    readout: Readout, removal: _Removal, batch: Batch, labels: Tensor, *, against_label: bool
+) -> dict[str, Tensor]:
     """Each has a row for each sample. `contributions` and the mean `amounts` have a column for each concept."""
     task = readout.positions.context.task
     views = readout.views(batch)
     unedited = readout.unedited(views)
     predicted = task.explained(unedited.logits[0])
     targets = predicted if readout.target is None else torch.full_like(predicted, readout.target[0])
+    is_wrong = (labels >= 0) & (labels != predicted)
 
     def output_of(prediction: Prediction) -> Tensor:
         if readout.versus is not None:
             return exact(prediction.log_odds[0])
         logits = exact(prediction.logits[0])
-        return (logits.gather(1, targets[:, None])[:, 0] - logits.mean(1)) * task.count / (task.count - 1)
+        own, of_label = logits.gather(1, torch.stack([targets, labels.clamp(min=0)], dim=1)).T
+        return torch.where(
+            is_wrong & against_label, own - of_label, (own - logits.mean(1)) * task.count / (task.count - 1)
+        )
 
     midpoints = _MIDPOINTS if readout.affine is None else 1
     of_views = [_along_removal(view, removal, output_of, midpoints) for view in views]
@@ -216,6 +233,7 @@ def _taken_apart(readout: Readout, removal: _Removal, batch: Batch) -> dict[str,
     return {
         "target": targets,
         "prediction": predicted,
+        "is_wrong": is_wrong,
         "output": output_of(unedited),
         "rest": rests.sum(0),
         "contributions": contributions.sum(0),
@@ -249,12 +267,9 @@ def _along_removal(
     return rest, by_sample(shares), by_sample(amounts) / view.is_counted.sum(1, keepdim=True).clamp(min=1)
 
 
-def _shown(batch: Batch, encoder: Encoder, parts: Mapping[str, Tensor], concepts: Tensor, has_labels: bool) -> Best:
+def _shown(batch: Batch, encoder: Encoder, parts: Mapping[str, Tensor], concepts: Tensor) -> Best:
     """The wrong predictions and the others that the concepts move most, with where their `concepts` are strong."""
-    is_wrong = torch.zeros_like(parts["prediction"], dtype=torch.bool)
-    if has_labels:
-        labels = on_device(batch.labels, concepts.device)
-        is_wrong = (labels >= 0) & (labels != parts["prediction"])
+    is_wrong = parts["is_wrong"]
     moved = (parts["output"] - parts["rest"]).abs().nan_to_num()
     _, marks_of = scores_and_marks(batch, encoder)
 
