@@ -57,12 +57,13 @@ class EditingMetric(Metric):
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         check_directions(self.name, concept_set)
+        layer = concept_set.layer if concept_set.known is None else concept_set.known.written.layer
         if context.task.name != "next_token":
-            context.model.head(concept_set.layer)
-        elif concept_set.layer.is_padded:
-            context.model.token_head(concept_set.layer)
+            context.model.head(layer)
+        elif layer.is_padded:
+            context.model.token_head(layer)
         else:
-            raise InputError(f"{self.name} edits tokens, and {concept_set.layer} does not have one vector for each.")
+            raise InputError(f"{self.name} edits tokens, and {layer} does not have one vector for each.")
         if concept_set.known is not None and (probed := concept_set.known.probed):
             user = f"The vector that {self.name} needs for a saved probe"
             is_missing = np.isnan(labels_of(context.require.fit_data(user), probed)).all(0)
@@ -107,7 +108,8 @@ class EditingMetric(Metric):
         return ids
 
     def _readout(self, context: Context, encoder: Encoder) -> Readout:
-        return Readout(counted_positions(context, encoder.layer, class_token=True), *self._endings(context))
+        positions = counted_positions(context, encoder.written.layer, class_token=True)
+        return Readout(positions, encoder.layer, *self._endings(context))
 
     def _conventions(self, readout: Readout) -> dict[str, Any]:
         conventions = readout.positions.conventions

@@ -10,10 +10,11 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from conceptgauge.core import Batch, Features, Needs, Pass, exact
+from conceptgauge.core import Batch, Features, Layer, Needs, Pass, exact
 from conceptgauge.engine.state import Contribution
 from conceptgauge.models.heads import Affine
-from conceptgauge.models.tokens import Tokens
+from conceptgauge.models.tokens import IS_TEMPLATE, Tokens
+from conceptgauge.models.trace import Trace
 from conceptgauge.protocol.positions import Positions
 from conceptgauge.utilities.tensors import blocks, sums_by
 
@@ -47,6 +48,8 @@ class View:
     """The layer in one run of the model. A sample's log-odds are the sum over its views."""
 
     features: Features
+    read: Features
+    """The layer that the concepts read, which only for a transcoder is another."""
     is_counted: Tensor
     predict: Callable[[Tensor], Prediction]
     """From versions x samples x positions x channels."""
@@ -54,8 +57,8 @@ class View:
 
     @cached_property
     def rows(self) -> Tensor:
-        """The counted positions, as rows x channels."""
-        return self.features.values[self.is_counted]
+        """What the concepts read at the counted positions, as rows x channels."""
+        return self.read.values[self.is_counted]
 
     def placed(self, rows: Tensor) -> Tensor:
         """samples x positions x anything from rows x anything, with 0 at the positions that do not count."""
@@ -67,6 +70,8 @@ class Readout:
     """Runs the rest of the model after a layer, and takes the log-odds of `target` against `versus` or all others."""
 
     positions: Positions
+    """Of the layer that is edited."""
+    read: Layer
     target: Ending | None
     versus: Ending | None
 
@@ -83,7 +88,7 @@ class Readout:
     def visit(self, update: Callable[[Batch], dict[str, Contribution]]) -> Pass:
         """A pass over the data, whose `update` may use this object. The engine stops the model at the layer."""
         context, layer = self.positions.context, self.positions.layer
-        request = self.positions.visit(context.data, update)
+        request = self.positions.visit(context.data, update, also=[self.read])
         return replace(request, inputs=request.inputs or context.model.head(layer).needs_inputs)
 
     def views(self, batch: Batch) -> list[View]:
@@ -93,7 +98,14 @@ class Readout:
             return [self._view_of_texts(batch, start) for start in starts or [()]]
         features = batch.features(self.positions.layer)
         rest = self.positions.context.model.head(self.positions.layer).bind(features, batch.loaded_inputs)
-        return [View(features, self.positions.mask(batch), lambda values: self.of_logits(rest(values)))]
+        return [
+            View(
+                features,
+                batch.features(self.read),
+                self.positions.mask(batch),
+                lambda values: self.of_logits(rest(values)),
+            )
+        ]
 
     def of_logits(self, logits: Tensor) -> Prediction:
         """A classifier's prediction."""
@@ -137,12 +149,13 @@ class Readout:
         """With the `start` of a continuation after each text. Its last token is only predicted, and never read."""
         model, layer = self.positions.context.model, self.positions.layer
         head = model.token_head(layer)
-        inputs, features = batch.inputs, batch.features(layer)
+        inputs = batch.inputs
+        trace: Trace = batch
         tokens = model.tokens(inputs)
         assert tokens is not None
         if room := max((len(ending) - 1 for ending, _ in self._signed_endings), default=0):
             inputs = _continued(tokens, start, model.most_tokens - room)
-            features = model.trace_prepared(model.prepare(inputs), Needs([layer])).features(layer)
+            trace = model.trace_prepared(model.prepare(inputs), Needs([layer, self.read]))
             tokens = model.tokens(inputs)
             assert tokens is not None
         device = tokens.ids.device
@@ -168,7 +181,8 @@ class Readout:
                     log_odds = log_odds + sign * logits.log_softmax(3)[:, :, offsets, list(ending)].sum(2)
             return Prediction(logits[:, :, 0], log_odds, lambda: torch.stack(list(map(summed_loss, versions))))
 
-        return View(features, features.is_valid, predict, predicts.sum(1))
+        features = trace.features(layer)
+        return View(features, trace.features(self.read), features.is_valid, predict, predicts.sum(1))
 
 
 def joined(of_views: Sequence[Prediction]) -> Prediction:
@@ -179,9 +193,9 @@ def joined(of_views: Sequence[Prediction]) -> Prediction:
 def _continued(tokens: Tokens, start: Ending, longest: int) -> dict[str, Tensor]:
     """Each text with more tokens. One that is longer than `longest` loses those after its first to make room."""
     texts = []
-    for ids, is_real in zip(tokens.ids.tolist(), tokens.is_real.tolist(), strict=True):
-        own = [token for token, counts in zip(ids, is_real, strict=True) if counts]
-        del own[1 : 1 + max(len(own) - longest, 0)]
-        texts.append(torch.tensor([*own, *start]))
-    masks = [torch.ones_like(text) for text in texts]
-    return {"input_ids": pad_sequence(texts, batch_first=True), "attention_mask": pad_sequence(masks, batch_first=True)}
+    added = tokens.ids.new_tensor([(token, True, False) for token in start]).view(-1, 3)
+    for own in torch.stack([tokens.ids, tokens.is_real.long(), tokens.is_left_out.long()], dim=2):
+        real = own[own[:, 1] > 0]
+        texts.append(torch.cat([real[:1], real[1 + max(len(real) - longest, 0) :], added]))
+    ids, is_real, is_left_out = pad_sequence(texts, batch_first=True).unbind(2)
+    return {"input_ids": ids, "attention_mask": is_real, IS_TEMPLATE: is_left_out > 0}
