@@ -57,7 +57,7 @@ def examples_of(
     for fitted in fitted_sets:
         if fitted.top is not None and fitted.top.samples.size:
             sets[fitted.concept_set.name] = SetExamples(names=fitted.encoder.names, **vars(fitted.top))
-    explained = {}
+    explained: dict[tuple[str, str], SetExamples] = {}
     for id, by_set in outcomes.items():
         explained |= {(id, name): SetExamples(**own.sample_maps) for name, own in by_set.items() if own.sample_maps}
     shown = sorted(

@@ -188,6 +188,8 @@ def test_erasures_gap_and_probe_leave_missing_labels_out():
         assert row(results, "logo")[f"auc_{when}"] == pytest.approx(roc_auc_score(logo[:130], scores), abs=1e-3)
     gaps = row(results, "logo")
     assert results["gap_removed/logo"].value == pytest.approx(1 - gaps["gap_after"] / gaps["gap_before"])
+    quick = measure(model, data, concepts, cg.Erasure(), fit_data=fit, intervals=False)
+    assert [result.value for result in quick] == pytest.approx([result.value for result in results])
     assert "ten samples" in results["readable/rare"].reason
     assert "readable/unlabelled" not in [result.score for result in results]
 

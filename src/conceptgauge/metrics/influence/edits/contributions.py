@@ -122,8 +122,9 @@ class Contributions(EditingMetric):
                 "amounts": Rows(parts.pop("amounts").gather(1, largest)),
                 "total": Rows(contributions.sum(1)),
                 "sizes": Sum(contributions.abs().sum(0)),
-                "shown": _shown(batch, encoder, parts, largest[:, :_CONCEPTS_SHOWN]),
             }
+            if context.intervals:  # a run of the values alone has no examples
+                kept["shown"] = _shown(batch, encoder, parts, largest[:, :_CONCEPTS_SHOWN])
             # Only the targets that occur get a sum, since a language model has many that do not.
             present, places = targets.unique(return_inverse=True)
             for target, sums in zip(present.tolist(), sums_by(places, contributions, len(present)), strict=True):
@@ -203,7 +204,7 @@ class Contributions(EditingMetric):
             rank_by={"largest": "contribution", "classes": "mean"},
             warnings=warnings,
             conventions=conventions,
-            sample_maps=_sample_maps(state, names),
+            sample_maps=_sample_maps(state, names) if "shown" in state else {},
         )
 
 

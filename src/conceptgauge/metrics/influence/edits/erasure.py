@@ -17,6 +17,7 @@ from conceptgauge.core import (
     Dots,
     Encoder,
     Outcome,
+    Resamples,
     Rows,
     Score,
     Steps,
@@ -67,7 +68,11 @@ class Erasure(OneAtATime):
         self._check_finite(context, state["after"])
 
         before, after = state["before"], state["after"][:, : len(subjects.names)]
-        shifts_by_chance, hits_by_chance = state["chance"].T.unflatten(1, (len(subjects.meaningless), -1)).squeeze(2)
+        shifts_by_chance = hits_by_chance = before.new_empty(0)
+        if "chance" in state:  # with codes, each has a column for each concept
+            shifts_by_chance, hits_by_chance = (
+                state["chance"].T.unflatten(1, (len(subjects.meaningless), -1)).squeeze(2)
+            )
         shift = subjects.score(
             context,
             "shift",
@@ -156,8 +161,9 @@ def _erased(
         kept: dict[str, Contribution] = {
             "before": Rows(in_full(unedited).transpose(0, 1)),
             "after": Rows(readout.measured(views, unedited, removals, in_full)),
-            "chance": Sum(readout.measured(views, unedited, meaningless, in_brief).sum(0)),
         }
+        if len(meaningless.vectors):
+            kept["chance"] = Sum(readout.measured(views, unedited, meaningless, in_brief).sum(0))
         if readout.reads_tokens:
             kept["tokens"] = Rows(views[0].predicted_tokens)
         if keeps_means:
@@ -201,6 +207,8 @@ def _gap_removed(
     context: Context, subjects: Subjects, labels: Array, before: Tensor, after: Tensor
 ) -> tuple[Score, dict[str, Any]]:
     resamples, sides = context.resamples, exact(labels, context.device)
+    if not context.intervals:  # whether there is a value depends on an interval
+        resamples = Resamples(context.bootstrap.resampling(True), context.device)
 
     def gaps(log_odds: Tensor) -> Tensor:
         present, absent = (resamples.means(log_odds.where(sides == side, torch.nan)) for side in (1, 0))

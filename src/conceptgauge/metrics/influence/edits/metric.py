@@ -223,6 +223,8 @@ class OneAtATime(EditingMetric):
                 "a meaningless vector often lies close to a concept's."
             )
         names = [encoder.names[concept] for concept in concepts]
+        if not encoder.needs_chance:
+            meaningless = meaningless[:0]
         return Subjects(concepts, names, vectors, ruler, confounding, ruler.steps(meaningless), warnings)
 
     def _conventions(self, readout: Readout) -> dict[str, Any]:
