@@ -16,11 +16,11 @@ meaningless explanation. Where one concept of many is planted, it is the first, 
 | `layers` | The real layers, draws from them, and their cheap models |
 | `language` | Whole sentences, for the task `next_token` |
 | `meaningless` | Explanations and labels that mean nothing |
-| `dictionaries`, `edits`, `influence`, `labels`, `maps`, `transcoders` | The worlds |
+| `dictionaries`, `edits`, `influence`, `labels`, `maps`, `transcoders`, `words` | The worlds |
 | `rivals` | The worlds of the second verdict |
 """
 
-from worlds import dictionaries, edits, influence, labels, maps, rivals, transcoders
+from worlds import dictionaries, edits, influence, labels, maps, rivals, transcoders, words
 from worlds.trials import WORLDS, Trial
 
-__all__ = ["WORLDS", "Trial", "dictionaries", "edits", "influence", "labels", "maps", "rivals", "transcoders"]
+__all__ = ["WORLDS", "Trial", "dictionaries", "edits", "influence", "labels", "maps", "rivals", "transcoders", "words"]

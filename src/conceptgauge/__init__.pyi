@@ -9,6 +9,7 @@ from .concepts.prototypes import Prototypes as Prototypes
 from .concepts.sae.kind import SAE as SAE
 from .concepts.saved import Saved as Saved
 from .concepts.units import Units as Units
+from .concepts.words import Words as Words
 from .data.dataset import Data as Data
 from .engine.state import Rows as Rows, Sum as Sum
 from .errors import InputError as InputError
@@ -18,6 +19,7 @@ from .metrics.accuracy.intervention import Intervention as Intervention
 from .metrics.accuracy.leakage import Leakage as Leakage
 from .metrics.accuracy.sparse_probing import SparseProbing as SparseProbing
 from .metrics.accuracy.task_accuracy import TaskAccuracy as TaskAccuracy
+from .metrics.accuracy.word_relevance import WordRelevance as WordRelevance
 from .metrics.influence.cace.cace import CaCE as CaCE
 from .metrics.influence.cace.vae import ConditionalVAE as ConditionalVAE
 from .metrics.influence.completeness import Completeness as Completeness

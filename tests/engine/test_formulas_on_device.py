@@ -51,7 +51,7 @@ def few_predictions_shown(monkeypatch):
 
 
 def run(metric, concepts, samples, device):
-    data, fit_data = squares(samples, seed=0), squares(samples, seed=1)
+    data, fit_data = squares(samples, seed=0), squares(samples + 4 * (concepts.kind == "words"), seed=1)
     request = {"concepts": concepts, "metrics": metric, "device": device, "batch_size": 16, "cache": False}
     return cg.evaluate(copy.deepcopy(net()).float(), data, fit_data=fit_data, **request).results
 

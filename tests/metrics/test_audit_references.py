@@ -1,5 +1,6 @@
 """The audits go through the users' harness, under every task, against their plain references."""
 
+import image_text
 import pytest
 import torch
 from metrics import audit_references, references
@@ -17,6 +18,7 @@ SETTINGS = [
     (cg.GroupAccuracy(), BOTTLENECK, audit_references.group_accuracy, TASKS[:2]),
     (cg.CaCE(edit={"kind": "fill", "mask": "red"}), BOTTLENECK, audit_references.fill, TASKS),
     (cg.Intervention(order="uncertainty"), BOTTLENECK, references.intervention, TASKS),
+    (cg.WordRelevance(), image_text.toy_words(), image_text.word_relevance, TASKS),
 ]
 each_setting = pytest.mark.parametrize(
     ("metric", "concepts", "reference", "tasks"), SETTINGS, ids=[setting[0].name for setting in SETTINGS]

@@ -90,6 +90,14 @@ def concept_tables(dictionaries: Sequence[str], **listed: Any) -> tuple[dict[str
     return tables, {} if tables and discovery == place else discovery
 
 
+def word_options(file: Path, image_text_model: str | None) -> dict[str, str]:
+    """The options of the kind `words`, but for the layer."""
+    options = {"words": _written(existing_path(file))}
+    if image_text_model is not None:
+        options["image_text_model"] = model_table(image_text_model, None)["source"]
+    return options
+
+
 def _written(path: Path) -> str:
     """The whole path, with ~ for the home folder, whose name would tell who ran it."""
     path, home = path.resolve(), Path.home().resolve()

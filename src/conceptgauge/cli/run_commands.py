@@ -68,6 +68,20 @@ def evaluate(
             "for them.",
         ),
     ] = None,
+    words: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Concepts as words, one on each line. Others are then discovered only if options ask for them.",
+        ),
+    ] = None,
+    image_text_model: Annotated[
+        str | None, typer.Option(metavar="hf:NAME", help="What gives the --words their meaning. Default: SigLIP.")
+    ] = None,
+    zero_shot: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="If MODEL is an image-text model: its class texts, as 'a photo of a {}'."),
+    ] = None,
     no_rivals: Annotated[bool, typer.Option("--no-rivals", help="Score no cheap explanations beside them.")] = False,
     untrained: Annotated[bool, typer.Option("--untrained", help="Repeat the run with random weights.")] = False,
     weights: Annotated[Path | None, typer.Option(metavar="FILE", help="A checkpoint to load into the model.")] = None,
@@ -100,7 +114,7 @@ def evaluate(
     """
     import tomli_w
 
-    from conceptgauge.cli.argument_tables import concept_tables, data_table, model_table
+    from conceptgauge.cli.argument_tables import concept_tables, data_table, model_table, word_options
     from conceptgauge.config import load_job
 
     tables: dict[str, Any] = {"seed": seed, "rivals": not no_rivals, "untrained": untrained}
@@ -114,9 +128,17 @@ def evaluate(
         tables["model"]["roles"] = role
     if normalize:
         tables["model"]["normalize"] = normalize
+    if zero_shot is not None:
+        tables["model"]["zero_shot"] = zero_shot
     if size:
         tables["data"]["size"] = size
     tables["concepts"], discovery = concept_tables(sae or (), layer=layer, method=method, count=count, seed=fit_seed)
+    if words is not None:
+        discovery["words"] = word_options(words, image_text_model)
+        if layer:  # a dictionary may have taken it
+            discovery.setdefault("layer", layer[0])
+    elif image_text_model is not None:
+        raise InputError("--image-text-model is for --words, and there are none.")
     options = {} if max_norm_ratio is None else {"max_norm_ratio": max_norm_ratio}
     with load_job(None, tables) as job:
         report = _finished(replace(job, discovery=discovery, metric_options=options), out, no_samples)

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +12,7 @@ from torch import nn
 from conceptgauge.data.batches import trial_samples
 from conceptgauge.data.dataset import Data
 from conceptgauge.engine import copies
+from conceptgauge.engine.embedder import Embedder
 from conceptgauge.engine.live_model import LiveModel
 from conceptgauge.engine.passes import Batch, Pass
 from conceptgauge.engine.progress import Progress
@@ -54,6 +55,8 @@ class Setup:
     head_rows: int | None = None
     """The user's own batch size, which also holds for the rest of the model after a layer."""
     intervals: bool = True
+    embedders: dict[Any, Embedder] = field(default_factory=dict)
+    """The run's image-text models, which a run of a retrained model shares."""
 
 
 class Context:
@@ -148,6 +151,14 @@ class Context:
     ) -> Layer:
         """A layer by its name. The arguments are those of `Concepts`."""
         return self._setup.source.layer(Site(layer, call, output, layout, grid))
+
+    def embedder(self, source: Any) -> Embedder:
+        """An image-text model, from `hf:NAME` or a user's object. It embeds each photo and text once in a run."""
+        setup, key = self._setup, source if isinstance(source, str) else id(source)
+        if key not in setup.embedders:
+            cache = setup.source.cache if isinstance(setup.source, LiveSource) else None
+            setup.embedders[key] = Embedder(source, self.work, self.device, cache)
+        return setup.embedders[key]
 
     def trial(self, needs: Needs) -> Batch:
         """A batch of the data's first two samples, to try something on before the long pass."""

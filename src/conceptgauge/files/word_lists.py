@@ -1,18 +1,35 @@
 """Lists of words: lines of text, JSON, or a table's column."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypeAlias
+
+from pydantic import AfterValidator
 
 from conceptgauge.errors import InputError, listing
 from conceptgauge.files.records import PARQUET_SUFFIXES
 from conceptgauge.files.tables import ROW_NAMES, read_table
 from conceptgauge.files.text import read_json, read_text
+from conceptgauge.utilities.options import existing_path
 
 _SHEETS = (".csv", ".tsv", ".xlsx", ".xlsm")
 _RECORDS = (*PARQUET_SUFFIXES, ".jsonl", ".ndjson", ".npy", ".npz")
 _COLUMNS = ("word", "words", "concept", "concepts", "name", "names", "attribute", "term", "text", "label", "class")
+
+
+def _file_or_list(words: Any) -> Any:
+    return existing_path(words) if isinstance(words, str | Path) else words
+
+
+WordList: TypeAlias = Annotated[Path | str | Sequence[str], AfterValidator(_file_or_list)]
+
+
+def distinct_words(given: WordList) -> list[str]:
+    """The words of a file or a list, each once and without blank ones."""
+    words = read_words(Path(given)) if isinstance(given, str | Path) else given
+    return list(dict.fromkeys(filter(None, (str(word).strip() for word in words))))
 
 
 def read_words(path: Path) -> list[str]:

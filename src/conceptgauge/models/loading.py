@@ -90,7 +90,8 @@ def published_class_names(model: Model, names: Sequence[str]) -> tuple[str, ...]
     return tuple(description.partition(",")[0] for description in descriptions)
 
 
-def _hub_name_or_folder(name: str) -> str:
+def hub_name_or_folder(name: str) -> str:
+    """It is a name on the hub, unless there is such a folder."""
     try:
         return str(existing_path(name))
     except InputError:
@@ -102,7 +103,7 @@ def _transformers() -> Any:
 
 
 def _hf_model(name: str, model: Model) -> Any:
-    name, arguments = _hub_name_or_folder(name), dict(model.arguments)
+    name, arguments = hub_name_or_folder(name), dict(model.arguments)
     config: Any = arguments.get("config")
     if not hasattr(config, "architectures"):
         for_config = _picked(arguments, (*_HUB_ARGUMENTS, "trust_remote_code", "code_revision", "gguf_file"))
@@ -155,7 +156,7 @@ def load_tokenizer(model: Model, module: nn.Module) -> Any:
             model.arguments, ["trust_remote_code", "gguf_file"]
         )
     try:
-        return _transformers().AutoTokenizer.from_pretrained(_hub_name_or_folder(source[3:]), **arguments)
+        return _transformers().AutoTokenizer.from_pretrained(hub_name_or_folder(source[3:]), **arguments)
     except (OSError, ValueError) as error:
         raise InputError(f"Could not load the tokenizer {source!r}: {error}") from error
 

@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, model_validator
 from torch import nn
 
 from conceptgauge.models.tasks import TaskName
-from conceptgauge.utilities.options import ONE_OR_MORE, ExistingPath, Function, Options
+from conceptgauge.utilities.options import ONE_OR_MORE, ExistingPath, Frame, Function, Options
 
 SAVED = "saved"
 
@@ -57,6 +57,9 @@ class Model(Options):
     `multilabel`, as probabilities."""
     class_names: Sequence[str] | None = None
     """A name for each output. Default: the model's own, else the data's."""
+    zero_shot: Frame | None = None
+    """For an image-text model such as CLIP or SigLIP: a text like `a photo of a {}`. The outputs are then the model's
+    own logits for each of the `class_names` in that text."""
     heads: Mapping[str, Function] = Field(default_factory=dict)
     """For a layer's name, a function from that layer's output to the model's. Default: cut from the model."""
     allow: Sequence[Literal["randomness", "batch_effects", "untrained_weights"]] = ()

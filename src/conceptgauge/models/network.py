@@ -20,6 +20,7 @@ from conceptgauge.errors import InputError
 from conceptgauge.models.borrowed_state import HALVES, swap_tensors, tentatively, widen_halves
 from conceptgauge.models.fast_paths import gradients_throughout, keep_all_patches, unwrapped
 from conceptgauge.models.gradients import gradients_at_layers
+from conceptgauge.models.image_text import ZeroShot, is_image_text
 from conceptgauge.models.language import NextToken, Unembedding, Vocabulary
 from conceptgauge.models.layer_patterns import Spread, is_spread
 from conceptgauge.models.layout import Layer
@@ -75,6 +76,10 @@ class Network:
             Site(layer).module_in(module)
         if model.normalize is not None:
             feeder.check_not_normalized(self.sample(TRIAL_SAMPLES))
+        self._zero_shot = None
+        if model.zero_shot is not None:
+            names = model.class_names or data.class_names
+            self._zero_shot = ZeroShot(unwrapped(module), lambda: feeder.tokenizer, model.zero_shot, names)
         self.trial = self._first_trial()
         self._hooks = StreamHooks(self.trial, lambda: self.call(feeder.prepare(self.sample(TRIAL_SAMPLES))))
         self.unembedding = Unembedding(self.trial, model.output) if feeder.predicts_tokens else None
@@ -269,11 +274,13 @@ class Network:
     def tower(self, prepared: Prepared) -> Callable[[], Any] | None:
         """The half of an image-text model that takes these inputs, if they are only images or only texts."""
         module: Any = unwrapped(self.module)
-        if not (hasattr(module, "get_image_features") and hasattr(module, "get_text_features")):
+        if not is_image_text(module):
             return None
         inputs = prepared if isinstance(prepared, dict) else {"pixel_values": prepared}
         if "input_ids" not in inputs:
-            return partial(module.get_image_features, **inputs, **self._arguments)
+            return partial(self._zero_shot or module.get_image_features, **inputs, **self._arguments)
+        if self._zero_shot is not None:
+            raise InputError("zero_shot classifies images, and the data has texts")
         if "pixel_values" not in inputs:
             return partial(module.get_text_features, **inputs)
         return None

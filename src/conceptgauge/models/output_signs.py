@@ -54,11 +54,11 @@ def _output_signs(network: Network, data: Data) -> OutputSigns:
 def _trial_outputs(network: Network, data: Data) -> tuple[Tensor | None, str]:
     """The class outputs on the trial batch, or else what there is in their place."""
     returned = network.trial.calls[-1].output
-    if network.model.output is not None:
+    if network.model.output is not None or network.model.zero_shot is not None:
         return network.own_outputs(returned), ""
     remedy = "Use a model with a classifier, or set the model's `output`."
     if network.tower(network.feeder.prepare(network.sample(TRIAL_SAMPLES))) is not None:
-        return None, f"it is an image-text model, which gives embeddings and has no classes of its own. {remedy}"
+        return None, "it is an image-text model, which gives embeddings and has no classes. Set its `zero_shot`."
     try:
         outputs = network.own_outputs(returned)
     except InputError:

@@ -12,6 +12,7 @@ _KINDS: list[type[cg.Concepts]] = [
     cg.SAE,
     cg.Saved,
     cg.Units,
+    cg.Words,
 ]
 _METRICS: list[type[cg.Metric]] = [
     cg.ConceptAccuracy,
@@ -19,6 +20,7 @@ _METRICS: list[type[cg.Metric]] = [
     cg.Leakage,
     cg.TaskAccuracy,
     cg.SparseProbing,
+    cg.WordRelevance,
     cg.PartConsistency,
     cg.PartDistance,
     cg.Locality,

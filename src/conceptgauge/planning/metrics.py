@@ -14,6 +14,7 @@ from conceptgauge.planning.catalogue import METRICS
 from conceptgauge.planning.layers import head_cost
 from conceptgauge.protocol.concept_set import ConceptSet
 from conceptgauge.protocol.metric import Metric
+from conceptgauge.protocol.word_encoder import WORDS
 
 MetricOptions: TypeAlias = dict[str, Any]
 """A metric's `name` and options, as in a config."""
@@ -102,6 +103,7 @@ def _many_labels(run: _Run, _: ConceptSet | None) -> str | None:
 _ON_THE_HEAD = (_more_than(_FEW_CONCEPTS), _costly_head)
 _CANDIDATES: Mapping[str, tuple[Objection, ...]] = {
     "task_accuracy": (),
+    "word_relevance": (),
     "concept_accuracy": (_unnamed,),
     "intervention": (_unnamed, _costly_head),
     "leakage": (_unnamed,),
@@ -138,7 +140,7 @@ def choose_metrics(
     run = _Run(context, source)
     chosen = []
     left_out = {}
-    for table in _tables(context):
+    for table in _tables(context, sets):
         needs_concepts = as_metric(table).needs_concepts
         reasons = {name: _reason_against(table, run, sets[name]) for name in sets if needs_concepts}
         reasons = reasons or {"": _reason_against(table, run, None)}
@@ -154,8 +156,11 @@ def choose_metrics(
     return chosen, left_out
 
 
-def _tables(context: Context) -> Iterator[MetricOptions]:
+def _tables(context: Context, sets: Mapping[str, ConceptSet]) -> Iterator[MetricOptions]:
+    has_words = any(concept_set.concepts.kind == WORDS for concept_set in sets.values())
     for name in _CANDIDATES:
+        if name == "word_relevance" and not has_words:
+            continue
         if name == "robustness" and context.has_model and isinstance(context.data.item(0), str):
             yield {"name": name, "perturbation": "typos"}
         else:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from conceptgauge.concepts.discovered import Discovered
+from conceptgauge.concepts.words import Words
 from conceptgauge.engine.context import Context, Setup
 from conceptgauge.errors import count_of, listing
 from conceptgauge.planning.catalogue import METRICS
@@ -35,7 +36,10 @@ def plan(
     share: float | None,
     metric_options: Mapping[str, Any],
 ) -> Plan:
-    """Concepts are discovered if there are no `sets`, or options for `discovery`. `share` was set apart to fit on."""
+    """Concepts are discovered if there are no `sets`, or options for `discovery`. `share` was set apart to fit on.
+
+    Under `words`, `discovery` may have the options of `Words`, which are then placed at the same layers.
+    """
     notes = []
     config: dict[str, Any] = {}
     if share is not None and context.fit_data is not None:
@@ -44,17 +48,27 @@ def plan(
             f"{count_of(len(context.fit_data), 'sample')} were set apart to fit on, "
             f"and the other {len(context.data):,} are evaluated."
         )
-    if discovery or not sets:
-        options = {"method": "nmf", **discovery}
-        if "layer" not in options:
-            options["layer"], reason = choose_layer(context, setup.source)
-            notes.append(f"The layer is {options['layer']}, {reason}.")
+    options = dict(discovery)
+    if (options or not sets) and "layer" not in options:
+        options["layer"], reason = choose_layer(context, setup.source)
+        notes.append(f"The layer is {options['layer']}, {reason}.")
+    if of_words := options.pop("words", None):
+        layers = _each(options["layer"])
+        for layer in layers:
+            name = f"words/{layer}" if len(layers) > 1 else "words"
+            words = Words(layer, **of_words)
+            sets = {**sets, name: ConceptSet(name, words, context)}
+            table = {"kind": words.kind, "layer": layer, "image_text_model": words.image_text_model, **of_words}
+            config.setdefault("concepts", {})[name] = table
+        notes.append(f"The words are model-labelled, by {words.image_text_model}.")
+    if len(options) > 1 or (options and not of_words):
+        options = {"method": "nmf", **options}
         channels = min(context.layer(layer).channels for layer in _each(options["layer"]))
         options.setdefault("count", max(min(_CONCEPTS, channels // 2), 1))
         name = options["method"] if isinstance(options["method"], str) else "found"
         kinds = Discovered(**options).combinations(name)
         sets = {**sets, **{own: ConceptSet(own, kind, context) for own, kind in kinds.items()}}
-        config["concepts"] = {name: {"kind": Discovered.kind, **options}}
+        config.setdefault("concepts", {})[name] = {"kind": Discovered.kind, **options}
         if len(kinds) > 1:
             notes.append(f"The explanations are {len(kinds)} sets of concepts, at {listing(_each(options['layer']))}.")
         else:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from conceptgauge.errors import count_of
-from conceptgauge.report.dimensions import KEEPING, LABEL_METRIC, MEANING, NAME_METRICS, TASK_METRIC
+from conceptgauge.report.dimensions import KEEPING, LABEL_METRIC, MEANING, NAME_METRICS, TASK_METRIC, WORD_METRIC
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import RIVALS, number
 from conceptgauge.report.sweep import headlines_of
@@ -73,6 +73,8 @@ class _Evidence:
     @property
     def another_method(self) -> str:
         options = self.provenance.options_of(self.name)
+        if options.get("kind") == "words":
+            return "Try other `words`, or another `layer`, and compare the two in one run."
         if options.get("kind") != "discovered":
             return "Try concepts from another `method`, and compare the two in one run."
         others = [method for method in ("nmf", "pca", "kmeans") if method != options.get("method")]
@@ -166,6 +168,13 @@ def _weakness(evidence: _Evidence) -> _Weakness:
             f"The model does no better than guessing (`{task.id}`), so there is little to explain.",
             "Check its `weights`, its preprocessing, and that the labels are its own classes.",
         )
+    if junk := evidence.first(lambda result: result.metric == WORD_METRIC and result.verdict in at_chance):
+        return _Weakness(
+            "bad",
+            "The words are not shown to be better than unrelated ones.",
+            f"They suit the photos no better than lists of unrelated words do (`{junk.id}`).",
+            "Use `words` for what sets these photos apart. On photos of all kinds of things, few lists pass.",
+        )
     if kept and kept.verdict == "cannot tell":
         step = kept.warnings[-1] if kept.warnings else f"Read the section on `{kept.id}`."
         if step == AT_THE_CEILING:
@@ -214,6 +223,8 @@ def _keep_more(evidence: _Evidence, kept: Result, share: float) -> str:
     provenance, name = evidence.provenance, evidence.name
     count, classes = provenance.concept_counts.get(name), provenance.predicted_classes or 0
     pca, is_wide = evidence.kept_by_pca, provenance.is_wide(name)
+    if provenance.options_of(name).get("kind") == "words":
+        return "Add `words` for more of what tells the model's classes apart."
     if (pca is not None and pca >= share + _PCA_LEAD) or (is_wide and kept.rival and kept.rival.verdict != "better"):
         return evidence.another_method
     if is_wide:

@@ -15,7 +15,9 @@ ACTIVITY = ("reconstruction", "l0")
 """The metric and the score that say how many concepts are active at a position."""
 LABEL_METRIC = "unit_agreement"
 """The metric of meaning that any labels allow."""
-NAME_METRICS = ("concept_accuracy", "word_relevance")
+WORD_METRIC = "word_relevance"
+"""The metric of whether words describe the images at all."""
+NAME_METRICS = ("concept_accuracy", WORD_METRIC)
 """The metrics of whether concepts mean what their names say. No rival has names."""
 MEANING = ("sparse_probing", "unit_agreement", "unit_iou", "part_distance", "part_consistency", "part_purity")
 """The metrics of whether single concepts stand for something that the data has labels for."""

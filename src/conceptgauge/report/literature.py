@@ -46,6 +46,7 @@ _OF_METHODS = {
     "pca": ("fel2023holistic",),
     "kmeans": ("fel2023holistic",),
     "completeness": ("yeh2020completeness",),
+    "words": ("moayeri2023text",),
     "cavs": ("kim2018interpretability",),
 }
 

@@ -79,6 +79,14 @@ def _as_tuple(value: Any) -> Any:
     return value if isinstance(value, list | tuple | range) else (value,)
 
 
+def _with_one_gap(text: str) -> str:
+    if text.count("{}") != 1:
+        raise ValueError(f"it needs exactly one {{}}, as in 'a photo of a {{}}'; got {text!r}.")
+    return text
+
+
+Frame: TypeAlias = Annotated[str, AfterValidator(_with_one_gap)]
+"""A text with a gap for a word."""
 ExistingPath: TypeAlias = Annotated[Path | str, AfterValidator(existing_path)]
 Function: TypeAlias = Annotated[Callable[..., Any], BeforeValidator(load_reference)]
 MOST_PIXELS_A_SIDE = 8_192

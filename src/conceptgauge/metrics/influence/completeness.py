@@ -123,5 +123,5 @@ class Completeness(GainMetric):
             scores=[score],
             columns=columns | {"chance": gain.chance, "n": score.sampling.n},
             warnings=gain.warnings,
-            conventions=self._conventions(context) | gain.conventions,
+            conventions=self._conventions(context, encoder) | gain.conventions,
         )

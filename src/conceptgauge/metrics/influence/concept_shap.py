@@ -38,7 +38,9 @@ _MOST_SAMPLED_CONCEPTS = 200
 _MOST_DECODERS = {"linear": 2**18, "mlp": 2000}
 _MLP_PERMUTATIONS = 8
 _SUBSETS_AT_ONCE = 64
-_CHART = Dots(label="concept", value="value", axis="Shapley value", baseline_name="a random direction", keep="highest")
+_CHART = Dots(
+    label="concept", value="value", axis="Shapley value", baseline_name="a meaningless concept", keep="highest"
+)
 
 
 class ConceptSHAP(GainMetric):
@@ -130,7 +132,9 @@ class ConceptSHAP(GainMetric):
             charts=[_CHART],
             rank_by={"classes": "value"},
             warnings=gain.warnings,
-            conventions=self._conventions(context) | gain.conventions | {"permutations": self._permutations or "exact"},
+            conventions=self._conventions(context, encoder)
+            | gain.conventions
+            | {"permutations": self._permutations or "exact"},
             importance=importance,
             importance_on=importance_on,
         )

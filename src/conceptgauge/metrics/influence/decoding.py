@@ -31,7 +31,7 @@ from conceptgauge.core import (
 )
 from conceptgauge.metrics.influence.least_squares import LeastSquares, check_least_squares
 from conceptgauge.models.heads import Head
-from conceptgauge.protocol.chance.directions import random_set
+from conceptgauge.protocol.chance.directions import chance_name, random_set
 from conceptgauge.protocol.positions import Positions
 from conceptgauge.protocol.training import DecoderTraining, gated_scores
 
@@ -214,7 +214,7 @@ class DecodingMetric(Metric):
             gated(batch.features(encoder.layer)), head, bound_head(head, encoder, batch)
         )
 
-    def _conventions(self, context: Context) -> dict[str, Any]:
+    def _conventions(self, context: Context, encoder: Encoder) -> dict[str, Any]:
         conventions: dict[str, Any] = {"decoder": self.decoder}
         if self.decoder == "linear":
             conventions["note"] = (
@@ -223,7 +223,7 @@ class DecodingMetric(Metric):
         elif self.decoder == "mlp":
             conventions |= {"steps": self.steps, "threshold": self.threshold}
         if _can_fit_decoders(context):
-            return conventions | {"baseline": "as many random directions, as sparse"}
+            return conventions | {"baseline": chance_name(encoder, "as many random directions, as sparse")}
         return conventions | {"baseline": "predictions shuffled among samples"}
 
 

@@ -73,7 +73,9 @@ class Fidelity(DecodingMetric):
         for score in scores:
             columns |= score.columns(score.name, prefix=f"{score.name}_")
         columns["n"] = len(context.data)
-        conventions = self._conventions(context) | {"performance": context.task.agreement(predictions.of_model).name}
+        conventions = self._conventions(context, encoder) | {
+            "performance": context.task.agreement(predictions.of_model).name
+        }
         return Outcome(title="Fidelity", scores=scores, columns=columns, warnings=warnings, conventions=conventions)
 
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import pandas as pd
 import torch
-from pydantic import AfterValidator
 from torch import Tensor
 
 from conceptgauge.core import (
@@ -20,7 +18,6 @@ from conceptgauge.core import (
     Encoder,
     InputError,
     Outcome,
-    Pass,
     Rows,
     Score,
     Steps,
@@ -32,20 +29,16 @@ from conceptgauge.core import (
     together,
 )
 from conceptgauge.engine.codes import Codes, SparseCodes
+from conceptgauge.engine.embedder import photo_of
 from conceptgauge.errors import count_of
-from conceptgauge.files.word_lists import read_words
-from conceptgauge.metrics.neurons.image_text import HuggingFaceEmbedder, photo_of, unit_embeddings
+from conceptgauge.files.word_lists import WordList, distinct_words
 from conceptgauge.metrics.shared.formulas import correlation
 from conceptgauge.protocol.positions import CountingMetric
-from conceptgauge.utilities.options import Count, existing_path
+from conceptgauge.utilities.options import Count
 from conceptgauge.utilities.tensors import blocks
 
 _SHUFFLES = 100
 _NO_NAME = -1
-
-
-def _file_or_list(words: Any) -> Any:
-    return existing_path(words) if isinstance(words, str | Path) else words
 
 
 class Naming(CountingMetric):
@@ -65,7 +58,7 @@ class Naming(CountingMetric):
 
     image_text_model: Any
     """`hf:NAME`, or an object whose `embed_images` and `embed_texts` take a list and give a row for each item."""
-    words: Annotated[Path | str | Sequence[str], AfterValidator(_file_or_list)]
+    words: WordList
     """The names to choose from: a list, or a file of them as lines, JSON or a table."""
     top: Count = 100
     """How many of a concept's strongest images choose its name. It must be fewer than the images that choose."""
@@ -86,11 +79,14 @@ class Naming(CountingMetric):
             )
         if len(self._words(context)) < 2:
             raise InputError(f"{self.name} needs at least two different words.")
-        self._embedder(context)
+        context.embedder(self.image_text_model)
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         data_sets = [context.data] if context.fit_data is None else [context.data, context.fit_data]
-        parts = [read(context, data, encoder) for data in data_sets for read in (self._codes, self._images)]
+        embedder = context.embedder(self.image_text_model)
+        parts = []
+        for data in data_sets:
+            parts += [self._codes(context, data, encoder), embedder.photos(context.work, data)]
         codes, images, *of_fit_data = yield from together(parts)
         is_held_out = torch.ones(len(context.data), dtype=torch.bool, device=context.device)
         if not of_fit_data:
@@ -100,13 +96,10 @@ class Naming(CountingMetric):
         fit_codes, fit_images = of_fit_data
 
         words = self._words(context)
-        embed = self._embedder(context).embed_texts
-        texts = context.work.remembered(
-            ("word embeddings", id(self)), lambda: unit_embeddings(embed(words), len(words), context.device)
-        )
+        texts = embedder.texts(context.work, words)
         names = best_words(_by_unit(fit_codes), fit_images @ texts.T, self.top)
         mean, table = _held_out_correlations(context, _by_unit(codes), images, texts, names, is_held_out)
-        warnings = []
+        warnings = [embedder.warning]
         if unscored := int(table["correlation"].isna().sum()):
             warnings.append(f"Left out {count_of(unscored, 'concept')} without a name, or constant on held-out images.")
         chosen = pd.Series(names.tolist())
@@ -128,23 +121,7 @@ class Naming(CountingMetric):
         )
 
     def _words(self, context: Context) -> list[str]:
-        def read() -> list[str]:
-            words: Any = self.words
-            if isinstance(words, Path):
-                words = read_words(words)
-            return list(dict.fromkeys(filter(None, (str(word).strip() for word in words))))
-
-        return context.work.remembered(("words", id(self)), read)
-
-    def _embedder(self, context: Context) -> Any:
-        source = self.image_text_model
-        if hasattr(source, "embed_images") and hasattr(source, "embed_texts"):
-            return source
-        if not isinstance(source, str) or not source.startswith("hf:"):
-            raise InputError(
-                f"{self.name}: image_text_model is 'hf:NAME', or has embed_images and embed_texts; got {source!r}."
-            )
-        return context.work.remembered(("image-text model", source), lambda: HuggingFaceEmbedder(source, context))
+        return context.work.remembered(("words", id(self)), lambda: distinct_words(self.words))
 
     def _codes(self, context: Context, data: Data, encoder: Encoder) -> Steps[Any]:
         """samples x concepts: the means over positions."""
@@ -158,20 +135,6 @@ class Naming(CountingMetric):
 
         state = yield positions.visit(data, update)
         return state.tensors["codes"]
-
-    def _images(self, context: Context, data: Data, encoder: Encoder) -> Steps[Any]:
-        """samples x dimensions, made once for all concept sets."""
-        embedder = self._embedder(context)
-
-        def update(batch: Batch) -> dict[str, Rows]:
-            photos = [photo_of(data, sample) for sample in batch.samples.tolist()]
-            return {"images": Rows(unit_embeddings(embedder.embed_images(photos), len(photos), context.device))}
-
-        def embed() -> Steps[Any]:
-            state = yield Pass(data, update)
-            return state.tensors["images"]
-
-        return context.work.once(("image embeddings", id(embedder), data), embed)
 
 
 def best_words(codes: Codes, cosines: Tensor, top: int) -> Tensor:

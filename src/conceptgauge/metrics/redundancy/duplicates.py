@@ -36,6 +36,7 @@ from conceptgauge.metrics.shared.directions import (
     reaches,
     unit_directions,
 )
+from conceptgauge.protocol.chance.directions import chance_name
 from conceptgauge.protocol.chance.spread import layer_spread
 from conceptgauge.protocol.positions import Positions, counted_positions
 
@@ -77,7 +78,10 @@ class Duplicates(Metric):
             cosines, neighbours, names = yield from _most_correlated(positions, encoder)
             leaning, has_signs = None, False
         else:
-            parts: list[Steps[Any]] = [unit_directions(self.name, positions, encoder), leaning_directions(positions)]
+            parts: list[Steps[Any]] = [
+                unit_directions(self.name, positions, encoder),
+                leaning_directions(positions, encoder),
+            ]
             (rows, names), draw = yield from together(parts)
             cosines, neighbours = exact(rows.new_full((len(rows),), torch.nan)), torch.arange(len(rows))
             leaning, has_signs = None, bool((rows < 0).any())
@@ -93,17 +97,23 @@ class Duplicates(Metric):
             undefined="There are fewer than two concepts with a direction.",
             no_interval="There is no interval, since the concepts are not a sample.",
         )
+        of_share = _chance_of_share(count, channels, self.threshold, duplicates, leaning)
+        of_mean = replace(_chance_of_mean(count, channels, leaning), is_tested=has_signs)
+        if encoder.meaningless is not None and leaning is not None:
+            level = float(exact(reaches(leaning, self.threshold)).mean())
+            of_share = replace(of_share, level=level, high=max(of_share.high, level))
+            of_mean = Chance.from_draws(leaning.mean(1))
         share = score(
             "duplicate_share",
             duplicates / count if count > 1 else math.nan,
-            chance=_chance_of_share(count, channels, self.threshold, duplicates, leaning),
+            chance=of_share,
             bounds=(0, 1),
             meaning=f"The share of concepts that have a cosine of at least {self.threshold:g} with another.",
         )
         mean = score(
             "nearest_cosine",
             cosines.mean(),
-            chance=replace(_chance_of_mean(count, channels, leaning), is_tested=has_signs),
+            chance=of_mean,
             meaning="A concept's cosine with the most similar other one, on average.",
         )
         by_concept = {"concept": names, "nearest": [names[row] for row in neighbours.tolist()], "cosine": cosines}
@@ -125,7 +135,7 @@ class Duplicates(Metric):
             conventions={
                 "threshold": self.threshold,
                 "cosine": "the activations' correlation" if are_units else "signed",
-                "baseline": "as many Gaussian directions",
+                "baseline": chance_name(encoder, "as many Gaussian directions"),
             },
         )
 

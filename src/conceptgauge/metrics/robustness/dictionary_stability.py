@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from pydantic import Field, InstanceOf
 from torch import Tensor
+from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from conceptgauge.core import (
@@ -41,6 +42,7 @@ from conceptgauge.metrics.shared.directions import (
     reaches,
     unit_directions,
 )
+from conceptgauge.protocol.chance.directions import chance_name, own_chance
 from conceptgauge.protocol.positions import counted_positions
 from conceptgauge.scores.verdicts import judge
 from conceptgauge.utilities import seeds
@@ -108,18 +110,19 @@ class DictionaryStability(Metric):
         positions = counted_positions(context, encoder.layer)
         match = partial(_matched, is_signless=encoder.coder.is_signless)
 
-        def directions(fit: Steps[Encoder]) -> Steps[tuple[Tensor, list[str]]]:
-            rows, names = yield from unit_directions(self.name, positions, (yield from fit).written)
+        def directions(fit: Steps[Encoder]) -> Steps[tuple[Tensor, list[str], Encoder]]:
+            fitted = (yield from fit).written
+            rows, names = yield from unit_directions(self.name, positions, fitted)
             if len(rows) == 0:
                 raise InputError(f"{self.name}: every direction of a dictionary at {encoder.layer} is zero.")
-            return rows, names
+            return rows, names, fitted
 
         fits = [other.fitted() for other in self._other_sets(context, encoder.concept_set)]
         if not fits:
             fits = [_fit_on_half(context, encoder.concept_set, draw) for draw in range(1, 2 * self.refits + 1)]
-        parts: list[Steps[Any]] = [leaning_directions(positions), *map(directions, [as_steps(encoder), *fits])]
-        draw, (rows, names), *of_others = yield from together(parts)
-        others = [other_rows for other_rows, _ in of_others]
+        parts: list[Steps[Any]] = [leaning_directions(positions, encoder), *map(directions, [as_steps(encoder), *fits])]
+        draw, (rows, names, _), *of_others = yield from together(parts)
+        others = [other_rows for other_rows, *_ in of_others]
         if self.others:
             pairs = [(rows, other) for other in others]
             cosines = torch.stack([match(*pair)[0] for pair in pairs])
@@ -127,7 +130,12 @@ class DictionaryStability(Metric):
             # The set itself shares samples with both halves, so it only says which of its concepts a pair stands for.
             pairs = list(zip(others[::2], others[1::2], strict=True))
             cosines = torch.stack([match(first, second)[0][match(rows, first)[1]] for first, second in pairs])
-        by_chance = _cosines_by_chance(context, len(rows), pairs, draw, lambda *pair: match(*pair)[0])
+        fitted = [fit for *_, fit in of_others]
+        if all(fit.meaningless is not None for fit in (encoder, *fitted)):
+            firsts, seconds = ([encoder] * len(fitted), fitted) if self.others else (fitted[::2], fitted[1::2])
+            by_chance = [torch.cat([_own_cosines(context, *two) for two in zip(firsts, seconds, strict=True)], dim=1)]
+        else:
+            by_chance = _cosines_by_chance(context, len(rows), pairs, draw, lambda *pair: match(*pair)[0])
         is_bound = encoder.count > MOST_MATCHED
         partner = "nearest neighbour" if is_bound else "partner"
         by_other = {"matched_cosine": cosines.mean(1), "shared_share": self._share(cosines)}
@@ -169,7 +177,9 @@ class DictionaryStability(Metric):
             scores=[mean, share],
             columns={"other": range(1, len(pairs) + 1), **by_other},
             extra_tables={
-                "concepts": table_of({"concept": names, "cosine": cosines.mean(0), "baseline": by_chance[0][0]})
+                "concepts": table_of(
+                    {"concept": names, "cosine": cosines.mean(0), "baseline": by_chance[0][0, : len(names)]}
+                )
             },
             charts=[chart],
             rank_by={"concepts": "cosine"},
@@ -179,7 +189,7 @@ class DictionaryStability(Metric):
                 "cosine": "absolute" if encoder.coder.is_signless else "signed",
                 "threshold": self.threshold,
                 "others": "given" if self.others else "refits on two halves",
-                "baseline": "meaningless directions that lean as the layer does",
+                "baseline": chance_name(encoder, "meaningless directions that lean as the layer does"),
             },
         )
 
@@ -253,6 +263,15 @@ def _cosines_by_chance(
             shuffled.append(match(first, second[:, channels]))
         kinds.append(pad_sequence(shuffled, batch_first=True))
     return kinds
+
+
+def _own_cosines(context: Context, first: Encoder, second: Encoder) -> Tensor:
+    """draws x concepts: of the same meaningless concepts in two fits, since an unrelated word is found again too."""
+    cosines = []
+    for draw in range(_DRAWS_IF_SMALL if first.count <= _SMALL_DICTIONARY else _DRAWS_IF_LARGE):
+        rows, others = (normalize(own_chance(context, fit, fit.count, draw).vectors) for fit in (first, second))
+        cosines.append(_matched(rows, others, is_signless=False)[0])
+    return torch.stack(cosines)
 
 
 def _mean_cosine(rows: Tensor) -> Tensor:

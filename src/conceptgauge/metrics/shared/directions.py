@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from conceptgauge.core import ConceptSet, Encoder, InputError, LinearDecoder, Steps, exact, ratio, together
+from conceptgauge.protocol.chance.directions import own_chance
 from conceptgauge.protocol.chance.spread import Spread, layer_spread
 from conceptgauge.protocol.positions import Positions
 
@@ -53,12 +54,15 @@ def centred_if_clusters(positions: Positions, encoder: Encoder, rows: Tensor) ->
     return (points - activity.rates @ points).to(rows.dtype)
 
 
-def leaning_directions(positions: Positions) -> Steps[Callable[[int, object], Tensor]]:
+def leaning_directions(positions: Positions, encoder: Encoder) -> Steps[Callable[[int, object], Tensor]]:
     """From a count and a label to meaningless directions at length 1, which lean as the layer's activations do.
 
     Few positions look less round than the layer is, so the covariance is first shrunk by as much.
+    An encoder's own `meaningless` pool takes their place.
     """
     context, layer = positions.context, positions.layer
+    if encoder.meaningless is not None:
+        return lambda count, label: normalize(own_chance(context, encoder, count, label).vectors)
     parts: list[Steps[Any]] = [layer_spread(positions), positions.averages("count", lambda _: {})]
     spread, counted = yield from together(parts)
 

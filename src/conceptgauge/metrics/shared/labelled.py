@@ -12,6 +12,7 @@ from conceptgauge.engine.codes import Codes, columns_of
 from conceptgauge.errors import count_of, listing
 from conceptgauge.metrics.shared.formulas import correlation, rounding
 from conceptgauge.metrics.shared.observations import Labels, Observer, has_labels, label_names
+from conceptgauge.protocol.chance.directions import chance_name
 from conceptgauge.protocol.chance.stand_ins import STAND_INS, Rotations, stand_ins
 from conceptgauge.protocol.coders import Coder
 from conceptgauge.protocol.positions import Activity, CountingMetric
@@ -166,7 +167,7 @@ class LabelledMetric(CountingMetric):
             "labels": kind,
             "code": "the word's last token" if kind == "words" else "mean over positions",
             "min_count": self.min_count,
-            "baseline": STAND_INS,
+            "baseline": chance_name(encoder, STAND_INS),
         }
         return self._positions(context, encoder.layer).conventions | conventions
 

@@ -44,6 +44,11 @@ def own_chance(context: Context, encoder: Encoder, count: int, *labels: object) 
     return LinearCoder(pool.vectors[rows], None if pool.bias is None else pool.bias[rows])
 
 
+def chance_name(encoder: Encoder, usual: str) -> str:
+    """For a metric's conventions: what its chance was, if that is `usual` without a `meaningless` pool."""
+    return usual if encoder.meaningless is None else "as many of the kind's own meaningless concepts"
+
+
 def random_set(positions: CountedPositions, like: Encoder, draw: int) -> Steps[Encoder]:
     """Concepts that are `like` a set in their number, in how many are active and in how many lean, but are meaningless.
 

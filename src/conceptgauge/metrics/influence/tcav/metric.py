@@ -1,5 +1,6 @@
 """TCAV's options, the inputs of each target, and its passes."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
@@ -35,7 +36,7 @@ from conceptgauge.engine.state import Spooled
 from conceptgauge.metrics.influence.active import strongest_latents
 from conceptgauge.metrics.influence.tcav.examples import ExampleVectors, Test
 from conceptgauge.metrics.influence.tcav.score import Influence, positive_share, tcav_outcome
-from conceptgauge.metrics.influence.tcav.significance import DirectionTest
+from conceptgauge.metrics.influence.tcav.significance import DirectionTest, RankTest
 from conceptgauge.metrics.shared.directions import direction_rows
 from conceptgauge.metrics.shared.importance import directional_derivatives
 from conceptgauge.protocol.chance.directions import random_directions, shuffled_label_directions
@@ -138,6 +139,11 @@ class TCAV(Metric):
             samples_of = self._samples_of(context)
             influences = _along_directions(context, state, samples_of, meaningless, test, warnings)
             conventions |= {"vector": "the concept's direction, at every position", "test": "cosine"}
+            if isinstance(test, RankTest):
+                conventions["test"] = "rank"
+                if obstacle := self._too_many_tests(encoder.count * len(samples_of), len(meaningless)):
+                    influences = (replace(own, chance=replace(own.chance, obstacle=obstacle)) for own in influences)
+                    warnings.append(obstacle)
         else:
             state = yield from self._gradients(context, encoder)
             samples_of = self._samples_of(context)
@@ -147,6 +153,25 @@ class TCAV(Metric):
             conventions |= {"vector": self.vector, "layer": layer, "runs": self._runs, "test": self.test}
         outcome = tcav_outcome(context, encoder.names, samples_of, influences, output, self.alpha)
         return replace(outcome, warnings=[*warnings, *outcome.warnings], conventions=conventions)
+
+    def measure_run(self, context: Context, sets: Sequence[ConceptSet]) -> Steps[dict[str, Outcome]]:
+        outcomes = yield from super().measure_run(context, sets)
+        encoders = yield from together(concept_set.fitted() for concept_set in sets)
+        pools = {own.name: fit.meaningless for own, fit in zip(sets, encoders, strict=True) if fit.meaningless}
+        tests = sum(len(outcomes[name].table) for name in pools)  # the correction is over all sets
+        for name, pool in pools.items():
+            if len(pools) > 1 and (warning := self._too_many_tests(tests, len(pool.vectors))):
+                outcomes[name] = replace(outcomes[name], warnings=[*outcomes[name].warnings, warning])
+        return outcomes
+
+    def _too_many_tests(self, tests: int, pool: int) -> str:
+        """A sentence if even the first rank in a meaningless `pool` would not survive the correction."""
+        if tests < self.alpha * (1 + pool):
+            return ""
+        return (
+            f"Among {pool:,} unrelated words, none of {tests:,} tests can pass Holm's correction. "
+            f"Give fewer words or a `target`, or at least {math.ceil(tests / self.alpha):,} `unrelated` words."
+        )
 
     def _of_latents(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         """The strongest latents are scored as directions. The others have no importance."""
@@ -256,8 +281,12 @@ def _is_constant(gradients: Spool, samples: list[int]) -> bool:
     return all(block.sub_(first).abs_().max() <= rounding for _, block in gradients.blocks(samples[1:], _FEW_BYTES))
 
 
-def _meaningless_directions(context: Context, encoder: Encoder) -> Steps[tuple[Tensor, DirectionTest | None]]:
+def _meaningless_directions(
+    context: Context, encoder: Encoder
+) -> Steps[tuple[Tensor, DirectionTest | RankTest | None]]:
     """Some of each kind; and the test against them, if the concepts have directions and the layer has several."""
+    if encoder.meaningless is not None and encoder.coder.directions is not None:
+        return encoder.meaningless.vectors, RankTest(encoder.coder.directions, encoder.meaningless.vectors)
     positions = Positions(context, encoder.layer, class_token=True)
     of_data = yield from shuffled_label_directions(positions, _RANDOM_DIRECTIONS, "tcav")
     uniform = random_directions(context, encoder.layer, _RANDOM_DIRECTIONS, "tcav")
@@ -272,7 +301,7 @@ def _along_directions(
     state: State,
     samples_of: Mapping[int, Array],
     meaningless: Tensor,
-    direction_test: DirectionTest | None,
+    direction_test: DirectionTest | RankTest | None,
     warnings: list[str],
 ) -> Iterator[Influence]:
     """A meaningless direction often scores 0 or 1, so the test is of something sharper: the inputs' mean gradient."""

@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 from scipy import special
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from conceptgauge.core import as_floats, exact, ratio
 from conceptgauge.scores.chance import ALPHA
@@ -78,6 +79,21 @@ class DirectionTest:
         of_data, p_of_data = two_sided(tangents * (across * square / along).sqrt(), freedom_in_data)
         goes_by_data = (p_of_data > p_value) | self._is_not_uniform
         return cosines, (np.where(goes_by_data, of_data, statistic), np.where(goes_by_data, p_of_data, p_value))
+
+
+class RankTest:
+    """The same against a kind's own meaningless directions: the share of them that lean as far, to either side."""
+
+    def __init__(self, directions: Tensor, meaningless: Tensor) -> None:
+        self._directions, self._meaningless = normalize(exact(directions)), normalize(exact(meaningless))
+
+    def __call__(self, gradient: Tensor) -> tuple[Tensor, tuple[Array, Array]]:
+        """As `DirectionTest`, whose statistic is here the cosine itself."""
+        cosines = ratio(self._directions @ gradient, gradient.norm())
+        by_chance = ratio(self._meaningless @ gradient, gradient.norm())
+        as_far = (by_chance.abs() >= cosines.abs()[:, None]).sum(1)
+        p_values = ratio(1 + as_far, 1 + len(by_chance)).where(cosines.isfinite(), torch.nan)
+        return cosines, (as_floats(cosines), as_floats(p_values))
 
 
 def _dimensions(variances: Tensor) -> Tensor:
