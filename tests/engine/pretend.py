@@ -1,11 +1,14 @@
 """A pretend accelerator, so that mixing devices fails on a machine without one.
 
 Its tensors call themselves `meta` and hold a CPU tensor. As on CUDA, an operation refuses a mix with CPU tensors other
-than scalars and indices, and NumPy cannot read them. It counts what is copied to the host, and can lack float64.
+than scalars and indices, and NumPy cannot read them. It can lack float64, and counts what would
+leave a real one idle: copies, waits, and arithmetic that stays on the CPU.
 """
 
+import sys
+from collections import Counter, defaultdict
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from unittest.mock import patch
 
 import torch
@@ -17,6 +20,13 @@ DEVICE = torch.device("meta")
 aten = torch.ops.aten
 CROSSING = (aten.copy_, aten._to_copy, aten._has_compatible_shallow_copy_type)
 INDEXING = (aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_)
+# The host needs their answer, their result's size or their error code before it can go on.
+ANSWERING = (
+    *(aten._local_scalar_dense, aten.equal, aten.allclose, aten.nonzero, aten.masked_select, aten.bincount),
+    *(aten._unique2, aten.unique_dim, aten.unique_consecutive, aten._linalg_check_errors, aten._linalg_eigh),
+    *(aten._linalg_svd, aten.linalg_lstsq),
+)
+NO_ARITHMETIC = (aten.empty, aten.empty_like, aten.new_empty, aten.lift_fresh, aten.stack, aten.clone, aten.copy_)
 
 
 @dataclass
@@ -24,6 +34,23 @@ class Card:
     has_float64: bool = True
     fetched: int = 0
     """How many values were copied to the host."""
+    counts: defaultdict[str, Counter] = field(default_factory=lambda: defaultdict(Counter))
+    """Of `waits`, `operations`, `bytes up`, `bytes down` and `CPU values`: how many came from each function."""
+
+    def count(self, what, amount=1):
+        frame = sys._getframe()
+        while frame.f_back and not is_of_the_product(frame.f_globals.get("__name__", "")):
+            frame = frame.f_back
+        self.counts[what][f"{frame.f_globals['__name__'].rpartition('.')[2]}.{frame.f_code.co_name}"] += amount
+
+    def fetch(self, tensor, *, waits=True):
+        self.fetched += tensor.numel()
+        self.count("bytes down", tensor.numel() * tensor.element_size())
+        self.count("waits", waits)
+
+
+def is_of_the_product(module):
+    return module.startswith("conceptgauge.") and not module.startswith("conceptgauge.utilities")
 
 
 CARD = Card()
@@ -46,7 +73,7 @@ class Pretend(torch.Tensor):
         return f"Pretend({self.held})"
 
     def tolist(self):
-        CARD.fetched += self.numel()
+        CARD.fetch(self)
         return self.held.tolist()
 
     @classmethod
@@ -64,18 +91,41 @@ def run(operation, args, kwargs):
         raise RuntimeError(f"Expected all tensors to be on the same device, in {operation}")
     goes_there = is_there if kwargs.get("device") is None else kwargs["device"] == DEVICE
     if not (is_there or goes_there):
-        return operation(*args, **kwargs)
+        result = operation(*args, **kwargs)
+        if not operation.is_view and operation.overloadpacket not in NO_ARITHMETIC:
+            sizes = [leaf.numel() for leaf in tree_leaves(result) + tensors if isinstance(leaf, torch.Tensor)]
+            CARD.count("CPU values", max(sizes, default=0))
+        return result
+    count_costs(operation, args, kwargs, goes_there)
     held_args, held_kwargs = tree_map_only(Pretend, lambda tensor: tensor.held, (args, kwargs))
     if kwargs.get("device") is not None:
         held_kwargs["device"] = torch.device("cpu")
     result = operation(*held_args, **held_kwargs)
     if operation.overloadpacket is aten.copy_:
-        CARD.fetched += 0 if isinstance(args[0], Pretend) else args[0].numel()
         return args[0]
     if not goes_there:
-        CARD.fetched += result.numel() if operation.overloadpacket is aten._to_copy else 0
         return result
     return return_and_correct_aliasing(operation, args, kwargs, tree_map_only(torch.Tensor, Pretend, result))
+
+
+def count_costs(operation, args, kwargs, goes_there):
+    """As on CUDA, where a copy in either direction waits for all earlier work unless it is `non_blocking`."""
+    kind = operation.overloadpacket
+    CARD.count("operations", not operation.is_view)
+    if kind in (aten.copy_, aten._to_copy):
+        source = args[kind is aten.copy_]
+        arrives = isinstance(args[0], Pretend) if kind is aten.copy_ else goes_there
+        waits = not (kwargs.get("non_blocking") or any(args[2:]))
+        if isinstance(source, Pretend) and not arrives:
+            CARD.fetch(source, waits=waits)
+        elif arrives and isinstance(source, torch.Tensor) and not isinstance(source, Pretend):
+            CARD.count("bytes up", source.numel() * source.element_size())
+            CARD.count("waits", waits and source.ndim > 0)
+    elif kind in INDEXING:
+        indices = [index for index in args[1] if index is not None]
+        CARD.count("waits", sum(index.dtype == torch.bool or not isinstance(index, Pretend) for index in indices))
+    elif kind in ANSWERING or (kind is aten.repeat_interleave and kwargs.get("output_size") is None):
+        CARD.count("waits")
 
 
 class Operations(TorchDispatchMode):
@@ -110,10 +160,11 @@ def is_listed(index):
 def pretending(*, has_float64=True):
     """Random numbers are drawn as on the CPU, so the results must be the CPU's."""
     from conceptgauge.engine import randomness, run_setup
-    from conceptgauge.utilities.tensors import exact_dtype
+    from conceptgauge.utilities import tensors
 
     CARD.has_float64, CARD.fetched = has_float64, 0
-    exact_dtype.cache_clear()
+    CARD.counts.clear()
+    tensors.exact_dtype.cache_clear()
     cpu, seeded, autocast = torch.device("cpu"), run_setup.seeded_globals, torch.autocast
     with ExitStack() as stack:
         for module in (run_setup, randomness):
@@ -122,6 +173,7 @@ def pretending(*, has_float64=True):
         stack.enter_context(
             patch.object(torch, "autocast", lambda _, *args, **kwargs: autocast("cpu", *args, **kwargs))
         )
+        stack.enter_context(patch.object(tensors, "_QUEUES_UPLOADS", DEVICE.type))
         stack.enter_context(Operations())
         stack.enter_context(Constructors())
         yield DEVICE
