@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from itertools import product
 from typing import Annotated, Any, ClassVar, Literal, Self, TypeAlias
 
-import numpy as np
 import torch
 from pydantic import Field, NonNegativeInt, field_validator
 from torch import Tensor
@@ -13,8 +12,8 @@ from torch.nn.functional import normalize
 
 from conceptgauge.concepts.coders import Gated, Nearest, NonNegative
 from conceptgauge.concepts.drawn_positions import MOST_POSITIONS, drawn_positions
+from conceptgauge.concepts.nmf import nmf, semi_nmf
 from conceptgauge.concepts.pca import principal_components
-from conceptgauge.concepts.semi_nmf import semi_nmf
 from conceptgauge.core import (
     Coder,
     Concepts,
@@ -38,6 +37,7 @@ _SWEPT = ("layer", "method", "count", "seed")
 _DRAWS_OF_A_SEED = 2**20  # more than any metric's refits, so no two seeds share one
 _CLOSENESS_WEIGHT = 0.1
 _OVERLAP_WEIGHT = 0.1
+_SEMI_NMF = "The layer has negative activations, so this is semi-NMF: the codes are at least 0, the vectors are not."
 
 
 class Discovered(Concepts):
@@ -123,8 +123,10 @@ class Discovered(Concepts):
             seed = int(context.random("start").integers(2**31))
             if self.method == "pca":
                 coder = principal_components(activations, self._count, seed)
+            elif self.method == "nmf":
+                coder, notes = self._factorise(activations, seed)
             else:
-                coder, notes = self._factorise(as_array(activations), seed)
+                coder, notes = self._cluster(as_array(activations), seed)
         return Encoder(layer=layer, coder=coder, count=self._count, fitted_on_fit_data=True, warnings=notes)
 
     def _random_directions(self, context: Context, layer: Layer) -> LinearCoder:
@@ -139,34 +141,23 @@ class Discovered(Concepts):
             )
         return activations
 
-    def _factorise(self, activations: Array, seed: int) -> tuple[Coder, list[str]]:
-        from sklearn import cluster, decomposition, exceptions  # slow to import
-
-        if self.method == "nmf" and activations.min() < 0:
-            return self._factorise_signed(activations, seed)
-        if self.method == "nmf":
-            model = decomposition.NMF(self._count, init="nndsvda", max_iter=400, tol=1e-3, random_state=seed)
-        else:
-            model = cluster.KMeans(self._count, n_init=3, random_state=seed)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", exceptions.ConvergenceWarning)
-            model.fit(activations)
-        notes = []
-        if any(warning.category is exceptions.ConvergenceWarning for warning in caught):
-            notes.append(self._unsettled)
-        if self.method == "kmeans":
-            spread = max(float(model.inertia_) / len(activations), 1e-12)
-            return Nearest(torch.tensor(model.cluster_centers_), spread), notes
-        return NonNegative(normalize(torch.tensor(np.ascontiguousarray(model.components_)))), notes
-
-    def _factorise_signed(self, activations: Array, seed: int) -> tuple[Coder, list[str]]:
-        vectors, is_settled = semi_nmf(activations, self._count, seed)
-        notes = [
-            "The layer has negative activations, so this is semi-NMF: the codes are at least 0, the vectors are not."
-        ]
+    def _factorise(self, activations: Tensor, seed: int) -> tuple[Coder, list[str]]:
+        is_signed = bool(activations.min() < 0)
+        vectors, is_settled = (semi_nmf if is_signed else nmf)(activations, self._count, seed)
+        notes = [_SEMI_NMF] if is_signed else []
         if not is_settled:
             notes.append(self._unsettled)
-        return NonNegative(normalize(torch.tensor(vectors.astype(activations.dtype)))), notes
+        return NonNegative(normalize(vectors)), notes
+
+    def _cluster(self, activations: Array, seed: int) -> tuple[Coder, list[str]]:
+        from sklearn import cluster, exceptions  # slow to import
+
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", exceptions.ConvergenceWarning)
+            model = cluster.KMeans(self._count, n_init=3, random_state=seed).fit(activations)
+        is_settled = not any(warning.category is exceptions.ConvergenceWarning for warning in caught)
+        spread = max(float(model.inertia_) / len(activations), 1e-12)
+        return Nearest(torch.tensor(model.cluster_centers_), spread), [] if is_settled else [self._unsettled]
 
     @property
     def _unsettled(self) -> str:

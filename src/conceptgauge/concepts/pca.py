@@ -13,17 +13,20 @@ _SPARE_DIRECTIONS = 10
 
 def principal_components(activations: Tensor, count: int, seed: int) -> Principal:
     """The `count` directions in which positions x channels vary most. Each one's largest entry is positive."""
-    positions, channels = activations.shape
     mean = activations.mean(0)
-    rows = activations - mean
-    if channels <= 1000 and positions >= 10 * channels:
-        vectors = torch.linalg.eigh(exact(rows.T @ rows)).eigenvectors.T.flip(0)[:count]
-    else:
-        if max(rows.shape) > 500 and count < 0.8 * min(rows.shape):
-            rows = _sketch(rows, count, seed)
-        vectors = torch.linalg.svd(exact(rows), full_matrices=False).Vh[:count]
+    vectors = leading_directions(activations - mean, count, seed)
     signs = vectors.gather(1, vectors.abs().argmax(1, keepdim=True)).sign()
     return Principal((vectors * signs).to(mean.dtype).contiguous(), mean)
+
+
+def leading_directions(rows: Tensor, count: int, seed: int) -> Tensor:
+    """The first `count` right singular vectors, in exact floats."""
+    positions, channels = rows.shape
+    if channels <= 1000 and positions >= 10 * channels:
+        return torch.as_tensor(torch.linalg.eigh(exact(rows.T @ rows)).eigenvectors.T.flip(0)[:count])
+    if max(rows.shape) > 500 and count < 0.8 * min(rows.shape):
+        rows = _sketch(rows, count, seed)
+    return torch.as_tensor(torch.linalg.svd(exact(rows), full_matrices=False).Vh[:count])
 
 
 def _sketch(rows: Tensor, count: int, seed: int) -> Tensor:
