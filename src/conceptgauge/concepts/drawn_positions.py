@@ -7,7 +7,8 @@ from torch import Tensor
 from conceptgauge.core import Batch, Context, Features, Layer, Needs, Pass, Steps
 from conceptgauge.engine.state import Spooled
 from conceptgauge.protocol.positions import Positions
-from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.arrays import Array, as_array
+from conceptgauge.utilities.tensors import on_device
 
 MOST_POSITIONS = 20_000
 
@@ -27,15 +28,15 @@ def drawn_positions(
     def update(batch: Batch) -> dict[str, Spooled]:
         features = batch.features(layer)
         mask = features.mask if counted is None else counted.mask(batch)
-        is_real = torch.ones(features.values.shape[:2], dtype=torch.bool) if mask is None else mask.cpu()
-        is_drawn = torch.zeros_like(is_real)
-        for row, sample in enumerate(batch.samples.tolist()):
-            shuffled = context.random("positions", sample).permutation(np.flatnonzero(is_real[row].numpy()))
+        is_real = np.ones(features.values.shape[:2], bool) if mask is None else as_array(mask)
+        is_drawn = np.zeros_like(is_real)
+        is_wanted = np.isin(batch.samples, samples)
+        for row in np.flatnonzero(is_wanted):
+            shuffled = context.random("positions", int(batch.samples[row])).permutation(np.flatnonzero(is_real[row]))
             is_drawn[row, shuffled[:positions_per_sample]] = True
-        return {"drawn": Spooled(Features(features.values, is_drawn.to(layer.device)), np.isin(batch.samples, samples))}
+        return {"drawn": Spooled(Features(features.values, on_device(is_drawn, layer.device)), is_wanted)}
 
     state = yield counted.visit(data, update, keep=True) if counted else Pass(data, update, Needs([layer]), keep=True)
-    parts = [state["drawn"].get(sample) for sample in samples.tolist()]
-    activations = torch.cat(parts)
-    owners = samples.repeat([len(part) for part in parts])
+    activations = state["drawn"].joined(samples.tolist())
+    owners = samples.repeat(list(map(state["drawn"].length_of, samples.tolist())))
     return activations.to(torch.promote_types(activations.dtype, torch.float32)), owners

@@ -63,6 +63,12 @@ class Samples:
         """Whether items come from a user's Dataset, which may be slow to scan and unsafe to share among threads."""
         return isinstance(self._inputs, DatasetColumn)
 
+    @property
+    def has_plain_photos(self) -> bool:
+        """Whether the inputs are a list of images, which only conceptgauge's own code brings to one size."""
+        is_image = isinstance(self._inputs, list) and isinstance(self._inputs[0], Path | Image.Image)
+        return is_image and self.framing.size is not None and self.framing.transform is None
+
     def id(self, sample: int) -> str:
         """What messages and pages call a sample."""
         row = int(self._rows[sample])
@@ -144,6 +150,15 @@ class Samples:
                     "landmarks and masks need inputs that are images, or saved maps and the images' `size`"
                 )
             return Framing().frame((tensor.shape[-1], tensor.shape[-2]))
+
+    def frames(self, samples: Array) -> dict[Frame, list[int]]:
+        """The frames of some samples, each with the places of those that have it."""
+        if isinstance(self._inputs, Tensor):  # all of one shape
+            return {self.frame(0): list(range(len(samples)))}
+        places: dict[Frame, list[int]] = {}
+        for place, sample in enumerate(samples.tolist()):
+            places.setdefault(self.frame(sample), []).append(place)
+        return places
 
     def box_at(self, sample: int) -> Array:
         """A sample's box as (x, y, width, height), in the original's pixels."""

@@ -4,7 +4,7 @@ import hashlib
 import inspect
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import torch
@@ -19,6 +19,7 @@ from conceptgauge.models.network import Network
 from conceptgauge.models.trace import MASK, Needs, Trace
 from conceptgauge.models.trial import TRIAL_SAMPLES
 from conceptgauge.utilities.options import plain
+from conceptgauge.utilities.tensors import on_device
 from conceptgauge.version import package_versions
 
 _MODEL_PACKAGES = ("torch", "torchvision", "timm", "transformers")
@@ -52,10 +53,10 @@ class CachedNetwork:
         tensors: dict[str, Tensor] = {}
         for key in needs.keys:
             if content := folder.read(entry(key)):
-                tensors[key] = _unpacked(content).to(network.device)
+                tensors[key] = on_device(_unpacked(content), network.device)
         if missing := needs.without(tensors).keys:
             tensors |= network.trace(network.feeder.prepare(inputs), needs.without(tensors), given).tensors
-            folder.write_later({entry(key): _packed(tensors[key]) for key in missing})
+            folder.write_later({entry(key): partial(_packed, tensors[key]) for key in missing})
         if isinstance(inputs, dict) and (mask := network.feeder.mask(inputs)) is not None:
             tensors[MASK] = mask.to(network.device)
         return Trace(tensors)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -88,7 +88,7 @@ class Embedder:
             rows = self._checked(embed(list(missing.values())), len(missing))
             self._known.update(zip(missing, rows, strict=True))
             if self._cache:
-                entries = [save({"row": row.clone()}) for row in rows.cpu()]
+                entries = [partial(save, {"row": row.clone()}) for row in rows.cpu()]
                 self._cache.write_later(dict(zip(missing, entries, strict=True)))
         return torch.stack([self._known[key] for key in keys])
 

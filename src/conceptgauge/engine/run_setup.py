@@ -1,5 +1,6 @@
 """Setting a run up, and putting everything back afterwards."""
 
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
@@ -36,6 +37,7 @@ from conceptgauge.utilities.seeds import seed_for
 
 _CPU_BATCH = 16
 _ACCELERATOR_BATCH = 64
+_SHARE_OF_A_LAYER = 1 / 64  # of a card's memory, since a backward pass holds dozens of layers
 _REUSED_BYTES = 31 * 2**20  # glibc maps fresh pages for any larger tensor, which slows a ResNet by a seventh
 
 
@@ -49,8 +51,8 @@ class Settings(Options):
     device: str = "auto"
     """`cpu`, `cuda`, `cuda:1` or `mps`. `auto` takes an accelerator if there is one."""
     batch_size: Count | None = None
-    """The most samples, or changed versions of them, that the model gets at once. Results do not depend on it.
-    Default: 64 on an accelerator; on a CPU 16, or 8 for large layers; and more versions of a small layer."""
+    """The most samples, or changed versions of them, that the model gets at once. It moves results only by
+    rounding. Default: 64 on an accelerator, or up to 256 images on a large card; on a CPU 16, or 8 for large layers."""
     precision: Precision = "full"
     """`bfloat16` or `float16` run the model under autocast, which is faster on a GPU and changes results a little."""
     cache: bool | Path | str = False
@@ -60,8 +62,8 @@ class Settings(Options):
     progress: bool = True
     """Show progress bars in a terminal or notebook, and how long a long run will take."""
     workers: Annotated[int, Field(ge=0, le=1_024)] = 0
-    """Processes that read the inputs ahead of the model. With 0, files are read in threads, and a `Dataset` in the
-    main thread."""
+    """Processes that read the inputs ahead of the model. With 0, a `Dataset` is read in the main thread, and files in
+    threads, or for an accelerator on Linux in processes."""
     processes: Sharing = "auto"
     """Under `torchrun`, or in a process group: `shared` divides the work among the ranks, and `alone` does not. `auto`
     divides it if all ranks ask for the same job within five seconds. A config's default is `shared`."""
@@ -190,16 +192,19 @@ def _cache(settings: Settings, resources: ExitStack) -> CacheFolder | None:
 
 
 def _default_batch_size(source: Source) -> int:
-    if source.device.type != "cpu":
-        return _ACCELERATOR_BATCH
+    usual = _CPU_BATCH if source.device.type == "cpu" else _ACCELERATOR_BATCH
     if not isinstance(source, LiveSource):
-        return _CPU_BATCH
+        return usual
     trial = source.network.trial
     outputs = [call.output for call in trial.calls if isinstance(call.output, torch.Tensor)]
-    largest = max((output.numel() * output.element_size() for output in outputs), default=0)
-    if _CPU_BATCH * largest / trial.samples < _REUSED_BYTES:
-        return _CPU_BATCH
-    return _CPU_BATCH // 2
+    largest = max((output.numel() * output.element_size() for output in outputs), default=0) / trial.samples
+    if source.device.type == "cpu":
+        return usual if usual * largest < _REUSED_BYTES else usual // 2
+    # Python's work is the same for a batch of any size. Processes must agree on one, whatever their cards.
+    if source.device.type == "cuda" and trial.image_size and "WORLD_SIZE" not in os.environ:
+        room = torch.cuda.get_device_properties(source.device).total_memory * _SHARE_OF_A_LAYER
+        return next((size for size in (4 * usual, 2 * usual) if size * largest < room), usual)
+    return usual
 
 
 def _framed(given: Any, name: str, feeder: Feeder) -> Data:

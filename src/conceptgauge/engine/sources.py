@@ -60,6 +60,10 @@ class Source(ABC):
         """Each sample's length, if batching by that saves padding."""
         return None
 
+    def has_at_hand(self, data: Data, layer: Layer) -> bool:
+        """Whether the data's arrays give a layer's activations without any work of the model's weights."""
+        return not data.is_dataset
+
 
 class LiveSource(Source):
     """A model that runs, behind the cache."""
@@ -92,6 +96,14 @@ class LiveSource(Source):
 
     def trace(self, loaded: Inputs, needs: Needs, given: Tensor | None, digests: Sequence[bytes] | None) -> Trace:
         return self._cached.trace(loaded, needs, given, digests)
+
+    def has_at_hand(self, data: Data, layer: Layer) -> bool:
+        for call in self.network.trial.calls:
+            if next(call.module.parameters(), None) is not None:
+                break
+            if call.name == layer.site.layer:
+                return not data.is_dataset and data.framing.transform is None and isinstance(data.item(0), Tensor)
+        return False
 
     def lengths(self, data: Data) -> Array | None:
         if data.is_dataset or not isinstance(data.item(0), str):

@@ -272,9 +272,12 @@ class _SpoolCollector(Collector):
 
     def add(self, contribution: Spooled, samples: Array) -> None:
         values, mask = contribution.features.values, contribution.features.mask
-        for row, sample in enumerate(samples.tolist()):
-            if contribution.keep is None or contribution.keep[row]:
-                self.spool.put(sample, values[row] if mask is None else values[row][mask[row]])
+        if contribution.keep is not None and not contribution.keep.all():
+            rows = on_device(np.flatnonzero(contribution.keep), values.device)
+            samples, values, mask = samples[contribution.keep], values[rows], mask if mask is None else mask[rows]
+        lengths = [values.shape[1]] * len(samples) if mask is None else mask.sum(1).tolist()
+        if len(samples):
+            self.spool.put_joined(samples.tolist(), Features(values, mask).valid(), lengths)
 
     def merged(self) -> Spool:
         self.spool.share()

@@ -13,7 +13,7 @@ from conceptgauge.data.dataset import Data
 from conceptgauge.data.inputs import Inputs, digests
 from conceptgauge.engine import processes
 from conceptgauge.engine.passes import Batch, Pass
-from conceptgauge.engine.prefetch import free_threads, in_threads, in_workers
+from conceptgauge.engine.prefetch import free_threads, in_threads, read_ahead
 from conceptgauge.engine.progress import Progress
 from conceptgauge.engine.sources import LiveSource, Source
 from conceptgauge.engine.spool import Room, Spool
@@ -149,7 +149,7 @@ class Sweeper:
         requests = [own.request for own in waiting]
         data = requests[0].data
         trace = self._trace(data, loaded, Needs.union(request.needs for request in requests))
-        self._keep(data, loaded.samples, trace, Needs.union(own.needs for own in requests if own.keep).keys)
+        self._keep(data, loaded.samples, trace, Needs.union(own.needs for own in requests if own.keep))
         for own, extra in list(waiting.items()):
             is_merging = False
             try:
@@ -178,8 +178,7 @@ class Sweeper:
     def _loaded(self, passes: Sequence[Pass], batches: Sequence[Array], needs: Needs) -> Iterator[_Loaded]:
         data = passes[0].data
         reads_inputs = any(request.inputs for request in passes)
-        is_live = isinstance(self._source, LiveSource)
-        if reads_inputs and not is_live:
+        if reads_inputs and not isinstance(self._source, LiveSource):
             raise InputError("A metric asked for the inputs, and this run has only saved activations. Give the model.")
 
         def is_kept(samples: Array) -> bool:
@@ -190,19 +189,14 @@ class Sweeper:
             extras = {key: load(samples) if load else None for key, load in loads.items()}
             return [extras[id(request.load)] for request in passes]
 
-        def load(samples: Array) -> _Loaded:
-            if is_kept(samples):
-                return _Loaded(samples, None, [], extras_of(samples))
-            inputs = self._source.load(data, samples)
-            return _Loaded(samples, inputs, digests(inputs), extras_of(samples))
-
-        threads = free_threads(data, self._source.device)
-        if not (self._workers and is_live) or all(map(is_kept, batches)):
-            return in_threads(load, batches, threads)
-        read = zip(
-            batches, in_workers(data, batches, self._workers), in_threads(extras_of, batches, threads), strict=True
-        )
-        return (_Loaded(samples, *inputs, extras) for samples, inputs, extras in read)
+        are_kept = list(map(is_kept, batches))
+        unread = [samples for samples, kept in zip(batches, are_kept, strict=True) if not kept]
+        read = read_ahead(self._source, data, unread, self._workers)
+        has_extras = any(request.load for request in passes)
+        extras = in_threads(extras_of, batches, free_threads(data, self._source.device) if has_extras else 0)
+        for samples, kept in zip(batches, are_kept, strict=True):
+            inputs, contents = (None, []) if kept else next(read)
+            yield _Loaded(samples, inputs, contents, next(extras))
 
     def _suggest_workers(self, data: Data, waiting: float, total: float) -> None:
         if data.is_dataset and not self._workers and waiting > max(total / 2, _SECONDS_WORTH_SAVING):
@@ -228,7 +222,10 @@ class Sweeper:
             raise InputError(f"The gradient's target 'given' is a sample's one class, and the task is {task.name!r}.")
         return on_device(data.labels_at(samples), CPU)
 
-    def _keep(self, data: Data, samples: Array, trace: Trace, keys: set[str]) -> None:
+    def _keep(self, data: Data, samples: Array, trace: Trace, needs: Needs) -> None:
+        keys = needs.keys
+        if self._room.device == CPU:  # a copy would be no faster than the data's own arrays
+            keys -= {layer.site.key for layer in needs.layers if self._source.has_at_hand(data, layer)}
         if keys:
             for key in ((keys | {MASK}) & trace.tensors.keys()) - self._kept.keys_of(data, samples):
                 self._kept.put(data, samples, key, trace.tensors[key])

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -38,22 +38,23 @@ class CacheFolder:
         self._problem: str | None = None
         self._writer = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
-        self._unwritten: Mapping[str, bytes] = {}
+        self._unwritten: set[str] = set()
 
     def problem(self) -> str | None:
         """Why some entries were not written, if any were not."""
         self._finish_writing()
         return self._problem
 
-    def write_later(self, entries: Mapping[str, bytes]) -> None:
-        """Write in a thread. It first waits for the entries before, so that they cannot pile up in memory."""
+    def write_later(self, entries: Mapping[str, Callable[[], bytes]]) -> None:
+        """Make and write them in a thread. It first waits for those before, so that they cannot pile up in memory."""
 
         def write_all() -> None:
-            for key, content in entries.items():
-                self.write(key, content)
+            for key, make in entries.items():
+                if not self._full:
+                    self.write(key, make())
 
         self._finish_writing()
-        self._unwritten = entries
+        self._unwritten = set(entries)
         self._writing = self._writer.submit(write_all)
 
     def close(self) -> None:
@@ -67,7 +68,7 @@ class CacheFolder:
     def read(self, key: str) -> bytes | None:
         """An entry's content; None if it is absent or damaged."""
         if key in self._unwritten:
-            return self._unwritten[key]
+            self._finish_writing()
         path = self.folder / f"{key}.entry"
         try:
             with path.open("rb", buffering=0) as file:  # a buffer would cost a second copy of the content

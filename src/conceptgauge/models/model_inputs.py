@@ -36,6 +36,7 @@ from conceptgauge.models.tokens import (
     text_config,
     whole_texts,
 )
+from conceptgauge.utilities.tensors import on_device
 
 Prepared: TypeAlias = Tensor | dict[str, Tensor]
 _TEXTS_AT_ONCE = 1024
@@ -306,12 +307,12 @@ class Feeder:
     def _moved(self, tensor: Tensor) -> Tensor:
         dtype = self.dtype if tensor.is_floating_point() else None
         arrangement = self.memory_format if tensor.ndim == 4 else torch.contiguous_format
-        return tensor.to(self.device, dtype, copy=True, memory_format=arrangement)
+        return on_device(tensor, self.device, dtype).clone(memory_format=arrangement)
 
     def _normalized(self, pixels: Pixels) -> Tensor:
         exact = torch.float64 if self.dtype == torch.float64 else torch.float32
         mean, std = (
-            torch.tensor(values, dtype=exact, device=self.device)[:, None, None]
+            on_device(values, self.device, exact)[:, None, None]
             for values in (self.normalization.mean, self.normalization.std)
         )
         if pixels.values.shape[1] == 1 and self._model.normalize is None and len(mean) > 1:
@@ -324,7 +325,7 @@ class Feeder:
             raise InputError(
                 f"normalize has {len(mean)} means and {len(std)} stds for {pixels.values.shape[1]} channels."
             )
-        values = pixels.values.to(self.device).to(exact, copy=True, memory_format=self.memory_format)
+        values = on_device(pixels.values, self.device).to(exact, copy=True, memory_format=self.memory_format)
         if pixels.values.dtype == torch.uint8:
             values.div_(255)
         values.sub_(mean).div_(std)

@@ -312,7 +312,8 @@ class Network:
 
     def _arranged_trial(self) -> Trial:
         """Try channels-last, in which convolutions are faster, and fall back for models that `view` their tensors."""
-        if any(isinstance(part, nn.Conv2d) for part in self.module.modules()) and self.device.type == "cpu":
+        is_faster = self.device.type == "cpu" or (self.device.type == "cuda" and self.precision != "full")
+        if is_faster and any(isinstance(part, nn.Conv2d) for part in self.module.modules()):
             with suppress(InputError):
                 self._arrange(torch.channels_last)
                 return self._record(TRIAL_SAMPLES)

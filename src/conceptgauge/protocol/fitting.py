@@ -1,15 +1,19 @@
-"""The logistic solver: many penalised regressions at once, by Newton's method with conjugate gradients."""
+"""The logistic solver: many penalised regressions at once, by Newton's method."""
 
+from functools import cached_property
 from typing import Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 Loss = Literal["logistic", "multinomial", "squared"]
 
 _MOST_NEWTON_STEPS = 100
 _MOST_CONJUGATE_STEPS = 200
 _MOST_HALVINGS = 20
+_FEW_FEATURES = 16
+_SURE_CHANGE = 0.8  # a Newton step that moves no score further lowers the loss (Bach 2010)
 _RESIDUAL_LEFT = 0.1  # a rough Newton step is enough, since the next one mends it
 
 
@@ -41,13 +45,19 @@ def fit_logistic(
     parameters = objective.penalty.new_zeros(*targets.shape[:-2], len(objective.penalty), targets.shape[-1])
     is_moving = torch.ones_like(objective.dot(parameters, parameters), dtype=torch.bool)
     tolerance = torch.finfo(inputs.dtype).eps ** (1 / 3)
+    is_small = inputs.shape[-1] <= _FEW_FEATURES and targets.shape[-1] == 1 and targets.ndim > 2  # many, and dense
+    solve = _exact_step if is_small and loss != "multinomial" else _conjugate_step
     for _ in range(_MOST_NEWTON_STEPS):
         scores = objective.scores(parameters)
-        step = _newton_step(objective, parameters, scores, is_moving)
+        step = solve(objective, parameters, scores, is_moving)
         change = objective.scores(step)
-        is_moving = objective.dot(change.abs() > tolerance, is_moving) > 0
-        parameters = parameters + _safe_length(objective, parameters, scores, step, change, is_moving) * step
-        if not is_moving.any():
+        largest = change.abs().amax((-2, -1) if loss == "multinomial" else -2, keepdim=True)
+        is_moving = is_moving & (largest > tolerance)
+        furthest = float(largest.max())
+        if furthest > _SURE_CHANGE:
+            step *= _safe_length(objective, parameters, scores, step, change, is_moving)
+        parameters = parameters + step
+        if not furthest > tolerance:
             break
     return parameters[..., :-1, :], parameters[..., -1, :]
 
@@ -65,7 +75,6 @@ class _Objective:
         loss: Loss,
     ) -> None:
         self.inputs = inputs
-        self.squared_inputs = inputs.square()
         self.targets = targets.to(inputs.dtype).nan_to_num()
         self.sample_weights = (~targets.isnan()).to(inputs.dtype)
         if sample_weights is not None:
@@ -73,6 +82,15 @@ class _Objective:
         self.penalty = self.targets.new_full((inputs.shape[-1] + 1, 1), regularization)
         self.penalty[-1] = bias_penalty
         self.loss = loss
+
+    @cached_property
+    def squared_inputs(self) -> Tensor:
+        return self.inputs.square()
+
+    @cached_property
+    def design(self) -> Tensor:
+        """... x parameters x rows. With the rows last, products over them are fast."""
+        return pad(self.inputs, (0, 1), value=1).mT.contiguous()
 
     def scores(self, parameters: Tensor) -> Tensor:
         return self.inputs @ parameters[..., :-1, :] + parameters[..., -1:, :]
@@ -110,8 +128,17 @@ def _summed_over_rows(inputs: Tensor, values: Tensor) -> Tensor:
     return torch.cat([inputs.mT @ values, values.sum(-2, keepdim=True)], dim=-2)
 
 
-def _newton_step(objective: _Objective, parameters: Tensor, scores: Tensor, is_moving: Tensor) -> Tensor:
-    """Solve Hessian x step = -gradient by conjugate gradients, with the Hessian's diagonal as preconditioner."""
+def _exact_step(objective: _Objective, parameters: Tensor, scores: Tensor, is_moving: Tensor) -> Tensor:
+    """Solve Hessian x step = -gradient for a few features and one column, in one pass over the rows."""
+    design = objective.design
+    gradient = (objective.errors(scores).mT @ design.mT).mT + objective.penalty * parameters
+    hessian = (design * objective.curvatures(scores).mT) @ design.mT + objective.penalty[:, 0].diag()
+    step: Tensor = torch.linalg.solve_ex(hessian, -gradient).result
+    return step.nan_to_num(0, 0, 0) * is_moving
+
+
+def _conjugate_step(objective: _Objective, parameters: Tensor, scores: Tensor, is_moving: Tensor) -> Tensor:
+    """The same for any size by conjugate gradients, with the Hessian's diagonal as preconditioner."""
     tiny = torch.finfo(scores.dtype).tiny
     gradient = _summed_over_rows(objective.inputs, objective.errors(scores)) + objective.penalty * parameters
     curvatures = objective.curvatures(scores)

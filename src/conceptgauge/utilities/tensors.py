@@ -13,6 +13,7 @@ CPU = torch.device("cpu")
 _VALUES_ON_CPU = 2**20  # about what its cache holds
 _VALUES_ON_ACCELERATOR = 2**26
 _VALUES_OF_A_SAMPLE = 512  # its weights, and some columns
+_QUEUES_UPLOADS = "cuda"  # on others, a copy that does not wait may read memory that has changed since
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 
 
@@ -39,10 +40,14 @@ def on_device(values: Any, device: torch.device, dtype: torch.dtype | None = Non
         values = torch.from_numpy(array if array.flags.c_contiguous and array.flags.writeable else array.copy())
     if dtype is None and values.dtype == torch.float64:
         dtype = exact_dtype(device)
-    if dtype is None or values.device == device:
-        return torch.as_tensor(values.to(device, dtype))
-    is_leaving_cpu = values.device == CPU  # converting happens where float64 is sure to exist
-    return torch.as_tensor(values.to(dtype).to(device) if is_leaving_cpu else values.to(device).to(dtype))
+    source = values.device
+    if source == device:
+        moved = values.to(device, dtype)
+    elif source == CPU:  # converting happens where float64 is sure to exist
+        moved = values.to(source, dtype).to(device, non_blocking=device.type == _QUEUES_UPLOADS)
+    else:
+        moved = values.to(device).to(device, dtype)
+    return torch.as_tensor(moved)
 
 
 def exact(values: Any, device: torch.device | None = None) -> Tensor:

@@ -114,7 +114,7 @@ class SparseProbing(LabelledMetric):
         spools = yield observer.positions.visit(observer.data, update)
 
         def gathered(name: str) -> Tensor:
-            return torch.cat(list(map(spools[name].get, sorted(spools[name].keys())))).transpose(0, 1)
+            return torch.as_tensor(spools[name].joined(sorted(spools[name].keys()))).transpose(0, 1)
 
         labels = gathered("labels")
         frequent = choice.is_frequent.nonzero()[:, 0]
@@ -122,7 +122,7 @@ class SparseProbing(LabelledMetric):
         probes = labels.new_zeros(version_count, label_count, len(self._ks), unit_count + 1)
         for versions in blocks(version_count, labels.numel() * unit_count, context.device):
             codes = torch.stack([gathered(str(version)) for version in range(version_count)[versions]])
-            for block in blocks(len(frequent), codes[:, 0].numel() * len(self._ks), context.device):
+            for block in blocks(len(frequent), codes[:, 0].numel(), context.device):
                 chosen = frequent[block]
                 probes[versions, chosen] = _fit(codes[:, chosen], labels[chosen], self._ks)
         return probes
@@ -130,20 +130,20 @@ class SparseProbing(LabelledMetric):
 
 def _fit(codes: Tensor, labels: Tensor, ks: list[int]) -> Tensor:
     """All the probes at once, from versions x labels x observations x units and from labels x observations."""
-    # Each k gets its own problem, on a new third axis, in which the units beyond the first k are 0.
-    is_used = torch.arange(codes.shape[-1]) < torch.tensor(ks)[:, None, None]
-    labels = labels[:, None, :, None]
-    codes = codes[:, :, None].masked_fill(labels.isnan(), torch.nan)
+    labels = labels[..., None]
+    codes = codes.masked_fill(labels.isnan(), torch.nan)
     mean = codes.nanmean(-2, keepdim=True)
     deviation = (codes - mean).square().nanmean(-2, keepdim=True).sqrt()
-    varies = deviation > 1e-6 * mean.abs()
-    scale = deviation.reciprocal().where(varies & is_used.to(codes.device), 0)
+    scale = deviation.reciprocal().where(deviation > 1e-6 * mean.abs(), 0)
     inputs = (codes - mean).nan_to_num() * scale
     share = labels.nanmean(-2, keepdim=True)
     class_weights = 0.5 / torch.where(labels == 1, share, 1 - share)
-    weights, intercepts = fit_logistic(inputs, labels.expand(*inputs.shape[:-1], 1), class_weights)
-    weights = weights * scale.mT
-    return torch.cat([weights[..., 0], intercepts - (mean @ weights)[..., 0]], dim=-1)
+    probes = []
+    for k in ks:
+        weights, intercepts = fit_logistic(inputs[..., :k], labels.expand(*inputs.shape[:-1], 1), class_weights)
+        weights = pad(weights, (0, 0, 0, codes.shape[-1] - weights.shape[-2])) * scale.mT
+        probes.append(torch.cat([weights[..., 0], intercepts - (mean @ weights)[..., 0]], dim=-1))
+    return torch.stack(probes, dim=2)
 
 
 def _counts(probes: Tensor, codes: Tensor, labels: Tensor) -> Tensor:
