@@ -1,9 +1,13 @@
 """The demo from start to finish: the sound model's run folder, with the faulty models' runs inside."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+import torch
+from threadpoolctl import threadpool_limits
 
 import conceptgauge as cg
 from conceptgauge.demo import repair
@@ -17,7 +21,7 @@ from conceptgauge.report.overview import Overview
 
 def run_demo(out: Path, *, seed: int, say: Callable[[str], None]) -> str:
     """Write the folder, and return the summary for a terminal. `say` is told what is being done."""
-    with new_folder(out) as folder, TemporaryDirectory() as study:
+    with new_folder(out) as folder, TemporaryDirectory() as study, _one_thread():
         laboratory, models, reports = Laboratory(seed), {}, {}
         for recipe in (SOUND, *FAULTY):
             say(f"Training and measuring the {recipe.name} model")
@@ -41,6 +45,18 @@ def run_demo(out: Path, *, seed: int, say: Callable[[str], None]) -> str:
         compare(sides).save(folder / "comparison")
         sides[SOUND.name][0] = opening
     return f"{summary(sides)}\n\n{repair.story(audit)} See {repair.FOLDER}/report.html."
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The models are tiny. More threads gain little, and on a busy machine they spend their time waiting."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        with threadpool_limits(1):
+            yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def _pilot(laboratory: Laboratory, model: cg.Model, folder: Path) -> cg.Report:

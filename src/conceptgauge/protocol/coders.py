@@ -101,6 +101,11 @@ class Coder(ABC):
         blocks = torch.arange(len(codes), device=device).split(rows_at_once(codes.shape[1], device))
         return torch.cat([decoder(codes[rows].to_dense()) for rows in blocks])
 
+    def squared_errors(self, codes: Codes, activations: Tensor, y: Tensor) -> Tensor:
+        """Each row's squared distance between what `decode_rows` gives and `y`."""
+        errors: Tensor = (y - self.decode_rows(codes, activations)).norm(dim=1).square()
+        return errors
+
     @property
     def directions(self) -> Tensor | None:
         """concepts x channels: the way in which each concept grows. Default: the field `vectors`, if there is one."""

@@ -13,7 +13,7 @@ from conceptgauge.engine.context import Context
 from conceptgauge.engine.passes import Batch, Pass, Steps
 from conceptgauge.engine.state import Contribution, Sum
 from conceptgauge.errors import InputError
-from conceptgauge.models.layout import Layer
+from conceptgauge.models.layout import Features, Layer
 from conceptgauge.models.trace import Needs
 from conceptgauge.protocol.coders import Coder
 from conceptgauge.protocol.encoder import Encoder
@@ -112,11 +112,11 @@ class Positions:
 
     def owners(self, batch: Batch) -> Tensor:
         """Each row's sample, as a row of the batch."""
-        return batch.remembered((self, "owners"), lambda: self.mask(batch).nonzero()[:, 0])
+        return batch.remembered((self, "owners"), lambda: self._places(batch) // self.mask(batch).shape[1])
 
     def activations(self, batch: Batch) -> Tensor:
         """rows x channels."""
-        return batch.remembered((self, "activations"), lambda: batch.features(self.layer).values[self.mask(batch)])
+        return batch.remembered((self, "activations"), lambda: self._rows(batch, batch.features(self.layer)))
 
     def sums(self, batch: Batch, values: Tensor) -> Tensor:
         """samples x anything, in exact floats, from rows x anything."""
@@ -126,10 +126,9 @@ class Positions:
         """rows x concepts, of the concepts or of a stand-in for them."""
         if stand_in is not None:
             return stand_in.encode_rows(self.activations(batch), encoder.count)
-        mask = self.mask(batch)
         if not encoder.coder.is_sparse:
-            return encoder.codes(batch).values[mask]
-        is_counted = mask[batch.features(self.layer).is_valid]
+            return self._rows(batch, encoder.codes(batch))
+        is_counted = self.mask(batch)[batch.features(self.layer).is_valid]
         return encoder.sparse_codes(batch)[is_counted]
 
     def mean_codes(self, batch: Batch, encoder: Encoder, stand_in: Coder | None = None) -> Codes:
@@ -184,6 +183,14 @@ class Positions:
         means = yield from self.averages(("activity", encoder), totals)
         is_signed = (means["negative"] > 0) & (means["negative"] < means["uses"])
         return Activity(means["uses"], means["z"], means["squares"], is_signed)
+
+    def _places(self, batch: Batch) -> Tensor:
+        """Each row's place among all the batch's positions. Finding them waits for the device, so it is done once."""
+        return batch.remembered((self, "places"), lambda: self.mask(batch).flatten().nonzero()[:, 0])
+
+    def _rows(self, batch: Batch, features: Features) -> Tensor:
+        rows, places = features.values.flatten(0, 1), self._places(batch)
+        return rows if len(places) == len(rows) else rows[places]
 
     def _mask(self, batch: Batch) -> Tensor:
         features = batch.features(self.layer)

@@ -178,6 +178,7 @@ def _folded_credit(
     labels = on_device(context.labels, context.device)
     performance = performance_for(context, chance)
     samples = torch.arange(len(codes), device=context.device)
+    possible = performance.possible.nan_to_num()[:, None]
 
     values = torch.zeros_like(standardised)
     worth = values.new_zeros(len(design.subsets))
@@ -188,7 +189,7 @@ def _folded_credit(
         for rows in blocks(len(codes), weights[0].numel(), context.device):
             outputs = torch.tensordot(codes[rows], weights, dims=1)  # samples x targets x subsets
             if context.task.has_one_class:
-                credit = _is_top_class(outputs, labels[rows]) * performance.possible[rows, None].nan_to_num()
+                credit = _is_top_class(outputs, labels[rows]) * possible[rows]
             else:
                 credit = (
                     performance.credit(context.task.predict(outputs.permute(2, 0, 1)), samples[rows]).nan_to_num().T

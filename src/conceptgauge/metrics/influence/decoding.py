@@ -26,6 +26,7 @@ from conceptgauge.core import (
     Pass,
     Rows,
     Steps,
+    Sum,
     shuffles,
     together,
 )
@@ -77,16 +78,17 @@ class Surrogates:
         """What `compare` keeps of the model's outputs and of these, which are versions x samples x targets."""
         context, layer = self.context, self.encoder.layer
 
-        def update(batch: Batch) -> Mapping[str, Rows]:
+        def update(batch: Batch) -> Mapping[str, Rows | Sum]:
             outputs = torch.stack([batch.remembered(version, partial(version, batch)) for version in self.versions])
-            if not outputs.isfinite().all():
-                raise InputError(f"Decoding the concepts at {layer} made the model give NaN or infinity.")
-            return compare(batch.outputs, outputs)
+            return {**compare(batch.outputs, outputs), "not finite": Sum((~outputs.isfinite()).sum())}
 
         uses_head = len(self.versions) > 1 or not self.uses_predictor
         reads_inputs = uses_head and context.model.head(layer).needs_inputs
         state = yield Pass(context.data, update, Needs([layer], outputs=True), inputs=reads_inputs)
-        return dict(state.tensors)
+        compared = dict(state.tensors)
+        if compared.pop("not finite"):
+            raise InputError(f"Decoding the concepts at {layer} made the model give NaN or infinity.")
+        return compared
 
     def predictions(self) -> Steps[Predictions]:
         """Without random directions, chance is the predictions shuffled among the samples."""

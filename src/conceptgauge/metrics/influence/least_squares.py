@@ -70,7 +70,11 @@ class LeastSquares:
         """
         matrix = self.correlation * (subsets[..., :, None] & subsets[..., None, :])
         matrix.diagonal(0, -2, -1).add_(max(1e-10, 100 * torch.finfo(matrix.dtype).eps))
-        slopes: Tensor = torch.linalg.solve_ex(matrix, cross * subsets[..., None]).result
+        slopes: Tensor
+        if subsets.ndim == 1:
+            slopes = torch.linalg.solve_ex(matrix, cross * subsets[:, None]).result
+        else:  # many small matrices: their inverses go through `cross` in one product
+            slopes = (torch.linalg.inv_ex(matrix).inverse * subsets[..., None]) @ cross
         return slopes
 
     def decoder(self, subset: Tensor | None = None) -> LinearDecoder:

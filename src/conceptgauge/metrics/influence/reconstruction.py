@@ -14,7 +14,7 @@ from conceptgauge.metrics.influence.rebuilding import RebuildingMetric, lucky_sh
 from conceptgauge.metrics.shared.formulas import variation
 from conceptgauge.protocol.chance.stand_ins import Rotations, against_stand_ins, stand_ins
 from conceptgauge.protocol.positions import NORM_BINS, NORM_STEPS, median_bin, norm_bins
-from conceptgauge.utilities.tensors import exact, ratio, sums_by
+from conceptgauge.utilities.tensors import exact, ratio
 
 _OUTLIER_NORM = 5
 
@@ -58,7 +58,7 @@ class Reconstruction(RebuildingMetric):
             versions += [_coded(stand_in, x, read.codes(batch, encoder, stand_in), y) for stand_in in chance]
             errors, active, uses = (torch.stack(parts, dim=1) for parts in zip(*versions, strict=True))
             deviations = exact(y) - mean  # about a point near the mean, squares lose nothing to cancellation
-            squares = deviations.square().sum(1)
+            squares = deviations.norm(dim=1).square()
             by_row = {"positions": torch.ones_like(squares), "totals": deviations, "squares": squares}
             if bare is not None:
                 errors = torch.cat([errors, (y - bare(batch)).square().sum(1, keepdim=True)], dim=1)
@@ -87,7 +87,7 @@ class Reconstruction(RebuildingMetric):
 
 def _coded(coder: Coder, x: Tensor, codes: Codes, y: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Each row's squared distance from y, how many concepts are active in it, and in how many rows each concept is."""
-    return (y - coder.decode_rows(codes, x)).square().sum(1), codes.count_nonzero(1), codes.count_nonzero(0)
+    return coder.squared_errors(codes, x, y), codes.count_nonzero(1), codes.count_nonzero(0)
 
 
 def _scores(context: Context, state: dict[str, Tensor], encoder: Encoder) -> list[Score]:
@@ -167,9 +167,7 @@ def _reference_units(context: Context) -> int:
 
 def _by_norm(x: Tensor, squares: Tensor) -> Sum:
     """For each bin of the rows' norms, how many rows it has, and the sum of their `squares`."""
-    filled, bin_of_row = norm_bins(x).unique(return_inverse=True)
-    sums = sums_by(bin_of_row, torch.stack([torch.ones_like(squares), squares], dim=1), len(filled))
-    return Sum(sums, at=(filled,), shape=(NORM_BINS, 2))
+    return Sum(torch.stack([torch.ones_like(squares), squares], dim=1), at=(norm_bins(x),), shape=(NORM_BINS, 2))
 
 
 def _outlier_warnings(counts: Tensor, squares: Tensor) -> list[str]:

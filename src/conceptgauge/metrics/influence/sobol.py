@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar
 import torch
 from pydantic import Field
 from torch import Tensor
+from torch.quasirandom import SobolEngine
 
 from conceptgauge.core import (
     Batch,
@@ -168,11 +169,9 @@ class Sobol(MaskingMetric):
 
     def _indices(self, context: Context, encoder: Encoder) -> Steps[State]:
         """Each sample's signed indices, and its explained target."""
-        from scipy.stats import qmc  # slow to import
-
         count = self.latents if encoder.coder.is_sparse else encoder.count
-        sampler = qmc.Sobol(2 * count, bits=_BITS, rng=context.random("sobol"))
-        design = exact(sampler.random_base2(self._log_points)) * 2**_BITS
+        sampler = SobolEngine(2 * count, scramble=True, seed=context.random.seed_for("sobol"))
+        design = sampler.draw_base2(self._log_points, dtype=torch.float64) * 2**_BITS
         design = on_device(design.long(), context.device)
 
         def update(batch: Batch, targets: Tensor, slots: Slots, masked: Masked) -> dict[str, Contribution]:

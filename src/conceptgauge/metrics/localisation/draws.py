@@ -14,7 +14,6 @@ from conceptgauge.utilities.arrays import as_array, defined_mean
 from conceptgauge.utilities.tensors import blocks
 
 SHUFFLES = 20
-COPIES = 4  # how many tensors of a block's size a formula holds at once
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +34,7 @@ class Block:
 def class_blocks(context: Context, encoder: Encoder) -> Iterator[Block]:
     """All draws of all concepts that have samples. Peaks are shuffled among the images of their class, by groups."""
     device = context.device
-    per_image = len(context.data.landmark_names) * COPIES
+    per_image = max(len(context.data.landmark_names) // 2, 1)  # blocks of twice the usual size are faster here
     for own in concept_classes(context, encoder):
         images = len(own.samples)
         if not images:

@@ -25,11 +25,12 @@ def read_landmarks(context: Context) -> Steps[Landmarks]:
     data = context.data
 
     def update(batch: Batch) -> dict[str, Rows]:
-        frames = [data.frame(sample) for sample in batch.samples.tolist()]
         given = np.stack([data.landmarks_at(sample) for sample in batch.samples.tolist()])
-        moved = np.stack([frame.points(points) for frame, points in zip(frames, given, strict=True)])
+        moved, sizes = np.empty_like(given), np.empty((len(given), 3, 2))
+        for frame, rows in data.frames(batch.samples).items():
+            moved[rows] = frame.points(given[rows])
+            sizes[rows] = frame.size, frame.scale, frame.original
         is_lost = np.isnan(moved).any(2) & ~np.isnan(given).any(2)
-        sizes = np.array([(frame.size, frame.scale, frame.original) for frame in frames], float)
         return {"points": Rows(moved), "lost": Rows(is_lost.sum(1)), "sizes": Rows(sizes)}
 
     def read() -> Steps[Landmarks]:

@@ -23,7 +23,7 @@ from conceptgauge.core import (
     together,
 )
 from conceptgauge.metrics.localisation import hits
-from conceptgauge.metrics.localisation.draws import COPIES, SHUFFLES, Choice, best_landmark, judged_by_spread
+from conceptgauge.metrics.localisation.draws import SHUFFLES, Choice, best_landmark, judged_by_spread
 from conceptgauge.metrics.localisation.landmarks import parts_of, read_landmarks
 from conceptgauge.metrics.localisation.peaks import PartMetric, cell_points, peak_cells
 from conceptgauge.metrics.shared.linear_predictor import Usage
@@ -67,7 +67,7 @@ class PartPurity(PartMetric):
         sides = [self.patch or length * 32 / 224 for length in landmarks.size]
         weights = context.resamples.weights
         best = Choice.unknown(context, encoder)
-        per_place = max(len(weights), SHUFFLES * len(part_of)) * COPIES
+        per_place = max(len(weights), SHUFFLES * len(part_of)) * 4  # it holds four such tensors at once
         for some in blocks(encoder.count, samples.shape[1] * per_place, context.device):
             centres = _patch_centres(self._with_shuffles(context, samples, cells, some), encoder, landmarks.size, sides)
             truth = landmarks.points[:, samples[some]].transpose(0, 1)

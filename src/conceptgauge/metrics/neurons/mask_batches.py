@@ -13,6 +13,7 @@ from conceptgauge.core import Bootstrap, Context, Data, Resamples
 from conceptgauge.data.masks import SampleMasks
 from conceptgauge.protocol.chance.samples import partners
 from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.tensors import on_device
 
 WHOLE = -1
 """Stands for a concept in the mask of all an image's pixels that are not void."""
@@ -76,7 +77,7 @@ class MaskBatch:
 
     def to(self, device: torch.device) -> Self:
         """The same on a device."""
-        return type(self)(*(part.to(device) for part in vars(self).values()))
+        return type(self)(*(on_device(part, device) for part in vars(self).values()))
 
 
 class MaskReader:

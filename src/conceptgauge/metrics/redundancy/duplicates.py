@@ -180,17 +180,17 @@ def _chance_of_mean(count: int, channels: int, leaning: Tensor | None) -> Chance
 
 def _chance_of_share(count: int, channels: int, threshold: float, duplicates: int, leaning: Tensor | None) -> Chance:
     """Duplicates come in pairs, whose number is about binomial."""
-    from scipy.stats import binom  # slow to import
-
     if min(count, channels) < 2:
         return Chance(level=np.nan)
     of_one = special.betainc((channels - 1) / 2, (channels - 1) / 2, (1 - threshold) / 2)
     level = float(-np.expm1((count - 1) * np.log1p(-of_one)))
     leaning_level = 0 if leaning is None else float(exact(reaches(leaning, threshold)).mean())
-    fewest_pairs = binom(count // 2, max(level, 1e-100))
-    most_pairs = binom(count // 2, max(level, leaning_level, 1e-100))
-    low, high = fewest_pairs.ppf(0.025) / (count // 2), most_pairs.ppf(0.975) / (count // 2)
-    tail = min(fewest_pairs.cdf(math.ceil(duplicates / 2)), most_pairs.sf(duplicates // 2 - 1))
+    pairs = count // 2
+    highest_level = max(level, leaning_level)
+    at_most = special.bdtr(np.arange(pairs + 1), pairs, [[level], [highest_level]])
+    low, high = (at_most < [[0.025], [0.975]]).sum(1) / pairs
+    as_many = special.bdtrc(duplicates // 2 - 1, pairs, highest_level)
+    tail = min(at_most[0, min(math.ceil(duplicates / 2), pairs)], as_many)
     # It looks for a fault, so it is no flaw of the score that chance has no duplicates either.
     chance = Chance(level=level, low=min(low, level), high=max(high, level), bounds=(0, 1), best=math.nan)
     return chance.tested_by(duplicates / count - level, min(2 * float(tail), 1))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
@@ -12,6 +13,7 @@ from conceptgauge.errors import listing
 from conceptgauge.metrics.robustness import input_changes
 from conceptgauge.metrics.robustness.explanations import Explanation
 from conceptgauge.metrics.robustness.similarity import Measure, similarities, unit_vectors
+from conceptgauge.utilities.tensors import on_device
 
 _WITNESSES = 12
 """The vectors of this many samples, spread over the data, are kept to see how widely chance varies."""
@@ -31,17 +33,18 @@ class Comparison:
     def kept(self, changed: Explanation, kind: str, strength: float | None, draw: int) -> dict[str, Contribution]:
         """The similarities, what `chance_of_pairs` needs, and for a classifier whether each prediction changed."""
         before, after = self._vectors(changed, kind, strength)
-        pairs = torch.stack([before, after], dim=1)
-        is_empty = pairs[..., 0].isnan()
+        is_empty = torch.stack([before[:, 0], after[:, 0]], dim=1).isnan()
         # An explanation that vanishes or appears has changed wholly. Leaving it out would flatter the mean.
-        pairs.masked_fill_(is_empty[..., None], 0)
-        own = similarities(*pairs.unbind(1)).masked_fill(is_empty.all(1), torch.nan)
+        own = similarities(before, after).nan_to_num().masked_fill(is_empty.all(1), torch.nan)
+        totals = torch.stack([before.nansum(0), after.nansum(0)])
         label = f"{self.place} {strength}"
-        kept: dict[str, Contribution] = {f"own {label} {draw}": Rows(own), f"totals {label} {draw}": Sum(pairs.sum(0))}
+        kept: dict[str, Contribution] = {f"own {label} {draw}": Rows(own), f"totals {label} {draw}": Sum(totals)}
         if draw == 0:
-            witnesses = (torch.arange(_WITNESSES) * (len(self.batch.data) - 1) // (_WITNESSES - 1)).unique()
-            places, rows = (witnesses[:, None] == torch.tensor(self.batch.samples)).nonzero(as_tuple=True)
-            kept[f"witnesses {label}"] = Sum(pairs[rows], at=(places,), shape=(len(witnesses), *pairs.shape[1:]))
+            witnesses = np.unique(np.arange(_WITNESSES) * (len(self.batch.data) - 1) // (_WITNESSES - 1))
+            places, rows = (witnesses[:, None] == self.batch.samples).nonzero()
+            chosen = on_device(rows, own.device)
+            pairs = torch.stack([before[chosen], after[chosen]], dim=1).nan_to_num()
+            kept[f"witnesses {label}"] = Sum(pairs, at=(places,), shape=(len(witnesses), *totals.shape))
         task = self.context.task
         if task.has_probabilities and self.clean.outputs is not None and changed.outputs is not None:
             predictions = task.predict(self.clean.outputs).reshape(len(own), -1)
@@ -69,7 +72,8 @@ class Comparison:
         return self._unit_vectors(self.clean.values)
 
     def _unit_vectors(self, values: Tensor) -> Tensor:
-        is_broken = (values * 0).reshape(len(values), -1).sum(1).isnan().tolist()  # faster than isfinite
+        ends = torch.stack(values.reshape(len(values), -1).aminmax(dim=1))  # faster than testing each value
+        is_broken = (~ends.isfinite().all(0)).tolist()
         if any(is_broken):
             names = listing(map(self.batch.data.id, self.batch.samples[is_broken].tolist()))
             raise InputError(f"The explanation has NaN or infinity for {names}.")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from conceptgauge.core import Chance, InputError, exact, ratio
+from conceptgauge.utilities.tensors import blocks, exact_dtype
 
 Measure: TypeAlias = Literal["cosine", "spearman", "top_k"]
 
@@ -20,9 +21,17 @@ def check_measure(measure: Measure, k: int, entries: int) -> None:
 
 def unit_vectors(explanations: Tensor, measure: Measure, k: int, is_entry: Tensor | None = None) -> Tensor:
     """Rows whose dot products are the similarities, and NaN where undefined. `is_entry` is False at padding."""
-    rows = exact(explanations.reshape(len(explanations), -1))
+    rows = explanations.reshape(len(explanations), -1)
     if is_entry is None:
         check_measure(measure, k, rows.shape[1])
+    vectors = rows.new_empty(rows.shape, dtype=exact_dtype(rows.device))
+    for some in blocks(len(rows), rows.shape[1], rows.device):
+        vectors[some] = _unit_vectors(exact(rows[some]), measure, k, None if is_entry is None else is_entry[some])
+    return vectors
+
+
+def _unit_vectors(rows: Tensor, measure: Measure, k: int, is_entry: Tensor | None) -> Tensor:
+    if is_entry is None:
         is_entry = rows.new_ones((), dtype=torch.bool).expand_as(rows)
     elif measure == "cosine":
         rows = rows.where(is_entry, 0)
@@ -48,7 +57,7 @@ def _ranks(rows: Tensor) -> Tensor:
 
 def similarities(before: Tensor, after: Tensor) -> Tensor:
     """One for each sample, from its `unit_vectors`."""
-    return (before * after).sum(1).clamp(-1, 1)
+    return (before[:, None] @ after[..., None])[:, 0, 0].clamp(-1, 1)
 
 
 def chance_of_pairs(own: Tensor, totals: Tensor, witnesses: Tensor, units: int, bounds: tuple[float, float]) -> Chance:

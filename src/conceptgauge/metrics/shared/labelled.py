@@ -220,6 +220,9 @@ def _label_counts(observer: Observer, batch: Batch) -> dict[str, Sum]:
 
 def _sum_among(groups: Tensor, versions: list[Codes]) -> Sum:
     """groups x versions x concepts, from a mask of observations x groups. A batch may have few of the groups."""
+    if groups.shape[1] <= len(groups):  # then finding those saves little, and would wait for the device
+        members = exact(groups.T)
+        return Sum(torch.stack([members @ codes for codes in versions], dim=1))
     present = groups.any(0).nonzero()[:, 0]
     members = exact(groups.T[present])
     sums = torch.stack([members @ codes for codes in versions], dim=1)

@@ -86,11 +86,16 @@ class _AsSparse(Encoder):
 
     def _sparse_codes(self, trace: Trace) -> Features:
         codes = trace.features(self.layer).mapped(self.coder.encode)
-        theirs = self.like.codes(trace).values
-        active = trace.remembered((self.like, "active codes"), lambda: theirs.count_nonzero(-1)[..., None])
-        if bool((active == self.count).all()):
+        active, is_signed, fewest, most = trace.remembered((self.like, "active codes"), lambda: self._activity(trace))
+        if fewest == self.count:
             return codes
-        is_signed = theirs.amin(-1, keepdim=True) < 0
         strength = torch.where(is_signed, codes.values.abs(), codes.values)
-        weakest_kept = strength.topk(max(int(active.max()), 1)).values.gather(-1, (active - 1).clamp(min=0))
+        weakest_kept = strength.topk(max(most, 1)).values.gather(-1, (active - 1).clamp(min=0))
         return codes.with_values(codes.values * ((strength >= weakest_kept) & (active > 0)))
+
+    def _activity(self, trace: Trace) -> tuple[Tensor, Tensor, int, int]:
+        """At each position, how many of `like` are active and whether one is negative; and the range of the count."""
+        theirs = self.like.codes(trace).values
+        active = theirs.count_nonzero(-1)[..., None]
+        fewest, most = torch.stack(active.aminmax()).tolist()
+        return active, theirs.amin(-1, keepdim=True) < 0, fewest, most

@@ -55,9 +55,11 @@ def shuffles_within(
     """The same among the samples that share a value in `strata`, such as a class. A sample with NaN keeps its own."""
     donors = np.tile(np.arange(len(strata)), (draws, 1))
     if groups is None or len(np.unique(groups)) == len(groups):
-        for stratum in np.unique(strata):
-            members = strata == stratum
-            donors[:, members] = random.permuted(donors[:, members], axis=1)
+        order = np.argsort(strata, kind="stable")[: np.count_nonzero(~np.isnan(strata))]
+        lined_up = np.tile(order, (draws, 1))
+        for members in np.split(lined_up, np.flatnonzero(np.diff(strata[order])) + 1, axis=1):
+            random.permuted(members, axis=1, out=members)
+        donors[:, order] = lined_up
     else:
         members = np.flatnonzero(~np.isnan(strata))
         donors[:, members] = _deal([random] * draws, members, groups, _numbered(strata, members))

@@ -92,6 +92,16 @@ class StandIn(Coder):
         lengths = torch.linalg.vecdot(rows, activations - self.mean) / rows.square().sum(1)
         return torch.addcmul(self.mean, rows, lengths.nan_to_num(0, 0, 0)[:, None])
 
+    def squared_errors(self, codes: Codes, activations: Tensor, y: Tensor) -> Tensor:
+        if y is not activations or not isinstance(codes, Tensor) or 2 * codes.shape[1] >= y.shape[1]:
+            return super().squared_errors(codes, activations, y)
+        # At its best length, a row takes away its own share of the square. So few concepts need no row of channels.
+        centred = y - self.mean
+        along = torch.linalg.vecdot(codes, centred @ self.axes.T)
+        squares = torch.linalg.vecdot(codes, codes @ (self.axes @ self.axes.T))
+        errors: Tensor = centred.norm(dim=1).square() - (along.square() / squares).nan_to_num(0, 0, 0)
+        return errors.clamp(min=0)
+
 
 def stand_ins(
     positions: Positions, encoder: Encoder, draws: int | None, *, rebuild: bool, of_samples: bool = False
