@@ -1,9 +1,11 @@
 import json
+import re
 import shutil
 from collections import Counter
 
 import numpy as np
 import pytest
+from hypothesis import given, settings, strategies as st
 from PIL import Image
 from study.support import SHORT, create, design
 
@@ -16,7 +18,7 @@ def pool(labels, predictions, *, shade=lambda sample: sample, groups=None):
     return Pool(
         labels=np.array(labels),
         predictions=np.array(predictions),
-        class_names="abcd"[: max(*labels, *predictions) + 1],
+        class_names="abcdefghijkl"[: max(*labels, *predictions) + 1],
         content=lambda sample: Image.new("I", (1, 1), shade(sample)),
         source=str,
         groups=groups,
@@ -55,12 +57,57 @@ def test_copies_and_counterfactuals_are_used_once(twins):
     assert len({sample % 48 for sample in chosen.training + chosen.test}) == 40
 
 
-def test_too_few_mistakes_are_counted_and_a_lower_share_is_warned_of():
-    rarely_wrong = pool([0, 1] * 34, [0, 1] * 30 + [1, 0] * 4)
-    with pytest.raises(InputError, match="too few mistakes.* wrongly says 'a' on 4 distinct images.* needs 8"):
-        select(rarely_wrong, design())
-    chosen = select(rarely_wrong, design(mistake_share=0.1))
-    assert sum(sample >= 60 for sample in chosen.test) == 2 and "10%" in chosen.warnings[0]
+@settings(max_examples=120, deadline=None)
+@given(
+    st.integers(2, 12),
+    st.fixed_dictionaries(
+        {},
+        optional={
+            "blocks": st.integers(1, 4),
+            "training_trials": st.integers(1, 14),
+            "test_trials": st.integers(1, 14),
+            "practice_trials": st.integers(0, 5),
+            "mistake_share": st.floats(0, 1),
+        },
+    ),
+)
+def test_an_answer_is_shown_before_it_is_asked_for_and_rounds_are_alike(classes, options):
+    said = np.arange(140 * classes) % classes
+    is_wrong = np.arange(len(said)) < len(said) / 2
+    try:
+        chosen = select(pool((said + is_wrong) % classes, said), design(classes=list(range(classes)), **options))
+    except InputError as error:
+        if classes > 9:
+            assert "classes" in str(error) and "at most 9" in str(error)
+        else:
+            assert min(options.get("training_trials", classes), options.get("test_trials", classes)) < classes
+            assert f"Set `training_trials` and `test_trials` to at least {classes}" in str(error)
+        return
+    assert all(set(said[test]) <= set(said[training]) for training, test in chosen.blocks)
+    counts = (chosen.design.training_trials, chosen.design.test_trials)
+    for rounds, trials in zip(zip(*chosen.blocks[1:], strict=True), counts, strict=True):
+        answers = np.array([np.bincount(said[samples], minlength=classes) for samples in rounds])
+        mistakes = is_wrong[np.array(rounds)].sum(axis=1)
+        assert set(answers.sum(axis=1)) == {trials} and np.ptp(mistakes) <= 1
+        assert len(rounds) == 1 or (answers.min() >= 1 and np.ptp(answers) <= 1)
+        assert abs(mistakes.sum() - answers.sum() * chosen.design.mistake_share) <= 0.5 + 1e-9
+
+
+@pytest.mark.parametrize("classes", [2, 9])
+def test_too_few_mistakes_are_refused_with_a_size_and_a_share_that_do(classes):
+    def rarely_wrong(count):
+        said = np.arange(count) % classes
+        return pool((said + (np.arange(count) // classes % 20 == 0)) % classes, said)
+
+    names = list(range(classes))
+    with pytest.raises(InputError, match=r"too few mistakes.* wrongly says '\w' on 2 distinct images") as refusal:
+        select(rarely_wrong(40 * classes), design(classes=names))
+    size, share = re.search(r"about ([\d,]+) such images.*`mistake_share = ([\d.]+)`", str(refusal.value)).groups()
+    assert select(rarely_wrong(int(size.replace(",", ""))), design(classes=names)).design.mistake_share == 0.5
+    chosen = select(rarely_wrong(40 * classes), design(classes=names, mistake_share=float(share)))
+    assert f"{float(share):.0%} of the items" in chosen.warnings[-1]
+    with pytest.raises(InputError, match="too few mistakes"):
+        select(rarely_wrong(40 * classes), design(classes=names, mistake_share=float(share) + 0.01))
 
 
 def test_of_many_classes_the_most_confused_pair_is_taken_unless_others_are_named():

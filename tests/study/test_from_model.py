@@ -10,6 +10,8 @@ from conceptgauge.data.dataset import Data
 from conceptgauge.errors import InputError
 from conceptgauge.models.model import Model
 from conceptgauge.study import learner, marking
+from conceptgauge.study.evidence import Pole
+from conceptgauge.study.explaining import _most_important
 from conceptgauge.study.manifest import open_study
 
 
@@ -95,6 +97,11 @@ def test_each_end_of_a_signed_concept_speaks_for_one_answer(tmp_path):
         image, drawn = (learner.look_at(opened.pictures[name]) for name in (item.picture, figure.picture))
         lit = learner.highlighted(image, drawn, "spotlight")
         assert lit[masks[sample_of(item)].ravel()].mean() > 10 * lit.mean()
+
+
+def test_the_panel_has_a_concept_for_each_of_nine_answers():
+    importance = {Pole(concept, 1): row for concept, row in enumerate(np.eye(20, 9))}
+    assert _most_important(importance) == list(importance)[:9]
 
 
 def test_no_test_item_or_copy_of_one_is_drawn_in_an_explanation(tmp_path, monkeypatch):

@@ -37,8 +37,8 @@ class Draft:
 
     def __init__(self, pool: Pool, design: Design) -> None:
         self.pool, self._given_design = pool, design
-        self.design = _for_texts(design) if pool.holds_texts else design
-        self.selection = select(pool, design)
+        self.selection = select(pool, _for_texts(design) if pool.holds_texts else design)
+        self.design = self.selection.design
         self.album = Album()
         classes = self.selection.classes
         self.class_names = design.class_names or tuple(pool.class_names[index] for index in classes)

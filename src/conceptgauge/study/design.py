@@ -25,7 +25,7 @@ class Design(Options):
     debrief: Text
     """What they read at the end."""
     classes: tuple[StrictInt | str, ...] | None = Field(default=None, min_length=2, max_length=9)
-    """The possible answers, by name or index. Default: the two classes that the model confuses most."""
+    """The 2 to 9 possible answers, by name or index. Default: the two classes that the model confuses most."""
     class_names: tuple[Text, ...] | None = None
     """What participants read for each of `classes`. Default: the data's names."""
     seed: int = 0
@@ -33,9 +33,9 @@ class Design(Options):
     blocks: int = Field(default=3, ge=1, le=20)
     """Rounds of examples, each followed by its questions."""
     training_trials: int = Field(default=5, ge=1, le=50)
-    """Examples in each block."""
+    """Examples in each block. Left unset, it grows to the number of classes."""
     test_trials: int = Field(default=7, ge=1, le=200)
-    """Scored questions in each block."""
+    """Scored questions in each block. Left unset, it grows to the number of classes."""
     catch_trials: NonNegativeInt = 1
     """Unscored questions in each block, which repeat one of the examples in view."""
     practice_trials: int = Field(default=2, ge=0, le=20)
@@ -45,7 +45,7 @@ class Design(Options):
     concepts_shown: int = Field(default=3, ge=1, le=6)
     """Concepts in the explanation of one example."""
     quiz: tuple[Question, ...] = Field(default=QUIZ, max_length=20)
-    """Questions on the instructions. An empty list skips the quiz."""
+    """Questions on the instructions, each with `question`, `options` and the right `answer`. `[]` skips the quiz."""
     quiz_tries: int = Field(default=2, ge=1, le=10)
     """Whoever fails the quiz this often is screened out."""
     max_failed_catch_trials: NonNegativeInt = 1

@@ -108,10 +108,10 @@ class Explainer:
 
 
 def _most_important(importance: dict[Pole, Array]) -> list[Pole]:
-    """Each answer in turn names the next pole that speaks for it most."""
+    """Each answer in turn names the next pole that speaks for it most, and each gets at least one turn."""
     poles = list(importance)
-    turns = np.argsort(-np.stack(list(importance.values())), axis=0, kind="stable").ravel().tolist()
-    return [poles[place] for place in islice(dict.fromkeys(turns), _PANEL_ROWS)]
+    turns = np.argsort(-np.stack(list(importance.values())), axis=0, kind="stable")
+    return [poles[place] for place in islice(dict.fromkeys(turns.ravel().tolist()), max(_PANEL_ROWS, turns.shape[1]))]
 
 
 def _reference_samples(draft: Draft) -> list[int]:

@@ -1,11 +1,12 @@
 """Choosing a study's items: balanced over the model's answers and its mistakes, and distinct in content."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
+from functools import cache, cached_property
+from itertools import cycle, islice
 
 import numpy as np
 from PIL import Image
@@ -18,6 +19,8 @@ from conceptgauge.utilities.seeds import generator
 
 Cell = tuple[int, bool]
 """The model's answer, as an index into the study's classes, and whether it is a mistake."""
+Plan = list[tuple[list[Cell], list[Cell]]]
+"""The cells of each block's examples and questions, with the practice first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +71,7 @@ class Pool:
 class Selection:
     """`blocks` holds (training samples, test samples), and starts with the practice block."""
 
+    design: Design
     classes: list[int]
     blocks: list[tuple[list[int], list[int]]]
     warnings: list[str]
@@ -86,22 +90,12 @@ class Selection:
 def select(pool: Pool, design: Design) -> Selection:
     """Choose each block's samples as the design asks."""
     classes, warnings = _classes(pool, design)
-    plan = _plan(design, len(classes))
-    needed = Counter(cell for block in plan for trials in block for cell in trials)
-    random = generator(design.seed, "study items")
-    seen: set[Hashable] = set()
-    chosen: dict[Cell, list[int]] = {cell: [] for cell in sorted(needed)}
-    for (answer, mistake), samples in chosen.items():
-        fits = (pool.predictions == classes[answer]) & np.isin(pool.labels, classes)
-        for sample in random.permutation(np.flatnonzero(fits & ((pool.labels != pool.predictions) == mistake))):
-            if len(samples) == needed[answer, mistake]:
-                break
-            if pool.holds_texts and not words_of(pool.text(int(sample))):  # there would be nothing to read
-                continue
-            if seen.isdisjoint(identity := pool.identity(int(sample))):
-                seen |= identity
-                samples.append(int(sample))
-    _check_enough(chosen, needed, [pool.class_names[index] for index in classes], pool.noun)
+    design = _with_room_for(len(classes), design, warnings)
+    supply = _Supply(pool, classes)
+    plan, random = supply.plan(design), generator(design.seed, "study items")
+    chosen, lacking = supply.draw(plan, random)
+    if lacking:
+        raise InputError(_shortage(supply, design, chosen, lacking))
 
     def fill(cells: list[Cell]) -> list[int]:
         # Shuffled, or an item's place would give its answer away.
@@ -112,49 +106,104 @@ def select(pool: Pool, design: Design) -> Selection:
             f"The model is wrong on {design.mistake_share:.0%} of the items, not on half, so knowing the classes "
             "helps to predict it, and utility is not comparable with the paper's."
         )
-    return Selection(classes, [(fill(training), fill(test)) for training, test in plan], warnings)
+    return Selection(design, classes, [(fill(training), fill(test)) for training, test in plan], warnings)
 
 
-def _cells(classes: int, mistake_share: float) -> Iterator[Cell]:
-    """An endless sequence of which every stretch is nearly balanced."""
-    right = wrong = 0
-    while True:
-        if wrong + 0.5 < (right + wrong + 1) * mistake_share:
-            wrong += 1
-            yield wrong % classes, True
+def _with_room_for(classes: int, design: Design, warnings: list[str]) -> Design:
+    """Rounds are alike only if each shows every answer and asks for it. Counts that were left unset grow to that."""
+    for key in ("training_trials", "test_trials"):
+        if getattr(design, key) >= classes:
+            continue
+        if key not in design.model_fields_set:
+            design = design.model_copy(update={key: classes})
+            warnings.append(f"`{key}` is {classes}, so that each round has every answer.")
+        elif design.blocks == 1:
+            warnings.append(f"`{key}` is under {classes}, so some answers are offered and never asked for.")
         else:
-            yield right % classes, False
-            right += 1
+            raise InputError(
+                f"Each round must show all {classes} answers and ask for them. Set `training_trials` and "
+                f"`test_trials` to at least {classes}, or name fewer `classes`."
+            )
+    return design
 
 
-def _plan(design: Design, classes: int) -> list[tuple[list[Cell], list[Cell]]]:
-    # The practice has no mistakes: they are scarce, and it should teach nothing about them.
-    practice = _cells(classes, 0)
-    training, test = _cells(classes, design.mistake_share), _cells(classes, design.mistake_share)
-    return [
-        (list(islice(practice, design.practice_trials)), list(islice(practice, design.practice_trials))),
-        *(
-            (list(islice(training, design.training_trials)), list(islice(test, design.test_trials)))
-            for _ in range(design.blocks)
-        ),
-    ]
+class _Supply:
+    """The samples that can fill each cell."""
+
+    def __init__(self, pool: Pool, classes: list[int]) -> None:
+        self.pool, self.classes, self._identity = pool, classes, cache(pool.identity)
+        is_known, is_wrong = np.isin(pool.labels, classes), pool.labels != pool.predictions
+        self._samples = {
+            (answer, mistake): np.flatnonzero(is_known & (pool.predictions == index) & (is_wrong == mistake))
+            for answer, index in enumerate(classes)
+            for mistake in (False, True)
+        }
+
+    def plan(self, design: Design) -> Plan:
+        """No block asks for an answer that its own examples lack."""
+        answers = range(len(self.classes))
+        # The practice has no mistakes: they are scarce, and it should teach nothing about them.
+        practice = [(answer, False) for answer in islice(cycle(answers), design.practice_trials)]
+        training = self._rounds(answers, design.training_trials, design)
+        test = self._rounds(answers[: design.training_trials], design.test_trials, design)
+        return [(practice, practice), *zip(training, test, strict=True)]
+
+    def _rounds(self, answers: range, trials: int, design: Design) -> Iterator[list[Cell]]:
+        """Each trial takes the answer that its round has least, and of those the one whose turn it is."""
+        used: Counter[Cell] = Counter()
+        for number in range(1, design.blocks + 1):
+            mistakes = math.ceil(number * trials * design.mistake_share - 0.5) - sum(used[a, True] for a in answers)
+            in_round: Counter[int] = Counter()
+            cells = []
+            for trial in range(trials):
+                mistake = trial < mistakes
+                # An odd mistake goes to the answer that the model most often gives wrongly.
+                *_, answer = min(
+                    (in_round[a], used[a, mistake], -mistake * len(self._samples[a, True]), a) for a in answers
+                )
+                in_round[answer] += 1
+                used[answer, mistake] += 1
+                cells.append((answer, mistake))
+            yield cells
+
+    def draw(self, plan: Plan, random: np.random.Generator) -> tuple[dict[Cell, list[int]], Counter[Cell]]:
+        """Distinct samples for the plan's cells, and how many each still lacks."""
+        lacking = Counter(cell for block in plan for trials in block for cell in trials)
+        chosen: dict[Cell, list[int]] = {cell: [] for cell in sorted(lacking)}
+        seen: set[Hashable] = set()
+        for cell, samples in chosen.items():
+            for sample in random.permutation(self._samples[cell]).tolist():
+                if not lacking[cell]:
+                    break
+                if self.pool.holds_texts and not words_of(self.pool.text(sample)):  # there would be nothing to read
+                    continue
+                if seen.isdisjoint(identity := self._identity(sample)):
+                    seen |= identity
+                    samples.append(sample)
+                    lacking[cell] -= 1
+        return chosen, +lacking
 
 
-def _check_enough(chosen: dict[Cell, list[int]], needed: Counter[Cell], names: Sequence[str], noun: str) -> None:
-    short = [cell for cell, samples in chosen.items() if len(samples) < needed[cell]]
-    if not short:
-        return
-    counts = "; ".join(
-        f"it {'wrongly' if cell[1] else 'rightly'} says {names[cell[0]]!r} on "
-        f"{count_of(len(chosen[cell]), f'distinct {noun}')}, and the design needs {needed[cell]}"
-        for cell in short
+def _shortage(supply: _Supply, design: Design, chosen: dict[Cell, list[int]], lacking: Counter[Cell]) -> str:
+    """The worst gap, and the changes that would close all of them."""
+    pool = supply.pool
+    answer, mistake = worst = min(lacking, key=lambda cell: len(chosen[cell]) / lacking[cell])
+    found, needed = len(chosen[worst]), len(chosen[worst]) + lacking[worst]
+    remedies = [f"Give {pool.noun}s on which it does"]
+    if found:
+        size = len(pool.labels)
+        remedies = [f"Give about {math.ceil(size * needed / found):,} such {pool.noun}s in place of these {size:,}"]
+    for percent in reversed(range(math.ceil(100 * design.mistake_share))):
+        plan = supply.plan(design.model_copy(update={"mistake_share": percent / 100}))
+        if not supply.draw(plan, generator(design.seed, "study items"))[1]:
+            remedies.append(f"set `mistake_share = {percent / 100:g}`")
+            break
+    return (
+        f"The model {'makes too few mistakes' if mistake else 'has too few right answers'} to balance the study: it "
+        f"{'wrongly' if mistake else 'rightly'} says {pool.class_names[supply.classes[answer]]!r} on "
+        f"{count_of(found, f'distinct {pool.noun}')} of the study's classes, and the design needs {needed}. "
+        f"{', or '.join(remedies)}. Other `classes` or fewer `blocks` may also do."
     )
-    if any(mistake for _, mistake in short):
-        raise InputError(
-            f"The model makes too few mistakes among {listing(names)} to balance the study: {counts}. "
-            f"Give more or harder {noun}s, name other `classes`, use fewer trials, or lower `mistake_share`."
-        )
-    raise InputError(f"There are too few {noun}s of {listing(names)}: {counts}. Give more, or use fewer trials.")
 
 
 def _classes(pool: Pool, design: Design) -> tuple[list[int], list[str]]:
