@@ -79,6 +79,8 @@ def go_on(page, until=".no-such-part", quiz=RIGHT_QUIZ):
         if page.locator("fieldset").count():
             for name, value in quiz.items():
                 touch(page, f'[name={name}][value="{value}"]')
+        if page.locator(".choices").count():
+            touch(page, ".choices label")
         follow(page, "form button")
 
 

@@ -1,8 +1,11 @@
 """What participants do and see, on a phone and on a laptop."""
 
+from dataclasses import replace
+
 import pandas as pd
 import pytest
 from PIL import Image
+from playwright.sync_api import Locator
 from study.browsing import (
     TINY,
     agree,
@@ -19,16 +22,40 @@ from study.support import CUES, LINK, MOODS, create_texts, design, exported, que
 from study.test_from_model import signed_study
 
 from conceptgauge import study
+from conceptgauge.study.manifest import open_study, write_study
+from conceptgauge.study.steps import steps_for
 
 pytestmark = pytest.mark.slow
-BIRDS = ["Black-footed Albatross", "Crested Auklet", "Red-winged Blackbird", "Cardinal", "Catbird", "Goldfinch"]
-# The heights at which a finger would land on the examples, and not on something pinned over them.
-OPEN_TO_EXAMPLES = """() => {
-  const examples = document.querySelector(".examples").closest("section");
-  const {x, width} = examples.getBoundingClientRect();
-  const heights = [...Array(innerHeight).keys()];
-  return heights.filter(y => examples.contains(document.elementFromPoint(x + width / 2, y))).length / innerHeight;
+BIRDS = [
+    *("Black_footed_Albatross", "Crested_Auklet", "Red_winged_Blackbird", "Yellow_headed_Blackbird", "Indigo_Bunting"),
+    *("Cardinal", "Spotted_Catbird", "Red_faced_Cormorant", "Vermilion_Flycatcher"),
+]
+SIZES = {True: {"width": 390, "height": 720}, False: {"width": 1366, "height": 650}}
+# Scrolls to each picture of each example. A part is in view if a finger at its top, centre and bottom would land on it.
+LOOK_AT_THE_EXAMPLES = """() => {
+  const inView = (part) => {
+    const {x, y, width, height} = part.getBoundingClientRect();
+    return [3, height / 2, height - 3].every(down => part.contains(document.elementFromPoint(x + width / 2, y + down)));
+  };
+  const question = [...document.querySelectorAll(".choices label, .next, .stimulus img")];
+  return [...document.querySelectorAll(".examples img")].map((picture) => {
+    scrollBy(0, picture.getBoundingClientRect().y - 80);
+    const says = picture.closest("li").querySelector(".says strong");
+    return [picture.getAttribute("src"), says.textContent, [picture, says, ...question].every(inView)];
+  });
 }"""
+BROKEN_WORDS = """() => [...document.querySelectorAll(".choices span, .says strong")]
+  .flatMap(name => [...name.childNodes].filter(node => node.nodeType == Node.TEXT_NODE))
+  .filter((word) => {
+    const range = new Range();
+    range.selectNode(word);
+    return range.getClientRects().length > 1;
+  }).map(word => word.data)"""
+# Made within the page: Playwright's taps at a point have no time limit, and can wait for ever during a navigation.
+SECOND_TAP = """addEventListener("pageshow", () => setTimeout(() => {
+  document.querySelector(".next").click();
+  document.body.dataset.tapped = true;
+}, 250))"""
 
 
 def fill_the_other_conditions(folder, wanted):
@@ -39,28 +66,19 @@ def fill_the_other_conditions(folder, wanted):
     query(folder, f"UPDATE participants SET last_seen = 0 WHERE condition = '{wanted}'")
 
 
-def centre(page, selector):
-    box = page.locator(selector).first.bounding_box()
-    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-
-
-def test_a_double_tap_gives_one_answer(new_browser, short_study):
-    folder = short_study(**TINY | {"test_trials": 7})
+def test_a_double_tap_passes_one_page(new_browser, short_study):
+    folder = short_study(**TINY | {"training_trials": 4})
     with hosting(folder) as address:
         page = new_browser(address)
         agree(page)
-        go_on(page, ".choices")
-        tap = page.touchscreen.tap if is_phone(page) else page.mouse.click
-        for gap in (0, 40, 80, 150, 250):
+        go_on(page, ".training")
+        page.add_init_script(SECOND_TAP)
+        for _ in range(3):
+            at = position(page)
+            follow(page, ".next")
             wait_until_ready(page)
-            at, button = position(page), centre(page, ".choices button")
-            tap(*button)
-            page.wait_for_timeout(gap)
-            tap(*button)
-            page.locator(f'[name=position]:not([value="{at}"])').wait_for(state="attached")
-            wait_until_ready(page)
-            assert position(page) == at + 1
-    assert query(folder, "SELECT COUNT(*) FROM answers WHERE kind = 'test'") == [(5,)]
+            assert position(page) == at + 1 and page.locator("body[data-tapped]").count()
+    assert query(folder, "SELECT COUNT(*) FROM answers WHERE kind = 'training'") == [(3,)]
 
 
 def test_a_question_takes_no_answer_until_its_picture_is_there(new_browser, short_study):
@@ -73,8 +91,9 @@ def test_a_question_takes_no_answer_until_its_picture_is_there(new_browser, shor
         page.reload()
         before = stored(folder)
         page.wait_for_timeout(700)
-        page.mouse.click(*centre(page, ".choices button"))
         page.keyboard.press("1")
+        page.locator(".next").click(force=True)
+        page.keyboard.press("Enter")
         page.wait_for_timeout(200)
         assert page.get_by_text("A picture did not load").is_visible() and stored(folder) == before
         page.unroute("**/pictures/*")
@@ -153,32 +172,64 @@ def test_each_end_of_a_signed_concept_speaks_for_one_answer_and_is_explained(new
         assert page.locator(".concept bdi").all_inner_texts() == ["+0.50", "\u22120.50", "\u22120.50", "+0.50"]
 
 
-def test_six_classes_leave_the_examples_in_view_and_pictures_enlarge(new_browser, tmp_path):
-    rows = [(f"{n}.png", BIRDS[n % 6], BIRDS[n // 6 % 6]) for n in range(72)]
-    pd.DataFrame(rows, columns=["image", "label", "model_prediction"]).to_csv(tmp_path / "items.csv", index=False)
-    for number in range(72):
-        Image.new("RGB", (8, 8), (3 * number, 90, 160)).save(tmp_path / f"{number}.png")
-    folder, options = tmp_path / "study", TINY | {"classes": BIRDS, "training_trials": 4}
-    study.create_from_pictures(
-        tmp_path / "items.csv", conditions={"maps": tmp_path}, design=design(**options), out=folder
-    )
-    fill_the_other_conditions(folder, "maps")
+def nine_birds(folder):
+    """The pictures' condition gets a panel, and three weighted concepts for each example."""
+    rows = [(f"{n}.png", BIRDS[(n + n // 9 % 2) % 9], BIRDS[n % 9]) for n in range(108)]
+    pd.DataFrame(rows, columns=["image", "label", "model_prediction"]).to_csv(folder / "items.csv", index=False)
+    for number in range(108):
+        Image.new("RGB", (8, 8), (number % 9 * 28, number // 9 * 20, 160)).save(folder / f"{number}.png")
+    conditions = {"concepts": {"path": folder, "panel": folder / "0.png"}}
+    options = design(classes=BIRDS, completion_code="DONE")
+    study.create_from_pictures(folder / "items.csv", conditions=conditions, design=options, out=folder / "plain")
+    opened = open_study(folder / "plain")
+    explanations = opened.manifest.conditions["concepts"].explanations
+    for item, (figure,) in explanations.items():
+        explanations[item] = tuple(replace(figure, caption=f"Concept {n}", weight=0.3) for n in range(3))
+    write_study(folder / "study", opened.manifest, opened.pictures)
+    return folder / "study", opened.manifest
+
+
+def test_with_nine_classes_examples_show_their_answer_and_a_choice_can_be_changed(new_browser, tmp_path):
+    folder, manifest = nine_birds(tmp_path)
+    examples = [item for block in manifest.blocks for item in block.training]
     with hosting(folder) as address:
         page = new_browser(address)
         agree(page)
-        go_on(page, ".choices")
-        wait_until_ready(page)
-        explanation = ".examples img[alt=Explanation]"
-        page.locator(explanation).nth(1).evaluate("picture => picture.scrollIntoView({block: 'center'})")
-        assert page.evaluate(OPEN_TO_EXAMPLES) >= 0.5
-        assert 0 <= centre(page, ".stimulus img")[1] <= page.viewport_size["height"]
-        small, at = page.locator(explanation).first.bounding_box()["width"], position(page)
-        touch(page, explanation)
-        assert small >= 140 and page.locator("dialog img").bounding_box()["width"] >= 2 * small
-        touch(page, "dialog button")
-        assert not page.locator("dialog").is_visible() and position(page) == at
-        follow(page, '.choices [value="5"]')
-    assert exported(folder)["responses"]["answer"].tolist() == ["Goldfinch"]
+    tap = Locator.tap if is_phone(page) else Locator.click
+    page.set_viewport_size(SIZES[is_phone(page)])
+    places = []
+    for name, pictures in {"baseline": 1, "control": 2, "concepts": 4}.items():
+        last_question = len(steps_for(manifest, name, 1)) - 2
+        query(folder, f"UPDATE participants SET condition = '{name}', position = {last_question}, status = 'active'")
+        query(folder, "DELETE FROM answers")
+        with hosting(folder) as address:
+            page.goto(address)
+            wait_until_ready(page)
+            places.append([label.bounding_box() for label in page.locator(".choices label").all()])
+            if name == "concepts":
+                for _ in range(4):
+                    page.keyboard.press("Tab")
+                assert page.locator("summary:focus").count()
+            seen = page.evaluate(LOOK_AT_THE_EXAMPLES)
+            assert len(seen) == 27 * pictures and all(in_view for *_, in_view in seen)
+            says = {f"pictures/{item.picture}": BIRDS[item.prediction] for item in examples}
+            assert {picture: answer for picture, answer, _ in seen[::pictures]} == says
+            assert not page.evaluate(BROKEN_WORDS)
+
+            tap(small := page.locator(".examples img").last)
+            assert page.inner_text("dialog .says strong") == seen[-1][1]
+            assert page.locator("dialog img").bounding_box()["width"] >= 2 * small.bounding_box()["width"] >= 280
+            tap(page.locator("dialog button"))
+            wait_until_ready(page)
+
+            for answer in (7, 8):
+                tap(page.locator(".choices label").nth(answer))
+                assert page.locator("label:has(:checked) span").all_text_contents() == [BIRDS[answer]]
+            assert not query(folder, "SELECT * FROM answers")
+            with page.expect_navigation():
+                tap(page.locator(".next"))
+            assert query(folder, "SELECT answer FROM answers") == [("8",)]
+    assert places[0] == places[1] == places[2] and min(box["height"] for box in places[0]) >= 44
 
 
 def test_a_whole_study_of_texts(new_browser, text_source, tmp_path):
@@ -196,7 +247,8 @@ def test_a_whole_study_of_texts(new_browser, text_source, tmp_path):
                 assert page.inner_text(".legend").split() == ["Texture", CUES[said], "+0.75"]
             if page.locator(".choices").count():
                 assert not page.locator(".stimulus mark").count() and page.locator(".examples mark").count()
-                follow(page, f'.choices [value="{int(CUES[1] in page.inner_text(".stimulus"))}"]')
+                touch(page, f'.choices [value="{int(CUES[1] in page.inner_text(".stimulus"))}"]')
+                follow(page, ".next")
             else:
                 go_on(page, f'[name=position]:not([value="{position(page)}"])')
         assert page.inner_text("code") == "DONE"

@@ -28,9 +28,10 @@ def go_on(page, steps):
         if page.locator("code").count():
             return
         if page.locator("fieldset").count():
-            for key in ("Tab", "Tab", "ArrowDown", "Tab", "Space", "Tab"):
-                page.keyboard.press(key)
-        press(page, "2" if page.locator(".choices").count() else "Enter")
+            page.keyboard.type("21")
+        if page.locator(".choices").count():
+            page.keyboard.type("12")  # the second choice replaces the first
+        press(page, "Enter")
 
 
 @pytest.mark.parametrize("width", [1280, 360])

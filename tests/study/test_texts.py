@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import pandas as pd
@@ -72,6 +73,22 @@ def test_a_config_of_ready_made_texts_gives_a_study_and_a_pilot(text_source, tmp
     accuracy = report["simulated_utility"].table.set_index("condition")["accuracy"]
     assert accuracy["cue"] == pytest.approx(0.95)  # always right, but for the one guess in ten
     assert accuracy["random"] < accuracy["cue"] and "which words occur" in report.warnings[0]
+
+
+def test_a_concept_keeps_its_own_style_and_a_weight_near_zero_has_no_sign(text_source, tmp_path):
+    shutil.copy(text_source / "texts.csv", tmp_path)
+    marks = pd.read_csv(text_source / "cue.csv").assign(weight=-0.003)
+    rows = [marks.assign(concept=[f"topic{(row + shift) % 8}" for row in marks.index]) for shift in (0, 3)]
+    pd.concat(rows).to_csv(tmp_path / "cue.csv", index=False)
+    with serving(create_texts(tmp_path, tmp_path / "study", blocks=1, training_trials=12, quiz=[])) as visitor:
+        pages = ""
+        for person in (visitor(), visitor(), visitor()):
+            person.consent()
+            person.go_on("1 / 1")
+            pages += person.go_on('name="answer"')
+    styles = set(re.findall(r'>(topic\d)</bdi>\s*<mark class="(.+?)"', pages))
+    assert len(styles) == len(dict(styles)) == len(set(dict(styles).values())) == 8
+    assert ">0.00<" in pages and "\u22120.00" not in pages
 
 
 def test_texts_stay_text_and_copies_count_as_one(tmp_path):

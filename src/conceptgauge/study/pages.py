@@ -8,13 +8,14 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from conceptgauge.study.database import Participant
-from conceptgauge.study.manifest import Item, Manifest
+from conceptgauge.study.manifest import Condition, Item, Manifest
 from conceptgauge.study.prolific import Ending, Prolific, WayOut, way_out
 from conceptgauge.study.steps import Step
 from conceptgauge.study.words import marked_words, pieces
 
 ASSET_TYPES = {"study.css": "text/css", "study.js": "text/javascript"}
 _TEMPLATE_OF = {"practice": "test", "catch": "test"}
+_MARKS = [f"m{line}{more}" for more in ("", " over", " bold", " over bold") for line in range(5)]
 
 
 class Pages:
@@ -95,6 +96,7 @@ class Pages:
             "blocks": len(manifest.blocks),
             "help": None,
             "panel": condition.panel,
+            "styles": _styles(condition),
             "panel_help": condition.panel_help or design.texts.panel_help,
             "examples": [example(item) for item in step.examples],
             "questions": [(question.question, question.options) for question in design.quiz],
@@ -121,6 +123,13 @@ class Pages:
             for step in steps[: person.position + 1]
             if step.item
         )
+
+
+def _styles(condition: Condition) -> dict[str, str]:
+    """The CSS classes that mark each concept's words, on every page alike."""
+    names = [row.caption for row in condition.panel if row.passages]
+    names += [figure.caption for figures in condition.explanations.values() for figure in figures]
+    return {name: _MARKS[number % len(_MARKS)] for number, name in enumerate(dict.fromkeys(names))}
 
 
 def _stimulus(item: Item) -> dict[str, Any]:

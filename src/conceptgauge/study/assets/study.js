@@ -31,23 +31,7 @@ main.addEventListener("click", (event) => {
   if (!ready && event.target.closest("[aria-disabled]")) event.preventDefault();
 });
 
-// On a phone, the question's parts are pinned only while they leave half of the screen to the examples.
-function pin(selector, shareOfScreen) {
-  const part = main.querySelector(selector);
-  part?.classList.remove("pinned");
-  part?.classList.toggle("pinned", part.offsetHeight <= shareOfScreen * innerHeight);
-}
-
-function pinQuestion() {
-  pin(".stimulus", 0.3);
-  pin(".choices", 0.18);
-}
-
-pinQuestion();
-matchMedia("(orientation: portrait)").addEventListener("change", pinQuestion);
-matchMedia("(max-width: 46rem)").addEventListener("change", pinQuestion);
-
-// Enlarging a picture, with its caption.
+// Enlarging a picture, with the model's answer and its caption.
 main.addEventListener("click", (event) => {
   const link = event.target.closest("a.zoom");
   if (!link) return;
@@ -55,7 +39,8 @@ main.addEventListener("click", (event) => {
   const picture = link.querySelector("img").cloneNode();
   picture.classList.toggle("full-size", Boolean(link.closest(".whole")));
   const caption = link.closest("figure")?.querySelector("figcaption").cloneNode(true);
-  dialog.firstElementChild.replaceChildren(picture, caption ?? "");
+  const says = link.closest("li, .training")?.querySelector(".says").cloneNode(true);
+  dialog.firstElementChild.replaceChildren(says ?? "", picture, caption ?? "");
   dialog.showModal();
 });
 dialog.addEventListener("click", () => {
@@ -67,8 +52,19 @@ addEventListener("keydown", (event) => {
   // A held key must not run through several trials.
   if (event.repeat && /^(Enter|\d)$/.test(event.key)) return event.preventDefault();
   if (event.ctrlKey || event.metaKey || event.altKey || dialog.open) return;
-  if (event.key === "Enter" && event.target.closest("a, button, summary, input")) return;
-  for (const button of document.querySelectorAll("button[data-key]")) {
-    if (button.dataset.key === event.key) button.click();
+  if (/^[1-9]$/.test(event.key)) choose(event.key - 1);
+  if (event.key === "Enter" && !event.target.closest("a, button, summary")) {
+    event.preventDefault();
+    main.querySelector(".next")?.click();
   }
 });
+
+// A number chooses an option of the question that has the focus, or else of the first. The focus then moves on.
+function choose(index) {
+  const questions = [...main.querySelectorAll("fieldset, .choices")];
+  const question = questions.find((each) => each.contains(document.activeElement)) ?? questions[0];
+  const option = question?.querySelectorAll("input")[index];
+  if (!option) return;
+  option.checked = true;
+  (questions[questions.indexOf(question) + 1]?.querySelector("input") ?? option).focus();
+}
