@@ -13,8 +13,7 @@ from sklearn.linear_model import Ridge
 from torch import nn
 
 import conceptgauge as cg
-from conceptgauge.scores.metric_results import MetricResults
-from conceptgauge.study.scoring import resample
+from conceptgauge.study.scoring import judged, mean_accuracies, resample
 from worlds import meaningless
 from worlds.confounding import confounded
 from worlds.layers import Draw, RealLayer
@@ -180,8 +179,12 @@ def participants(trial: Trial) -> Found:
             "correct": (trial.random.random(shape) < skill[:, :, None]).ravel(),
         }
     )
-    outcome = cg.Outcome(scores=[resample(answers, conditions, [5], trial.seed).utilities(meaning="Utility.")])
-    yield "", list(MetricResults.gather({"": outcome}, id="utility", metric="utility", dimension=7).results)
+    yield "", _utilities(answers, conditions, trial.seed)
+
+
+def _utilities(answers: pd.DataFrame, conditions: list[str], seed: int) -> list[cg.Result]:
+    results = judged(resample(answers, conditions, [5], seed), mean_accuracies(answers, conditions, [5]))
+    return [replace(result, metric="utility") for result in results]
 
 
 # Real worlds
@@ -309,6 +312,4 @@ def real_participants(trial: Trial, layer: RealLayer) -> Found:
         is_right |= (trial.planted and condition == "0") & (trial.random.random(len(drawn)) < 1 / 3)
         people = np.arange(len(drawn)) // 5
         answers.append(pd.DataFrame({"condition": condition, "participant": people, "k": 5, "correct": is_right}))
-    curves = resample(pd.concat(answers), ["baseline", "0"], [5], trial.seed)
-    outcome = cg.Outcome(scores=[curves.utilities(meaning="Utility.")])
-    yield "", list(MetricResults.gather({"": outcome}, id="utility", metric="utility", dimension=7).results)
+    yield "", _utilities(pd.concat(answers), ["baseline", "0"], trial.seed)

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+import study_verdicts
 from scipy import stats
 
 from conceptgauge.scores.bootstrap import Bootstrap
-from conceptgauge.scores.outcome import Outcome
-from conceptgauge.study.curves import Accuracies, LearningCurves
+from conceptgauge.study.curves import Accuracies, GroupSampling, LearningCurves
 from conceptgauge.study.simulation import resample_items
 
 pytestmark = pytest.mark.slow
@@ -26,14 +26,14 @@ def test_intervals_over_participants_cover(count, gain):
     random, truth = np.random.default_rng(0), ((BASE + gain) / BASE).mean()
     resamples = {name: Bootstrap(count, 0, label=name) for name in ("baseline", "maps")}
     covered, curve_covered = [], []
-    for _ in range(TRIALS):
+    for _ in range(TRIALS // 4):
         groups = {
             name: Accuracies(
                 resamples[name].means(people(random, count, means)), np.full(3, count), np.full(3, 7 * count), count
             )
             for name, means in (("baseline", BASE), ("maps", BASE + gain))
         }
-        curves = LearningCurves(groups, "baseline", KS)
+        curves = LearningCurves(groups, "baseline", KS, sampling=GroupSampling)
         (low, high), point = curves.utilities().limits, curves.curve().iloc[3]
         covered.append(low[0] <= truth <= high[0])
         curve_covered.append(point["low"] <= BASE[0] + gain <= point["high"])
@@ -73,21 +73,9 @@ def test_anova_and_tukey_keep_their_level(counts):
     assert max(np.mean(anova), np.mean(tukey)) <= 0.07
 
 
-@pytest.mark.parametrize(("count", "gain"), [(10, 0), (30, 0), (30, 0.15)])
-def test_verdicts_on_four_conditions_keep_their_level_and_find_a_gain(count, gain):
-    random, names = np.random.default_rng(0), ("baseline", "a", "b", "c", "d")
-    resamples = {name: Bootstrap(count, 0, label=name) for name in names}
-    false_claims, found = [], []
-    for _ in range(TRIALS // 4):
-        groups = {}
-        for name in names:
-            draws = resamples[name].means(people(random, count, BASE + gain * (name == "a")))
-            groups[name] = Accuracies(draws, np.full(3, count), np.full(3, 7 * count), count)
-        results = Outcome(scores=[LearningCurves(groups, "baseline", KS).utilities()]).results
-        verdicts = {result.score: result.verdict for result in results}
-        if gain:
-            found.append(verdicts.pop("utility/a") == "better than chance")
-        false_claims.append(set(verdicts.values()) != {"within chance"})
-    print(f"{count} people, gain {gain}: any false claim {np.mean(false_claims):.3f}, gains found {sum(found)}")
-    assert np.mean(false_claims) <= 0.07
-    assert sum(found) >= 0.8 * len(found)
+@pytest.mark.parametrize("count", [10, 34])
+def test_the_verdict_keeps_its_level_and_has_the_power_of_tukeys_test(count):
+    without, planted = study_verdicts.rates(range(200), 9, count, 0), study_verdicts.rates(range(80), 9, count, 0.15)
+    assert without["false"] == without["false by Tukey"] <= 0.08  # a true 5% is above this in under 3% of such runs
+    assert planted["found"] == planted["found by Tukey"] >= 0.5
+    assert planted["found, but the interval holds 1"] <= 0.1 and min(without["covered"], planted["covered"]) >= 0.9

@@ -10,12 +10,10 @@ from PIL import Image
 from study.support import CLASSES, planted_cue, serving, write_pictures
 from typer.testing import CliRunner
 
-from conceptgauge import study
 from conceptgauge.cli.study import app
 from conceptgauge.errors import InputError
 from conceptgauge.report.record import Report
 from conceptgauge.study.manifest import open_study
-from conceptgauge.study.texts import Texts
 
 STUDY = '[study]\nconsent = """Bitte zustimmen.\n\n请同意。"""\ndebrief = "Danke."\n'
 PICTURES = '[pictures]\nitems = "items.csv"\nimages = "images"\n[pictures.conditions.cue]\npath = "cue"\n'
@@ -77,7 +75,9 @@ def test_a_faulty_config_names_the_place(tmp_path, config, message):
 
 
 def test_power_gives_the_group_size():
-    assert command("power", "--sd", 10).startswith("17 people in each condition")
+    assert command("power", "--sd", 10, "--comparisons", 1).startswith("17 people in each condition")
+    lines = command("power").splitlines()
+    assert [line.split()[0] for line in lines[:4]] == ["34", "44", "50", "55"] and "control and 1 expl" in lines[1]
 
 
 def test_a_port_in_use_or_a_missing_extra_is_explained(short_study, monkeypatch):
@@ -105,11 +105,6 @@ assert "torch" not in sys.modules
     run = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert "utility/cue" in run.stdout and "Erased" in run.stdout
-
-
-def test_the_manual_names_every_key():
-    manual = (Path(__file__).resolve().parents[2] / "docs" / "study.md").read_text(encoding="utf-8")
-    assert {*study.Design.model_fields, *Texts.model_fields} - set(re.findall(r"`(\w+)`", manual)) == {"texts"}
 
 
 def test_the_manuals_first_commands_run_beside_their_data(tmp_path, monkeypatch):

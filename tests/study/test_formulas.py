@@ -39,12 +39,12 @@ def test_sample_sizes_are_the_textbook_ones(gain, sd, people):
     assert participants_needed(gain=gain, sd=sd) == people
 
 
-def test_the_sample_size_gives_the_promised_power_after_correction():
-    people = participants_needed(gain=10, sd=12, power=0.9, comparisons=4)
-    groups = np.random.default_rng(0).normal(scale=12, size=(2, 20_000, people))
-    assert (stats.ttest_ind(groups[0], groups[1] + 10, axis=1).pvalue < 0.05 / 4).mean() == pytest.approx(
-        0.9, abs=0.012
-    )
+def test_the_sample_size_gives_tukeys_test_the_promised_power():
+    people = participants_needed(gain=10, sd=12, power=0.9, comparisons=3)
+    groups = np.random.default_rng(0).normal(scale=12, size=(4, 10_000, people))
+    error = np.sqrt(groups.var(axis=2, ddof=1).mean(axis=0) / people)
+    ranges = (groups[1].mean(axis=1) + 10 - groups[0].mean(axis=1)) / error
+    assert (ranges > stats.studentized_range.ppf(0.95, 4, 4 * (people - 1))).mean() == pytest.approx(0.9, abs=0.012)
 
 
 @pytest.mark.parametrize("options", [{"gain": 0}, {"sd": np.nan}, {"power": 80}, {"comparisons": 0}, {"gain": 1e-3}])

@@ -5,6 +5,7 @@ from scipy import stats
 
 from conceptgauge import study
 from conceptgauge.errors import InputError
+from conceptgauge.report.methods import methods_of
 from conceptgauge.report.record import Report
 from conceptgauge.study.scoring import compare_groups
 
@@ -65,11 +66,29 @@ def test_the_baseline_group_is_resampled_too(scored):
     assert low < 1.2 - 0.1 and high > 1.2 + 0.1
 
 
-def test_verdicts_are_corrected_for_the_number_of_conditions(scored):
+def test_a_verdict_has_the_p_value_of_the_tukey_table_which_allows_for_all_conditions(scored):
     groups = {"baseline": [(1, 2), (3, 3), (2, 3)] * 4, "maps": [(2, 3), (4, 3), (3, 3)] * 4}
     alone = scored(responses(groups))["utility"]["utility/maps"]
-    among = scored(responses(groups | dict.fromkeys("abc", groups["baseline"])))["utility"]["utility/maps"]
-    assert among.interval == pytest.approx(alone.interval) and among.p_value == pytest.approx(4 * alone.p_value)
+    found = scored(responses(groups | dict.fromkeys("ab", groups["baseline"])))["utility"]
+    among, table = found["utility/maps"], found.extra_tables["tukey"].set_index(["condition", "versus"])
+    assert among.interval == pytest.approx(alone.interval) and among.p_value > alone.p_value
+    assert among.p_value == table["p_value"]["maps", "baseline"] and among.verdict == "better than chance"
+
+
+def test_a_gain_over_a_low_baseline_has_an_interval_above_1_and_the_methods_name_its_test(scored):
+    report = scored(responses({"baseline": [(0, 0), (1, 0), (0, 1), (1, 1), (2, 1)] * 2, "maps": [(2, 2), (1, 2)] * 5}))
+    result = report["utility"]["utility/maps"]
+    assert result.verdict == "better than chance" and 1 < result.interval[0] < result.value
+    text = " ".join(sentence.text for paragraph in methods_of(report._document()) for sentence in paragraph)
+    assert "Tukey-Kramer" in text and "Holm" not in text
+
+
+def test_an_answer_that_was_offered_is_valid_though_the_model_never_gives_it(scored):
+    table = responses().replace({"answer": {"A": "C"}})
+    report = scored(table.assign(choices="A|B|C"))
+    assert report["utility"].table["accuracy"].max() <= 0.5 and "never gives" not in " ".join(report.warnings)
+    with pytest.raises(InputError, match="column `choices`"):
+        scored(table.assign(choices="A|B|CC"))
 
 
 def test_anova_and_tukey_agree_with_scipy():

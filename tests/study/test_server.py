@@ -81,6 +81,16 @@ def test_from_consent_to_score(short_study, tmp_path):
     assert sorted(found.extra_tables["without_exclusions"]["accuracy"]) == [0.5, 1, 1]
 
 
+def test_an_export_scores_though_an_offered_answer_is_never_right_and_the_right_one_is_never_chosen(short_study):
+    folder = short_study(blocks=1, test_trials=1)
+    with serving(folder) as visitor:
+        for person in (visitor(), visitor(), visitor()):
+            person.consent()
+            person.go_on(right=False)
+    assert set(exported(folder)["responses"]["choices"]) == {"cat|dog"}
+    assert study.score(folder.parent / "export" / "responses.csv")["utility"].table["accuracy"].tolist() == [0, 0, 0]
+
+
 def test_examples_stay_in_view_and_other_pictures_are_out_of_reach(short_study):
     folder = short_study(practice_trials=0, quiz=[], completion_code="DONE")
     manifest = open_study(folder).manifest

@@ -125,14 +125,19 @@ def power(
     sd: Annotated[float, typer.Option(help="The standard deviation between people, in points.")] = 14.5,
     power: Annotated[float, typer.Option(help="The wanted chance of finding that gain.")] = 0.8,
     alpha: Annotated[float, typer.Option(help="The two-sided significance level.")] = 0.05,
-    comparisons: Annotated[int, typer.Option(help="The number of comparisons that share alpha.")] = 1,
+    comparisons: Annotated[
+        int | None, typer.Option(help="The conditions besides the baseline, with the control. Default: 1 to 4.")
+    ] = None,
 ) -> None:
-    """Say how many people each condition needs."""
+    """Say how many people each condition needs, for Tukey's test to find a gain over the baseline."""
     from conceptgauge.errors import count_of
     from conceptgauge.metrics.usefulness.utility import participants_needed
 
-    people = participants_needed(gain=gain, sd=sd, power=power, alpha=alpha, comparisons=comparisons)
+    for count in range(1, 5) if comparisons is None else [comparisons]:
+        people = participants_needed(gain=gain, sd=sd, power=power, alpha=alpha, comparisons=count)
+        others = f"the control and {count_of(count - 1, 'explanation')}" if count > 1 else "one condition, no control"
+        print(f"{people} people in each condition, if the baseline is compared with {others}.")
     print(
-        f"{people} people in each condition, after exclusions, find a gain of {gain:g} points with {100 * power:g}% "
-        f"power (SD {sd:g} points; two-sided alpha {alpha:g} over {count_of(comparisons, 'comparison')})."
+        f"That many, after exclusions, find a gain of {gain:g} points with {100 * power:g}% power "
+        f"(SD {sd:g} points; Tukey's test at {alpha:g})."
     )

@@ -133,6 +133,8 @@ def _clauses(section: Section) -> list[str]:
 
 def _uncertainty(document: Document) -> Paragraph:
     results = [entry.result for section in document.sections for row in section.rows for entry in row.entries]
+    if all({"interval", "test"} <= result.conventions.keys() for result in results) and not document.compares:
+        return []  # they have their own, which their paragraph states
     applies = {
         "resamples": RESAMPLES if any(result.replicates for result in results) else None,
         "version": 1 if any(result.older_verdict for result in results) else 2,

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import special
 
 from conceptgauge.metrics.usefulness.utility import utility, utility_k
 from conceptgauge.scores import charts
 from conceptgauge.scores.bootstrap import Sampling
-from conceptgauge.scores.intervals import NON_NEGATIVE, UNIT, Widening, interval
+from conceptgauge.scores.intervals import NON_NEGATIVE, UNIT, Bounds, Widening, interval
 from conceptgauge.scores.score import Score
-from conceptgauge.utilities.arrays import Array, ratio
+from conceptgauge.utilities.arrays import Array, as_floats, ratio
 
 BASELINE, CONTROL, RANDOM = "baseline", "control", "random"
 
@@ -30,6 +32,19 @@ def utility_charts(axis: str) -> list[charts.Chart]:
         y_axis="accuracy at predicting the model",
     )
     return [utilities, learning]
+
+
+class GroupSampling(Sampling):
+    """For a ratio of two groups of people. Its long upper tail would drag a symmetric interval far below 1."""
+
+    def limits(self, draws: ArrayLike, bounds: Bounds, widening: Widening | None) -> tuple[Array, Array]:
+        """The bootstrap's percentiles as multiples of its median, stretched by Student's t for small groups."""
+        values, people = as_floats(draws), np.maximum(self.units, 2)
+        below, median, above = pd.DataFrame(values[1:]).quantile([0.025, 0.5, 0.975]).to_numpy()
+        stretch = special.stdtrit(people - 1, 0.975) / special.ndtri(0.975) * np.sqrt(people / (people - 1))
+        low, high = values[0] * ratio(np.array([below, above]), median) ** stretch
+        least_low, least_high = super().limits(values[[0, 0]], bounds, widening)  # the widening alone
+        return np.minimum(low, least_low), np.maximum(high, least_high)
 
 
 @dataclass(frozen=True)
@@ -53,6 +68,7 @@ class LearningCurves:
     baseline: str
     ks: Sequence[int]
     pairing: str = ""
+    sampling: type[Sampling] = Sampling
 
     def utilities(self, name: str = "utility", *, meaning: str = "", unit: str = "") -> Score:
         """Of each condition but the baseline. Real explanations are listed first, with the highest utility leading."""
@@ -67,7 +83,7 @@ class LearningCurves:
         return Score(
             name,
             draws,
-            Sampling(units * varies, np.array([group.n for group in groups]), self.pairing),
+            self.sampling(units * varies, np.array([group.n for group in groups]), self.pairing),
             for_each=conditions,
             are_concepts=False,
             listed=len(conditions),

@@ -36,7 +36,7 @@ def export(study: str | Path, *, out: str | Path, prolific: bool = False) -> Non
     summaries = [_summary(conduct) for conduct in everyone]
     responses = [row for conduct in everyone for row in _responses(manifest, conduct)]
     tables = {
-        "responses": pd.DataFrame(responses, columns=[*COLUMNS, "seconds", "excluded"]),
+        "responses": pd.DataFrame(responses, columns=[*COLUMNS, "seconds", "excluded", "choices"]),
         "participants": pd.DataFrame(summaries, columns=_PARTICIPANT_COLUMNS),
         "items": _items(manifest),
     }
@@ -93,6 +93,7 @@ def _responses(manifest: Manifest, conduct: Conduct) -> list[tuple[Any, ...]]:
             names[int(answer.answer)],
             round(answer.seconds, 2),
             "; ".join(conduct.exclusions),
+            "|".join(names),
         )
         for answer in conduct.answers
     ]

@@ -44,7 +44,7 @@ def create(
         out: A new folder.
         fit_data: Separate samples, for concepts that are fitted.
         device: `cpu`, `cuda`, `cuda:1` or `mps`. `auto` takes an accelerator if there is one.
-        batch_size: Results do not depend on it.
+        batch_size: Samples in each pass of the model.
         progress: Show progress bars in a terminal or notebook.
 
     Examples:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from conceptgauge.errors import InputError, count_of, listing
@@ -11,7 +12,7 @@ from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.writing import defuse, restore
 
 COLUMNS = ("participant", "condition", "k", "item", "model_prediction", "answer")
-_NAMES = ("participant", "condition", "item", "model_prediction", "answer", "excluded")
+_NAMES = ("participant", "condition", "item", "model_prediction", "answer", "excluded", "choices")
 _NOT_EXCLUDED = ("", "no", "n", "false", "f", "0", "0.0", "none", "included")
 
 
@@ -24,7 +25,7 @@ def read_responses(path: Path) -> tuple[pd.DataFrame, list[str]]:
         table = read_table(path, required=COLUMNS, text=_NAMES)
     if table.empty:
         raise InputError(f"{path} has no answers.")
-    table = table.reindex(columns=[*COLUMNS, "excluded"])
+    table = table.reindex(columns=[*COLUMNS, "excluded", "choices"])
     for name in _NAMES:
         table[name] = table[name].map(_cell, na_action="ignore")
     for name in COLUMNS[:-1]:
@@ -89,13 +90,16 @@ def _mark(table: pd.DataFrame, path: Path) -> tuple[pd.Series, list[str]]:
     predicted = table["model_prediction"].map(spelling_key)
     answered = table["answer"].map(spelling_key, na_action="ignore")
     given = answered.notna()
-    strange, unchosen = given & ~answered.isin(predicted.unique()), ~predicted.isin(answered.unique())
+    offered = [f"|{row.answer}|" in f"|{row.choices}|" for row in table.itertuples()]
+    strange = given & ~(answered.isin(predicted.unique()) | np.array(offered))
+    unchosen = ~predicted.isin(answered.unique())
     if not given.any():
         raise InputError(f"{path}: every answer is empty.")
     if strange.any() and unchosen.any():
         raise InputError(
             f"{path}, line {strange.idxmax()}: the model never says {listing(table['answer'][strange].unique())}, and "
-            f"nobody answers {listing(table['model_prediction'][unchosen].unique())}. Name the classes alike in both."
+            f"nobody answers {listing(table['model_prediction'][unchosen].unique())}. Name the classes alike in both, "
+            "or list the answers that were offered in a column `choices`, as in cat|dog."
         )
     warnings = []
     if not given.all():

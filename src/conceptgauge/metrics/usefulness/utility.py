@@ -1,13 +1,12 @@
 """Dimension 7: does an explanation help people predict the model? (Colin, Fel, Cadène and Serre, NeurIPS 2022)"""
 
-import bisect
-
 from numpy.typing import ArrayLike
 from scipy import special
 
 from conceptgauge.errors import InputError
 from conceptgauge.utilities.arrays import Array, as_floats, ratio
 
+MOST_CONDITIONS = 40
 _MOST_PARTICIPANTS = 1_000_000
 
 
@@ -45,27 +44,34 @@ def utility(accuracy: ArrayLike, baseline_accuracy: ArrayLike) -> Array:
 def participants_needed(
     *, gain: float = 10, sd: float = 14.5, power: float = 0.8, alpha: float = 0.05, comparisons: int = 1
 ) -> int:
-    """People in each group for a two-sided, two-sample t-test to find `gain` with probability `power`.
+    """People in each group for Tukey's test, which gives the verdict, to find `gain` with probability `power`.
 
-    `gain` and `sd`, the standard deviation between people, are in points of accuracy. `alpha` is divided among
-    the `comparisons` (Bonferroni), which asks for slightly more people than Tukey's test over as many pairs.
+    `gain` and `sd`, the standard deviation between people, are in points of accuracy. `comparisons` is the number
+    of conditions besides the baseline. With one, this is the two-sided t-test.
     """
+    from scipy.stats import studentized_range  # slow to import
+
     for name, value in (("gain", gain), ("sd", sd)):
         if not 0 < value <= 100:
             raise InputError(f"{name} is in points of accuracy, above 0 and at most 100; got {value}.")
     for name, value in (("power", power), ("alpha", alpha)):
         if not 0 < value < 1:
             raise InputError(f"{name} is a probability between 0 and 1; got {value}.")
-    if comparisons < 1:
-        raise InputError(f"comparisons must be at least 1; got {comparisons}.")
+    if not 1 <= comparisons < MOST_CONDITIONS:
+        raise InputError(f"comparisons must be from 1 to {MOST_CONDITIONS - 1}; got {comparisons}.")
 
-    def enough(people: int) -> bool:
-        freedom = 2 * people - 2
-        critical = special.stdtrit(freedom, 1 - alpha / comparisons / 2)
-        # A significant result in the wrong direction is no success. Far in the tail the chance of a miss is NaN.
-        return not special.nctdtr(freedom, gain / sd * (people / 2) ** 0.5, critical) > 1 - power
+    def critical(freedom: float) -> float:
+        return float(studentized_range.ppf(1 - alpha, comparisons + 1, freedom)) / 2**0.5
 
-    needed = bisect.bisect_left(range(_MOST_PARTICIPANTS + 1), True, lo=2, key=enough)
-    if needed > _MOST_PARTICIPANTS:
+    def miss(people: int) -> float:
+        freedom = (comparisons + 1) * (people - 1)
+        return float(special.nctdtr(freedom, gain / sd * (people / 2) ** 0.5, critical(freedom)))
+
+    # A known `sd` would need slightly fewer people, so the search starts there.
+    fewest = 2 * (max(critical(float("inf")) + special.ndtri(power), 0) * sd / gain) ** 2
+    if fewest > _MOST_PARTICIPANTS:
         raise InputError(f"That needs over {_MOST_PARTICIPANTS:,} people a group. Are gain and sd both in points?")
-    return needed
+    people = max(int(fewest), 2)
+    while miss(people) > 1 - power:  # far in the tail it is NaN, which also ends the search
+        people += 1
+    return people
