@@ -14,6 +14,9 @@ from conceptgauge.cli import app
 from conceptgauge.engine.run_setup import Settings
 from conceptgauge.job.controls import Controls
 from conceptgauge.planning.catalogue import KINDS, METRICS
+from conceptgauge.study.from_pictures import ReadyMade
+from conceptgauge.study.from_texts import MarkedWords
+from conceptgauge.study.texts import QUIZ, Texts
 from conceptgauge.testing.changes import CHANGES
 from conceptgauge.utilities.options import Options
 
@@ -36,8 +39,7 @@ as the share of `[data]` to set apart for fitting |
 | `[fit_data]` | `[data]` with some keys replaced. With another `format`, only `size` and `resize` carry over. |
 | `[concepts.NAME]` | `kind`, and [that kind's options](#concept-kinds) |
 | `[[metrics]]` | `name`, and [that metric's options](#metrics). Without any, [they are chosen](tutorial.md). |
-
-A study's config is described in [Running a study](study.md).
+| `[study]` | [A study's design](#study), for [`study create`](study.md) |
 """
 
 
@@ -45,13 +47,15 @@ def default_text(field: Any) -> str:
     default = field.get_default(call_default_factory=True)
     if field.is_required():
         return "required"
-    if default in (None, (), {}):
+    if default in (None, (), {}, QUIZ, Texts()):
         return ""
-    return f"`{json.dumps(default.kind if isinstance(default, Options) else default)}`"
+    return f"`{json.dumps(default.kind if isinstance(default, Options) else default, ensure_ascii=False)}`"
 
 
 def limit_text(field: Any) -> str:
     """The upper limit of a count."""
+    if isinstance(field.default, Options):
+        return ""
     schema = TypeAdapter(field.rebuild_annotation(), config={"arbitrary_types_allowed": True}).core_schema
     schema = schema.get("schema", schema)
     if schema["type"] != "int" or "le" not in schema:
@@ -64,7 +68,7 @@ def options_table(options: type[Options], base: type[Options] = Options) -> str:
     rows = [
         f"| `{name}` | {default_text(field)} | {' '.join((field.description or '').split())}{limit_text(field)} |"
         for name, field in options.model_fields.items()
-        if shared.get(name) != field.description
+        if name not in shared or shared[name] != field.description
     ]
     return (
         "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *rows]) if rows else "It has no options of its own."
@@ -127,6 +131,10 @@ def reference() -> str:
             *(metric_section(name, metric) for name, metric in METRICS.items()),
             section("A robustness metric's `perturbation`", cg.Perturbation),
             section("A CaCE metric's `generator`", cg.ConditionalVAE),
+            f"## Study\n\n{options_table(cg.study.Design)}\n",
+            f"### `[study.texts]`\n\n{options_table(Texts)}\n",
+            f"### `[pictures.conditions.NAME]`\n\n{options_table(ReadyMade)}\n",
+            f"### `[passages.conditions.NAME]`\n\n{options_table(MarkedWords)}\n",
             "## Commands\n\nProgress and warnings go to stderr, and the summary to stdout. "
             "A mistake exits with status 2.\n",
             *(command_section(*entry) for entry in commands(typer.main.get_command(app))),
