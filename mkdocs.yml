@@ -41,6 +41,7 @@ nav:
       - dictionaries.md
       - language.md
       - audits.md
+      - checks.md
       - extending.md
       - switching.md
   - The seven dimensions:

@@ -52,6 +52,7 @@ from .metrics.robustness.robustness import Robustness as Robustness
 from .models.model import Model as Model
 from .protocol.concepts import Concepts as Concepts
 from .protocol.metric import Metric as Metric
+from .report.checks import check as check
 from .report.comparison import compare as compare
 from .report.record import Report as Report
 from .scores.outcome import Outcome as Outcome

@@ -22,7 +22,7 @@ from conceptgauge.scores.bootstrap import Bootstrap, Estimate, Sampling
 from conceptgauge.scores.chance import Chance
 from conceptgauge.scores.charts import Curves, Dots, Grid
 from conceptgauge.scores.intervals import Widening, interval
-from conceptgauge.scores.outcome import Exhibit, Outcome
+from conceptgauge.scores.outcome import Exhibit, Formula, Outcome
 from conceptgauge.scores.result import Result
 from conceptgauge.scores.score import Score, table_of
 from conceptgauge.utilities.arrays import as_floats
@@ -45,6 +45,7 @@ __all__ = [
     "Estimate",
     "Exhibit",
     "Features",
+    "Formula",
     "Gradient",
     "Grid",
     "InputError",

@@ -1,18 +1,25 @@
-"""A report of concept accuracy from saved tables, with no model."""
+"""A report from saved tables of predictions, with no model."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from conceptgauge.core import Bootstrap, Outcome, Resamples
-from conceptgauge.data.labels import ConceptType, Types, decoded
+from conceptgauge.data.labels import VALUE_SEPARATOR, ConceptLabels, ConceptType, Types, decoded
 from conceptgauge.data.paired_rows import id_column, match_rows
 from conceptgauge.data.predicted_columns import match_columns
+from conceptgauge.data.readers.table_labels import has_fractions
+from conceptgauge.data.subgroups import subgroup_columns
+from conceptgauge.engine.randomness import Randomness
+from conceptgauge.engine.subgroups import NO_SUBGROUPS, subgroup_table
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.records import stored_class_names
 from conceptgauge.files.tables import (
@@ -27,7 +34,11 @@ from conceptgauge.files.tables import (
 from conceptgauge.files.text import noting_encodings
 from conceptgauge.files.totals import without_totals
 from conceptgauge.metrics.accuracy.concept_accuracy import accuracy_outcome
+from conceptgauge.metrics.accuracy.leakage import Leakage, leakage_outcome, task_targets
+from conceptgauge.metrics.accuracy.matching import Matching
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale
+from conceptgauge.metrics.accuracy.task_accuracy import TaskAccuracy, task_outcome
+from conceptgauge.models.tasks import Classification
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
 from conceptgauge.scores.metric_results import MetricResults
@@ -37,7 +48,7 @@ from conceptgauge.utilities.options import plain
 from conceptgauge.utilities.seeds import generator
 from conceptgauge.utilities.tensors import CPU, exact
 
-_NAME = "concept_accuracy"
+_NAME, _SET = "concept_accuracy", "predicted"
 _ROWS_AT_ONCE = 10_000
 _Source: TypeAlias = Path | str | pd.DataFrame
 
@@ -47,7 +58,9 @@ def evaluate_tables(
     truth: str | Path | pd.DataFrame,
     *,
     id: str = "id",
+    label: str | None = None,
     group: str | None = None,
+    subgroups: str | Sequence[str] | None = None,
     types: Mapping[str, ConceptType] | None = None,
     missing: Missing = (),
     scale: Scale = "auto",
@@ -60,7 +73,10 @@ def evaluate_tables(
         predicted: Scores or values. A categorical concept may have a `name::value` column for each value.
         truth: True labels. Missing ones are skipped.
         id: The column that names each sample. Without it, another column of ids, or else the tables' index.
+        label: The column of the class, which is then no concept. The true class gives `leakage`, and with the predicted
+            one, as a value or as `label::value` scores, there is also `task_accuracy`.
         group: A column of `truth` whose samples are resampled together, such as a patient.
+        subgroups: Columns of `truth`, such as `sex`, whose subgroups each get their own scores. They are no concepts.
         types: `binary`, `categorical` or `continuous`, for concepts whose type should not be inferred.
         missing: Further values that mean unknown, such as CheXpert's -1. Scores with fractions keep their numbers.
         scale: Whether binary concepts' scores are a `probability` or a `logit`.
@@ -73,23 +89,29 @@ def evaluate_tables(
         >>> cg.evaluate_tables(predicted, truth)["concept_accuracy"]["error"].value
         0.25
     """
+    subgroups = list(dict.fromkeys([subgroups] if isinstance(subgroups, str) else subgroups or ()))
     options: dict[str, Any] = {"id": id, "group": group, "types": types, "scale": scale, "seed": seed}
-    options["intervals"] = intervals
+    options |= {"label": label, "subgroups": subgroups, "intervals": intervals}
     if np.size(missing):
         options["missing"] = missing
-    with noting_encodings() as encoding_notes:
-        outcome = _compare(predicted, truth, **options)
-    if not intervals:
-        outcome = values_alone(corrected_together({"": outcome})[""])
-    results = MetricResults.gather({"predicted": outcome}, id=_NAME, metric=_NAME, dimension=1)
+    with noting_encodings() as notes:
+        outcomes, by_subgroup = _compare(predicted, truth, **options)
+    if by_subgroup is not None and by_subgroup.empty:
+        notes.append(NO_SUBGROUPS)
     provenance = Provenance(
         title="Concept accuracy" + ("" if isinstance(predicted, pd.DataFrame) else f" of {Path(predicted).name}"),
         config=plain({"predicted": predicted, "truth": truth, **options}),
         seed=seed,
         fingerprints={"model": _fingerprint(predicted), "data": _fingerprint(truth)},
-        warnings=tuple(encoding_notes),
+        warnings=tuple(notes),
     )
-    return Report({_NAME: results}, provenance)
+    metrics = {}
+    for name, by_set in outcomes.items():
+        final = corrected_together(by_set)
+        if not intervals:
+            final = {concept_set: values_alone(outcome) for concept_set, outcome in final.items()}
+        metrics[name] = MetricResults.gather(final, id=name, metric=name, dimension=1)
+    return Report(metrics, provenance, subgroups=by_subgroup)
 
 
 def _fingerprint(table: _Source) -> str:
@@ -105,33 +127,41 @@ def _compare(
     predicted: _Source,
     truth: _Source,
     id: str,
+    label: str | None,
     group: str | None,
+    subgroups: list[str],
     types: Types,
     scale: Scale,
     seed: int,
     intervals: bool,
     missing: Missing = (),
-) -> Outcome:
-    """Rows and columns that only one table has are left out, with a warning."""
+) -> tuple[dict[str, dict[str, Outcome]], pd.DataFrame | None]:
+    """The outcomes by metric and set, and the subgroups' scores. What only one table has is left out."""
     sources = (_title(predicted, "The predicted table"), _title(truth, "The true table"))
     warnings: list[str] = []
-    guesses, labels = _read_both(predicted, truth, sources, id, group, warnings)
+    read = partial(_read_both, predicted, truth, sources, group=group, label=label, subgroups=subgroups)
+    guesses, labels = read(id, warnings)
     declared = [find_name(name, labels.columns) for name in types] if isinstance(types, Mapping) else []
-    key = id_column((guesses, labels), sources, id, [group, *declared])
+    key = id_column((guesses, labels), sources, id, [group, label, *subgroups, *declared])
     if key != id:
         warnings = [f"The tables have no common column {id!r}, so their rows were paired by {key!r}."]
-        guesses, labels = _read_both(predicted, truth, sources, key, group, warnings)  # now its cells stay text
+        guesses, labels = read(key, warnings)  # now its cells stay text
     guesses, labels = match_rows(guesses, labels, sources, key, warnings)
-    groups = None
-    if group is not None:
-        groups, guesses = labels.pop(group).to_numpy(str), guesses.drop(columns=group, errors="ignore")
+    groups = None if group is None else labels[group].to_numpy(str)
     _name_classes(guesses, labels, _class_names(predicted), _class_names(truth))
+    divisions = subgroup_columns(labels.reset_index()[subgroups]) if subgroups else None
+    described = [name for name in (group, *subgroups) if name not in (None, label)]
+    guesses, labels = (table.drop(columns=described, errors="ignore") for table in (guesses, labels))
     if np.size(missing):
         labels = without_missing(labels, missing, sources[1])
         # -1 among scores is a logit like any other.
         answers = [name for name, column in guesses.items() if column.dtype.kind != "f" or not (column % 1 > 0).any()]
         guesses[answers] = without_missing(guesses[answers], missing, sources[0], keep_text=True)
     try:
+        classes = None
+        if label is not None:
+            classes, columns = _classes(guesses, labels.pop(label))
+            guesses = guesses.drop(columns=columns)
         matched = match_columns(guesses, labels, types)
         ids = labels.index
         del guesses, labels  # a long table's memory is needed for the scoring
@@ -148,7 +178,53 @@ def _compare(
     for source, lone in zip(sources, (matched.unused, matched.unpredicted), strict=True):
         if lone:
             warnings.append(f"Left out {count_of(len(lone), 'column')} found only in {source}: {listing(lone)}.")
-    return replace(outcome, warnings=[*warnings, *outcome.warnings])
+    outcomes = {_NAME: {_SET: replace(outcome, warnings=[*warnings, *outcome.warnings])}}
+    if classes is not None:
+        outcomes |= _outcomes_of_classes(classes, scores, matched.truth, resamples, Randomness(seed, 0, CPU))
+    return outcomes, None if divisions is None else subgroup_table(outcomes, divisions, resamples, seed)
+
+
+def _classes(guesses: pd.DataFrame, true: pd.Series) -> tuple[Tensor, list[str]]:
+    """2 x samples of the true and the predicted class, with -1 where unknown; and the columns that predict it."""
+    name = str(true.name)
+    if has_fractions(true) or true.isna().all():
+        raise InputError(f"The column {name!r} must hold classes, as names or as whole numbers.")
+    stems = {column: column.rpartition(VALUE_SEPARATOR)[0] or column for column in guesses}
+    columns = [column for column, stem in stems.items() if find_name(stem, [name])]
+    # The score of a yes or no is cut at its threshold, as a binary concept's is.
+    is_score = len(columns) == 1 and has_fractions(guesses[columns[0]]) and true.dropna().isin([0, 1]).all()
+    types: Types = "binary" if is_score else "categorical"
+    matched = match_columns(guesses[columns] if columns else true.to_frame(), true.to_frame(), types)
+    scores = exact(matched.scores)
+    if is_score:
+        said = exact(scores[:, 0] >= (0 if decide_scale(scores, "auto")[0] == "logit" else 0.5))
+    else:
+        said = exact(scores.argmax(1))
+    said[scores.isnan().any(1) | (not columns)] = -1
+    return torch.stack([exact(matched.truth.values[:, 0]).nan_to_num(-1), said]).long(), columns
+
+
+def _outcomes_of_classes(
+    classes: Tensor, scores: Tensor, truth: ConceptLabels, resamples: Resamples, random: Randomness
+) -> dict[str, dict[str, Outcome]]:
+    """Task accuracy if any class is predicted, and leakage if any concept is binary or categorical."""
+    true, said = classes
+    outcomes = {}
+    if (classes >= 0).all(0).any():
+        task = Classification(names=[str(code) for code in range(int(classes.max()) + 1)])
+        outcome = task_outcome(task, said, true.where(said >= 0, -1), resamples, random)
+        if lacking := int(((true >= 0) & (said < 0)).sum()):
+            outcome = replace(outcome, warnings=[f"Left out {count_of(lacking, 'sample')} with no predicted class."])
+        outcomes[TaskAccuracy.name] = {"": outcome}
+    if (truth.score_types != "continuous").any():
+        by_concept = scores.split([len(concept.score_names) for concept in truth.concepts], dim=1)
+        is_unanswered = np.column_stack([own.isnan().any(1) for own in by_concept])
+        answered = replace(truth, values=np.where(is_unanswered, np.nan, truth.values))
+        columns = np.where(scores.isneginf().all(0), -1, np.arange(scores.shape[1]))
+        matching, targets = Matching(answered, columns, "name", []), task_targets(true.numpy(), CPU)
+        outcome = leakage_outcome(scores.nan_to_num()[..., None], matching, targets, resamples, random("shuffles"))
+        outcomes[Leakage.name] = {_SET: outcome}
+    return outcomes
 
 
 def _title(table: _Source, default: str) -> str:
@@ -160,18 +236,35 @@ def _title(table: _Source, default: str) -> str:
 
 
 def _read_both(
-    predicted: _Source, truth: _Source, sources: tuple[str, str], id: str, group: str | None, notes: list[str]
+    predicted: _Source,
+    truth: _Source,
+    sources: tuple[str, str],
+    id: str,
+    notes: list[str],
+    *,
+    group: str | None,
+    label: str | None,
+    subgroups: Sequence[str],
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    labels = _read(truth, sources[1], id, notes, required=[group] if group else [])
+    described = [name for name in (group, *subgroups) if name and name != label]
+    labels = _read(truth, sources[1], id, notes, required=[*described, *filter(None, [label])], free=described)
+    check_filled(labels, [group] if group else [], sources[1])
     # Where the truth has yes, no and maybe, a prediction of only yes and no must stay text too.
     words = [name for name, column in labels.items() if column.dtype.kind != "f" and name not in (id, group, ROW_NAMES)]
     return _read(predicted, sources[0], id, notes, text=words), labels
 
 
 def _read(
-    table: _Source, source: str, id: str, notes: list[str], *, required: Sequence[str] = (), text: Sequence[str] = ()
+    table: _Source,
+    source: str,
+    id: str,
+    notes: list[str],
+    *,
+    required: Sequence[str] = (),
+    free: Sequence[str] = (),
+    text: Sequence[str] = (),
 ) -> pd.DataFrame:
-    verbatim = [id, *required, ROW_NAMES]
+    verbatim = [id, *free, ROW_NAMES]
     if isinstance(table, pd.DataFrame):
         if find_name(id, map(str, table.columns)) is None:
             # An index with a name holds real ids. Without one it is the unnamed column that pandas would write.
@@ -184,7 +277,6 @@ def _read(
     rows = without_totals(rows, source, notes, of_words=rows.columns.difference([id, ROW_NAMES, *rows.columns[:1]]))
     if rows.empty:
         raise InputError(f"{source} has no rows.")
-    check_filled(rows, required, source)
     return rows
 
 

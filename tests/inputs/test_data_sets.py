@@ -1,10 +1,14 @@
 """The readers of published data sets, on miniatures."""
 
+import shutil
+
 import numpy as np
 import pytest
+import torch
 from inputs import miniatures
 from inputs.miniatures import areas, write
 
+import conceptgauge as cg
 from conceptgauge.data import awa2, broden, cebab, celeba, cub, derm7pt
 from conceptgauge.errors import InputError
 
@@ -128,3 +132,14 @@ def test_derm7pt_has_the_same_categories_in_every_split(tmp_path):
     assert data.concepts.values[:, 2].tolist() == [2, 1]
     assert data.item(1).size == (8, 6)
     assert "blue areas" in derm7pt(tmp_path, grouped=False).concepts.concepts[3].values
+
+
+def test_derm7pt_needs_no_images_for_saved_scores(tmp_path):
+    shutil.rmtree(miniatures.derm7pt(tmp_path) / "images")
+    data = derm7pt(tmp_path, split="all", subgroups="diagnosis")
+    saved = data.with_activations({"scores": data.concepts.targets()})
+    report = cg.evaluate(None, saved, concepts=cg.Units("scores"), metrics=cg.ConceptAccuracy())
+    report.save(tmp_path / "run")
+    assert set(report.subgroups.query("score == 'error'")["subgroup"]) == set(data.class_names)
+    with pytest.raises(cg.InputError, match="images"):
+        cg.evaluate(torch.nn.Flatten(), data, metrics=cg.TaskAccuracy())

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from conceptgauge.cli import demo, report, run_commands, setup_commands, study
+from conceptgauge.cli import check, demo, report, run_commands, setup_commands, study
 from conceptgauge.errors import InputError
 from conceptgauge.version import __version__
 
@@ -31,6 +31,7 @@ for command in (
     run_commands.run,
     run_commands.accuracy,
     report.report,
+    check.check,
     setup_commands.init,
     setup_commands.layers,
     setup_commands.cache,

@@ -44,18 +44,20 @@ def model_table(source: str, weights: Path | None) -> dict[str, Any]:
     return {"source": source, "weights": _written(existing_path(weights))}
 
 
-def data_table(given: Path, inputs: Sequence[str], label: str | None, *, wants_texts: bool = False) -> dict[str, Any]:
-    """`inputs` and `label` name a table's columns. If the run `wants_texts`, JSON Lines without labels is no table."""
+def data_table(
+    given: Path, inputs: Sequence[str], label: str | None, subgroups: Sequence[str] = (), *, wants_texts: bool = False
+) -> dict[str, Any]:
+    """`inputs`, `label` and `subgroups` name columns. If the run `wants_texts`, JSON Lines without labels is text."""
     path = existing_path(given).resolve()
     suffix = path.suffix.lower()
-    if path.name.lower().endswith(JSON_LINES) and not label and len(inputs) < 2:
+    if path.name.lower().endswith(JSON_LINES) and not (label or subgroups) and len(inputs) < 2:
         column = {"column": inputs[0]} if inputs else {}
         if suffix == ".gz" or _holds_texts(path, column.get("column"), wants_texts):
             return {"format": "text", "path": _written(path), **column}
     if path.is_file() and suffix in _TABLES:
-        return {"format": "table", "path": _written(path)} | _columns(path, inputs, label)
-    if inputs or label:
-        raise InputError(f"--input and --label name a table's columns, and {given} is not a table.")
+        return {"format": "table", "path": _written(path)} | _columns(path, inputs, label, subgroups)
+    if inputs or label or subgroups:
+        raise InputError(f"--input, --label and --subgroup name a table's columns, and {given} is not a table.")
     if path.is_dir():
         suffixes = {file.suffix.lower() for file in find_files(path)}
         has_only_texts = ".txt" in suffixes and suffixes.isdisjoint(IMAGE_SUFFIXES)
@@ -104,14 +106,16 @@ def _written(path: Path) -> str:
     return str("~" / path.relative_to(home)) if path.is_relative_to(home) else str(path)
 
 
-def _columns(path: Path, inputs: Sequence[str], label: str | None) -> dict[str, Any]:
-    rows = read_table(path, required=[name for name in (*inputs, label) if name and "*" not in name])
+def _columns(path: Path, inputs: Sequence[str], label: str | None, subgroups: Sequence[str]) -> dict[str, Any]:
+    rows = read_table(path, required=[name for name in (*inputs, label, *subgroups) if name and "*" not in name])
     label = label or _first_present(_LABEL_COLUMNS, rows)
     roles: dict[str, Any] = {"label": label} if label else {}
     if group := find_name("group", rows.columns):
         roles["group"] = group
+    if subgroups:
+        roles["subgroups"] = list(subgroups)
     if not inputs:
-        inputs = _input_columns(path, rows, label)
+        inputs = _input_columns(path, rows.drop(columns=list(subgroups)), label)
     if len(inputs) > 1 or "*" in inputs[0] or rows[inputs[0]].dtype.kind == "f":
         return {"features": list(inputs)} | roles
     is_image = rows[inputs[0]].dropna().str.lower().str.endswith(tuple(IMAGE_SUFFIXES)).mean() > 0.5

@@ -41,6 +41,10 @@ Out: TypeAlias = Annotated[
 NoSamples: TypeAlias = Annotated[
     bool, typer.Option("--no-samples", help="Leave out all pictures, texts and file names of samples.")
 ]
+Subgroups: TypeAlias = Annotated[
+    list[str] | None,
+    typer.Option("--subgroup", metavar="COLUMN", help="Score each of its subgroups, such as each sex. Repeatable."),
+]
 
 
 def save_and_show(report: "Report", out: Path) -> None:
@@ -58,6 +62,9 @@ def save_and_show(report: "Report", out: Path) -> None:
         if report.provenance.choices:
             print(printable("\n".join(report.provenance.choices.notes)), end="\n\n")
         print(printable(summary_text(report.results)), flush=True)
+        if len(verdicts := report.subgroups["verdict"]):
+            counts = (f"{(verdicts == verdict).sum():,} {verdict}" for verdict in ("worse", "better", "unclear"))
+            print(f"\nScores of subgroups, against the other subgroups: {', '.join(counts)}. See subgroups.csv.")
     print(printable(f"\nReport: {out / 'report.html'}"))
 
 

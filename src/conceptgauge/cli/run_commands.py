@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from conceptgauge.cli.output import NoSamples, Out, is_leading, save_and_show
+from conceptgauge.cli.output import NoSamples, Out, Subgroups, is_leading, save_and_show
 from conceptgauge.errors import InputError, printable
 from conceptgauge.files.writing import check_new_folder, write_atomically
 
@@ -104,6 +104,7 @@ def evaluate(
         float | None,
         typer.Option(metavar="NUMBER", help="Leave norms above so many medians out of reconstruction and loss."),
     ] = None,
+    subgroups: Subgroups = None,
     seed: Annotated[int, typer.Option(help="The seed of all random draws.")] = 0,
     paper: Annotated[bool, typer.Option("--paper", help="Also write figures and LaTeX tables to DIR/paper.")] = False,
     no_samples: NoSamples = False,
@@ -119,7 +120,7 @@ def evaluate(
 
     tables: dict[str, Any] = {"seed": seed, "rivals": not no_rivals, "untrained": untrained}
     tables["model"] = model_table(model, weights)
-    tables["data"] = data_table(data, inputs or (), label, wants_texts=bool(sae or tokens))
+    tables["data"] = data_table(data, inputs or (), label, subgroups or (), wants_texts=bool(sae or tokens))
     if tokens is not None:
         if tables["data"]["format"] != "text":
             raise InputError(f"--tokens is for plain text and JSON Lines without labels, and {data} is neither.")
@@ -160,15 +161,24 @@ def evaluate(
 def run(
     config: Annotated[Path, typer.Argument(metavar="CONFIG", help="A TOML file.")],
     out: Out,
+    weights: Annotated[Path | None, typer.Option(metavar="FILE", help="A checkpoint in place of the config's.")] = None,
+    subgroups: Subgroups = None,
     no_samples: NoSamples = False,
 ) -> None:
     """Evaluate a model as a config describes.
 
     For several processes: torchrun --nproc-per-node N -m conceptgauge run CONFIG --out DIR
     """
-    from conceptgauge.config import load_job
+    from conceptgauge.config import load_job, read_toml
 
-    with load_job(config) as job:
+    tables = read_toml(config)
+    if weights is not None:
+        if not isinstance(tables.get("model"), dict) or "source" not in tables["model"]:
+            raise InputError(f"--weights needs a model to load them into, and {config} has no [model] with a source.")
+        tables["model"]["weights"] = str(weights.expanduser().absolute())  # a config's own paths start from its folder
+    if subgroups and isinstance(tables.get("data"), dict):
+        tables["data"]["subgroups"] = subgroups
+    with load_job(config, tables) as job:
         report = _finished(job, out, no_samples)
     if is_leading():
         save_and_show(report, out)
@@ -180,6 +190,10 @@ def accuracy(
     out: Out,
     id: Annotated[str, typer.Option(metavar="COLUMN", help="The column that names each sample.")] = "id",
     group: Annotated[str | None, typer.Option(metavar="COLUMN", help="Resample its samples together.")] = None,
+    label: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The true and predicted class, for task accuracy and leakage.")
+    ] = None,
+    subgroups: Subgroups = None,
     categorical: Annotated[
         list[str] | None, typer.Option(metavar="CONCEPT", help="Its numbers are categories.")
     ] = None,
@@ -196,4 +210,5 @@ def accuracy(
 
     types = dict.fromkeys(categorical or (), "categorical") | dict.fromkeys(continuous or (), "continuous")
     options: dict[str, Any] = {"id": id, "group": group, "types": types, "scale": scale, "seed": seed}
+    options |= {"label": label, "subgroups": subgroups or ()}
     save_and_show(evaluate_tables(predicted, truth, missing=missing or (), **options), out)

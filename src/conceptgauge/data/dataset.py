@@ -15,12 +15,13 @@ from conceptgauge.data.images import Orientation
 from conceptgauge.data.labels import ConceptLabels, Types
 from conceptgauge.data.masks import ArrayMasks, MaskSource, SampleMasks
 from conceptgauge.data.samples import Samples, Unreadable as Unreadable
+from conceptgauge.data.subgroups import subgroup_columns
 from conceptgauge.data.words import Word, checked_words
 from conceptgauge.errors import InputError, count_of, listing, printable
 from conceptgauge.utilities.arrays import Array, as_array, as_floats
 from conceptgauge.utilities.options import Size
 
-Annotation: TypeAlias = Literal["labels", "concepts", "landmarks", "masks", "boxes", "groups", "words"]
+Annotation: TypeAlias = Literal["labels", "concepts", "landmarks", "masks", "boxes", "groups", "subgroups", "words"]
 _VOID_NOTE = "Mask pixels with the id 255, or of the colour named void, are void: they count neither way in an IoU."
 _LABELS_LOOKED_AT = 64
 
@@ -47,6 +48,8 @@ class Data(Samples):
             `mask_names` (negative is unlabelled, 255 without a name is void), at the original image's size.
         boxes: samples x 4: the object's (x, y, width, height) in original pixels.
         groups: Samples with one value are counterfactuals of each other, and are resampled together.
+        subgroups: By name, each sample's subgroup, as in `{"sex": [...]}`. The report then has scores for each
+            subgroup. A sample with an empty value is in none.
         words: For each text, its labelled words as (start, end, label), where `text[start:end]` is the word.
         ids: A name for each sample, for messages and pictures.
         size: The network's input size, a number or (height, width). Default: the model's own. Where the
@@ -78,6 +81,7 @@ class Data(Samples):
         mask_names: Sequence[str] | None = None,
         boxes: Any = None,
         groups: Any = None,
+        subgroups: Any = None,
         words: Sequence[Sequence[tuple[int, int, str]]] | None = None,
         ids: Sequence[str] | None = None,
         size: Size | None = None,
@@ -119,6 +123,8 @@ class Data(Samples):
         self._landmarks = found.get("landmarks") if landmarks is None else as_floats(landmarks)
         self.landmark_names = self._name_landmarks(landmark_names)
         self._groups = None if groups is None else _group_column(groups)
+        columns = None if subgroups is None else subgroup_columns(subgroups)
+        self._subgroups = None if columns is None or columns.columns.empty else columns
         self._words = words
         self._check_lengths(masks=None if isinstance(masks, MaskSource) else masks)
         self.mask_source = masks if masks is None or isinstance(masks, MaskSource) else ArrayMasks(masks, mask_names)
@@ -135,7 +141,7 @@ class Data(Samples):
         return f"Data({count_of(len(self), 'sample')}" + (f"; {', '.join(known)})" if known else ")")
 
     def has(self, annotation: str) -> bool:
-        """Whether it has `labels`, `concepts`, `landmarks`, `masks`, `boxes`, `groups` or `words`."""
+        """Whether it has `labels`, `concepts`, `landmarks`, `masks`, `boxes`, `groups`, `subgroups` or `words`."""
         return (self.mask_source if annotation == "masks" else getattr(self, f"_{annotation}")) is not None
 
     def select(self, samples: Any) -> Self:
@@ -171,6 +177,11 @@ class Data(Samples):
     def groups(self) -> Array | None:
         """Each sample's group, which is resampled as one; None without groups."""
         return None if self._groups is None else self._groups[self._rows]
+
+    @property
+    def subgroups(self) -> pd.DataFrame | None:
+        """A column of text for each way to divide the samples, with None where a sample is in no subgroup."""
+        return None if self._subgroups is None else self._subgroups.iloc[self._rows].reset_index(drop=True)
 
     def class_name(self, label: int) -> str:
         """A class's name, or its number if it has none."""
@@ -265,7 +276,7 @@ class Data(Samples):
     def _check_lengths(self, masks: Any) -> None:
         columns = {
             name: getattr(self, f"_{name}")
-            for name in ("labels", "concepts", "landmarks", "boxes", "groups", "words", "ids")
+            for name in ("labels", "concepts", "landmarks", "boxes", "groups", "subgroups", "words", "ids")
         }
         for name, column in (columns | {"masks": masks}).items():
             if column is not None and len(column) != len(self):

@@ -33,6 +33,7 @@ def in_windows(data: Data, windows: Mapping[int, Sequence[Window]]) -> Data:
         class_names=data.class_names,
         concepts=repeated.concepts if data.has("concepts") else None,
         groups=repeated.groups if data.has("groups") else owners,
+        subgroups=repeated.subgroups,
         words=words if data.has("words") else None,
         ids=ids,
     )

@@ -80,13 +80,17 @@ def _scores(concept: Concept, predicted: pd.DataFrame, columns: dict[str | None,
     by_value = {_value(str(value), concept): column for value, column in columns.items()}
     if len(by_value) < len(columns):
         raise InputError(f"Two of these columns score the same value: {listing(columns.values())}.")
-    if absent := [value for value in concept.values if value not in by_value]:
+    absent = [value for value in concept.values if value not in by_value]
+    # A lone column would always win, and columns for none of the values are most likely numbered.
+    if absent and (len(by_value) == 1 or len(absent) == len(concept.values)):
         raise InputError(
             f"There is no predicted column {concept.name}{VALUE_SEPARATOR}{absent[0]}, though the true labels have "
-            "that value. Every value needs its column of scores."
+            "that value. Give each value that the model knows a column of scores, under the labels' name for it."
         )
     concept = replace(concept, values=tuple(dict.fromkeys((*concept.values, *by_value))))
-    return concept, np.stack([_numbers(predicted[by_value[value]]) for value in concept.values], axis=1)
+    never = np.full(len(predicted), -np.inf)
+    scores = [never if value in absent else _numbers(predicted[by_value[value]]) for value in concept.values]
+    return concept, np.stack(scores, axis=1)
 
 
 def _one_hot(concept: Concept, column: pd.Series) -> tuple[Concept, Array]:

@@ -112,6 +112,8 @@ class Samples:
         with self._naming(sample):
             if not isinstance(source, Path | Image.Image):
                 return as_item(source)
+            if self._activations is not None and isinstance(source, Path) and not source.exists():
+                return as_item(np.empty(0))  # saved activations need the image only to show it
             image = read_image(source, self._orientation, bits=self.framing.bits, note=self._note)
             if self._seen_sizes is not None:
                 self._seen_sizes[int(self._rows[sample])] = image.size

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from conceptgauge.scores.bootstrap import Bootstrap, Sampling
-from conceptgauge.utilities.tensors import exact, on_device, ratio, weighted_sums
+from conceptgauge.utilities.tensors import exact, on_device, weighted_means, weighted_sums
 
 _COUNTS_AT_ONCE = 40_000_000
 
@@ -51,9 +51,7 @@ class Resamples:
 
     def means(self, values: Any) -> Tensor:
         """The same for the mean, leaving NaN out."""
-        values = exact(values, self.device)
-        is_known = ~values.isnan()
-        return ratio(self.sums(values.where(is_known, 0)), self.sums(is_known))
+        return weighted_means(self.counts, exact(values, self.device))
 
     def among(self, selected: Any = None) -> Sampling:
         """What a score rests on: the samples that a mask marks, or all. The mask may have a column for each row."""

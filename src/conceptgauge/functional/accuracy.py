@@ -18,9 +18,10 @@ def concept_accuracy(
 ) -> pd.DataFrame:
     """One row for each concept, with its `type`, its number of labels `n`, and the scores that apply to it.
 
-    Binary concepts get the 0-1 `error`, the positive class's `f1`, `balanced_accuracy`, `roc_auc` and
-    `average_precision`; a probability of at least 0.5, or a logit of at least 0, is "present". Categorical concepts
-    get `error` and the macro `f1` over the values that are true or predicted. Continuous concepts get `mse` and
+    Binary concepts get the 0-1 `error`, the positive class's `f1`, `balanced_accuracy`, `roc_auc`,
+    `average_precision`, `sensitivity`, `specificity`, `precision` and `brier`; a probability of at least 0.5, or a
+    logit of at least 0, is "present". Categorical concepts get `error`, the macro `f1` over the values that are true or
+    predicted, and with scores the mean `roc_auc` of each value against the rest. Continuous concepts get `mse` and
     `rmse`. Pairs with a NaN on either side are skipped, and undefined scores are NaN.
 
     Args:
@@ -56,8 +57,7 @@ def concept_accuracy(
     if predictions.doubt and predictions.scale == "logit":
         raise InputError(f"{predictions.doubt} Correct them, or pass scale='logit'.")
     once = predictions.truth.new_ones(1, len(labels))
-    measures = predictions.errors(once) | predictions.agreements(once)
-    return predictions.table({key: measured.draws[0] for key, measured in measures.items()})
+    return predictions.table({key: measured.draws[0] for key, measured in predictions.measures(once).items()})
 
 
 def _unnamed(table: pd.DataFrame) -> bool:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any
 
+import pandas as pd
+
 from conceptgauge.concepts.discovered import Discovered
 from conceptgauge.concepts.saved import concept_file
 from conceptgauge.data.dataset import as_data
@@ -14,6 +16,7 @@ from conceptgauge.engine.context import Context, Setup
 from conceptgauge.engine.passes import Steps
 from conceptgauge.engine.run_setup import Settings, open_run
 from conceptgauge.engine.scheduler import attempts, together
+from conceptgauge.engine.subgroups import NO_SUBGROUPS, subgroup_table
 from conceptgauge.errors import InputError, listing, suggestion
 from conceptgauge.files.text import noting_encodings
 from conceptgauge.job.controls import Controls
@@ -160,7 +163,12 @@ class Job:
             warnings=(*warnings, *provenance.warnings),
             predicted_classes=classes if isinstance(classes, int) else None,
         )
-        report = self._report(setup, finished, fitted_sets, provenance)
+        subgroups = None
+        if (columns := setup.data.subgroups) is not None:
+            subgroups = subgroup_table(finished, columns, context.resamples, setup.seed)
+            if subgroups.empty:
+                provenance = replace(provenance, warnings=(*provenance.warnings, NO_SUBGROUPS))
+        report = self._report(setup, finished, fitted_sets, provenance, subgroups)
         if failures:
             raise _with_report(failures, report)
         return report
@@ -209,6 +217,7 @@ class Job:
         outcomes: Mapping[str, dict[str, Outcome]],
         fitted_sets: Sequence[FittedSet],
         provenance: Provenance,
+        subgroups: pd.DataFrame | None,
     ) -> Report:
         exhibits: dict[tuple[str, str], Mapping[str, Sequence[Exhibit]]] = {}
         concept_files = {}
@@ -231,11 +240,20 @@ class Job:
             return [gallery for gallery in galleries if gallery.rows]
 
         counts = {fitted.concept_set.name: fitted.encoder.count for fitted in fitted_sets}
+        for by_set in outcomes.values():
+            counts |= {name: outcome.concept_count for name, outcome in by_set.items() if outcome.concept_count}
         layers = {fitted.concept_set.name: fitted.encoder.layer.site.layer for fitted in fitted_sets}
         channels = {fitted.concept_set.name: fitted.encoder.layer.channels for fitted in fitted_sets}
         provenance = replace(provenance, concept_counts=counts, layers=layers, channels=channels)
         examples = examples_of(fitted_sets, outcomes, setup.source, thumbnails)
-        return Report(results, provenance, galleries=draw_galleries, examples=examples, concept_files=concept_files)
+        return Report(
+            results,
+            provenance,
+            galleries=draw_galleries,
+            examples=examples,
+            concept_files=concept_files,
+            subgroups=subgroups,
+        )
 
 
 def _with_report(failures: Mapping[str, Exception], report: Report) -> Exception:

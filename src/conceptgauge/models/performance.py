@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -9,14 +10,20 @@ from torch import Tensor
 
 from conceptgauge.scores.bootstrap import Bootstrap, Estimate, Sampling
 from conceptgauge.scores.intervals import UNIT, Bounds, Widening
+from conceptgauge.scores.outcome import Formula
 from conceptgauge.scores.score import Score
 from conceptgauge.utilities.arrays import as_array
-from conceptgauge.utilities.tensors import blocks, exact, on_device, ratio, sums_by
+from conceptgauge.utilities.tensors import blocks, exact, on_device, ratio, sums_by, weighted_sums
 
 
 def rounding_of(values: Tensor) -> float:
     """The relative difference below which such floats count as equal."""
     return max(1e-12, 8 * torch.finfo(values.dtype).eps)
+
+
+def _shares(counts: Tensor, values: Tensor, members: Tensor) -> Tensor:
+    """The mean of samples x anything over its `members`, under each row of `counts`."""
+    return ratio(weighted_sums(counts, values * members), weighted_sums(counts, members))
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +41,7 @@ class Performance:
         bounds: The lowest and highest values.
         credit_at: From predictions, and the samples that they are for, to credits.
         labels: The labels as they were given.
+        among: From predictions, and draws x samples of weights, to the measure as if those were all the samples.
     """
 
     name: str
@@ -42,6 +50,7 @@ class Performance:
     bounds: Bounds
     credit_at: Callable[[Tensor, Any], Tensor]
     labels: Any
+    among: Callable[[Tensor, Tensor], Tensor]
 
     @classmethod
     def accuracy(cls, labels: Any, *, balanced: bool = False) -> Self:
@@ -62,7 +71,11 @@ class Performance:
         def credit_at(predictions: Tensor, rows: Any) -> Tensor:
             return (predictions == truth[rows]) * weights[rows]
 
-        return cls(name, weights, chance, UNIT, credit_at, labels)
+        def among(predictions: Tensor, counts: Tensor) -> Tensor:
+            members = truth[:, None] == classes if balanced else known[:, None]
+            return _shares(counts, (predictions == truth)[:, None], members).nanmean(1)
+
+        return cls(name, weights, chance, UNIT, credit_at, labels, among)
 
     @classmethod
     def balanced_accuracy(cls, labels: Any, *, one_sided: bool = False) -> Self:
@@ -81,9 +94,14 @@ class Performance:
         def credit_at(predictions: Tensor, rows: Any) -> Tensor:
             return exact(predictions == present[rows]).mul_(weights[rows]).sum(-1)
 
+        def among(predictions: Tensor, counts: Tensor) -> Tensor:
+            recalls = _shares(counts, (predictions == present)[:, None], torch.stack([present, absent], dim=1))
+            return (recalls.nanmean(1) if one_sided else recalls.mean(1)).nanmean(1)
+
         known = weights.any(1)
         weights *= ratio(known.sum(), weights.sum()).nan_to_num()
-        return cls("mean balanced accuracy", weights.sum(1).where(known, torch.nan), 0.5, UNIT, credit_at, labels)
+        full_credit = weights.sum(1).where(known, torch.nan)
+        return cls("mean balanced accuracy", full_credit, 0.5, UNIT, credit_at, labels, among)
 
     @classmethod
     def r_squared(cls, labels: Any) -> Self:
@@ -97,10 +115,16 @@ class Performance:
             errors = (predictions - truth[rows].nan_to_num()).square()
             return ((deviations[rows] - errors) * weights[rows]).sum(-1)
 
+        def among(predictions: Tensor, counts: Tensor) -> Tensor:
+            terms = torch.stack([(predictions - truth).square(), truth - truth.nanmean(0), deviations], dim=1)
+            error, mean, square = _shares(counts, terms.nan_to_num(), (weights > 0)[:, None]).unbind(1)
+            variance = square - mean.square()
+            return (1 - ratio(error, variance * (variance > rounding_of(truth) * square))).nanmean(1)
+
         known = weights.any(1)
         weights *= ratio(known.sum(), varies.sum().clamp(min=1))
         full_credit = (deviations * weights).sum(1).where(known, torch.nan)
-        return cls("R squared", full_credit, 0.0, (-torch.inf, 1), credit_at, labels)
+        return cls("R squared", full_credit, 0.0, (-torch.inf, 1), credit_at, labels, among)
 
     @property
     def possible(self) -> Any:
@@ -158,6 +182,10 @@ class Performance:
         draws = self.draws(bootstrap, self.credit(predictions))
         sampling = bootstrap.among(self.known)
         return Score(name, draws, sampling, better="higher", bounds=self.bounds, widening=self.widening, **details)
+
+    def formula(self, score: Score, predictions: Tensor) -> Formula:
+        """How that `score` of the predictions is measured on a subgroup."""
+        return Formula(score, partial(self.among, predictions), self.known)
 
     def estimate(self, bootstrap: Bootstrap, credit: Any) -> Estimate:
         """The measure with its interval, for `Result.of`, from one credit for each sample."""

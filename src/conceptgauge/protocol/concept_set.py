@@ -161,7 +161,8 @@ def _predictor(given: Any, context: Context, layer: Layer, count: int) -> Callab
         shape = tuple(predict(trial).shape)
     except (RuntimeError, ValueError) as error:
         raise InputError(f"the predictor failed on the scores of {count_of(count, 'concept')}: {error}") from error
-    if shape != (2, context.task.count):
+    is_only_head = not (context.has_model or context.task.count) and len(shape) == 2  # no outputs were saved
+    if shape != (2, shape[1] if is_only_head else context.task.count):
         raise InputError(
             f"the predictor gives shape {shape} for 2 samples, but the model has {context.task.count} classes."
         )

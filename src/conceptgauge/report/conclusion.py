@@ -82,7 +82,7 @@ class _Evidence:
 
 
 def conclusions_of(
-    metrics: Mapping[str, MetricResults], provenance: Provenance, sweep: pd.DataFrame
+    metrics: Mapping[str, MetricResults], provenance: Provenance, sweep: pd.DataFrame, subgroups: pd.DataFrame
 ) -> dict[str, Conclusion]:
     """One for each concept set."""
     headlines = headlines_of(metrics)
@@ -91,7 +91,7 @@ def conclusions_of(
     conclusions = {}
     for name, own in headlines.items():
         evidence = _Evidence(name, [*of_model, *own.values()], metrics, provenance)
-        tone, answer, point, step = _weakness(evidence)
+        tone, answer, point, step = _with_worst_subgroup(_weakness(evidence), evidence, subgroups)
         is_enough = evidence.kept is not None and (name, evidence.kept.id) in enough
         sentences = (_keeps(evidence), _against_rivals(evidence), point, step)
         conclusions[name] = Conclusion(name, tone, answer, sentences, is_enough)
@@ -207,6 +207,22 @@ def _weakness(evidence: _Evidence) -> _Weakness:
         "No weak point was found.",
         "Test whether it helps people, with a `study`.",
     )
+
+
+def _with_worst_subgroup(weakness: _Weakness, evidence: _Evidence, subgroups: pd.DataFrame) -> _Weakness:
+    """A headline goes before a single concept, the set before the model, and a large difference before a small one."""
+    rows = subgroups[subgroups["set"].isin([evidence.name, ""]) & (subgroups["verdict"] == "worse")].to_dict("records")
+    if not rows:
+        return weakness
+    headlines = {(result.id, result.score) for result in evidence.headlines}
+    row = max(rows, key=lambda row: (row["set"], (row["id"], row["score"]) in headlines, abs(row["difference"])))
+    subgroup, score = (text.replace("`", "'") for text in (f"{row['by']}: {row['subgroup']}", row["score"]))
+    values = f"{number(row['value'])} against {number(row['value'] - row['difference'])}"
+    point = f"The subgroup `{subgroup}` is served worse than the others on `{row['id']}`: its `{score}` is {values}."
+    if weakness.tone != "good":
+        return weakness._replace(point=f"{weakness.point} {point}")
+    step = f"Read the section on `{row['id']}`, and look for what sets that subgroup's samples apart."
+    return _Weakness("bad", "The explanation is weaker for a subgroup.", point, step)
 
 
 def _is_far_from_best(result: Result) -> bool:

@@ -32,7 +32,7 @@ def obstacle(side: Side, versus: Side, concept: str | None = None) -> str | None
     for own in (side, versus):
         if any(run.headline.conventions.get("held_out") is False for run in own.runs):
             return f"{own.name} was fitted on the samples that it is scored on, so there is no verdict."
-    scored = [_labels_scored(run) for run in (*side.runs, *versus.runs)]
+    scored = [labels_scored(run) for run in (*side.runs, *versus.runs)]
     same_data = side.shares_data_with(versus)
     unlike = []
     for name in dict.fromkeys(name for counts in scored for name in counts):
@@ -47,7 +47,7 @@ def obstacle(side: Side, versus: Side, concept: str | None = None) -> str | None
     )
 
 
-def _labels_scored(run: Run) -> dict[str, int]:
+def labels_scored(run: Run) -> dict[str, int]:
     """How many labels of each concept had a prediction, if its table is one of the data's own concepts."""
     table = run.metric.table
     if not {"concept", "type", "n"} <= set(table):

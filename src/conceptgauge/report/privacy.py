@@ -35,7 +35,7 @@ _PATH = re.compile(r"(?:^|[\s'\"(\[=])(?:/(?:home|Users|root)/|~[/\\]|[A-Za-z]:[
 _NAME_COLUMNS = ("set", "concept", "participant")
 _LISTED_SAMPLES = re.compile(r"(\d (?:\w+ )?(?:sample|image|picture|text|file|row|id)s?\b.*?): .*", re.S)
 _SAMPLE_FILE = re.compile(r"\S+\.(?:jpe?g|png|bmp|gif|tiff?|webp|dcm|txt)\b", re.I)
-_LISTS_OF_NAMES = ("names", "class_names", "concepts", "features", "metrics", "allow", "target", "label")
+_LISTS_OF_NAMES = ("names", "class_names", "concepts", "features", "metrics", "allow", "target", "label", "subgroups")
 _READER_KEYS = ("format", "path", "split", "resize", "filter", "fit_before_crop")
 _STATED_TEXTS = (
     *("source", "task", "normalize", "output_scale", "device", "precision"),
@@ -127,8 +127,8 @@ def cleaned_tables(metric: MetricResults, clean: Cleaner) -> MetricResults:
         charts = own.charts and tuple(chart.model_copy(update=_cleaned(dict(chart), clean)) for chart in own.charts)
         texts = _cleaned({"title": own.title, "legend": own.legend, "rank_by": own.rank_by}, clean)
         descriptions[name] = replace(own, charts=charts, **texts)
-    extra_tables = {name: _cleaned_table(table, clean) for name, table in metric.extra_tables.items()}
-    table = _cleaned_table(metric.table, clean)
+    extra_tables = {name: cleaned_table(table, clean) for name, table in metric.extra_tables.items()}
+    table = cleaned_table(metric.table, clean)
     return replace(metric, table=table, extra_tables=extra_tables, descriptions=descriptions)
 
 
@@ -152,11 +152,16 @@ def without_participants(metric: MetricResults) -> MetricResults:
     return replace(metric, extra_tables=tables)
 
 
-def _cleaned_table(table: pd.DataFrame, clean: Cleaner) -> pd.DataFrame:
+def cleaned_table(table: pd.DataFrame, clean: Cleaner) -> pd.DataFrame:
+    """With its headings and texts cleaned, but for the names that results refer to."""
     clean = cache(clean)  # a long table repeats its texts
     table = table.rename(columns=lambda heading: _cleaned(heading, clean))
-    for place, (heading, cells) in enumerate(list(table.items())):
-        if cells.dtype.kind == "O" and heading not in _NAME_COLUMNS:
+    for place, (heading, dtype) in enumerate(table.dtypes.items()):
+        if dtype.kind != "O" or heading in _NAME_COLUMNS:
+            continue
+        cells = table.iloc[:, place]
+        has_only_texts = pd.api.types.infer_dtype(cells) == "string"
+        if not has_only_texts or any(_cleaned(text, clean) != text for text in cells.dropna().unique().tolist()):
             table.isetitem(place, cells.map(lambda cell: _cleaned(cell, clean), na_action="ignore"))
     return table
 

@@ -21,6 +21,7 @@ from conceptgauge.report.overview import Overview
 from conceptgauge.report.page import notebook_frame, render_page, write_page
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.run_document import run_document
+from conceptgauge.report.subgroups import COLUMNS, with_subgroups
 from conceptgauge.report.summary import summary_text
 from conceptgauge.report.sweep import sweep_of, sweep_plots, sweep_table
 from conceptgauge.report.tables import results_frame
@@ -59,6 +60,7 @@ class Report:
         concept_files: The fitted concept sets as safetensors files, by name.
         examples: Gives each concept's top examples, for the page's concept browser. It too is called once.
         overview: A table of several runs' scores, with which the page opens.
+        subgroups: The scores of the data's subgroups.
 
     Examples:
         >>> truth = pd.DataFrame({"id": range(6), "striped": [0, 0, 0, 1, 1, 1]})
@@ -77,6 +79,7 @@ class Report:
         concept_files: Mapping[str, bytes] | None = None,
         examples: Callable[[], Examples] = Examples,
         overview: Overview | None = None,
+        subgroups: pd.DataFrame | None = None,
     ) -> None:
         clean = privacy.cleaner_for(provenance.config)
         fields = ("meaning", "reason", "warnings", "conventions")
@@ -89,6 +92,9 @@ class Report:
         self._concept_files = dict(concept_files or {})
         self._draw_examples = examples
         self._overview = overview
+        self._subgroups = None
+        if subgroups is not None and not subgroups.empty:
+            self._subgroups = privacy.cleaned_table(subgroups, self._clean_names)
 
     def __getitem__(self, id: str) -> MetricResults:
         if id not in self._metrics:
@@ -131,13 +137,22 @@ class Report:
         """
         return self._sweep.copy()
 
+    @property
+    def subgroups(self) -> pd.DataFrame:
+        """If the data has subgroups, a row for each of them and each score that is computed from single samples.
+
+        The columns are id, set, score, by, subgroup, n, value, low, high, difference (from the other subgroups
+        together) and verdict: `better`, `worse` or `unclear`, and empty under ten samples.
+        """
+        return pd.DataFrame(columns=list(COLUMNS)) if self._subgroups is None else self._subgroups.copy()
+
     @cached_property
     def _sweep(self) -> pd.DataFrame:
         return sweep_of(self._metrics, self.provenance)
 
     @cached_property
     def _conclusions(self) -> dict[str, Conclusion]:
-        return conclusions_of(self._metrics, self.provenance, self._sweep)
+        return conclusions_of(self._metrics, self.provenance, self._sweep, self.subgroups)
 
     @cached_property
     def _galleries(self) -> Sequence[Gallery]:
@@ -203,6 +218,7 @@ class Report:
             privacy.cleaned_provenance(self.provenance, clean),
             concept_files=self._concept_files,
             overview=self._overview and replace(self._overview, pictures={}),
+            subgroups=self._subgroups,
         )
 
     def save(self, folder: str | Path) -> None:
@@ -215,7 +231,13 @@ class Report:
             >>> report.save("runs/first")  # doctest: +SKIP
         """
         contents = storage.Contents(
-            self._metrics, self.provenance, self._galleries, self._concept_files, self._examples, self._overview
+            self._metrics,
+            self.provenance,
+            self._galleries,
+            self._concept_files,
+            self._examples,
+            self._overview,
+            self._subgroups,
         )
         with new_folder(Path(folder)) as scratch:
             storage.write(contents, scratch, self.conclusions)
@@ -241,6 +263,7 @@ class Report:
             write_exports(document, scratch)
             (scratch / "results.csv").write_bytes(csv_bytes(self.to_frame()))
             self._write_sweep(scratch)
+            storage.write_subgroups(self._subgroups, scratch)
             storage.write_tables(self._published, scratch, storage.FileNames())
 
     def figures(self) -> "dict[str, Figure]":
@@ -273,17 +296,23 @@ class Report:
             concept_files=stored.concept_files,
             examples=lambda: stored.examples,
             overview=stored.overview,
+            subgroups=stored.subgroups,
         )
 
     def _document(self, concepts: Sequence[str] = ()) -> Document:
         browser = browser_of(self._published, self._examples, self.provenance, concepts)
         return replace(
-            run_document(self._published, self.provenance, self._galleries, browser, self._overview),
+            self._with_subgroups(
+                run_document(self._published, self.provenance, self._galleries, browser, self._overview)
+            ),
             conclusions=ranked(self._conclusions.values()),
             sweep=None if self._sweep.empty else sweep_table(self._sweep),
             sweep_rows=self._sweep,
             tradeoffs=sweep_plots(self._sweep, self._metrics),
         )
+
+    def _with_subgroups(self, document: Document) -> Document:
+        return replace(document, sections=[with_subgroups(section, self.subgroups) for section in document.sections])
 
     def _write_sweep(self, folder: Path) -> None:
         if not self._sweep.empty:
@@ -294,4 +323,4 @@ class Report:
         metrics = {id: self._published[id]}
         galleries = [gallery for gallery in self._galleries if gallery.id == id]
         document = run_document(metrics, self.provenance, galleries, Browser([], Examples()))
-        return render_page(replace(document, is_excerpt=True))
+        return render_page(replace(self._with_subgroups(document), is_excerpt=True))

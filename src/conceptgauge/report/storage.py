@@ -41,6 +41,7 @@ class Contents:
     concept_files: Mapping[str, bytes]
     examples: Examples
     overview: Overview | None
+    subgroups: pd.DataFrame | None = None
 
 
 class FileNames:
@@ -83,6 +84,8 @@ def write(contents: Contents, folder: Path, conclusions: Mapping[str, Sequence[s
             name: store("concepts", name, ".safetensors", file) for name, file in contents.concept_files.items()
         },
     }
+    if entry := write_subgroups(contents.subgroups, folder):
+        record["subgroups"] = entry
     (folder / "report.json").write_text(_json(record), encoding="utf-8")
     write_examples(contents.examples, folder, lambda name, content: store("examples", name, ".safetensors", content))
     if contents.overview:
@@ -102,10 +105,27 @@ def write_tables(metrics: Mapping[str, MetricResults], folder: Path, names: File
     entries = []
     for id, name, table in tables:
         file = names.new("tables", f"{id}_{name}" if name else id) + ".csv"
-        (folder / file).write_bytes(csv_bytes(table))
-        columns = {str(key): _COLUMN_TYPES.get(column.dtype.kind, "text") for key, column in table.items()}
-        entries.append({"id": id, "name": name, "file": file, "columns": columns})
+        entries.append({"id": id, "name": name, **_write_table(table, folder, file)})
     return entries
+
+
+def write_subgroups(subgroups: pd.DataFrame | None, folder: Path) -> dict[str, Any] | None:
+    """Write `subgroups.csv` if there are any, and give its entry for report.json."""
+    return None if subgroups is None else _write_table(subgroups, folder, "subgroups.csv")
+
+
+def _write_table(table: pd.DataFrame, folder: Path, file: str) -> dict[str, Any]:
+    (folder / file).write_bytes(csv_bytes(table))
+    columns = {str(key): _COLUMN_TYPES.get(column.dtype.kind, "text") for key, column in table.items()}
+    return {"file": file, "columns": columns}
+
+
+def _read_table(folder: Path, entry: Mapping[str, Any]) -> pd.DataFrame:
+    content = _read_inside(folder, entry["file"])
+    try:
+        return _table(content, entry["columns"])
+    except (ValueError, TypeError, csv.Error) as error:
+        raise InputError(f"{folder / entry['file']} is damaged: {error}") from error
 
 
 def read(folder: Path) -> Contents:
@@ -135,11 +155,7 @@ def _contents(folder: Path, record: dict[str, Any]) -> Contents:
     results = TypeAdapter(list[Result]).validate_python(record["results"])
     tables: dict[str, dict[str, pd.DataFrame]] = {}
     for entry in record["tables"]:
-        content = _read_inside(folder, entry["file"])
-        try:
-            tables.setdefault(entry["id"], {})[entry["name"]] = _table(content, entry["columns"])
-        except (ValueError, TypeError, csv.Error) as error:
-            raise InputError(f"{folder / entry['file']} is damaged: {error}") from error
+        tables.setdefault(entry["id"], {})[entry["name"]] = _read_table(folder, entry)
     for result in results:
         if fault := _fault(result, tables):
             raise InputError(f"{folder / 'report.json'} is damaged: {result.score!r} of {result.id!r} has {fault}.")
@@ -164,6 +180,7 @@ def _contents(folder: Path, record: dict[str, Any]) -> Contents:
         {name: _read_inside(folder, file) for name, file in record["concepts"].items()},
         read_examples(folder, lambda file: _read_inside(folder, file)),
         TypeAdapter(Overview).validate_python(read_json(overview)).without_links() if overview.exists() else None,
+        _read_table(folder, record["subgroups"]).fillna({"verdict": ""}) if "subgroups" in record else None,
     )
 
 

@@ -19,7 +19,7 @@ from conceptgauge.scores.result import Result
 
 UNDEFINED = "\u2013"
 MAIN_ROWS, EXTRA_ROWS = 600, 200
-_MOST_COLUMNS, _LONGEST_CELL = 40, 300
+_MOST_COLUMNS, _LONGEST_CELL = 60, 300
 
 
 class Cell(NamedTuple):

@@ -134,7 +134,8 @@ def _storable(result: Result) -> Result:
 
 
 def _stack(tables: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
-    labelled = [
-        table.assign(set=name)[["set", *table.columns.drop("set", errors="ignore")]] for name, table in tables.items()
-    ]
+    labelled = []
+    for name, table in tables.items():
+        labelled.append(table.drop(columns="set") if "set" in table else table.copy(deep=False))
+        labelled[-1].insert(0, "set", name)
     return pd.concat(labelled, ignore_index=True)

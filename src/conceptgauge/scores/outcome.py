@@ -48,6 +48,27 @@ class Exhibit:
     landmark: tuple[float, float] | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Formula:
+    """How a score follows from the samples' weights, so that the run can measure it on any subset of them.
+
+    Args:
+        score: The score on all samples.
+        under: From draws x samples of weights, which are bytes on the run's device, to the score's draws.
+        known: Marks the samples that it rests on, with a column for each row if the score has rows.
+
+    Examples:
+        >>> with cg.testing.toy_case().opened() as (context, encoder):
+        ...     places, resamples = torch.arange(24.0).double(), context.resamples
+        ...     score = cg.core.Score("sum", resamples.sums(places), resamples.among(), better="lower", meaning="")
+        >>> formula = cg.core.Formula(score, lambda weights: weights.double() @ places, places >= 0)
+    """
+
+    score: Score
+    under: Callable[[Any], Any]
+    known: Any
+
+
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
     """All that one metric found on one concept set, and how to show it.
@@ -74,6 +95,9 @@ class Outcome:
             is long. Default: the column that its `Dots` draw.
         fold_exhibits: Whether the page may fold away all but the first rows of exhibits.
         sample_maps: From `contributions`: where the concepts of the predictions that the page shows are strong.
+        formulas: For the data's subgroups, which get the headline if it has a `Formula`, and any score with rows that
+            has one.
+        concept_count: How many concepts the set holds, if each has several channels.
 
     Examples:
         >>> draws = np.random.default_rng(0).normal([0.7, 0.1], 0.01, size=(301, 2))
@@ -102,6 +126,8 @@ class Outcome:
     fold_exhibits: bool = True
     importance_on: Callable[[Array], Mapping[int | None, Array]] | None = None
     sample_maps: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    formulas: Sequence[Formula] = field(default=(), repr=False)
+    concept_count: int | None = None
 
     def __post_init__(self, columns: Mapping[str, Any] | None) -> None:
         self._check_description()
@@ -156,7 +182,7 @@ def values_alone(outcome: Outcome) -> Outcome:
 
     def emptied(table: pd.DataFrame) -> pd.DataFrame:
         columns = [column for column in table if isinstance(column, str) and _UNCERTAINTY_COLUMN.fullmatch(column)]
-        return table.assign(**{column: math.nan for column in columns if table[column].notna().any()})
+        return table.assign(**dict.fromkeys(columns, math.nan)) if columns else table
 
     outcome = without_verdicts(outcome)
     results = []

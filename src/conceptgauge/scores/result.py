@@ -181,7 +181,9 @@ class Result:
         """
         finding = self.finding
         if finding is None:
-            value, level, low, high = as_floats([self.value, self.baseline, *(self.interval or (None, None))])
+            if self.interval is None or self.baseline is None:
+                return None
+            value, level, low, high = as_floats([self.value, self.baseline, *self.interval])
             finding = judge(value, low, high, Chance(level=level), self.better).findings.item()
         return in_words(finding, self.better)
 

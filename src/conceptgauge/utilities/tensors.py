@@ -89,6 +89,12 @@ def weighted_sums(weights: Tensor, values: Tensor) -> Tensor:
     return sums.view(len(weights), *values.shape[1:])
 
 
+def weighted_means(weights: Tensor, values: Tensor) -> Tensor:
+    """The same for the mean, leaving NaN out."""
+    is_known = ~values.isnan()
+    return ratio(weighted_sums(weights, values.where(is_known, 0)), weighted_sums(weights, is_known))
+
+
 def blocks(count: int, values_each: int, device: torch.device) -> Iterator[slice]:
     """Slices of `count` items, each of as many as a device should work on at once."""
     budget = _VALUES_ON_CPU if device == CPU else _VALUES_ON_ACCELERATOR

@@ -1,5 +1,6 @@
 """Derm7pt (Kawahara et al. 2019): skin lesions with the seven-point checklist."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -9,7 +10,7 @@ from conceptgauge.data.dataset import Data, Unreadable
 from conceptgauge.data.framing import Resize
 from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.data.readers.annotations import concept_labels
-from conceptgauge.data.readers.arguments import reader
+from conceptgauge.data.readers.arguments import Names, reader
 from conceptgauge.data.readers.lists import positions
 from conceptgauge.data.readers.paths import first_existing, locate
 from conceptgauge.errors import InputError
@@ -48,6 +49,7 @@ def derm7pt(
     split: Literal["train", "val", "test", "all"] = "test",
     grouped: bool = True,
     view: Literal["derm", "clinic"] = "derm",
+    subgroups: Names = (),
     size: Size | None = None,
     resize: Resize | None = None,
     unreadable: Unreadable = "error",
@@ -55,10 +57,11 @@ def derm7pt(
     """Derm7pt's release folder. The diagnoses, sorted, are the classes; the seven criteria are categorical concepts.
 
     Args:
-        path: The release folder, which holds meta and images.
+        path: The release folder, which holds meta and images. Saved activations need no images.
         split: `train`, `val` or `test`, as the release's index files give them, or `all`.
         grouped: Merge rare values as the data set's paper does, leaving five diagnoses.
         view: `derm` for the dermoscopic photograph, `clinic` for the clinical one.
+        subgroups: Columns of meta.csv, such as `sex` or `location`, whose subgroups each get their own scores.
         size: The network's input size, a number or (height, width). Default: the model's own.
         resize: `stretch` or `center_crop`. Default: the model's own, else `stretch`.
         unreadable: `error` stops at an image that cannot be read; `skip` leaves such images out and counts them.
@@ -70,13 +73,15 @@ def derm7pt(
     """
     root = Path(path)
     meta = first_existing("Derm7pt's meta.csv", root / "meta/meta.csv", root / "meta.csv")
-    cases, truth, diagnoses = read_cases(meta, split, grouped=grouped)
+    cases, truth, diagnoses = read_cases(meta, split, grouped=grouped, further=subgroups)
     check_filled(cases, [view], meta)
+    folder = root / "images"
     return Data(
-        locate(root / "images", cases[view], meta, unreadable),
+        locate(folder, cases[view], meta, unreadable) if folder.exists() else [folder / name for name in cases[view]],
         labels=cases["diagnosis"],
         class_names=diagnoses,
         concepts=truth,
+        subgroups=cases[list(dict.fromkeys(subgroups))],
         ids=cases[view].tolist(),
         size=size,
         resize=resize,
@@ -84,9 +89,11 @@ def derm7pt(
     )
 
 
-def read_cases(meta: Path, split: str, *, grouped: bool) -> tuple[pd.DataFrame, ConceptLabels, list[str]]:
+def read_cases(
+    meta: Path, split: str, *, grouped: bool, further: Sequence[str] = ()
+) -> tuple[pd.DataFrame, ConceptLabels, list[str]]:
     """A split's rows and concept labels, and the diagnoses. Every split has the categories of the whole table."""
-    columns = ("diagnosis", *_CRITERIA, "derm", "clinic")
+    columns = ("diagnosis", *_CRITERIA, "derm", "clinic", *further)
     cases = read_table(meta, required=columns, text=columns)
     check_filled(cases, ["diagnosis"], meta)
     for name in ("diagnosis", *_CRITERIA):

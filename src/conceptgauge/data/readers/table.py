@@ -52,6 +52,7 @@ def table(
     concept_types: Types = None,
     missing: Missing = (),
     group: str | None = None,
+    subgroups: Names = (),
     id: str | None = None,
     split: str | int | None = None,
     images: ExistingPath | None = None,
@@ -79,6 +80,7 @@ def table(
         concept_types: The type of all concepts, or of some by name. Default: from the values.
         missing: Further values that mean unknown among the labels and concept labels, such as CheXpert's -1.
         group: The column whose equal values mark counterfactuals of each other.
+        subgroups: Columns such as `sex`, whose subgroups each get their own scores. An empty cell is in none.
         id: The column that names the samples. Default: `id`, if there is one.
         split: Keep the rows with this name or number in the column `split`.
         images: The folder that the files' names start from. Default: the table's.
@@ -103,10 +105,11 @@ def table(
     if label is None and label_type is not None:
         raise InputError("label_type needs label, to name the labels' columns.")
     named_labels = [pattern for pattern in label_patterns if "*" not in pattern]
-    roles = [name for name in (image, text, *named_labels, group, id) if name]
+    roles = [name for name in (image, text, *named_labels, group, id, *subgroups) if name]
     if split is not None:
         roles.append("split")
     free = [name for name in (id or "id", image, text, group) if name]
+    free += [name for name in subgroups if name not in (*named_labels, *(features or ()), *(concepts or ()))]
     read = partial(read_table, file, required=roles, verbatim=free)
     class_column = label_patterns[0] if len(label_patterns) == 1 and label_type != "numbers" else None
     rows = read(text=[class_column, "split"] if class_column else ["split"])
@@ -157,6 +160,7 @@ def table(
         class_names=names or class_names,
         concepts=None if truth is None else truth.select(kept),
         groups=None if group is None else rows[group].to_numpy(str),
+        subgroups=rows[list(dict.fromkeys(subgroups))],
         ids=rows[key].tolist() if key else [f"line {line}" for line in rows.index],
         size=size,
         resize=resize,

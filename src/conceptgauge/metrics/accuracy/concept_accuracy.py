@@ -1,6 +1,7 @@
 """Concept accuracy: how well predicted concepts agree with their true labels."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from itertools import compress
 from typing import Any, ClassVar
 
@@ -15,6 +16,7 @@ from conceptgauge.core import (
     Context,
     Dots,
     Encoder,
+    Formula,
     InputError,
     Metric,
     Outcome,
@@ -32,14 +34,15 @@ from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.errors import count_of, listing
 from conceptgauge.metrics.accuracy.cosines import are_cosines, without_threshold
 from conceptgauge.metrics.accuracy.matching import match_labels
-from conceptgauge.metrics.accuracy.predictions import Measured, Predictions, joined
+from conceptgauge.metrics.accuracy.predictions import CLINICAL, Measured, Predictions, joined
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale, soft_logits
 from conceptgauge.scores.intervals import NON_NEGATIVE, UNIT
 from conceptgauge.scores.verdicts import Better
+from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.tensors import on_device
 
 _SHUFFLES = 20
-_ERRORS = ("error", "mse", "rmse")
+_ERRORS = ("error", "mse", "rmse", "brier")
 _HALF_BY_CHANCE = ("balanced_accuracy", "roc_auc")
 _CHARTED = {"f1": ("F1", "shuffled predictions"), "rmse": ("root mean squared error", "a constant answer")}
 _NO_POSITIVE = "neither the labels nor the predictions have a positive"
@@ -98,7 +101,8 @@ class ConceptAccuracy(Metric):
 
     Binary concepts get the error, F1, balanced accuracy, ROC AUC and average precision, categorical ones the error and
     macro F1, and continuous ones the root mean squared error. Chance is the best constant answer for errors, and
-    else the predictions shuffled among the samples.
+    else the predictions shuffled among the samples. The table also has each binary concept's sensitivity, specificity,
+    precision and Brier score, and the ROC AUC of a categorical one with scores.
 
     Examples:
         >>> report = cg.testing.toy_case(concepts=cg.Probe("early")).evaluate(cg.ConceptAccuracy())
@@ -153,20 +157,32 @@ def accuracy_outcome(
     may_lack_threshold = scale == "auto" and predictions.are_standardised()
     if may_lack_threshold:  # whether they have one depends on a verdict, even in a run without intervals
         resamples = Resamples(resamples.bootstrap.resampling(True), resamples.device)
-    measures = joined([predictions.errors(own) | predictions.agreements(own) for own in resamples.counts_in_blocks()])
+    measures = joined([predictions.measures(own) for own in resamples.counts_in_blocks()])
     chance = _chance_draws(predictions, resamples, random) if resamples.bootstrap.has_resamples else {}
+    errors = lru_cache(1)(predictions.errors)  # the subgroups ask each formula in turn with the same weights
+
+    def under(key: tuple[str, str], weights: Tensor, *, averaged: bool) -> Tensor:
+        draws = (errors if key[1] in _ERRORS else predictions.agreements)(weights)[key].draws
+        return draws.nanmean(1) if averaged else draws
+
     summaries = []
+    formulas = []
     for summary in _SUMMARIES:
         names, is_known = predictions.of_types(summary.types)
         if names:
             sampling = resamples.among(is_known.any(0))
             summaries.append(_summary_score(summary, measures[summary.key], chance.get(summary.key), sampling, names))
+            formulas.append(Formula(summaries[-1], partial(under, summary.key, averaged=True), is_known.any(0)))
     columns: dict[tuple[str, str], Any] = {}
-    for (kind, column), measured in measures.items():
-        if kind != "pooled":
-            names, is_known = predictions.of_types([kind])
-            score = _score(kind, column, measured, chance.get((kind, column)), resamples.among(is_known.T), names)
-            columns |= {(kind, heading): cells for heading, cells in score.columns(column, f"{column}_").items()}
+    for kind in dict.fromkeys(predictions.types.tolist()):
+        names, is_known = predictions.of_types([kind])
+        sampling = resamples.among(is_known.T)
+        for column in (column for own_kind, column in measures if own_kind == kind):
+            score = _score(kind, column, measures[kind, column], chance.get((kind, column)), sampling, names)
+            own = score.columns(column, f"{column}_") if resamples.bootstrap.has_resamples else {column: score.value}
+            columns |= {(kind, heading): cells for heading, cells in own.items()}
+            if column == "error":
+                formulas.append(Formula(score, partial(under, (kind, column), averaged=False), is_known.T))
     table = predictions.table(columns)
     conventions = {
         "baseline": "for errors the commonest value, or the mean; else predictions shuffled among samples",
@@ -181,9 +197,10 @@ def accuracy_outcome(
         title="Concept accuracy",
         charts=[_chart(column) for column in _CHARTED if column in table],
         scores=summaries,
+        formulas=formulas,
         table=table,
         extra_tables={"confusion": confusion} if len(confusion) else {},
-        warnings=[*truth.notes, *soft_warnings, *_warnings(predictions, confusion, ids)],
+        warnings=[*truth.notes, *soft_warnings, *_warnings(predictions, confusion, ids), *_unscored(scores, truth)],
         conventions=conventions,
     )
     findings = {result.score: result.finding for result in outcome.results}
@@ -202,7 +219,8 @@ def _chance_draws(
     """Errors are held against the best constant answer, which no guess beats, and the rest against shuffles."""
     once = torch.ones_like(predictions.is_known[:1])
     shuffled = [other.agreements(once) for other in predictions.shuffled(random, resamples.bootstrap.groups, _SHUFFLES)]
-    return {key: measured.draws for key, measured in (predictions.constant().errors(once) | joined(shuffled)).items()}
+    measures = predictions.constant().errors(once) | joined(shuffled)
+    return {key: measured.draws for key, measured in measures.items() if key[1] not in CLINICAL}
 
 
 def _score(
@@ -260,6 +278,14 @@ def _chart(column: str) -> Dots:
     )
 
 
+def _unscored(scores: Tensor, truth: ConceptLabels) -> list[str]:
+    is_unscored = as_array(scores.isneginf().all(0)) & (truth.score_types == "categorical")
+    if not is_unscored.any():
+        return []
+    names = listing(compress(truth.score_names, is_unscored))
+    return [f"These values have no score, so their samples count as errors: {names}."]
+
+
 def _warnings(predictions: Predictions, confusion: pd.DataFrame, ids: pd.Index | None) -> list[str]:
     warnings = []
     if predictions.doubt:
@@ -272,6 +298,8 @@ def _warnings(predictions: Predictions, confusion: pd.DataFrame, ids: pd.Index |
             f"in {count_of(len(samples), 'sample')}: {listing(samples if ids is None else (ids[s] for s in samples))}."
         )
     categorical = [concept.name for concept in predictions.concepts if concept.type == "categorical"]
+    if not categorical:
+        return warnings
     pairs = confusion[confusion["concept"].isin(categorical)]
     said, true = (zip(pairs["concept"], pairs[side], strict=True) for side in ("predicted", "truth"))
     never_true = [f"{concept}: {value}" for concept, value in sorted(set(said) - set(true))]

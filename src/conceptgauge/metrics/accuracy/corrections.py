@@ -75,9 +75,15 @@ def as_logits(targets: Tensor, matching: Matching, scores: Tensor) -> Tensor:
 def through_layer(context: Context, encoder: Encoder, batch: Batch, values: Tensor, mask: Tensor) -> Tensor:
     """versions x samples x targets, if `values` replace the layer's units under each version of the `mask`."""
     features = batch.features(encoder.layer)
+    corrected = torch.where(mask, values, features.values[:, 0]).flatten(0, -3)
+    if encoder.predictor is not None and not context.has_model:
+        outputs: Tensor = encoder.predictor(corrected.flatten(0, 1)).unflatten(0, corrected.shape[:2])
+        return outputs
     head = context.model.head(encoder.layer)
+    if not head.needs_inputs and head.affine is not None:
+        return torch.nn.functional.linear(corrected, head.affine.weight.T, head.affine.bias)
     rest = batch.remembered(head, lambda: head.bind(features, batch.loaded_inputs))
-    return rest(torch.where(mask, values, features.values[:, 0]).flatten(0, -3)[:, :, None])
+    return rest(corrected[:, :, None])
 
 
 @dataclass(frozen=True, eq=False)

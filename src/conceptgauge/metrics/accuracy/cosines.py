@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from conceptgauge.core import Context, Encoder, Outcome
+from conceptgauge.metrics.accuracy.predictions import CLINICAL
 
 _REMEDY = "Set the scale to 'probability' to count from 0.5 or to 'logit' to count from 0, or fit a probe on them."
 _REASONS = {
@@ -37,11 +38,14 @@ def without_threshold(outcome: Outcome, scale: str) -> Outcome:
             score = replace(score, draws=math.nan, chance=None, undefined=_REASONS[scale], warnings=())
         scores.append(score)
     table = outcome.table.copy()
-    columns = [name for name in table if name.startswith(("error", "f1", "balanced_accuracy"))]
-    table.loc[table["type"] == "binary", columns] = math.nan
+    columns = [name for name in table if name.startswith(("error", "f1", "balanced_accuracy", *CLINICAL))]
+    is_binary = table["type"] == "binary"
+    table.loc[is_binary, columns] = math.nan
+    binary = table["concept"][is_binary].tolist()
     return replace(
         outcome,
         scores=sorted(scores, key=lambda score: math.isnan(score.value)),
+        formulas=[formula for formula in outcome.formulas if formula.score.for_each != binary],
         results=(),
         table=table,
         extra_tables={},

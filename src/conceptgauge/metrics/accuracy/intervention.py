@@ -38,6 +38,7 @@ from conceptgauge.metrics.accuracy.matching import Matching, match_labels
 from conceptgauge.metrics.accuracy.scale import Scale, decide_scale, soft_logits
 from conceptgauge.metrics.shared.curves import curve_area, curve_points
 from conceptgauge.models.performance import Performance
+from conceptgauge.models.tasks import Task
 from conceptgauge.protocol.chance.samples import shuffles_within
 from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.options import Function
@@ -53,7 +54,8 @@ class Intervention(Metric):
     """The task's performance as 0, 1, 2, ... concepts of a bottleneck are set to their true values.
 
     The headline is the `gain` from no corrections to all, and chance is to gain nothing, or what another sample's
-    labels gain if that is more. A concept without a label keeps the model's own value.
+    labels gain if that is more. A concept without a label keeps the model's own value. On saved
+    scores, the concept set's `predictor` stands for the rest of the model.
 
     Examples:
         >>> report = cg.testing.toy_case(concepts=cg.Units("bottleneck")).evaluate(cg.Intervention())
@@ -64,7 +66,6 @@ class Intervention(Metric):
     name: ClassVar[str] = "intervention"
     dimension: ClassVar[int] = 1
     annotations: ClassVar[tuple[str, ...]] = ("labels", "concepts")
-    needs_model: ClassVar[bool] = True
 
     by: Literal["concept", "group"] = "concept"
     """Correct one concept at a time, or one group. By default a group is the part of a name before `::`."""
@@ -93,8 +94,10 @@ class Intervention(Metric):
         return reasons
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
-        context.require.labels(self.name)
         encoder = concept_set.known
+        if self.intervene is not None or encoder is None or encoder.predictor is None:
+            context.require.model(f"Without a `predictor`, {self.name}" if self.intervene is None else self.name)
+        replace(context.require, _task=_task_of(context, encoder)).labels(self.name)
         is_bottleneck = encoder is not None and encoder.coder.is_identity and encoder.layer.positions == 1
         if self.intervene is None and not is_bottleneck:
             raise InputError(
@@ -110,7 +113,8 @@ class Intervention(Metric):
             raise InputError(f"{self.name}: {concept_set} holds cosines, which have no value for true or for false.")
         if self.intervene is None:
             self._scale(context, matching, encoder.scores(context.trial(encoder.needs)))
-            context.model.head(encoder.layer)
+            if context.has_model:
+                context.model.head(encoder.layer)
         else:
             Interface(context, encoder, self.intervene).check()
 
@@ -127,18 +131,21 @@ class Intervention(Metric):
 
         groups = self._group_of_scores(matching.truth)
         corrections = Corrections(matching, targets.to(scores.dtype), groups, encoder.count, scale)
-        performance = context.task.performance(on_device(context.labels, context.device))
+        performance = _task_of(context, encoder).performance(
+            on_device(context.labels if context.task.count else context.data.labels, context.device)
+        )
         points = on_device(curve_points(corrections.groups, _MOST_STEPS), context.device)
         donors = self._donors(context, performance, corrections)
         credit = yield from self._credit(context, encoder, performance, corrections, points, donors)
         outcome = _outcome(context, performance, points, credit, donors)
+        through = "the layer" if context.has_model else "the predictor"
         conventions = {
             "performance": performance.name,
             "by": "group" if self.groups else self.by,
             "scale": scale,
             "order": self.order,
             "orders": f"mean of {self._orders}",
-            "through": "the layer" if self.intervene is None else "the model's own interface",
+            "through": through if self.intervene is None else "the model's own interface",
             "matched_by": matching.by,
             "baseline": "no correction, or another sample's labels if they gain more",
         }
@@ -184,10 +191,11 @@ class Intervention(Metric):
         device = context.device
         if self.intervene is None:
             outputs_with = partial(through_layer, context, encoder)
-            needs_inputs = context.model.head(encoder.layer).needs_inputs
+            needs_inputs = context.has_model and context.model.head(encoder.layer).needs_inputs
         else:
             outputs_with = partial(Interface(context, encoder, self.intervene).outputs)
             needs_inputs = True
+        task = _task_of(context, encoder)
         themselves = torch.arange(len(context.data), device=device).expand(self._orders, -1)
 
         def curves(batch: Batch, donors: Tensor, turns: Tensor) -> Tensor:
@@ -198,7 +206,7 @@ class Intervention(Metric):
             predictions = []
             for part in blocks(len(points), values.numel(), device):
                 outputs = outputs_with(batch, values, turns < points[part, None, None, None])
-                predictions.append(context.task.predict(outputs))
+                predictions.append(task.predict(outputs))
             credit: Tensor = performance.credit(torch.cat(predictions), batch.samples)
             return credit.reshape(len(points), len(donors), -1).permute(2, 1, 0)
 
@@ -217,7 +225,7 @@ class Intervention(Metric):
             return corrections.turns_by_uncertainty(encoder.scores(batch)).expand(orders, -1, -1)
         shape = orders, corrections.groups
         drawn = [context.random("order", sample).random(shape).argsort(1) for sample in batch.samples]
-        return on_device(drawn, context.device).transpose(0, 1)
+        return on_device(np.stack(drawn, axis=1), context.device)
 
     def _scale(self, context: Context, matching: Matching, scores: Tensor) -> str:
         is_discrete = discrete_labels(matching)
@@ -247,6 +255,16 @@ class Intervention(Metric):
             group = titles.index(title_of[concept.name]) if concept.name in title_of else -1
             groups += [group] * len(concept.score_names)
         return groups
+
+
+def _task_of(context: Context, encoder: Encoder | None) -> Task:
+    """The run's; but where only scores were saved, the predictor shows how many outputs there are."""
+    if context.has_model or context.task.count or encoder is None or encoder.predictor is None:
+        return context.task
+    if context.task.has_one_class and context.data.labels.dtype.kind != "i":
+        raise InputError("intervention: the labels are not classes, so set the model's task, or save its `outputs`.")
+    outputs = encoder.predictor(encoder.scores(context.trial(encoder.needs)))
+    return replace(context.task, names=[str(output) for output in range(outputs.shape[1])])
 
 
 def _end_and_area(curves: Tensor, corrections: Tensor) -> Tensor:

@@ -1,14 +1,16 @@
 """Leakage: what concept scores carry beyond the concepts that they are named after."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import ClassVar
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
 from conceptgauge.core import (
+    Batch,
     Chance,
     ConceptSet,
     Context,
@@ -18,6 +20,7 @@ from conceptgauge.core import (
     Metric,
     Outcome,
     Pass,
+    Resamples,
     Rows,
     Score,
     Steps,
@@ -29,10 +32,10 @@ from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.errors import count_of, listing
 from conceptgauge.metrics.accuracy.held_out_ridge import HeldOutRidge
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
-from conceptgauge.protocol.chance.samples import shuffles_within
+from conceptgauge.protocol.chance.samples import dealer_within
 from conceptgauge.utilities.arrays import Array, as_array
 from conceptgauge.utilities.options import Count
-from conceptgauge.utilities.tensors import CPU, blocks, on_device, sums_by
+from conceptgauge.utilities.tensors import blocks, on_device, sums_by
 
 _FOLDS = 5
 _SHUFFLES = 10
@@ -76,12 +79,13 @@ class Leakage(Metric):
 
     It is the held-out gain in R squared of a ridge regression, when the ranks of the scores join the labels.
     `task_leakage` predicts the task's labels from all concepts, and `concept_leakage` each concept from each other
-    one. Scores that only repeat their labels give 0, which is chance. Continuous concepts are left out.
+    one. Scores that only repeat their labels give 0, which is chance. Continuous concepts are left out. The headline
+    is `task_leakage`, unless the concept labels all but fix the task's.
 
     Examples:
         >>> report = cg.testing.toy_case(concepts=cg.Units("bottleneck")).evaluate(cg.Leakage())
         >>> [result.score for result in report["leakage"]]
-        ['task_leakage', 'concept_leakage']
+        ['concept_leakage', 'task_leakage']
     """
 
     name: ClassVar[str] = "leakage"
@@ -90,7 +94,8 @@ class Leakage(Metric):
     depends_on: ClassVar = {"repeated_samples": "The ridge penalty is 1, so more samples shrink the fit less."}
 
     channels: Count = 1
-    """For concept embeddings: how many consecutive channels each has. They are matched to the labels by position."""
+    """For concept embeddings: how many consecutive channels each has, or the last axis of a `channels_last` layer of
+    samples x concepts x channels. They are matched to the labels by position."""
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         matching = self._matching(concept_set, context.data.concepts)
@@ -98,30 +103,21 @@ class Leakage(Metric):
             raise InputError(f"{self.name} needs a binary or categorical concept, and {concept_set} has none.")
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        state = yield Pass(context.data, lambda batch: {"scores": Rows(encoder.scores(batch))}, encoder.needs)
+        has_axis = self._has_axis_of_concepts(encoder, context.data.concepts)
+
+        def update(batch: Batch) -> dict[str, Rows]:
+            return {"scores": Rows(encoder.responses(batch).values if has_axis else encoder.scores(batch))}
+
+        state = yield Pass(context.data, update, encoder.needs)
         matching = self._matching(encoder, context.data.concepts)
         scores = exact(state.tensors["scores"]).reshape(len(context.data), -1, self.channels)
-        concepts = _discrete_concepts(matching, scores)
-        folds = context.bootstrap.folds(_FOLDS)
-        of_concepts, pairs = _concept_leakage(context, concepts, folds)
-        sources, targets = np.nonzero(~np.eye(len(concepts), dtype=bool))
-        names = np.array([concept.name for concept in concepts], object)
-        warnings = list(matching.warnings)
-        if continuous := [concept.name for concept in matching.truth.concepts if concept.type == "continuous"]:
-            warnings.append(f"Continuous concepts are left out: {listing(continuous)}.")
-        return Outcome(
-            title="Leakage",
-            scores=[_task_leakage(context, concepts, folds), of_concepts],
-            columns={"concept": names[sources], "target": names[targets], "leakage": pairs[sources, targets]},
-            charts=[_CHART],
-            warnings=warnings,
-            conventions={
-                "estimator": f"ridge regression on ranks, over {_FOLDS} folds",
-                "channels": self.channels,
-                "matched_by": matching.by,
-                "baseline": "scores that add nothing to their labels",
-            },
-        )
+        targets = task_targets(context.data.labels, context.device, are_amounts=not context.task.has_probabilities)
+        return leakage_outcome(scores, matching, targets, context.resamples, context.random("shuffles"))
+
+    def _has_axis_of_concepts(self, concepts: ConceptSet | Encoder, labels: ConceptLabels) -> bool:
+        """Whether the layer is samples x concepts x channels."""
+        layer = concepts.layer
+        return not layer.is_padded and (layer.positions, concepts.count) == (len(labels.score_names), self.channels)
 
     def _matching(self, concepts: ConceptSet | Encoder, labels: ConceptLabels) -> Matching:
         needed = len(labels.score_names)
@@ -129,7 +125,7 @@ class Leakage(Metric):
             return match_labels(concepts, labels)
         if concepts.given_names is not None:
             raise InputError(f"{self.name} matches embeddings to the labels by position, so leave `names` out.")
-        if concepts.count == needed * self.channels:
+        if concepts.count == needed * self.channels or self._has_axis_of_concepts(concepts, labels):
             return Matching(labels, np.arange(needed), "position", [])
         remedy = "Give the concept set `names`, or use a probe."
         if concepts.count % needed == 0:
@@ -140,29 +136,76 @@ class Leakage(Metric):
         )
 
 
+def leakage_outcome(
+    scores: Tensor, matching: Matching, targets: Tensor, resamples: Resamples, random: np.random.Generator
+) -> Outcome:
+    """From exact `scores` of samples x scores x channels, and the `task_targets`. `random` shuffles the scores."""
+    concepts = _discrete_concepts(matching, scores)
+    folds = resamples.bootstrap.folds(_FOLDS)
+    of_task = _task_leakage(concepts, HeldOutRidge(_with_a_label(targets, concepts), folds), resamples, random)
+    of_concepts, pairs = _concept_leakage(concepts, folds, resamples)
+    sources, others = np.nonzero(~np.eye(len(concepts), dtype=bool))
+    names = pd.Index([concept.name for concept in concepts])
+    warnings = list(matching.warnings)
+    if continuous := [concept.name for concept in matching.truth.concepts if concept.type == "continuous"]:
+        warnings.append(f"Continuous concepts are left out: {listing(continuous)}.")
+    says_little = _LABELS_FIX_THE_TASK in of_task.warnings and not np.isnan(of_concepts.value)
+    channels = scores.shape[2]
+    return Outcome(
+        title="Leakage",
+        scores=[of_concepts, of_task] if says_little else [of_task, of_concepts],
+        columns={"concept": names[sources], "target": names[others], "leakage": as_array(pairs)[sources, others]},
+        charts=[_CHART],
+        warnings=warnings,
+        conventions={
+            "estimator": f"ridge regression on ranks, over {_FOLDS} folds",
+            "channels": channels,
+            "matched_by": matching.by,
+            "baseline": "scores that add nothing to their labels",
+        },
+        concept_count=scores.shape[1] if channels > 1 else None,
+    )
+
+
 def _discrete_concepts(matching: Matching, scores: Tensor) -> list[_Concept]:
     """`scores` is samples x scores x channels."""
-    ends = np.cumsum([len(concept.score_names) for concept in matching.truth.concepts])
-    columns_of = np.split(matching.columns, ends[:-1])
-    concepts = []
-    for concept, codes, columns in zip(matching.truth.concepts, matching.truth.values.T, columns_of, strict=True):
-        if concept.type != "continuous":
-            channels = scores[:, columns[columns >= 0]].flatten(1)
-            labels = _one_hot(codes, scores.device)
-            features, filled = _rank_features(channels, labels), _filled(channels, labels)
-            concepts.append(_Concept(concept.name, codes, labels, features, channels.shape[1], filled))
-    return concepts
+    truth, device = matching.truth, scores.device
+    ends = np.cumsum([len(concept.score_names) for concept in truth.concepts])
+    columns = [own[own >= 0] for own in np.split(matching.columns, ends[:-1])]
+    discrete = [place for place, concept in enumerate(truth.concepts) if concept.type != "continuous"]
+    one_hot = {place: _one_hot(truth.values[:, place]) for place in discrete}
+    concepts = {}
+    for (values, width), places in _alike(
+        {own: (one_hot[own].shape[1], len(columns[own])) for own in discrete}
+    ).items():
+        for block in blocks(len(places), 4 * values * width * scores[:, 0].numel(), device):
+            labels = exact(on_device(np.stack([one_hot[place] for place in places[block]]), device))
+            own_columns = on_device(np.stack([columns[place] for place in places[block]]), device)
+            channels = scores[:, own_columns].flatten(2).transpose(0, 1)
+            parts = zip(places[block], labels, channels, _rank_features(channels, labels), strict=True)
+            for place, own_labels, own_channels, features in parts:
+                name, codes = truth.concepts[place].name, truth.values[:, place]
+                filled = _filled(own_channels, own_labels, np.isnan(codes))
+                concepts[place] = _Concept(name, codes, own_labels, features, channels.shape[2], filled)
+    return [concepts[place] for place in discrete]
 
 
-def _filled(scores: Tensor, labels: Tensor) -> Tensor:
+def _alike(shapes: Mapping[int, tuple[int, int]]) -> dict[tuple[int, int], list[int]]:
+    """The places of each shape, whose concepts can be worked on together."""
+    alike: dict[tuple[int, int], list[int]] = {}
+    for place, shape in shapes.items():
+        alike.setdefault(shape, []).append(place)
+    return alike
+
+
+def _filled(scores: Tensor, labels: Tensor, is_missing: Array) -> Tensor:
     """The one-hot `labels`, where a missing one is the mean label of the samples whose `scores` rank alike.
 
     Other concepts' scores would else seem to leak what only the gap hides.
     """
-    is_known = labels.any(1)
-    known, missing = is_known.nonzero()[:, 0], (~is_known).nonzero()[:, 0]
-    if not len(known) or not len(missing):
+    if is_missing.all() or not is_missing.any():
         return labels
+    known, missing = (on_device(np.flatnonzero(own), scores.device) for own in (~is_missing, is_missing))
     neighbours = known[:: 1 + len(known) // _MOST_NEIGHBOURS]
     ranks = _rank_features(scores, torch.ones_like(labels[:, :1])) / _NEIGHBOURHOOD
     filled = labels.clone()
@@ -172,25 +215,26 @@ def _filled(scores: Tensor, labels: Tensor) -> Tensor:
     return filled
 
 
-def _one_hot(codes: Array, device: torch.device) -> Tensor:
+def _one_hot(codes: Array) -> Array:
     """samples x the values that occur. A missing code, NaN, gives a row of zeros."""
-    return exact(codes[:, None] == np.unique(codes[~np.isnan(codes)]), device)
+    return np.asarray(codes[:, None] == np.unique(codes[~np.isnan(codes)]))
 
 
 def _rank_features(scores: Tensor, labels: Tensor) -> Tensor:
     """For each value in the one-hot `labels` and each channel of `scores`: the standardised rank among its samples.
 
-    Ranks within a value hold nothing of the label itself, and are the same for logits and probabilities.
+    Ranks within a value hold nothing of the label itself, and are the same for logits and probabilities. All three
+    may have an axis of concepts before that of the samples.
     """
-    has_value = labels.T[:, None] == 1
-    counts = has_value.sum(2, keepdim=True)
-    within = scores.T.where(has_value, torch.inf).contiguous()
+    has_value = labels.mT[..., None, :] == 1
+    counts = has_value.sum(-1, keepdim=True)
+    within = scores.mT[..., None, :, :].where(has_value, torch.inf).contiguous()
     rising = within.sort().values
     below = torch.searchsorted(rising, within)
     above = counts - torch.searchsorted(rising, within, right=True)
     ranks = exact(below - above) * has_value
-    features = ratio(ranks, (ranks.square().sum(2, keepdim=True) / counts).sqrt())
-    return features.nan_to_num().flatten(0, 1).T
+    features = ratio(ranks, (ranks.square().sum(-1, keepdim=True) / counts).sqrt())
+    return features.nan_to_num().flatten(-3, -2).mT
 
 
 def _as_target(labels: Tensor) -> Tensor:
@@ -201,12 +245,12 @@ def _as_target(labels: Tensor) -> Tensor:
     return target[:, 1:] if labels.shape[1] == 2 else target
 
 
-def _task_targets(context: Context) -> Tensor:
-    labels = context.data.labels
+def task_targets(labels: Array, device: torch.device, *, are_amounts: bool = False) -> Tensor:
+    """samples x columns to predict, with NaN where missing."""
     if labels.ndim == 1 and labels.dtype.kind == "i":
-        return _as_target(_one_hot(np.where(labels < 0, np.nan, labels), context.device))
-    targets = exact(labels, context.device).reshape(len(labels), -1)
-    if context.task.has_probabilities:
+        return _as_target(exact(on_device(_one_hot(np.where(labels < 0, np.nan, labels)), device)))
+    targets = exact(labels, device).reshape(len(labels), -1)
+    if not are_amounts:
         return targets
     # A regression's outputs may have different units.
     varies = targets.nan_to_num(-torch.inf).amax(0) > targets.nan_to_num(torch.inf).amin(0)
@@ -214,32 +258,34 @@ def _task_targets(context: Context) -> Tensor:
     return ratio(centred, centred.square().nanmean(0).sqrt() * varies)
 
 
-def _task_leakage(context: Context, concepts: list[_Concept], folds: Array) -> Score:
-    has_label = torch.hstack([concept.labels for concept in concepts]).any(1, keepdim=True)
-    ridge = HeldOutRidge(_task_targets(context).where(has_label, torch.nan), folds)
+def _with_a_label(targets: Tensor, concepts: list[_Concept]) -> Tensor:
+    return targets.where(torch.hstack([concept.labels for concept in concepts]).any(1, keepdim=True), torch.nan)
+
+
+def _task_leakage(
+    concepts: list[_Concept], ridge: HeldOutRidge, resamples: Resamples, random: np.random.Generator
+) -> Score:
     labels = torch.hstack([concept.filled for concept in concepts])[None]
-    scale = sum(concept.channels for concept in concepts) ** 0.5
+    features = torch.hstack([concept.features for concept in concepts])[None]
+    features /= sum(concept.channels for concept in concepts) ** 0.5
     variance = ridge.variances.sum()
-
-    def fit(features: list[Tensor]) -> tuple[Tensor, Tensor]:
-        """The errors from the labels alone, and each sample's gain."""
-        errors, gains = ridge.errors_and_gains(labels, torch.hstack(features)[None] / scale)
-        return errors[0], ratio(gains[0].sum(1), variance)
-
-    errors, by_sample = fit([concept.features for concept in concepts])
+    [errors], [gains] = ridge.errors_and_gains(labels, features)
     for_gaps = _factor_for_gaps(concepts, errors.where(ridge.is_known, 0), ridge.is_known.any(1))
-    # With few samples for each concept the labels are overfitted, and even noise gains by damping that. Scores that
-    # are dealt anew among the samples with one label hold nothing beyond it.
-    deal = partial(shuffles_within, context.random("shuffles"), draws=1, device=CPU, groups=context.bootstrap.groups)
-    shuffled = []
-    for _ in range(_SHUFFLES if context.intervals else 0):
-        donors = torch.cat([deal(concept.codes) for concept in concepts]).to(context.device)
-        shuffled.append(fit([concept.features[own] for concept, own in zip(concepts, donors, strict=True)])[1].mean())
-    noise = Chance.from_draws(for_gaps * torch.stack(shuffled) if shuffled else [])
+    noise = Chance(level=np.nan)
+    if resamples.bootstrap.has_resamples:
+        # With few samples for each concept the labels are overfitted, and even noise gains by damping that. Scores
+        # that are dealt anew among the samples with one label hold nothing beyond it.
+        dealers = [dealer_within(concept.codes, resamples.bootstrap.groups) for concept in concepts]
+        owners = _owners([concept.features for concept in concepts])
+        shuffled = []
+        for _ in range(_SHUFFLES):
+            donors = on_device(np.concatenate([deal(random, 1) for deal in dealers]), resamples.device)
+            shuffled.append(ridge.mean_gains(labels, features.mT.gather(2, donors[None, owners]).mT).sum())
+        noise = Chance.from_draws(for_gaps * ratio(torch.stack(shuffled), variance))
     score = _score(
-        context,
+        resamples,
         "task_leakage",
-        for_gaps * by_sample,
+        for_gaps * ratio(gains.sum(1), variance),
         ridge,
         replace(_NO_LEAKAGE, low=min(noise.low, 0), high=max(noise.high, 0), freedom=_SHUFFLES - 1),
         meaning="The share of the task's variance that the scores explain and the true concept labels do not.",
@@ -257,6 +303,8 @@ def _factor_for_gaps(concepts: list[_Concept], errors: Tensor, counts: Tensor) -
     A feature is 0 where its label is missing. Each product of two features is therefore taken over the samples that
     have both. One leaking concept with half of its labels gives 2, and many that leak the same give about 1.
     """
+    if not any(np.isnan(concept.codes).any() for concept in concepts):
+        return 1.0
     is_known = torch.hstack([own.labels.any(1, keepdim=True).expand_as(own.features) for own in concepts])[counts]
     if is_known.all():
         return 1.0
@@ -284,31 +332,41 @@ def _labels_fix(concepts: list[_Concept], ridge: HeldOutRidge) -> bool:
     return len(with_targets) == len(set(rows)) <= len(rows) / 2
 
 
-def _concept_leakage(context: Context, concepts: list[_Concept], folds: Array) -> tuple[Score, Tensor]:
+def _owners(blocks_of_columns: Sequence[Tensor]) -> Tensor:
+    """For each column, the place of its block."""
+    widths = [block.shape[1] for block in blocks_of_columns]
+    return on_device(np.repeat(np.arange(len(widths)), widths), blocks_of_columns[0].device)
+
+
+def _concept_leakage(concepts: list[_Concept], folds: Array, resamples: Resamples) -> tuple[Score, Tensor]:
     """The score, and concepts x concepts of how much the row's score tells of the column's label."""
+    device = resamples.device
     targets = [_as_target(concept.labels) for concept in concepts]
     ridge = HeldOutRidge(torch.hstack(targets), folds)
-    owners = on_device(np.repeat(np.arange(len(concepts)), [target.shape[1] for target in targets]), context.device)
+    owners = _owners(targets)
     variances = sums_by(owners, ridge.variances, len(concepts))
     # A score adds nothing where its own label is missing, so a pair is measured on the samples that have both labels.
-    is_known = exact(torch.stack([concept.labels.any(1) for concept in concepts]))
+    is_known = exact(on_device(~np.isnan([concept.codes for concept in concepts]), device))
     pair_weights = ratio(is_known.sum(1), is_known @ is_known.T * variances).fill_diagonal_(torch.nan)
 
-    alike: dict[tuple[int, int], list[int]] = {}  # concepts of one shape are fitted together
-    for place, concept in enumerate(concepts):
-        alike.setdefault((concept.labels.shape[1], concept.channels), []).append(place)
     pairs = variances.new_empty(len(concepts), len(concepts))
     totals = variances.new_zeros(len(folds))
-    for (values, channels), places in alike.items():
-        for block in blocks(len(places), ridge.values_each(values * (1 + channels)), context.device):
+    shapes = {place: (concept.labels.shape[1], concept.channels) for place, concept in enumerate(concepts)}
+    by_sample = resamples.bootstrap.has_resamples
+    for (values, channels), places in _alike(shapes).items():
+        for block in blocks(len(places), ridge.values_each(values * (1 + channels), by_sample=by_sample), device):
             labels = torch.stack([concepts[place].labels for place in places[block]])
-            features = torch.stack([concepts[place].features for place in places[block]])
-            _, gains = ridge.errors_and_gains(labels, features / channels**0.5)
-            sources = on_device(places[block], context.device)
-            pairs[sources] = sums_by(owners, gains.mean(1).T, len(concepts)).T * pair_weights[sources]
-            totals += (gains @ pair_weights[sources].nan_to_num()[:, owners, None]).sum((0, 2))
+            features = torch.stack([concepts[place].features for place in places[block]]) / channels**0.5
+            sources = on_device(places[block], device)
+            if by_sample:
+                _, gains = ridge.errors_and_gains(labels, features)
+                totals += (gains @ pair_weights[sources].nan_to_num()[:, owners, None]).sum((0, 2))
+            means = gains.mean(1) if by_sample else ridge.mean_gains(labels, features)
+            pairs[sources] = sums_by(owners, means.T, len(concepts)).T * pair_weights[sources]
+    if not by_sample:  # without resamples only the mean matters, so the samples with a label share it evenly
+        totals = ratio(pairs.nansum() * is_known.any(0), exact(is_known.any(0)).mean())
     score = _score(
-        context,
+        resamples,
         "concept_leakage",
         ratio(totals, pair_weights.isfinite().sum()),
         ridge,
@@ -320,21 +378,28 @@ def _concept_leakage(context: Context, concepts: list[_Concept], folds: Array) -
 
 
 def _score(
-    context: Context, name: str, by_sample: Tensor, ridge: HeldOutRidge, chance: Chance, *, meaning: str, undefined: str
+    resamples: Resamples,
+    name: str,
+    by_sample: Tensor,
+    ridge: HeldOutRidge,
+    chance: Chance,
+    *,
+    meaning: str,
+    undefined: str,
 ) -> Score:
     """`by_sample` has the score as its mean over all samples."""
     has_target = ridge.is_known.any(1)
-    draws = context.resamples.means((by_sample * exact(has_target).mean()).where(has_target, torch.nan))
+    draws = resamples.means((by_sample * exact(has_target).mean()).where(has_target, torch.nan))
     score = Score(
         name,
         draws[0] + 2 * (draws - draws[0]),  # each sample both fits and tests, and the resamples only show the second
-        context.resamples.among(has_target),
+        resamples.among(has_target),
         better="lower",
         meaning=meaning,
         chance=chance,
         widening=Widening(at_least=0),
         undefined=undefined,
     )
-    if score.result.finding == "above":
+    if resamples.bootstrap.has_resamples and score.result.finding == "above":
         return replace(score, warnings=(_WRONG_LABELS,))
     return score

@@ -4,7 +4,7 @@ Each formula takes `weights` of draws x samples, which is how it is resampled. T
 """
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -22,6 +22,8 @@ from conceptgauge.utilities.tensors import CPU, blocks, on_device, weighted_sums
 _EULER_GAMMA = 0.5772156649015329
 _NEARLY_STANDARD = 0.25  # the scores may have been standardised on other samples
 _WRONG_SHARE = 0.1
+CLINICAL = ("sensitivity", "specificity", "precision", "brier")
+"""The columns that describe a binary concept, and are not held against chance."""
 
 
 class Measured(NamedTuple):
@@ -73,29 +75,32 @@ class Predictions:
                 f"Expected scores of shape {expected}, as samples x concept scores; got {tuple(scores.shape)}."
             )
         self.concepts = labels.concepts
-        self.types = pd.Series([concept.type for concept in self.concepts])
-        self._rows = {kind: on_device(own.index, scores.device) for kind, own in self.types.groupby(self.types)}
+        self.types = np.array([concept.type for concept in self.concepts])
+        device = scores.device
+        self._rows = {
+            kind: on_device(np.flatnonzero(self.types == kind), device)
+            for kind in map(str, dict.fromkeys(sorted(self.types)))
+        }
         self._most_values = max(1, *(len(concept.values) for concept in self.concepts))
-        self._is_continuous = on_device(self.types == "continuous", scores.device)
+        self._is_continuous = on_device(self.types == "continuous", device)
 
-        by_concept = scores.split([len(concept.score_names) for concept in self.concepts], dim=1)
-        answers = torch.stack(list(map(_answer, self.types, by_concept)))
-        truth = exact(labels.values.T.copy(), scores.device)
+        answers, self._value_ranks, self._ranked_values = _answers(scores, labels)
+        truth = exact(labels.values.T.copy(), device)
         self.is_unanswered = answers.isnan() & ~truth.isnan()
         self.is_known = ~answers.isnan() & ~truth.isnan()
         self._counts = self.is_known.sum(1)
-        is_binary = on_device(self.types == "binary", scores.device)
-        strengths = answers[is_binary]
+        binary = on_device(np.flatnonzero(self.types == "binary"), device)
+        strengths = answers[binary]
         self.scale, self.doubt = decide_scale(strengths, scale)
         self.truth = truth.masked_fill_(~self.is_known, torch.nan)
+        self._ranks = _ranks(strengths)
         self._are_standard = True
-        self._ranks = torch.empty_like(strengths, dtype=torch.int32)  # how many samples score higher
-        for block in blocks(len(strengths), len(labels), scores.device):
+        for block in blocks(len(binary), len(labels), device):
             self._are_standard &= _are_standard(strengths[block])
-            lowness = -strengths[block].where(~strengths[block].isnan(), 0)
-            self._ranks[block] = torch.searchsorted(lowness.sort().values, lowness)
-        answers[is_binary] = strengths.ge_(0 if self.scale == "logit" else 0.5)
+            answers[binary[block]] = exact(strengths[block] >= (0 if self.scale == "logit" else 0.5))
         self.answers = answers.masked_fill_(~self.is_known, torch.nan)
+        self._scores = scores  # the caller holds them anyway
+        self._binary_columns = on_device(np.flatnonzero(labels.score_types == "binary"), device)
 
     def _blocks(self) -> Iterator[slice]:
         """A few concepts at a time, so that a long table is not copied whole."""
@@ -104,17 +109,17 @@ class Predictions:
     def of_types(self, types: Sequence[str]) -> tuple[list[str], Tensor]:
         """The names of the concepts of some types, and their rows of `is_known`."""
         names = [concept.name for concept in self.concepts if concept.type in types]
-        return names, self.is_known[on_device(self.types.isin(types), self.truth.device)]
+        return names, self.is_known[on_device(np.flatnonzero(np.isin(self.types, types)), self.truth.device)]
 
     def table(self, columns: Mapping[tuple[str, str], Any]) -> pd.DataFrame:
         """Each concept's name, type and number of labels, and then `columns` by the concepts' type and a heading."""
         names = [concept.name for concept in self.concepts]
-        table = pd.DataFrame({"concept": names, "type": self.types, "n": self._counts.tolist()})
-        for kind in sorted(self._rows):
+        table: dict[str, Any] = {"concept": names, "type": self.types.tolist(), "n": self._counts.tolist()}
+        for kind in self._rows:
             for (own_kind, heading), cells in columns.items():
                 if own_kind == kind:
-                    table.loc[self.types == kind, heading] = as_floats(cells)
-        return table
+                    table.setdefault(heading, np.full(len(names), np.nan))[self.types == kind] = as_floats(cells)
+        return pd.DataFrame(table)
 
     def constant(self) -> Self:
         """The same labels, always answered with the commonest value, or with the mean."""
@@ -133,6 +138,7 @@ class Predictions:
         Each draw overwrites the one before.
         """
         patterns, pattern_of = known_patterns(self.is_known)
+        own_pattern = on_device(pattern_of, self.truth.device)
         other = copy.copy(self)
         other.truth = torch.empty_like(self.truth)
         for _ in range(draws):
@@ -141,7 +147,7 @@ class Predictions:
                 row[:] = shuffles([random], len(groups), CPU, groups=groups, known=known)[0]
             donors = on_device(donors, self.truth.device)
             for block in self._blocks():
-                other.truth[block] = self.truth[block].gather(1, donors[pattern_of[block]].long())
+                other.truth[block] = self.truth[block].gather(1, donors[own_pattern[block]].long())
             yield other
 
     def are_standardised(self) -> bool:
@@ -173,8 +179,20 @@ class Predictions:
                 measures[kind, "error"] = Measured(means[:, rows], counts[0, rows])
         return measures
 
+    def measures(self, weights: Tensor) -> Measures:
+        """The errors, the agreements, and the binary concepts' Brier score, which has no chance level here."""
+        measures = self.errors(weights) | self.agreements(weights)
+        if (rows := self._rows.get("binary")) is not None:
+            sums = []
+            for block in blocks(len(rows), weights.shape[1], rows.device):
+                given = self._scores[:, self._binary_columns[block]]
+                errors = (given.sigmoid_() if self.scale == "logit" else given).sub_(self.truth[rows[block]].T)
+                sums.append(weighted_sums(weights, errors.square_().nan_to_num_()))
+            measures["binary", "brier"] = _share(torch.cat(sums, dim=1), weighted_sums(weights, self.is_known[rows].T))
+        return measures
+
     def agreements(self, weights: Tensor) -> Measures:
-        """F1, balanced accuracy, ROC AUC and average precision of binary concepts, and macro F1 of categorical ones."""
+        """The scores of binary concepts' hits and ranking, and the macro F1 and ROC AUC of categorical ones."""
         measures = {}
         if (rows := self._rows.get("binary")) is not None:
             cells = [((self.truth == true) & (self.answers == said))[rows] for true in (0, 1) for said in (0, 1)]
@@ -183,15 +201,35 @@ class Predictions:
                 rejections, false_alarms, misses, hits = of_kind
                 measures[kind, "f1"] = _f1(hits, false_alarms + misses)
                 measures[kind, "balanced_accuracy"] = _balanced_accuracy(hits, misses, rejections, false_alarms)
-            parts = blocks(len(rows), 3 * weights.numel(), rows.device)
-            areas = torch.cat([_areas(self._ranks[part].long(), self.truth[rows[part]], weights) for part in parts], 2)
-            auc, precision = _ranking(areas, positives=counts[2:, 0].sum(0), negatives=counts[:2, 0].sum(0))
+            auc, precision = _ranking(self._ranks, lambda part: self.truth[self._rows["binary"][part]], weights)
             measures |= {("binary", "roc_auc"): auc, ("binary", "average_precision"): precision}
+            rejections, false_alarms, misses, hits = counts
+            measures["binary", "sensitivity"] = _share(hits, hits + misses)
+            measures["binary", "specificity"] = _share(rejections, rejections + false_alarms)
+            measures["binary", "precision"] = _share(hits, hits + false_alarms)
         if (rows := self._rows.get("categorical")) is not None:
             parts = blocks(len(rows), weights.shape[1], rows.device)
             hits, true, said = torch.cat([self._value_counts(rows[part], weights) for part in parts], dim=2)
             measures["categorical", "f1"] = _f1(hits, true + said - 2 * hits).mean()
+            if len(self._value_ranks):
+                measures["categorical", "roc_auc"] = self._auc_against_the_rest(rows, weights)
         return measures
+
+    def _auc_against_the_rest(self, rows: Tensor, weights: Tensor) -> Measured:
+        """The mean over a concept's values that occur. NaN for a concept that is predicted without scores."""
+        concepts, codes = self._ranked_values
+
+        def has_value(part: slice) -> Tensor:
+            truth = self.truth[concepts[part]]
+            return exact(truth == codes[part, None]).where(~truth.isnan(), torch.nan)
+
+        def by_concept(of_values: Any) -> Tensor:
+            placed: Tensor = of_values.new_full((*of_values.shape[:-1], len(self.truth), self._most_values), torch.nan)
+            placed[..., concepts, codes] = of_values
+            return placed[..., rows, :]
+
+        auc, _ = _ranking(self._value_ranks, has_value, weights)
+        return Measured(by_concept(auc.draws), by_concept(auc.trials)).mean()
 
     def _value_counts(self, rows: Tensor, weights: Tensor) -> Tensor:
         """3 x draws x `rows` x values: how often each value is rightly answered, is true, and is answered."""
@@ -202,25 +240,52 @@ class Predictions:
     def confusion(self) -> pd.DataFrame:
         """How often each true value of a binary or categorical concept is answered with each value, if ever."""
         rows = []
-        for concept, truth, answers, is_known in zip(
-            self.concepts, self.truth, self.answers, self.is_known, strict=True
-        ):
-            if size := len(concept.values):
-                pairs, counts = (truth * size + answers)[is_known].long().unique(return_counts=True)
-                for pair, count in zip(pairs.tolist(), counts.tolist(), strict=True):
-                    rows.append((concept.name, concept.values[pair // size], concept.values[pair % size], count))
+        size = self._most_values
+        is_counted = self.is_known & ~self._is_continuous[:, None]
+        places = torch.arange(len(self.truth), device=self.truth.device)[:, None]
+        for block in self._blocks():
+            cells = (places[block] * size + self.truth[block].long()) * size + self.answers[block].long()
+            for cell, count in torch.stack(cells[is_counted[block]].unique(return_counts=True), dim=1).tolist():
+                concept = self.concepts[cell // size**2]
+                rows.append((concept.name, concept.values[cell // size % size], concept.values[cell % size], count))
         return pd.DataFrame(rows, columns=["concept", "truth", "predicted", "count"])
 
 
-def _answer(kind: str, scores: Tensor) -> Tensor:
-    """From one concept's samples x scores: its best value's code if it is categorical, and else its score."""
-    if kind == "binary":
-        return scores[:, 0]
-    if kind == "continuous":
-        return scores[:, 0].where(scores[:, 0].isfinite(), torch.nan)
-    if scores.shape[1] == 0:
-        return scores.new_full((len(scores),), torch.nan)
-    return exact(scores.argmax(1)).where(~scores.isnan().any(1), torch.nan)
+def _answers(scores: Tensor, labels: ConceptLabels) -> tuple[Tensor, Tensor, Tensor]:
+    """concepts x samples: a categorical concept's best value, and else the score.
+
+    Then, for each categorical value that has scores: their ranks, and 2 x values of its concept and its code.
+    """
+    device = scores.device
+    widths = [len(concept.score_names) for concept in labels.concepts]
+    starts = np.cumsum([0, *widths[:-1]])
+    answers = scores.new_full((len(widths), len(scores)), torch.nan)
+    for kind in ("binary", "continuous"):
+        rows = np.flatnonzero([concept.type == kind for concept in labels.concepts])
+        own = scores.T[on_device(starts[rows], device)]
+        answers[on_device(rows, device)] = own if kind == "binary" else own.where(own.isfinite(), torch.nan)
+    ranks = [_ranks(answers[:0])]
+    values: list[tuple[int, int]] = []
+    for place, concept in enumerate(labels.concepts):
+        if concept.type != "categorical" or not concept.values:
+            continue
+        own = scores[:, starts[place] : starts[place] + widths[place]]
+        answers[place] = exact(own.argmax(1)).where(~own.isnan().any(1), torch.nan)
+        given = own.nan_to_num(0, neginf=0)
+        has_scores, are_logits = torch.stack([(given * (1 - given)).any(), ((given < 0) | (given > 1)).any()]).tolist()
+        if has_scores:  # what all values' logits share says nothing of one value
+            ranks.append(_ranks((own.log_softmax(1) if are_logits else own).T))
+            values += [(place, code) for code in range(widths[place])]
+    return answers, torch.cat(ranks), on_device(np.array(values, np.int64).reshape(-1, 2).T, device)
+
+
+def _ranks(strengths: Tensor) -> Tensor:
+    """For rows x samples: how many samples score higher."""
+    ranks = torch.empty(strengths.shape, dtype=torch.int32, device=strengths.device)
+    for block in blocks(len(strengths), strengths.shape[1], strengths.device):
+        lowness = -strengths[block].where(~strengths[block].isnan(), 0).contiguous()
+        ranks[block] = torch.searchsorted(lowness.sort().values, lowness)
+    return ranks
 
 
 def _are_standard(strengths: Tensor) -> bool:
@@ -250,6 +315,10 @@ def _f1(hits: Tensor, mistakes: Tensor) -> Measured:
     return Measured(ratio(2 * hits, 2 * hits + mistakes), cases * (1 + ratio(hits[0], cases)) ** 2 / 2)
 
 
+def _share(part: Tensor, whole: Tensor) -> Measured:
+    return Measured(ratio(part, whole), whole[0])
+
+
 def _balanced_accuracy(hits: Tensor, misses: Tensor, rejections: Tensor, false_alarms: Tensor) -> Measured:
     positives = hits + misses
     negatives = rejections + false_alarms
@@ -257,9 +326,12 @@ def _balanced_accuracy(hits: Tensor, misses: Tensor, rejections: Tensor, false_a
     return Measured((ratio(hits, positives) + ratio(rejections, negatives)) / 2, trials)
 
 
-def _ranking(areas: Tensor, positives: Tensor, negatives: Tensor) -> tuple[Measured, Measured]:
+def _ranking(ranks: Tensor, truth_of: Callable[[slice], Tensor], weights: Tensor) -> tuple[Measured, Measured]:
     """ROC AUC, in which ties count half, and average precision. Both are NaN unless both classes occur."""
-    auc, precision = areas
+    parts = blocks(len(ranks), 3 * weights.numel(), ranks.device)
+    areas = torch.cat([_areas(ranks[part].long(), truth_of(part), weights) for part in parts], 2)
+    auc, precision = areas[:2]
+    positives, negatives = areas[2:, 0]
     total = positives + negatives
     # A random ranking's expected average precision exceeds the share of positives by half of this. In simulations,
     # the excess of a ranking that is better than random is up to twice as large.
@@ -280,10 +352,11 @@ def _areas(ranks: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
 
 
 def _areas_of_totals(totals: Tensor) -> Tensor:
+    """4 x draws x concepts: the two areas, and the weight of the positives and of the negatives."""
     higher, tied, positives = totals.unflatten(2, (-1, 3)).unbind(3)
     found = positives.cumsum(2)
     false = (higher + tied).cumsum(2)
     pairs = found[..., -1] * false[..., -1]
     auc = 1 - ratio((positives * (false - tied / 2)).sum(2), pairs)
     precision = ratio((positives * found / (found + false)).nansum(2), found[..., -1])
-    return torch.stack([auc, precision.where(pairs > 0, torch.nan)])
+    return torch.stack([auc, precision.where(pairs > 0, torch.nan), found[..., -1], false[..., -1]])

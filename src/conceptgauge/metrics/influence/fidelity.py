@@ -73,10 +73,15 @@ class Fidelity(DecodingMetric):
         for score in scores:
             columns |= score.columns(score.name, prefix=f"{score.name}_")
         columns["n"] = len(context.data)
-        conventions = self._conventions(context, encoder) | {
-            "performance": context.task.agreement(predictions.of_model).name
-        }
-        return Outcome(title="Fidelity", scores=scores, columns=columns, warnings=warnings, conventions=conventions)
+        agreement = context.task.agreement(predictions.of_model)
+        return Outcome(
+            title="Fidelity",
+            scores=scores,
+            formulas=[agreement.formula(scores[0], predictions.of_concepts)],
+            columns=columns,
+            warnings=warnings,
+            conventions=self._conventions(context, encoder) | {"performance": agreement.name},
+        )
 
 
 def _agreement(context: Context, surrogates: Surrogates, predictions: Predictions) -> Score:

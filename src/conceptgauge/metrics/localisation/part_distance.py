@@ -3,12 +3,14 @@
 from dataclasses import replace
 from typing import ClassVar
 
+import torch
 from torch import Tensor
 
-from conceptgauge.core import Context, Dots, Encoder, Exhibit, Outcome, Sampling, Steps, table_of
-from conceptgauge.metrics.localisation.assignment import AssigningMetric, Assignment
+from conceptgauge.core import Context, Dots, Encoder, Exhibit, Formula, Outcome, Sampling, Steps, exact, ratio, table_of
+from conceptgauge.metrics.localisation.assignment import AssigningMetric, Assignment, part_distance
 from conceptgauge.metrics.localisation.draws import split_off_chance
 from conceptgauge.protocol.strongest_samples import CONCEPTS_SHOWN, SAMPLES_SHOWN
+from conceptgauge.utilities.tensors import blocks
 
 _AXIS = "distance, as a share of the diagonal"
 _CHART = Dots(label="{concept}: {landmark}", value="distance", axis=_AXIS, baseline_name="shuffled points")
@@ -55,6 +57,7 @@ class PartDistance(AssigningMetric):
         return Outcome(
             title="Part distance",
             scores=[assignment.distance],
+            formulas=[self._formula(context, assignment)],
             table=table,
             charts=[usage.chart(_CHART, table)],
             warnings=assignment.warnings,
@@ -67,6 +70,32 @@ class PartDistance(AssigningMetric):
                 "note": "Concepts from the nearest to the farthest, each on its first images, not its best.",
             },
         )
+
+    def _formula(self, context: Context, assignment: Assignment) -> Formula:
+        """A subgroup's concepts get the landmarks that are nearest on its own images."""
+        is_scored = torch.zeros(len(context.data), dtype=torch.bool, device=context.device)
+        used = [(own.samples, own.used(assignment.usage)) for own in assignment.classes]
+        used = [(samples, concepts) for samples, concepts in used if len(samples) and len(concepts)]
+        for samples, _ in used:
+            is_scored[samples] = True
+
+        def under(weights: Tensor) -> Tensor:
+            scale, size = self._units(context, assignment.landmarks)
+            truth = assignment.landmarks.points / scale
+            by_class = [exact(weights[:, 0]) * torch.nan]
+            for samples, concepts in used:
+                counts = exact(weights[:, samples]).T
+                nearest = []
+                for some in blocks(len(concepts), len(truth) * max(counts.shape), context.device):
+                    points = assignment.points[samples, concepts[some, None]] / scale[samples]
+                    distances = part_distance(points, truth[:, samples], size[samples])
+                    images = exact(~distances.isnan()) @ counts
+                    means = ratio(distances.nan_to_num() @ counts, images * (images >= self.min_images))
+                    nearest.append(means.nan_to_num(torch.inf).amin(1))
+                by_class.append(torch.cat(nearest).nan_to_num(posinf=torch.nan).nanmean(0))
+            return torch.stack(by_class).nanmean(0)
+
+        return Formula(assignment.distance, under, is_scored)
 
 
 def _exhibits(assignment: Assignment, concept: int, samples: Tensor) -> list[Exhibit]:

@@ -19,6 +19,7 @@ from conceptgauge.core import (
     Context,
     Contribution,
     Curves,
+    Formula,
     InputError,
     Metric,
     Outcome,
@@ -46,6 +47,7 @@ from conceptgauge.metrics.robustness.similarity import Measure, chance_of_pairs,
 from conceptgauge.metrics.shared.directions import MOST_MATCHED
 from conceptgauge.metrics.shared.importance import require_importance
 from conceptgauge.utilities.options import Count
+from conceptgauge.utilities.tensors import weighted_means
 
 _MAY_MISS = ("dropout", "precision", "weight_noise")
 """These can miss a layer, which is then not robust to them but untried."""
@@ -213,6 +215,7 @@ class Robustness(Metric):
                 row["changed_predictions"] = at_strength[-1].value
             scores = at_strength + scores  # the strongest change leads
             rows.append(table_of(row | {"n": similarity.sampling.n}))
+        by_sample = self._by_draw(state, f"own {place} {perturbation._strengths[-1]}").nanmean(0)
         chart = Curves(
             x="strength",
             y="similarity",
@@ -223,6 +226,7 @@ class Robustness(Metric):
         return Outcome(
             title="Robustness",
             scores=scores,
+            formulas=[Formula(scores[0], lambda weights: weighted_means(weights, by_sample), by_sample.isfinite())],
             table=pd.concat(rows, ignore_index=True).reindex(columns=_COLUMNS),
             charts=[chart],
             warnings=self._warnings(context, state, place),

@@ -1,8 +1,9 @@
 """Chance that deals the samples' values anew."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -41,7 +42,7 @@ def shuffles(
     generators = list(generators)
     donors = np.tile(np.arange(count), (len(generators), 1))
     members = np.arange(count) if known is None else np.flatnonzero(known)
-    if groups is None or len(np.unique(groups[members])) == len(members):
+    if groups is None or pd.Index(groups[members]).is_unique:
         for row, random in zip(donors, generators, strict=True):
             row[members] = random.permutation(members)
     else:
@@ -53,17 +54,28 @@ def shuffles_within(
     random: np.random.Generator, strata: Array, draws: int, device: torch.device, *, groups: Array | None = None
 ) -> Tensor:
     """The same among the samples that share a value in `strata`, such as a class. A sample with NaN keeps its own."""
-    donors = np.tile(np.arange(len(strata)), (draws, 1))
-    if groups is None or len(np.unique(groups)) == len(groups):
-        order = np.argsort(strata, kind="stable")[: np.count_nonzero(~np.isnan(strata))]
+    return on_device(dealer_within(strata, groups)(random, draws), device)
+
+
+def dealer_within(strata: Array, groups: Array | None) -> Callable[[np.random.Generator, int], Array]:
+    """The same as a function of a generator and a number of draws, in NumPy, to call many times."""
+    members = np.flatnonzero(~np.isnan(strata))
+    numbers = _numbered(strata, members)
+    has_groups = groups is not None and not pd.Index(groups).is_unique
+    order, ends = members[numbers.argsort(kind="stable")], np.bincount(numbers).cumsum()[:-1]
+
+    def deal(random: np.random.Generator, draws: int) -> Array:
+        donors = np.tile(np.arange(len(strata)), (draws, 1))
+        if groups is not None and has_groups:
+            donors[:, members] = _deal([random] * draws, members, groups, numbers)
+            return donors
         lined_up = np.tile(order, (draws, 1))
-        for members in np.split(lined_up, np.flatnonzero(np.diff(strata[order])) + 1, axis=1):
-            random.permuted(members, axis=1, out=members)
+        for own in np.split(lined_up, ends, axis=1):
+            random.permuted(own, axis=1, out=own)
         donors[:, order] = lined_up
-    else:
-        members = np.flatnonzero(~np.isnan(strata))
-        donors[:, members] = _deal([random] * draws, members, groups, _numbered(strata, members))
-    return on_device(donors, device)
+        return donors
+
+    return deal
 
 
 def partners(random: np.random.Generator, count: int, *, groups: Array | None = None) -> Array:
