@@ -41,11 +41,14 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def load_job(path: Path | None, tables: Mapping[str, Any] | None = None) -> Iterator[Job]:
-    """The job in a config file, or in `tables`. Within the block, paths are relative to the file, if there is one."""
+    """The job in a config file, with the keys in `tables` over its own. In the block, paths start from its folder."""
     folder = path.resolve().parent if path else Path.cwd()
     with relative_to(folder):
         with noting_encodings() as notes:
-            job = _job(path, dict(read_toml(path) if path and tables is None else tables or {}), folder)
+            merged = read_toml(path) if path else {}
+            for name, table in (tables or {}).items():
+                merged[name] = _table(merged[name]) | table if name in merged else table
+            job = _job(path, merged, folder)
         job.data.noting(notes)
         yield job
 

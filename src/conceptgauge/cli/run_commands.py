@@ -169,16 +169,15 @@ def run(
 
     For several processes: torchrun --nproc-per-node N -m conceptgauge run CONFIG --out DIR
     """
-    from conceptgauge.config import load_job, read_toml
+    from conceptgauge.config import load_job
+    from conceptgauge.models.model import SAVED
 
-    tables = read_toml(config)
-    if weights is not None:
-        if not isinstance(tables.get("model"), dict) or "source" not in tables["model"]:
-            raise InputError(f"--weights needs a model to load them into, and {config} has no [model] with a source.")
-        tables["model"]["weights"] = str(weights.expanduser().absolute())  # a config's own paths start from its folder
-    if subgroups and isinstance(tables.get("data"), dict):
-        tables["data"]["subgroups"] = subgroups
-    with load_job(config, tables) as job:
+    changes: dict[str, Any] = {"data": {"subgroups": subgroups}} if subgroups else {}
+    if weights is not None:  # a config's own paths start from its folder
+        changes["model"] = {"weights": str(weights.expanduser().absolute())}
+    with load_job(config, changes) as job:
+        if weights is not None and job.model.source == SAVED:
+            raise InputError(f"--weights needs a model to load them into, and {config} has only saved activations.")
         report = _finished(job, out, no_samples)
     if is_leading():
         save_and_show(report, out)
