@@ -93,6 +93,7 @@ def test_the_skip_connection_earns_nothing_and_exact_latents_do(tmp_path):
         result = report["reconstruction"]["explained_variance"]
         assert result.value > 0.98
         verdicts.append(result.beats_baseline)
+        assert ("skip connection alone keeps 99%" in str(report)) == ("is weak" in str(report)) == (share == 0)
     assert verdicts == [False, True]
 
 

@@ -1,10 +1,10 @@
 """Fitting a run's texts to its language model: which positions count, windows for long texts, and the budget."""
 
 from collections.abc import Iterator
+from typing import cast
 
 import numpy as np
 
-from conceptgauge.data.batches import load_inputs
 from conceptgauge.data.conversations import Conversation
 from conceptgauge.data.dataset import Data
 from conceptgauge.data.long_texts import in_windows
@@ -14,7 +14,7 @@ from conceptgauge.models.model_inputs import Feeder
 from conceptgauge.models.tokens import TrainingTexts
 from conceptgauge.utilities.arrays import Array
 
-_TEXTS_AT_ONCE = 256
+_TEXTS_AT_ONCE, _CHARACTERS_AT_ONCE = 256, 50_000
 _SHORTEST_SHARED_START = 4
 _CHARACTERS_SHOWN = 60
 
@@ -73,10 +73,15 @@ def fitted_texts(data: Data, name: str, feeder: Feeder) -> Data:
 
 
 def _in_batches(data: Data) -> Iterator[list[str]]:
-    for first in range(0, len(data), _TEXTS_AT_ONCE):
-        texts = load_inputs(data, np.arange(first, min(first + _TEXTS_AT_ONCE, len(data))))
-        assert isinstance(texts, list)
-        yield texts
+    """A tokenizer needs hundreds of bytes for each token of a batch, so long texts come a few at a time."""
+    texts: list[str] = []
+    characters = 0
+    for sample in range(len(data)):
+        texts.append(cast(str, data.item(sample)))
+        characters += len(texts[-1])
+        if len(texts) == _TEXTS_AT_ONCE or characters >= _CHARACTERS_AT_ONCE or sample == len(data) - 1:
+            yield texts
+            texts, characters = [], 0
 
 
 def _checked_roles(texts: list[str], feeder: Feeder) -> list[str]:

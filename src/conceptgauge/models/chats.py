@@ -10,6 +10,7 @@ from conceptgauge.data.conversations import Conversation
 from conceptgauge.data.windows import Window
 from conceptgauge.errors import InputError
 
+_CHARACTERS_SHOWN = 60
 _MARKER = "\U0010fffd"  # for private use, so no content begins or ends with it
 
 
@@ -39,5 +40,5 @@ def _rendered(tokenizer: Any, messages: list[dict[str, Any]]) -> str:
     try:
         return str(tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=False))
     except Exception as error:  # a template raises what it likes
-        order = ", ".join(message["role"] for message in messages)
-        raise InputError(f"The tokenizer's chat template refuses a conversation ({order}): {error}") from error
+        start = Conversation.of(messages)[:_CHARACTERS_SHOWN]
+        raise InputError(f"The chat template refuses the conversation that begins {start!r}: {error}") from error

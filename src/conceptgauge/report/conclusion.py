@@ -118,9 +118,16 @@ def _keeps(evidence: _Evidence) -> str:
         return "How much of the model the concepts keep was not measured."
     subject = "The concept keeps" if count == 1 else f"The {count:,} concepts keep" if count else "The concepts keep"
     sentence = f"{subject} {kept.value:z.0%} of {KEEPING[kept.metric]} (`{kept.id}`)"
+    if skipped := _kept_by_skip(kept):
+        return f"{sentence}, but their skip connection alone keeps {skipped:.0%}."
     if evidence.kept_by_pca is None:
         return f"{sentence}."
     return f"{sentence}, and as many principal components keep {evidence.kept_by_pca:z.0%}."
+
+
+def _kept_by_skip(kept: Result) -> float:
+    """A transcoder's chance is what it keeps without latents. For any other set this is 0."""
+    return max(round(kept.baseline or 0, 2), 0) if "predicted" in kept.conventions else 0
 
 
 def _against_rivals(evidence: _Evidence) -> str:
@@ -193,6 +200,9 @@ def _weakness(evidence: _Evidence) -> _Weakness:
         return _weak(
             f"They lose {lost} of {KEEPING[kept.metric]} (`{kept.id}`).", _keep_more(evidence, kept, kept.value)
         )
+    if kept and kept.value is not None and _kept_by_skip(kept) and _is_far_from_best(kept):
+        point = f"They lose much of what their skip connection leaves (`{kept.id}`)."
+        return _weak(point, _keep_more(evidence, kept, kept.value))
     for lost_on in evidence.headlines:
         if (rival := lost_on.rival) and rival.verdict == "worse":
             values = f"{number(lost_on.value)} against {number(rival.value)}"
