@@ -100,3 +100,14 @@ def test_a_marker_that_the_tokenizer_flags_as_special_does_not_count():
     tokenizer.backend_tokenizer.add_special_tokens(["don"])
     with context_of(cg.Model(tiny.network(), tokenizer=tokenizer), TEXTS) as context:
         assert context.model.tokens(["don cat"]).is_counted.tolist() == [[False, False, True]]
+
+
+def test_a_few_long_documents_give_the_mean_well_so_chance_stays_narrow():
+    data, fit_data = (
+        cg.Data([" ".join(tiny.texts_of(tiny.sentences(8, seed))) for seed in seeds]) for seeds in (range(8), (8, 9))
+    )
+    concepts = cg.Discovered(tiny.LAYER, method="pca", count=2)
+    metrics = [cg.Reconstruction(rotations=3)]
+    report = cg.evaluate(tiny.model(max_length=32), data, fit_data=fit_data, concepts=concepts, metrics=metrics)
+    low, _ = report["reconstruction"]["explained_variance"].baseline_interval
+    assert -0.3 < low < 0  # were each document one observation, two of them would give -1

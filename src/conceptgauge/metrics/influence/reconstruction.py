@@ -103,6 +103,8 @@ def _scores(context: Context, state: dict[str, Tensor], encoder: Encoder) -> lis
     sampling = context.resamples.among(state["positions"] > 0)
     # Chance has only an estimate of the mean, which costs it about this much.
     mean_error = 2 / _reference_units(context)
+    if context.task.name == "next_token":  # a few long texts give the mean well, since tokens vary mostly within them
+        mean_error *= _share_between_samples(state)
     if encoder.target is not None:
         luck = mean_error + lucky_share(encoder, encoder.target.layer.channels)
         chance = _paired_chance(explained[:, 0], explained[:, 1], sampling, luck)
@@ -158,6 +160,14 @@ def _paired_chance(explained: Tensor, bare: Tensor, sampling: Sampling, luck: fl
     none = Chance(level=0, low=-reach, high=reach)
     gain = Score("gain", explained - bare, sampling, chance=none, better="higher", meaning="The latents' gain.")
     return against_stand_ins(gain).paired(Chance(level=level, low=level - reach, high=level + reach))
+
+
+def _share_between_samples(state: dict[str, Tensor]) -> float:
+    """Of the layer's variance."""
+    totals, sizes, squares = state["totals"], state["positions"], state["squares"].sum()
+    within = squares - ratio(totals.square().sum(1), sizes).nan_to_num().sum()
+    whole = variation(squares, totals.sum(0).square().sum(), sizes.sum())
+    return float((1 - ratio(within, whole)).nan_to_num(1).clamp(0, 1))
 
 
 def _reference_units(context: Context) -> int:
