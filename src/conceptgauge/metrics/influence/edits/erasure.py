@@ -219,6 +219,8 @@ def _gap_removed(
     gap = subjects.each("gap_removed", first, resamples.among(~np.isnan(labels)), meaning=meaning)
     low, high = gap.limits
     draws = (1 - ratio(second, first)).where(on_device((low > 0) | (high < 0), context.device), torch.nan)
+    # A few resamples have almost no gap. Their huge ratios would swamp the standard error, and not the percentiles.
+    draws[1:] = draws[1:].clamp(draws.nanquantile(0.02, dim=0), draws.nanquantile(0.98, dim=0))
     undefined = f"There was no clear gap to remove. {_FEW_LABELS}"
     return replace(gap, draws=draws, undefined=undefined), {"gap_before": first[0], "gap_after": second[0]}
 
