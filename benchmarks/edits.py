@@ -25,6 +25,7 @@ from torch.utils.data import Dataset
 import conceptgauge as cg
 
 BATCH = 16
+METRICS = {kind.name: kind for kind in (cg.Steering, cg.Erasure, cg.Contributions)}
 SETTINGS: dict[str, Any] = {"device": "cpu", "progress": False, "cache": False}
 
 
@@ -151,7 +152,7 @@ def distilgpt2(folder: Path) -> Job:
     return Job(model, "transformer.h.4", *reviews(folder, " It was"), targets, early, rest)
 
 
-def measure(name: str, job: Job, repeats: int) -> None:
+def measure(name: str, job: Job, metrics: Sequence[str], repeats: int) -> None:
     """Prints each metric's ratio, and then its results."""
     reports: dict[str, cg.Report] = {}
 
@@ -159,11 +160,13 @@ def measure(name: str, job: Job, repeats: int) -> None:
         request = {"concepts": cg.CAVs(job.layer), "metrics": [metric], "fit_data": job.fit_data, **SETTINGS}
         reports[metric.name] = cg.evaluate(job.model, job.data, **request)
 
-    for kind in (cg.Steering, cg.Erasure, cg.Contributions):
+    for kind in (METRICS[metric] for metric in metrics):
         contenders = {"floor": partial(job.floor, kind.name), kind.name: partial(evaluate, kind(**job.targets))}
         print_ratios(name, dict(contenders), repeats, clock=time.process_time)
     for report in reports.values():
         print(report.to_frame().drop(columns=["dimension", "id", "set"]).round(3).to_string(index=False))
+    if "contributions" not in reports:
+        return
     samples = reports["contributions"]["contributions"].extra_tables["samples"]
     print(
         f"error of the contributions: {samples['error'].abs().sum() / (samples['output'] - samples['rest']).abs().sum():.1%}"
@@ -205,6 +208,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--jobs", nargs="+", choices=["memory", *jobs], default=["memory", *jobs])
+    parser.add_argument("--metrics", nargs="+", choices=list(METRICS), default=list(METRICS))
     parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
@@ -212,7 +216,7 @@ def main() -> None:
         memory()
     for name in filter(jobs.__contains__, arguments.jobs):
         print(HEADING)
-        measure(name, jobs[name](arguments.data), arguments.repeats)
+        measure(name, jobs[name](arguments.data), arguments.metrics, arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ REVIEWS = [
     "bad food",
     "<b>bad</b> and </script>",
 ]
-REVIEW_GROUPS = [0, 0, 1, 2, 3]
+REVIEW_GROUPS = ["a", "a", "b", "c", "d"]
 
 
 def dissection(units=40):

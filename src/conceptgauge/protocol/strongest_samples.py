@@ -47,6 +47,8 @@ def strongest(context: Context, encoder: Encoder) -> Steps[Strongest | None]:
     count, so a dead one has none.
     """
     groups = context.data.groups
+    if groups is not None:  # they may be texts, and a device takes only numbers
+        groups = np.unique(groups, return_inverse=True)[1]
 
     def update(batch: Batch) -> dict[str, Best]:
         scores, payloads = scores_and_marks(batch, encoder)
