@@ -168,9 +168,8 @@ def measure(name: str, job: Job, metrics: Sequence[str], repeats: int) -> None:
     if "contributions" not in reports:
         return
     samples = reports["contributions"]["contributions"].extra_tables["samples"]
-    print(
-        f"error of the contributions: {samples['error'].abs().sum() / (samples['output'] - samples['rest']).abs().sum():.1%}"
-    )
+    error = samples["error"].abs().sum() / (samples["output"] - samples["rest"]).abs().sum()
+    print(f"error of the contributions: {error:.1%}")
     if "label" in samples:
         print(f"accuracy: {(samples['label'] == samples['prediction']).mean():.3f}")
 

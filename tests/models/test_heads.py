@@ -50,6 +50,26 @@ def test_the_layers_before_do_not_run_again(method, runs):
     assert len(calls) == runs
 
 
+@pytest.mark.parametrize(("leak", "runs"), [(0, 0), (1e-5, 1)])
+def test_earlier_blocks_are_skipped_unless_a_path_leads_around_the_layer(leak, runs):
+    class Stack(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.blocks = nn.ModuleList(nn.Sequential(nn.Linear(4, 4)) for _ in range(3))
+
+        def forward(self, rows):
+            first = self.blocks[0](rows if rows.isfinite().all() else -rows)
+            return self.blocks[2](self.blocks[1](first)) + leak * first
+
+    with context_of(seeded(Stack), randn(4, 4)) as context:
+        layer, calls = context.layer("blocks.1"), []
+        batch = context.trial(cg.core.Needs([layer]))
+        rest = context.model.head(layer).bind(batch.features(layer), batch.inputs)
+        with context.model.module.blocks[0][0].register_forward_hook(lambda *_: calls.append(1)):
+            rest(batch.features(layer).values.expand(3, -1, -1, -1))
+    assert len(calls) == runs
+
+
 def test_a_layer_inside_a_residual_block_falls_back_on_the_hook():
     model = seeded(
         lambda: timm.models.ResNet(

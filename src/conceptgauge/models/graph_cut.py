@@ -43,6 +43,22 @@ def replaying(module: nn.Module, recorded: dict[nn.Module, Any]) -> AbstractCont
     return with_forward(module, replay)
 
 
+def skipping(network: Network, block: nn.Module) -> AbstractContextManager[None]:
+    """A block in which the module gives its input back."""
+    gives_tuple = any(isinstance(call.output, tuple) for call in network.trial.calls if call.module is block)
+
+    def unchanged(hidden: Tensor, *_: Any, **__: Any) -> Any:
+        return (hidden, None) if gives_tuple else hidden
+
+    return with_forward(block, unchanged)
+
+
+def stacked_blocks(network: Network, modules: list[nn.Module]) -> list[nn.Module]:
+    """Those of the modules that are members of a list or a sequence, as a transformer's blocks are."""
+    stacks = [part for part in network.module.modules() if isinstance(part, nn.ModuleList | nn.Sequential)]
+    return [module for module in modules if any(module in list(stack) for stack in stacks)]
+
+
 def modules_before(network: Network, site: Site) -> list[nn.Module]:
     """The outermost modules that run once, and are done by the time the site's output exists."""
     site = network.origin_of(site)

@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from conceptgauge.data.inputs import Inputs, batch_size_of
 from conceptgauge.errors import InputError
-from conceptgauge.models.graph_cut import copied, cut_graph, modules_before, replaying
+from conceptgauge.models.graph_cut import copied, cut_graph, modules_before, replaying, skipping, stacked_blocks
 from conceptgauge.models.layout import Features, Layer
 from conceptgauge.models.model_inputs import Prepared
 from conceptgauge.models.network import Network, doubled
@@ -37,8 +37,9 @@ class Head:
     """The rest of the model, from a layer's features to the outputs. A metric gets it from `model.head(layer)`.
 
     It is the user's function if there is one, else a cut of the `torch.fx` graph, else the whole model with a hook
-    at the layer. The hook replays what the layers before it gave, so they run once for each batch. Whichever is
-    used must first reproduce the model on the trial batch. A layer that has no effect on the outputs is refused.
+    at the layer. The hook skips the blocks before it if nothing leads around the layer, and replays what the other
+    earlier layers gave, so they run once for each batch. Whichever is used must first reproduce the model on the
+    trial batch. A layer that has no effect on the outputs is refused.
 
     The model gets at most `most_rows` samples or versions at once, and fewer once memory has run out.
     """
@@ -50,6 +51,7 @@ class Head:
         trace = network.trace(network.feeder.prepare(self._inputs), Needs([layer], outputs=True))
         self._features = trace.features(layer)
         self._function: Callable[[Tensor], Any] | None = None
+        self._skipped: list[nn.Module] = []
         self._replayed: list[nn.Module] = []
         self.method: Literal["user", "graph", "hook"] = "hook"
         # Changed features expose a path around the layer, which the layer's own output would hide.
@@ -168,6 +170,8 @@ class Head:
         def run(values: Tensor) -> Tensor:
             replacement = layout.raw(values).clone()
             with ExitStack() as stack:
+                for module in self._skipped:
+                    stack.enter_context(skipping(network, module))
                 for module in self._replayed:
                     stack.enter_context(replaying(module, recorded))
                 stack.enter_context(network.replacing(site, replacement))
@@ -237,6 +241,14 @@ class Head:
                 self.method = "graph"
                 return
         self._function = None
+        with suppress(Exception):  # a block of unknown form fails in many ways
+            earlier = modules_before(self._network, self._layer.site)
+            self._skipped = stacked_blocks(self._network, earlier)
+            self._replayed = [module for module in earlier if module not in self._skipped]
+            changed, expected = self._expected[1]
+            if self._skipped and torch.equal(self._rest(self._inputs)(changed), expected):  # even a faint path shows
+                return
+        self._skipped = []
         with suppress(Exception):
             self._replayed = modules_before(self._network, self._layer.site)
             if self._reproduces_model():

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from conceptgauge.data.inputs import Inputs
 from conceptgauge.errors import InputError
-from conceptgauge.models.graph_cut import copied, modules_before, replaying, with_forward
+from conceptgauge.models.graph_cut import copied, modules_before, replaying, skipping, stacked_blocks
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.model_inputs import Prepared, padding_mask
 from conceptgauge.models.network import Network
@@ -79,7 +79,7 @@ class TokenHead:
         replacement = self._layer.layout.raw(values).clone()
         with ExitStack() as stack:
             for module in self._skipped:
-                stack.enter_context(self._skipping(module))
+                stack.enter_context(skipping(self._network, module))
             for module in self._replayed:
                 stack.enter_context(replaying(module, recorded))
             stack.enter_context(self._replacing(replacement))
@@ -109,20 +109,10 @@ class TokenHead:
         except RuntimeError:  # the input is one tensor that all samples share
             self._overwrites = False
 
-    def _skipping(self, block: nn.Module) -> AbstractContextManager[None]:
-        """The block gives its input back."""
-        gives_tuple = any(isinstance(call.output, tuple) for call in self._network.trial.calls if call.module is block)
-
-        def unchanged(hidden: Tensor, *_: Any, **__: Any) -> Any:
-            return (hidden, None) if gives_tuple else hidden
-
-        return with_forward(block, unchanged)
-
     def _choose_short_cut(self, prepared: Prepared, values: Tensor) -> None:
         expected = self._states(prepared, values, {})
         earlier = modules_before(self._network, self._layer.site)
-        stacks = [part for part in self._network.module.modules() if isinstance(part, nn.ModuleList | nn.Sequential)]
-        blocks = [module for module in earlier if any(module in list(stack) for stack in stacks)]
+        blocks = stacked_blocks(self._network, earlier)
         for self._skipped, self._replayed in ((blocks, []), ([], earlier)):
             with suppress(Exception):  # a block of unknown form fails in many ways, and the whole model always works
                 if (self._skipped or self._replayed) and torch.equal(self._states(prepared, values, {}), expected):
