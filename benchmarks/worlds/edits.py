@@ -32,13 +32,13 @@ def edits(trial: Trial) -> Found:
 def real_edits(trial: Trial, layer: RealLayer) -> Found:
     """Meaningless explanations, and coins for labels. Planted, the first concept is the commonest class.
 
-    Its labels in the evaluated data are then half those of the next class, which erasing the first leaves readable.
+    Its labels in the evaluated data are then mostly those of the odd classes, which its erasure leaves readable.
     """
     for group_size in (1, 5):
         drawn, fit = layer.draw(trial, group_size=group_size, missing=0.1)
-        target, second = np.argsort(-np.bincount(fit.labels), kind="stable")[:2].tolist()
+        target = int(np.bincount(fit.labels).argmax())
         labels, fit_labels = (meaningless.coins(trial, own, trial.concepts, share=0.5) for own in (drawn, fit))
-        labels[:, 0] = meaningless.partly_true(trial, drawn, labels[:, 0], drawn.labels == second, 0.5)
+        labels[:, 0] = meaningless.partly_true(trial, drawn, labels[:, 0], drawn.labels % 2, 0.7)
         if trial.planted:
             fit_labels[:, 0] = fit.labels == target
         concepts: dict[str, cg.Concepts] = {"CAVs of coins, in groups": cg.CAVs("0")}
