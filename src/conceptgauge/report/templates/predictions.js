@@ -22,7 +22,8 @@ function caseButton(group, cases, place) {
   const own = cases[place];
   const noun = sets.find((set) => set.name === group.set).noun;
   const concept = own.strongest_of ?? own.parts.find(([, value]) => value > 0)?.[0];
-  const reason = concept === undefined ? [] : [own.strongest_of === null ? "Most for it: " : "Strong in ", named(titleOf(noun, concept))];
+  const opening = own.strongest_of === null ? ["Most for ", own.target === own.prediction ? "it" : named(own.target), ": "] : ["Strong in "];
+  const reason = concept === undefined ? [] : [...opening, named(titleOf(noun, concept))];
   const onclick = () => openCase(group, cases, place);
   return element("button", { type: "button", onclick }, inputOf(own), element("span", {}, ...outcomeOf(own)), element("span", {}, ...reason));
 }
