@@ -82,6 +82,11 @@ def test_nor_with_a_sparse_autoencoder(metric, tmp_path):
     assert_stays_on_the_device(metric, cg.SAE(folder, layer="early"))
 
 
+@pytest.mark.parametrize("concepts", [cg.CAVs("early"), cg.Probe("late")], ids=lambda concepts: concepts.kind)
+def test_nor_when_labelled_concepts_are_erased(concepts):
+    assert_stays_on_the_device(cg.Erasure(), concepts)
+
+
 def test_a_fetched_map_is_noticed():
     class Fetches(cg.Metric):
         name, dimension = "fetches", 3

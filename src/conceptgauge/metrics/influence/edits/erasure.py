@@ -23,6 +23,7 @@ from conceptgauge.core import (
     Steps,
     Sum,
     Widening,
+    as_floats,
     exact,
     ratio,
 )
@@ -218,9 +219,9 @@ def _gap_removed(
     meaning = "The share that the removal takes from the gap in log-odds between samples with and without the concept."
     gap = subjects.each("gap_removed", first, resamples.among(~np.isnan(labels)), meaning=meaning)
     low, high = gap.limits
-    draws = (1 - ratio(second, first)).where(on_device((low > 0) | (high < 0), context.device), torch.nan)
+    draws = np.where((low > 0) | (high < 0), as_floats(1 - ratio(second, first)), np.nan)
     # A few resamples have almost no gap. Their huge ratios would swamp the standard error, and not the percentiles.
-    draws[1:] = draws[1:].clamp(draws.nanquantile(0.02, dim=0), draws.nanquantile(0.98, dim=0))
+    draws[1:] = draws[1:].clip(*np.quantile(np.where(np.isnan(draws), draws[0], draws), [0.02, 0.98], axis=0))
     undefined = f"There was no clear gap to remove. {_FEW_LABELS}"
     return replace(gap, draws=draws, undefined=undefined), {"gap_before": first[0], "gap_after": second[0]}
 
