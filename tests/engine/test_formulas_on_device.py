@@ -56,15 +56,15 @@ def run(metric, concepts, samples, device):
     return cg.evaluate(copy.deepcopy(net()).float(), data, fit_data=fit_data, **request).results
 
 
-def assert_stays_on_the_device(metric, concepts):
+def assert_stays_on_the_device(metric, concepts, fewest=16):
     """What is fetched for a further sample is less than one map of one concept. Draws and examples do not grow."""
     fetched = []
-    for samples, has_float64 in ((16, True), (32, False)):
+    for samples, has_float64 in ((fewest, True), (fewest + 16, False)):
         with pretending(has_float64=has_float64) as device:
             there = run(metric, concepts, samples, device)
         fetched.append(CARD.fetched)
     assert (fetched[1] - fetched[0]) / 16 < POSITIONS
-    on_cpu = {result.score: result for result in run(metric, concepts, 32, "cpu")}
+    on_cpu = {result.score: result for result in run(metric, concepts, fewest + 16, "cpu")}
     for result in there:
         expected = on_cpu[result.score]
         numbers = [np.array([own.value, own.baseline], float) for own in (result, expected)]
@@ -84,7 +84,7 @@ def test_nor_with_a_sparse_autoencoder(metric, tmp_path):
 
 @pytest.mark.parametrize("concepts", [cg.CAVs("early"), cg.Probe("late")], ids=lambda concepts: concepts.kind)
 def test_nor_when_labelled_concepts_are_erased(concepts):
-    assert_stays_on_the_device(cg.Erasure(), concepts)
+    assert_stays_on_the_device(cg.Erasure(), concepts, fewest=24)  # the probe needs ten on each side
 
 
 def test_a_fetched_map_is_noticed():
