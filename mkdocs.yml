@@ -38,6 +38,7 @@ nav:
       - models.md
       - data.md
       - concepts.md
+      - words.md
       - dictionaries.md
       - language.md
       - audits.md

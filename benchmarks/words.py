@@ -149,7 +149,7 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=30, help="each tries every list; the three layers take turns")
     parser.add_argument("--first-seed", type=int, default=3_000_000, help="develop on lower ones")
     parser.add_argument("--sizes", type=int, nargs="+", default=[10, 30], help="of the lists")
-    parser.add_argument("--photos", type=int, default=128, help="for speed")
+    parser.add_argument("--photos", type=int, default=64, help="for speed")
     parser.add_argument("--repeats", type=int, default=1, help="for speed")
     arguments = parser.parse_args()
     if arguments.what == "speed":

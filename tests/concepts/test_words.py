@@ -1,6 +1,9 @@
 """Concepts that are given as words, and unrelated words as their chance."""
 
+import re
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,6 +54,7 @@ def test_relevance_tells_colours_from_junk_and_the_conclusion_says_so():
     assert [found[name, "relevance"].verdict for name in sets] == ["better than chance", "within chance"]
     assert found.table["best_share"][:2].tolist() == [0.5, 0.5]
     assert "unrelated" in report.conclusions["junk"][2]
+    assert "better than unrelated" in report.conclusions["colours"][1]
     assert report.conclusions["colours"][2] == "No weak point was found."
 
 
@@ -228,3 +232,16 @@ def test_the_command_takes_a_file_of_words_and_its_config_repeats_the_run(clip, 
     page = (tmp_path / "first/report.html").read_text(encoding="utf-8")
     assert "model-labelled: hf:" in page
     assert str(tmp_path.parent) not in page
+
+
+@pytest.mark.slow
+def test_the_manuals_recipe_runs_with_a_tiny_model_for_siglip(clip, shared_data, tmp_path, monkeypatch, capsys):
+    for folder in ("inputs", "concepts/striped", "random/random500_0"):
+        (tmp_path / "zebra" / folder).mkdir(parents=True)
+        for file in sorted((shared_data / "zebra" / folder).iterdir())[:10]:
+            (tmp_path / "zebra" / folder / file.name).symlink_to(file)
+    page = (Path(__file__).parents[2] / "docs/words.md").read_text(encoding="utf-8")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cg, "Words", partial(cg.Words, image_text_model=clip), raising=False)
+    exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
+    assert re.search(r"stripes +\d\.\d+ +\d\.\d+", capsys.readouterr().out)

@@ -141,6 +141,8 @@ def _against_rivals(evidence: _Evidence) -> str:
         sentence += f"; but they do not beat chance on {ids}"
     if ids := _ids(filter(_is_matched_untrained, evidence.headlines)):
         sentence += f"; an untrained model does as well on {ids}"
+    if relevance := evidence.first(lambda result: result.metric == WORD_METRIC and result.beats_baseline):
+        return f"They suit the photos better than unrelated words do (`{relevance.id}`). {sentence}."
     return f"{sentence}."
 
 
@@ -292,6 +294,9 @@ def _without_meaning(evidence: _Evidence) -> _Weakness | None:
 
 
 def _add_labels(evidence: _Evidence) -> str:
+    is_tested = evidence.first(lambda result: result.metric == WORD_METRIC)
+    if evidence.provenance.options_of(evidence.name).get("kind") == "words" and not is_tested:
+        return f"Add `{WORD_METRIC}` to the metrics, which needs no labels."
     if evidence.first(lambda result: result.metric in MEANING):
         return "Add `labels` that each have more samples: those here are too rare to score."
     if evidence.provenance.choices is None:
