@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from engine.test_devices import assert_same_there
 from image_text import UNRELATED, VOCABULARY, Quarters, plain_words, save_tiny, tinted, toy_words
 from sklearn.preprocessing import normalize
 from toys import context_of, net, randn, squares
@@ -245,3 +246,10 @@ def test_the_manuals_recipe_runs_with_a_tiny_model_for_siglip(clip, shared_data,
     monkeypatch.setattr(cg, "Words", partial(cg.Words, image_text_model=clip), raising=False)
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})
     assert re.search(r"stripes +\d\.\d+ +\d\.\d+", capsys.readouterr().out)
+
+
+@pytest.mark.slow
+def test_the_unrelated_words_stay_on_another_device_in_every_metric_that_draws_them():
+    metrics = [cg.TCAV(target=1), cg.Fidelity(), cg.Duplicates(), cg.DictionaryStability(), cg.Steering()]
+    metrics.append(cg.SparseProbing(k=1, min_count=2, rotations=3))
+    assert_same_there(net(), squares(24), fit_data=squares(24, 1), concepts=toy_words(), metrics=metrics)
