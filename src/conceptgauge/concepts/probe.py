@@ -74,8 +74,12 @@ def fit_probes(activations: Tensor, labels: ConceptLabels, regularization: float
     deviation, mean = torch.std_mean(activations, dim=0, correction=0)
     deviation = deviation.where(deviation > 1e-6 * mean.abs(), torch.inf)  # a constant channel gets no weight
     # Along the principal axes the solver needs far fewer steps; the optimum is the same.
-    left, singular, axes = torch.linalg.svd((activations - mean) / deviation, full_matrices=False)
-    inputs = left * singular
+    standardised = (activations - mean) / deviation
+    if len(standardised) < len(mean):
+        axes = torch.linalg.svd(standardised, full_matrices=False).Vh
+    else:  # far faster
+        axes = torch.linalg.eigh(standardised.T @ standardised).eigenvectors.T
+    inputs = standardised @ axes.T
 
     targets = exact(labels.targets(), activations.device)
     is_continuous = on_device(labels.score_types == "continuous", targets.device)
@@ -84,7 +88,7 @@ def fit_probes(activations: Tensor, labels: ConceptLabels, regularization: float
     spread = spread.where(is_continuous & (spread > 0), 1)
     targets = (targets - centre) / spread
 
-    weights = inputs.new_zeros(len(singular), len(centre))
+    weights = inputs.new_zeros(len(axes), len(centre))
     bias = torch.zeros_like(centre)
     for (loss, _), columns in _fitted_together(labels).items():
         weights[:, columns], bias[columns] = fit_logistic(

@@ -29,7 +29,7 @@ from conceptgauge.scores.chance import Chance
 from conceptgauge.scores.score import Score
 from conceptgauge.scores.verdicts import judge
 from conceptgauge.utilities.arrays import as_floats
-from conceptgauge.utilities.tensors import exact
+from conceptgauge.utilities.tensors import exact, on_device
 
 Rotations: TypeAlias = Annotated[int, Field(ge=3, le=1000)] | None
 STAND_INS = "as many random directions, as often active and leaning alike"
@@ -187,7 +187,10 @@ def _orthonormal(context: Context, layer: Layer, count: int, label: object) -> T
     """`count` x channels, uniform over the matrices whose rows, or else whose columns, are orthonormal."""
 
     def make() -> Tensor:
-        matrix = torch.empty(count, layer.channels, dtype=layer.dtype)
-        return torch.nn.init.orthogonal_(matrix, generator=context.random.torch("rotation", label)).to(layer.device)
+        drawn = torch.randn(count, layer.channels, dtype=layer.dtype, generator=context.random.torch("rotation", label))
+        drawn = on_device(drawn, layer.device)
+        columns, triangle = torch.linalg.qr(drawn.T if count < layer.channels else drawn)
+        columns *= triangle.diagonal().sign()
+        return torch.as_tensor(columns.T if count < layer.channels else columns).contiguous()
 
     return context.work.remembered(("rotation", count, layer.channels, layer.dtype, label), make)
