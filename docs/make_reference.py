@@ -20,6 +20,7 @@ from conceptgauge.study.texts import QUIZ, Texts
 from conceptgauge.testing.changes import CHANGES
 from conceptgauge.utilities.options import Options
 
+COLUMNS = json.loads((Path(__file__).parents[1] / "tests/metrics/pins/columns.json").read_text())
 INTRODUCTION = """\
 # Config and command reference
 
@@ -83,6 +84,9 @@ def section(title: str, options: type[Options], base: type[Options] = Options) -
 def metric_section(name: str, metric: type[cg.Metric]) -> str:
     """With the changes that it depends on under its default options. A property's docstring tells of the others."""
     text = section(f"`{name}`", metric, cg.Metric)
+    text += "\n| Table | Usual columns |\n|---|---|\n"
+    for title, columns in COLUMNS.get(name, {}).items():
+        text += f"| {f'`{title}`' if title else 'Main'} | {', '.join(f'`{column}`' for column in columns)} |\n"
     reasons = metric.model_construct().depends_on or {}
     if reasons:
         text += "\nBy its definition, it [depends on](extending.md#changes-that-must-change-nothing):\n\n"

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterable
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def package_versions(

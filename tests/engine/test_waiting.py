@@ -11,6 +11,7 @@ from toys import net, randn, squares
 
 import conceptgauge as cg
 from conceptgauge.engine import prefetch
+from conceptgauge.engine.run_setup import Settings, open_run
 from conceptgauge.engine.spool import Room, Spool
 
 
@@ -76,3 +77,9 @@ def test_photos_that_are_read_in_pieces_give_the_same_results(processes, tmp_pat
     assert started == [processes] * bool(processes)
     assert in_pieces.results[0].value == pytest.approx(whole.results[0].value)
     assert in_pieces.provenance.fingerprints["data"] == whole.provenance.fingerprints["data"]
+
+
+@pytest.mark.parametrize(("inputs", "expected"), [(randn(2048, 4), 256), (randn(100, 4), 16), (randn(2048, 2, 4), 16)])
+def test_long_tables_run_in_larger_batches(inputs, expected):
+    with open_run(None, inputs, settings=Settings(device="cpu")) as setup:
+        assert setup.batch_size == expected

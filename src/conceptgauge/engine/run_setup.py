@@ -12,8 +12,9 @@ from PIL import Image
 from pydantic import Field, PositiveFloat
 from torch import nn
 
-from conceptgauge.data.batches import reads_at_random
+from conceptgauge.data.batches import reads_at_random, trial_samples
 from conceptgauge.data.dataset import Data, as_data
+from conceptgauge.data.inputs import Inputs
 from conceptgauge.engine import class_names
 from conceptgauge.engine.context import Setup
 from conceptgauge.engine.distributed import Sharing, met, own_device
@@ -37,6 +38,8 @@ from conceptgauge.utilities.seeds import seed_for
 
 _CPU_BATCH = 16
 _ACCELERATOR_BATCH = 64
+_BATCH_OF_ROWS = 256
+_MANY_ROWS = 2048
 _SHARE_OF_A_LAYER = 1 / 64  # of a card's memory, since a backward pass holds dozens of layers
 _REUSED_BYTES = 31 * 2**20  # glibc maps fresh pages for any larger tensor, which slows a ResNet by a seventh
 
@@ -52,7 +55,8 @@ class Settings(Options):
     """`cpu`, `cuda`, `cuda:1` or `mps`. `auto` takes an accelerator if there is one."""
     batch_size: Count | None = None
     """The most samples, or changed versions of them, that the model gets at once. It moves results only by
-    rounding. Default: 64 on an accelerator, or up to 256 images on a large card; on a CPU 16, or 8 for large layers."""
+    rounding. Default: 64 on an accelerator, or up to 256 images on a large card; on a CPU 16, or 8 for large layers;
+    and 256 for long tables of features."""
     precision: Precision = "full"
     """`bfloat16` or `float16` run the model under autocast, which is faster on a GPU and changes results a little."""
     cache: bool | Path | str = False
@@ -131,7 +135,7 @@ def open_run(
         elif fit_data is not None:
             fit_data = class_names.as_the_task_reads(fit_data, source.task, output_names)
             fit_data = class_names.renumbered(fit_data, data.class_names)
-        batch_size = settings.batch_size or _default_batch_size(source)
+        batch_size = settings.batch_size or _default_batch_size(source, data)
         if not can_pad:
             batch_size = 1
 
@@ -191,20 +195,28 @@ def _cache(settings: Settings, resources: ExitStack) -> CacheFolder | None:
     return resources.enter_context(closing(CacheFolder(folder.expanduser(), settings.cache_gb)))
 
 
-def _default_batch_size(source: Source) -> int:
+def _default_batch_size(source: Source, data: Data) -> int:
     usual = _CPU_BATCH if source.device.type == "cpu" else _ACCELERATOR_BATCH
+    if len(data) >= _MANY_ROWS and _are_plain_rows(source.load(data, trial_samples(data, 1))):
+        usual = _BATCH_OF_ROWS
     if not isinstance(source, LiveSource):
         return usual
     trial = source.network.trial
     outputs = [call.output for call in trial.calls if isinstance(call.output, torch.Tensor)]
     largest = max((output.numel() * output.element_size() for output in outputs), default=0) / trial.samples
     if source.device.type == "cpu":
-        return usual if usual * largest < _REUSED_BYTES else usual // 2
+        return next((size for size in (usual, _CPU_BATCH) if size * largest < _REUSED_BYTES), _CPU_BATCH // 2)
     # Python's work is the same for a batch of any size. Processes must agree on one, whatever their cards.
     if source.device.type == "cuda" and trial.image_size and "WORLD_SIZE" not in os.environ:
         room = torch.cuda.get_device_properties(source.device).total_memory * _SHARE_OF_A_LAYER
         return next((size for size in (4 * usual, 2 * usual) if size * largest < room), usual)
     return usual
+
+
+def _are_plain_rows(inputs: Inputs) -> bool:
+    """Rows of whole numbers may be token ids, on which a model works far longer."""
+    parts = inputs.values() if isinstance(inputs, dict) else [inputs]
+    return all(isinstance(part, torch.Tensor) and part.ndim <= 2 and part.is_floating_point() for part in parts)
 
 
 def _framed(given: Any, name: str, feeder: Feeder) -> Data:
