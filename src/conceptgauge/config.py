@@ -47,7 +47,7 @@ def load_job(path: Path | None, tables: Mapping[str, Any] | None = None) -> Iter
         with noting_encodings() as notes:
             merged = read_toml(path) if path else {}
             for name, table in (tables or {}).items():
-                merged[name] = _table(merged[name]) | table if name in merged else table
+                merged[name] = _table(merged.get(name, {})) | table if isinstance(table, dict) else table
             job = _job(path, merged, folder)
         job.data.noting(notes)
         yield job

@@ -21,7 +21,6 @@ from conceptgauge.utilities.options import ONE_OR_MORE, Options
 _FOR_TRANSCODERS = (
     *("reconstruction", "loss_recovered", "duplicates", "dictionary_stability", "sparse_probing", "unit_agreement"),
     *("concept_accuracy", "leakage", "naming", "unit_iou", "net2vec", "redundancy", "locality"),
-    *("steering", "erasure", "contributions"),
     *("part_distance", "part_consistency", "part_purity", "part_stability"),
 )
 """These know what a transcoder predicts, or read the codes alone, as does every metric in the short form."""

@@ -154,7 +154,7 @@ def _scores(side: Side, sides: _InTables) -> dict[str, list[Result]]:
 
 def _beyond_limits(sides: _InTables, limits: Mapping[str, float] | None, words: str) -> Iterator[str]:
     if limits is not None and not isinstance(limits, Mapping):
-        raise InputError(f"Give limits by their scores, as in {{'fidelity:agreement': 0.8}}; got {limits!r}.")
+        raise InputError(f"Give limits by their scores, as in {{'ID:SCORE': 0.8}}; got {limits!r}.")
     known: dict[str, dict[Side, list[Result]]] = {}
     for side in sides if limits else ():
         known.setdefault(side.headline.id, {})[side] = [run.headline for run in side.runs]

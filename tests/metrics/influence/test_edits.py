@@ -8,7 +8,6 @@ import pytest
 import torch
 from captum.attr import IntegratedGradients
 from dictionaries import tiny
-from dictionaries.test_transcoders import MLP, transcoder
 from metrics.influence.edit_references import spread_of, step_of, without
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -319,24 +318,6 @@ def test_a_language_models_log_odds_are_those_of_two_continuations(target, versu
         losses += (before - after)[1:-1].gather(1, tiny.ids_of(text)[0, 2:, None])[:, 0].tolist()
     assert report["erasure"]["shift/a"].value == pytest.approx(np.mean(shifts), rel=1e-4)
     assert report["erasure"]["loss_change/a"].value == pytest.approx(np.mean(losses), rel=1e-4)
-
-
-@pytest.mark.slow
-def test_a_transcoders_latent_is_read_at_one_layer_and_removed_at_another(tmp_path):
-    texts, tensors = tiny.texts_of(tiny.sentences(10, 0)), tiny.weights() | {"b_dec": torch.zeros(tiny.WIDTH)}
-    inputs = [tiny.run_alone(tiny.network(), text, MLP, at_input=True)[0] for text in texts]
-    codes = [tiny.top_codes(rows, tensors) for rows in inputs]
-    latent = int(torch.cat(codes).sum(0).argmax())
-    shifts = []
-    for text, own in zip(texts, codes, strict=True):
-        removed = own[:, latent, None] * tensors["W_dec"][latent]
-        edits = (None, lambda rows, removed=removed: rows - removed)
-        before, after = (tiny.run_alone(tiny.network(), text, MLP, edit)[1][-1].softmax(0) for edit in edits)
-        shifts.append((after - before).abs().sum().item() / 2)
-    endings = {"target": " dog", "versus": " ran"}
-    metrics = [cg.Erasure(only=latent, **endings), cg.Steering(only=latent, **endings), cg.Contributions(**endings)]
-    report = cg.evaluate(tiny.model(), texts, concepts=transcoder(tmp_path), metrics=metrics)
-    assert report["erasure"].results[0].value == pytest.approx(np.mean(shifts), rel=1e-4)
 
 
 def test_a_continuation_keeps_what_a_chat_leaves_out():

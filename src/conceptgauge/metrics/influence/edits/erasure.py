@@ -169,9 +169,7 @@ def _erased(
             kept["tokens"] = Rows(views[0].predicted_tokens)
         if keeps_means:
             sizes = positions.mask(batch).sum(1, keepdim=True).clamp(min=1)
-            kept["amounts"] = Rows(
-                positions.sums(batch, removals.amounts(positions.at(readout.read).activations(batch))) / sizes
-            )
+            kept["amounts"] = Rows(positions.sums(batch, removals.amounts(positions.activations(batch))) / sizes)
             kept["means"] = Rows(sample_means(positions, batch))
         return kept
 

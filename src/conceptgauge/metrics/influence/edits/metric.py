@@ -57,7 +57,7 @@ class EditingMetric(Metric):
 
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         check_directions(self.name, concept_set)
-        layer = concept_set.layer if concept_set.known is None else concept_set.known.written.layer
+        layer = concept_set.layer
         if context.task.name != "next_token":
             context.model.head(layer)
         elif layer.is_padded:
@@ -108,8 +108,8 @@ class EditingMetric(Metric):
         return ids
 
     def _readout(self, context: Context, encoder: Encoder) -> Readout:
-        positions = counted_positions(context, encoder.written.layer, class_token=True)
-        return Readout(positions, encoder.layer, *self._endings(context))
+        positions = counted_positions(context, encoder.layer, class_token=True)
+        return Readout(positions, *self._endings(context))
 
     def _conventions(self, readout: Readout) -> dict[str, Any]:
         conventions = readout.positions.conventions

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
-from conceptgauge.core import Batch, Features, Layer, Needs, Pass, exact
+from conceptgauge.core import Batch, Features, Needs, Pass, exact
 from conceptgauge.engine.state import Contribution
 from conceptgauge.models.heads import Affine
 from conceptgauge.models.tokens import IS_TEMPLATE, Tokens
@@ -48,8 +48,6 @@ class View:
     """The layer in one run of the model. A sample's log-odds are the sum over its views."""
 
     features: Features
-    read: Features
-    """The layer that the concepts read, which only for a transcoder is another."""
     is_counted: Tensor
     predict: Callable[[Tensor], Prediction]
     """From versions x samples x positions x channels."""
@@ -57,8 +55,8 @@ class View:
 
     @cached_property
     def rows(self) -> Tensor:
-        """What the concepts read at the counted positions, as rows x channels."""
-        return self.read.values[self.is_counted]
+        """The counted positions, as rows x channels."""
+        return self.features.values[self.is_counted]
 
     def placed(self, rows: Tensor) -> Tensor:
         """samples x positions x anything from rows x anything, with 0 at the positions that do not count."""
@@ -70,8 +68,6 @@ class Readout:
     """Runs the rest of the model after a layer, and takes the log-odds of `target` against `versus` or all others."""
 
     positions: Positions
-    """Of the layer that is edited."""
-    read: Layer
     target: Ending | None
     versus: Ending | None
 
@@ -88,7 +84,7 @@ class Readout:
     def visit(self, update: Callable[[Batch], dict[str, Contribution]]) -> Pass:
         """A pass over the data, whose `update` may use this object. The engine stops the model at the layer."""
         context, layer = self.positions.context, self.positions.layer
-        request = self.positions.visit(context.data, update, also=[self.read])
+        request = self.positions.visit(context.data, update)
         return replace(request, inputs=request.inputs or context.model.head(layer).needs_inputs)
 
     def views(self, batch: Batch) -> list[View]:
@@ -98,14 +94,7 @@ class Readout:
             return [self._view_of_texts(batch, start) for start in starts or [()]]
         features = batch.features(self.positions.layer)
         rest = self.positions.context.model.head(self.positions.layer).bind(features, batch.loaded_inputs)
-        return [
-            View(
-                features,
-                batch.features(self.read),
-                self.positions.mask(batch),
-                lambda values: self.of_logits(rest(values)),
-            )
-        ]
+        return [View(features, self.positions.mask(batch), lambda values: self.of_logits(rest(values)))]
 
     def of_logits(self, logits: Tensor) -> Prediction:
         """A classifier's prediction."""
@@ -155,7 +144,7 @@ class Readout:
         assert tokens is not None
         if room := max((len(ending) - 1 for ending, _ in self._signed_endings), default=0):
             inputs = _continued(tokens, start, model.most_tokens - room)
-            trace = model.trace_prepared(model.prepare(inputs), Needs([layer, self.read]))
+            trace = model.trace_prepared(model.prepare(inputs), Needs([layer]))
             tokens = model.tokens(inputs)
             assert tokens is not None
         device = tokens.ids.device
@@ -182,7 +171,7 @@ class Readout:
             return Prediction(logits[:, :, 0], log_odds, lambda: torch.stack(list(map(summed_loss, versions))))
 
         features = trace.features(layer)
-        return View(features, trace.features(self.read), features.is_valid, predict, predicts.sum(1))
+        return View(features, features.is_valid, predict, predicts.sum(1))
 
 
 def joined(of_views: Sequence[Prediction]) -> Prediction:

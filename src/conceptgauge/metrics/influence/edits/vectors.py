@@ -66,7 +66,7 @@ class Ruler:
 def concept_vectors(user: str, positions: Positions, encoder: Encoder) -> Steps[Tensor]:
     """concepts x channels. A probe's weights also cancel what is not the concept, so it gets its labels' covariance."""
     if encoder.probed is None:
-        return direction_rows(user, encoder.written)
+        return direction_rows(user, encoder)
     samples, means = yield from counted_sample_means(positions)
     labels = exact(labels_of(positions.context.require.fit_data(user), encoder.probed)[samples], means.device)
     return (labels - labels.nanmean(0)).nan_to_num().T @ (means - means.mean(0))
@@ -89,7 +89,7 @@ def codes_of(encoder: Encoder, rows: Tensor) -> Codes:
     """rows x concepts: how much of each vector the decoder adds, also where it scales each position in its own way."""
     coder = encoder.coder
     codes = coder.encode_rows(rows, encoder.count)
-    if coder.decoder or encoder.target or coder.directions is None or not isinstance(codes, SparseCodes):
+    if coder.decoder or coder.directions is None or not isinstance(codes, SparseCodes):
         return codes
     added = coder.decode_rows(codes, rows) - coder.decode_rows(codes.with_values(0 * codes.values), rows)
     scales = ratio(added.norm(dim=1), (codes @ coder.directions).norm(dim=1)).nan_to_num(1)
