@@ -2,6 +2,7 @@ site_name: conceptgauge
 site_description: Measure how good a concept-based explanation of a neural network is.
 use_directory_urls: false
 exclude_docs: "*.py"
+hooks: [docs/add_changelog.py]
 
 theme:
   name: readthedocs
@@ -27,39 +28,10 @@ plugins:
 
 nav:
   - index.md
-  - Start:
-      - tutorial.md
-      - recipes.md
-      - verdicts.md
-      - rivals.md
-      - demo.md
-      - examples.md
-  - Your model and data:
-      - models.md
-      - data.md
-      - concepts.md
-      - words.md
-      - dictionaries.md
-      - language.md
-      - audits.md
-      - checks.md
-      - extending.md
-      - switching.md
+  - Start: [tutorial.md, recipes.md, verdicts.md]
+  - Inputs: [models.md, data.md, concepts.md]
   - The seven dimensions:
-      - accuracy.md
-      - part-distance.md
-      - redundancy.md
-      - influence.md
-      - edits.md
-      - neurons.md
-      - robustness.md
-      - usefulness.md
-      - study.md
-  - Reference:
-      - reports.md
-      - result-format.md
-      - calibration.md
-      - performance.md
-      - reference.md
-      - api.md
-      - architecture.md
+      [accuracy.md, localisation.md, redundancy.md, influence.md, neurons.md, robustness.md, usefulness.md]
+  - Use: [reports.md, study.md, large-runs.md, extending.md]
+  - Reference: [reference.md, api.md, result-format.md]
+  - Project: [evidence.md, architecture.md, changelog.md]

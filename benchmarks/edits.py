@@ -60,7 +60,7 @@ def items(data: cg.Data) -> list[Any]:
     return [data.item(sample) for sample in range(len(data))]
 
 
-def logo(folder: Path) -> Job:
+def logo(folder: Path, _: int) -> Job:
     """ResNet-18 tells five kinds of bird from five others. Its head was fitted where a logo mostly marked one side."""
     import timm
 
@@ -89,10 +89,10 @@ def logo(folder: Path) -> Job:
     return Job(cg.Model(network), "layer3", data, fit_data, {}, early, lambda values, _: stages[7:](values))
 
 
-def reviews(folder: Path, ending: str = "") -> tuple[cg.Data, cg.Data]:
+def reviews(folder: Path, size: int, ending: str = "") -> tuple[cg.Data, cg.Data]:
     """Short reviews from CEBaB, whose sentiment is the concept. It is also the class, so fit_data has no classes."""
     parts = []
-    for split, count in (("test", 80), ("dev", 200)):
+    for split, count in (("test", size), ("dev", 200)):
         data = cg.data.cebab(folder / f"cebab/{split}.json")
         suited = [sample for sample, text in enumerate(items(data)) if len(text) < 70 and data.labels[sample] >= 0]
         data = data.select(np.sort(np.random.default_rng(0).permutation(suited)[:count]))
@@ -116,7 +116,7 @@ def through(blocks: Sequence[nn.Module], values: Tensor) -> Tensor:
     return values
 
 
-def distilbert(folder: Path) -> Job:
+def distilbert(folder: Path, size: int) -> Job:
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
@@ -130,10 +130,10 @@ def distilbert(folder: Path) -> Job:
         return through([network.pre_classifier, network.classifier], through(body.transformer.layer[5:], values)[:, 0])
 
     model = cg.Model(network, tokenizer=tokenizer)
-    return Job(model, "distilbert.transformer.layer.4", *reviews(folder), {}, early, rest)
+    return Job(model, "distilbert.transformer.layer.4", *reviews(folder, size), {}, early, rest)
 
 
-def distilgpt2(folder: Path) -> Job:
+def distilgpt2(folder: Path, size: int) -> Job:
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     network: Any = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2").eval().requires_grad_(False)
@@ -149,7 +149,7 @@ def distilgpt2(folder: Path) -> Job:
 
     targets = {"target": " great", "versus": " terrible"}
     model = cg.Model(network, tokenizer=tokenizer)
-    return Job(model, "transformer.h.4", *reviews(folder, " It was"), targets, early, rest)
+    return Job(model, "transformer.h.4", *reviews(folder, size, " It was"), targets, early, rest)
 
 
 def measure(name: str, job: Job, metrics: Sequence[str], repeats: int) -> None:
@@ -208,6 +208,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("--jobs", nargs="+", choices=["memory", *jobs], default=["memory", *jobs])
     parser.add_argument("--metrics", nargs="+", choices=list(METRICS), default=list(METRICS))
+    parser.add_argument("--reviews", type=int, default=80, help="how many texts are evaluated")
     parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
     torch.set_num_threads(1)
@@ -215,7 +216,7 @@ def main() -> None:
         memory()
     for name in filter(jobs.__contains__, arguments.jobs):
         print(HEADING)
-        measure(name, jobs[name](arguments.data), arguments.metrics, arguments.repeats)
+        measure(name, jobs[name](arguments.data, arguments.reviews), arguments.metrics, arguments.repeats)
 
 
 if __name__ == "__main__":

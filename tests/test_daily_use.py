@@ -14,7 +14,7 @@ from typer.testing import CliRunner
 import conceptgauge as cg
 from conceptgauge.cli import app
 
-PAGE = (Path(__file__).parents[1] / "docs/checks.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[1] / "docs/recipes.md").read_text(encoding="utf-8").partition("## A CI job")[2]
 CI_JOB, AUDIT = (block.splitlines() for block in re.findall(r"^```sh\n(.*?)^```", PAGE, re.S | re.M))
 CONFIG = """
 cache = false

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import conceptgauge as cg
+from conceptgauge.planning.catalogue import METRICS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -19,6 +20,7 @@ BLOCKS = {
         re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.S | re.M), 1
     )
 }
+DIMENSIONS = ("accuracy", "localisation", "redundancy", "influence", "neurons", "robustness")
 REAL_DATA = r"# needs: (CUB|COCO|folders of|CEBaB|UD English)"
 NEEDY = [name for name, code in BLOCKS.items() if code.startswith("# needs:")]
 
@@ -37,7 +39,23 @@ def test_links_lead_somewhere(page):
         assert path.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.M)
-            assert anchor in [re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            names = re.findall(r"^::: (.*)", path.read_text(encoding="utf-8"), re.M)
+            assert anchor in names + [
+                re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings
+            ]
+
+
+def test_the_manual_stays_short():
+    """Its prose, with the tables and the changelog, and without the code and the generated pages."""
+    pages = [page for page in PAGES[2:] if page.name not in ("reference.md", "api.md")]
+    prose = re.sub(r"(?ms)^```.*?^```", "", "\n".join(page.read_text(encoding="utf-8") for page in pages))
+    assert sum(bool(re.search(r"\w", word)) for word in prose.split()) < 25_000
+
+
+@pytest.mark.parametrize("name", METRICS)
+def test_each_metric_has_one_section_on_its_dimensions_page(name):
+    found = [page.stem for page in PAGES[3:] if re.search(rf"(?m)^#+ .*`{name}`", page.read_text(encoding="utf-8"))]
+    assert sorted(found) == sorted([DIMENSIONS[METRICS[name].dimension - 1], "reference"])
 
 
 def test_the_api_page_shows_every_name_of_core():

@@ -40,14 +40,16 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def load_job(path: Path | None, tables: Mapping[str, Any] | None = None) -> Iterator[Job]:
-    """The job in a config file, with the keys in `tables` over its own. In the block, paths start from its folder."""
+def load_job(
+    path: Path | None, tables: Mapping[str, Any] | None = None, changes: Mapping[str, Any] | None = None
+) -> Iterator[Job]:
+    """The job in a config file, or in `tables`, with the keys of `changes`. Paths start from the file's folder."""
     folder = path.resolve().parent if path else Path.cwd()
     with relative_to(folder):
         with noting_encodings() as notes:
-            merged = read_toml(path) if path else {}
-            for name, table in (tables or {}).items():
-                merged[name] = _table(merged.get(name, {})) | table if isinstance(table, dict) else table
+            merged = dict(read_toml(path) if path and tables is None else tables or {})
+            for name, table in (changes or {}).items():
+                merged[name] = _table(merged.get(name, {})) | table
             job = _job(path, merged, folder)
         job.data.noting(notes)
         yield job

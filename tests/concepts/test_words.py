@@ -241,7 +241,9 @@ def test_the_manuals_recipe_runs_with_a_tiny_model_for_siglip(clip, shared_data,
         (tmp_path / "zebra" / folder).mkdir(parents=True)
         for file in sorted((shared_data / "zebra" / folder).iterdir())[:10]:
             (tmp_path / "zebra" / folder / file.name).symlink_to(file)
-    page = (Path(__file__).parents[2] / "docs/words.md").read_text(encoding="utf-8")
+    page = (
+        (Path(__file__).parents[2] / "docs/recipes.md").read_text(encoding="utf-8").partition("## Concepts as words")[2]
+    )
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(cg, "Words", partial(cg.Words, image_text_model=clip), raising=False)
     exec(re.search(r"```python\n(.*?)```", page, re.S)[1], {})

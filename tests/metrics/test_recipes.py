@@ -14,7 +14,7 @@ from toys import measure, randn, seeded
 import conceptgauge as cg
 
 pytestmark = pytest.mark.slow
-MANUAL = Path(__file__).parents[2] / "docs/audits.md"
+MANUAL = Path(__file__).parents[2] / "docs/recipes.md"
 
 
 def recipe(title, **given):

@@ -175,7 +175,7 @@ def run(
     changes: dict[str, Any] = {"data": {"subgroups": subgroups}} if subgroups else {}
     if weights is not None:  # a config's own paths start from its folder
         changes["model"] = {"weights": str(weights.expanduser().absolute())}
-    with load_job(config, changes) as job:
+    with load_job(config, changes=changes) as job:
         if weights is not None and job.model.source == SAVED:
             raise InputError(f"--weights needs a model to load them into, and {config} has only saved activations.")
         report = _finished(job, out, no_samples)

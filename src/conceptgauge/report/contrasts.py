@@ -16,7 +16,7 @@ from conceptgauge.scores.result import Result
 from conceptgauge.scores.verdicts import Better
 
 _SHARES: dict[str, Better] = dict.fromkeys(("sensitivity", "specificity", "precision", "roc_auc"), "higher")
-"""The columns of concept accuracy that may have no score to sum them up."""
+"""The columns of a table of concepts that may have no score to sum them up."""
 _SHARES["brier"] = "lower"
 
 

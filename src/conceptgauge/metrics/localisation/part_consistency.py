@@ -9,7 +9,7 @@ from conceptgauge.core import Context, Dots, Encoder, Outcome, Steps, exact, tab
 from conceptgauge.metrics.localisation import hits
 from conceptgauge.metrics.localisation.draws import Choice, best_landmark, class_blocks, judged_by_spread
 from conceptgauge.metrics.localisation.landmarks import read_landmarks
-from conceptgauge.metrics.localisation.peaks import read_peaks
+from conceptgauge.metrics.localisation.peaks import cell_points, read_peaks
 from conceptgauge.metrics.shared.linear_predictor import Usage
 from conceptgauge.utilities.options import Count
 
@@ -39,8 +39,9 @@ class PartConsistency(hits.HitMetric):
         reading.append(Usage.read(context, encoder))
         landmarks, peaks, usage = yield from together(reading)
         best = Choice.unknown(context, encoder)
+        points, truth, reach = cell_points(peaks, landmarks.size[0]), landmarks.points.floor(), self._reach(landmarks)
         for block in class_blocks(context, encoder):
-            is_hit = self._hits(block.take(peaks), block.samples, landmarks)
+            is_hit = hits.box_hits(block.take(points), truth[:, block.samples], reach)
             best[block.draws, block.concepts] = best_landmark(is_hit, block.weights, self.min_images, highest=True)
         rates = best.mean
         rounding = max(1e-12, torch.finfo(rates.dtype).eps)
