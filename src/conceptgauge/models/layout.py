@@ -107,6 +107,7 @@ class Layout:
         values = channels_last(raw, self.order).reshape(raw.shape[self.order == "sequence_first"], -1, self.channels)
         if self.arrangement:
             values = values[:, list(self.arrangement)]
+        values = values.contiguous()  # or every product with them would make its own copy
         values = values if values.dtype == torch.float64 else values.float()
         return Features(values, mask if self.padded else None, self.grid, self.prefix)
 
