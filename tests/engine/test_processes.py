@@ -100,7 +100,7 @@ def test_gpus_give_the_cpus_results(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     alone, found = evaluate(7), cg.Report.load(tmp_path / "0")
-    same = [id for id in alone if id != "dropout"]  # a GPU draws other dropout masks
+    same = [id for id in alone if id not in ("dropout", "robustness", "part_stability")]  # a GPU draws other noise
     assert_same({id: alone[id] for id in same}, {id: found[id] for id in same}, tolerance=1e-5)
 
 

@@ -1,5 +1,6 @@
 """Reading batches ahead of the model: in threads, or in worker processes."""
 
+import gc
 import multiprocessing
 import os
 import shutil
@@ -132,6 +133,11 @@ class _Batches(Dataset[_FromWorker | InputError]):
         return _FromWorker(inputs, digests(inputs), self.data._learnt(samples))
 
 
+def _spare_inherited_objects(worker: int) -> None:
+    """A forked worker must not collect its parent's garbage, since it cannot free CUDA's memory."""
+    gc.freeze()
+
+
 def _in_workers(data: Data, batches: Sequence[Array], workers: int, start: str | None = None) -> Iterator[Read]:
     def taken(read: _FromWorker | InputError) -> Read:
         if isinstance(read, InputError):
@@ -146,5 +152,6 @@ def _in_workers(data: Data, batches: Sequence[Array], workers: int, start: str |
         num_workers=min(workers, len(batches)),
         generator=torch.Generator().manual_seed(torch.initial_seed()),
         multiprocessing_context=start,
+        worker_init_fn=_spare_inherited_objects,
     )
     return map(taken, loader)  # the processes start now, from the calling thread

@@ -14,7 +14,7 @@ from conceptgauge.metrics.influence.rebuilding import RebuildingMetric, lucky_sh
 from conceptgauge.metrics.shared.formulas import variation
 from conceptgauge.protocol.chance.stand_ins import Rotations, against_stand_ins, stand_ins
 from conceptgauge.protocol.positions import NORM_BINS, NORM_STEPS, median_bin, norm_bins
-from conceptgauge.utilities.tensors import exact, ratio
+from conceptgauge.utilities.tensors import exact, ratio, sums_by
 
 _OUTLIER_NORM = 5
 
@@ -177,7 +177,9 @@ def _reference_units(context: Context) -> int:
 
 def _by_norm(x: Tensor, squares: Tensor) -> Sum:
     """For each bin of the rows' norms, how many rows it has, and the sum of their `squares`."""
-    return Sum(torch.stack([torch.ones_like(squares), squares], dim=1), at=(norm_bins(x),), shape=(NORM_BINS, 2))
+    filled, bin_of_row = norm_bins(x).unique(return_inverse=True)
+    sums = sums_by(bin_of_row, torch.stack([torch.ones_like(squares), squares], dim=1), len(filled))
+    return Sum(sums, at=(filled,), shape=(NORM_BINS, 2))
 
 
 def _outlier_warnings(counts: Tensor, squares: Tensor) -> list[str]:
