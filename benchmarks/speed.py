@@ -14,7 +14,7 @@ import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import redirect_stderr, redirect_stdout
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -222,6 +222,26 @@ class Jobs:
 
         return {"floor": lambda: floor.forward(images), "conceptgauge evaluate": run_command}
 
+    def busy(self) -> Contenders:
+        """The demo on all cores, beside two processes that never rest."""
+
+        def demo(**threads: str) -> Callable[[], None]:
+            def run() -> None:
+                environment = {key: value for key, value in os.environ.items() if key != "OMP_NUM_THREADS"} | threads
+                start = partial(subprocess.Popen, preexec_fn=lambda: os.sched_setaffinity(0, self._cores))
+                others = [start([sys.executable, "-c", "while True: pass"]) for _ in range(2)]
+                try:
+                    with tempfile.TemporaryDirectory() as folder:
+                        command = [sys.executable, "-m", "conceptgauge", "demo", "--out", folder]
+                        assert start(command, env=environment, stdout=subprocess.DEVNULL).wait() == 0
+                finally:
+                    for other in others:
+                        other.kill()
+
+            return run
+
+        return {"one thread": demo(OMP_NUM_THREADS="1"), "default threads": demo()}
+
     def help(self) -> Contenders:
         def python(*arguments: str) -> Callable[[], object]:
             return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
@@ -230,7 +250,7 @@ class Jobs:
 
 
 def main() -> None:
-    names = ["tcav", "captum", "dissect", "dissect50", "birds", "robustness", "texts", "reading", "first", "help"]
+    names = [name for name in vars(Jobs) if not name.startswith("_")]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("--jobs", nargs="+", choices=names, default=names)

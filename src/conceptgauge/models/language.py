@@ -133,6 +133,14 @@ class Unembedding:
         with self._layer.register_forward_pre_hook(lambda *_: states[None]):
             return self._logits_in(run_on_anything())[0]
 
+    def direction_between(self, first: int, second: int) -> tuple[Tensor, Tensor | float] | None:
+        """The weights and bias that take states to one token's logit minus another's, if that is linear."""
+        layer = self._layer
+        if not self._is_last_step or type(layer) is not nn.Linear:
+            return None
+        bias = 0.0 if layer.bias is None else layer.bias[first] - layer.bias[second]
+        return layer.weight[first] - layer.weight[second], bias
+
     def _logits_in(self, returned: Any, *, is_tensor: bool = False) -> Tensor:
         logits: Tensor = returned if is_tensor else self._site.tensor_in(returned)
         return logits if logits.dtype == torch.float64 else logits.float()

@@ -75,6 +75,11 @@ class TokenHead:
         with self._network.autocast():
             return self._unembedding.logits(states, lambda: self._network.call(copied(self._one_token)))
 
+    def direction_between(self, first: int, second: int) -> tuple[Tensor, Tensor | float] | None:
+        """See `Unembedding.direction_between`. In half precision it would round otherwise than the logits do."""
+        is_exact = self._network.precision == "full" and not self._network.half_weights
+        return self._unembedding.direction_between(first, second) if is_exact else None
+
     def _states(self, prepared: Prepared, values: Tensor, recorded: dict[nn.Module, Any]) -> Tensor:
         replacement = self._layer.layout.raw(values).clone()
         with ExitStack() as stack:

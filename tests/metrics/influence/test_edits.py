@@ -19,6 +19,7 @@ from toys import exposed, linear, measure, randn
 
 import conceptgauge as cg
 from conceptgauge.metrics.influence.edits.predictions import _continued
+from conceptgauge.models.language import Unembedding
 from conceptgauge.models.tokens import IS_TEMPLATE, Tokens
 from conceptgauge.testing import toy_case, try_change
 
@@ -389,3 +390,19 @@ def test_labels_of_other_classes_are_left_out_with_a_warning():
     results = replace(case, data=data).evaluate(cg.Erasure(only=0))["erasure"]
     assert [result.score for result in results] == ["shift/0"]
     assert any("class labels were left out" in warning for warning in results.results[0].warnings)
+
+
+@pytest.mark.slow
+def test_two_tokens_contributions_need_no_other_logits(monkeypatch):
+    def contributions():
+        metric = cg.Contributions(target="b", versus="c")
+        texts = tiny.texts_of(tiny.sentences(10, 0))
+        found = cg.evaluate(tiny.model(), texts, concepts=cg.Units(tiny.LAYER), metrics=metric)["contributions"]
+        return [*found.table["mean"], *found.extra_tables["samples"]["rest"]]
+
+    directions, direction_between = [], Unembedding.direction_between
+    monkeypatch.setattr(Unembedding, "direction_between", lambda *given: directions.append(direction_between(*given)))
+    through_all_logits = contributions()
+    monkeypatch.undo()
+    assert directions and None not in directions
+    assert contributions() == pytest.approx(through_all_logits, abs=1e-5)

@@ -246,14 +246,18 @@ def _along_removal(
     view: View, removal: _Removal, output_of: Callable[[Prediction], Tensor], midpoints: int
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The output without the concepts, their contributions, and their mean amounts."""
+
+    def output_at(values: Tensor) -> Tensor:
+        return exact(view.odds_alone(values)) if view.odds_alone else output_of(view.predict(values[None]))
+
     values, amounts = view.features.values, removal.amounts(view.rows)
     removed = view.placed(removal.removed(amounts))
-    rest = output_of(view.predict((values - removed)[None]))
+    rest = output_at(values - removed)
     gradients = torch.zeros_like(values)
     for step in range(midpoints):
         with torch.enable_grad():
             between = values.sub(removed, alpha=(step + 0.5) / midpoints).requires_grad_()
-            output = output_of(view.predict(between[None])).sum()
+            output = output_at(between).sum()
             if not output.requires_grad:
                 raise InputError("contributions needs gradients, and the model detaches the layer from its output.")
             gradients += torch.autograd.grad(output, between)[0]

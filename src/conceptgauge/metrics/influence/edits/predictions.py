@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import torch
@@ -52,6 +52,8 @@ class View:
     predict: Callable[[Tensor], Prediction]
     """From versions x samples x positions x channels."""
     predicted_tokens: Tensor | None = None
+    odds_alone: Callable[[Tensor], Tensor] | None = None
+    """From one version to each sample's log-odds, if those need no other logits."""
 
     @cached_property
     def rows(self) -> Tensor:
@@ -170,8 +172,16 @@ class Readout:
                     log_odds = log_odds + sign * logits.log_softmax(3)[:, :, offsets, list(ending)].sum(2)
             return Prediction(logits[:, :, 0], log_odds, lambda: torch.stack(list(map(summed_loss, versions))))
 
+        def odds_alone(weights: Tensor, bias: Tensor | float, values: Tensor) -> Tensor:
+            return rest(values)[samples, text_ends][:, 0] @ weights + bias
+
+        direction = None
+        if self.target and self.versus and len(self.target) == len(self.versus) == 1:
+            direction = head.direction_between(self.target[0], self.versus[0])
         features = trace.features(layer)
-        return View(features, features.is_valid, predict, predicts.sum(1))
+        return View(
+            features, features.is_valid, predict, predicts.sum(1), direction and partial(odds_alone, *direction)
+        )
 
 
 def joined(of_views: Sequence[Prediction]) -> Prediction:
