@@ -13,6 +13,7 @@ import conceptgauge as cg
 from conceptgauge.engine import prefetch
 from conceptgauge.engine.run_setup import Settings, open_run
 from conceptgauge.engine.spool import Room, Spool
+from conceptgauge.models.sites import Site
 
 
 def test_the_pretend_device_counts_waits_copies_and_the_cpus_arithmetic():
@@ -51,8 +52,9 @@ def test_a_spool_gives_its_entries_back_wherever_they_are(free_bytes):
         spool.put_joined([0, 1, "empty"], first, [3, 3, 0])
         spool.put_joined([2, 3], second, [3, 3])
         assert torch.equal(spool.joined([3, "empty", 0]), torch.cat([second[3:], first[:3]]))
-        blocks = [block.zero_().add_(1) * block.shape[0] for _, block in spool.blocks([3, 2, 1], 72)]
-        assert [len(block) for block in blocks] == [2, 1]
+        for _, block in spool.blocks([3, 2, 1], 72):
+            block.zero_()  # a caller may change a block, which must not reach the entries
+        assert [len(block) for _, block in spool.blocks([3, 2, 1], 72)] == [2, 1]
         read = torch.cat([block.clone() for _, block in spool.blocks(range(4), 108)])
     assert torch.equal(read, torch.cat([first, second]).view(4, 9))
 
@@ -83,3 +85,12 @@ def test_photos_that_are_read_in_pieces_give_the_same_results(processes, tmp_pat
 def test_long_tables_run_in_larger_batches(inputs, expected):
     with open_run(None, inputs, settings=Settings(device="cpu")) as setup:
         assert setup.batch_size == expected
+
+
+def test_only_a_layer_before_all_weights_is_read_again_and_not_kept():
+    model = torch.nn.Sequential(torch.nn.Identity(), torch.nn.Linear(4, 4), torch.nn.ReLU(), torch.nn.Linear(4, 2))
+    rows = torch.ones(6, 4)
+    for inputs, expected in ((rows, ["0"]), (torch.utils.data.TensorDataset(rows), [])):
+        with open_run(model, inputs, settings=Settings(device="cpu")) as setup:
+            layers = {name: setup.source.layer(Site(name)) for name in "012"}
+            assert [name for name, layer in layers.items() if setup.source.has_at_hand(setup.data, layer)] == expected
