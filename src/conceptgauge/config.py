@@ -95,7 +95,7 @@ def _job(path: Path | None, tables: dict[str, Any], folder: Path) -> Job:
     for name in (name for name in ("data", "fit_data") if name in tables):
         with within(f", [{name}]"):
             sources[name] = _inherited(_table(tables["data"]), _table(tables[name]))
-            data[name] = _data_with_activations(sources[name], _table(tables[name]), model)
+            data[name] = _data(sources[name], tables[name], model)
     listed = metrics if "metrics" in tables else None
     return Job(model, data["data"], data.get("fit_data", share), concepts, listed, settings, sources, controls)
 
@@ -126,46 +126,36 @@ def _chosen(table: Any, key: str, known: Mapping[str, type[Chosen]], base: type[
     return chosen(**options)
 
 
-def _data_with_activations(table: Mapping[str, Any], own_keys: Mapping[str, Any], model: Model) -> Data:
+def _data(table: Mapping[str, Any], own_keys: Mapping[str, Any], model: Model) -> Data:
     options = dict(table)
-    activations = options.pop("activations", None)
-    if activations is None:
-        return limited(*_data(options))
-    if model.source != SAVED:
+    name, limit, activations = (options.pop(key, None) for key in ("format", "limit", "activations"))
+    if activations is not None and model.source != SAVED:
         raise InputError("`activations` stand in for the model, so leave out either them or the model's `source`.")
-    if "activations" not in own_keys:  # those of [data] would be matched with other samples
+    if activations is not None and "activations" not in own_keys:  # those of [data] would be matched with other samples
         raise InputError("these samples need `activations` of their own.")
-    data, limit = _data(options, reads_all=True)
-    return limited(data.with_activations(activations), limit)
-
-
-def _data(table: Mapping[str, Any], *, reads_all: bool = False) -> tuple[Data, Any]:
-    """The samples, and the `limit` that is still to be applied."""
-    options = dict(table)
-    name = options.pop("format", None)
-    limit = options.pop("limit", None)
     if isinstance(name, str) and ".py:" in name:
         function = load_object(name)
         if limit is not None and _takes_limit(function):
             options["limit"], limit = limit, None
-        options |= {"path": existing_path(options["path"])} if "path" in options else {}
+        if "path" in options:
+            options["path"] = existing_path(options["path"])
         try:
             inspect.signature(function).bind(**options)
         except TypeError as error:
             raise InputError(f"{name} does not take these keys: {error}.") from error
-        made = function(**options)
-        return as_data(made), limit
-    if name not in readers.__all__:
+        data = as_data(function(**options))
+    elif name in readers.__all__:
+        reader = inspect.unwrap(getattr(readers, name))
+        if isinstance(limit, int) and _takes_limit(reader) and activations is None:  # they have a row for every sample
+            options["limit"] = limit
+        try:
+            data = validate_call(reader)(**options)
+        except ValidationError as error:
+            raise InputError(explain(error, [*inspect.signature(reader).parameters, "limit"])) from None
+    else:
         problem = "`format` is required." if name is None else f"unknown format {name!r}."
         raise InputError(f"{problem} {suggestion(str(name or ''), readers.__all__)}")
-    reader = inspect.unwrap(getattr(readers, str(name)))
-    if isinstance(limit, int) and _takes_limit(reader) and not reads_all:
-        options["limit"] = limit
-    try:
-        read: Data = validate_call(reader)(**options)
-    except ValidationError as error:
-        raise InputError(explain(error, [*inspect.signature(reader).parameters, "limit"])) from None
-    return read, limit
+    return limited(data if activations is None else data.with_activations(activations), limit)
 
 
 def _takes_limit(function: Any) -> bool:

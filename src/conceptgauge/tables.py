@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -139,23 +138,31 @@ def _compare(
     """The outcomes by metric and set, and the subgroups' scores. What only one table has is left out."""
     sources = (_title(predicted, "The predicted table"), _title(truth, "The true table"))
     warnings: list[str] = []
-    read = partial(_read_both, predicted, truth, sources, group=group, label=label, subgroups=subgroups)
-    guesses, labels = read(id, warnings)
+    described = [name for name in (group, *subgroups) if name and name != label]
+
+    def read(key: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+        required = [*described, label] if label else described
+        true = _read(truth, sources[1], key, warnings, required=required, free=described)
+        check_filled(true, [group] if group else [], sources[1])
+        # Where the truth has yes, no and maybe, a prediction of only yes and no must stay text too.
+        words = [name for name in true if true[name].dtype.kind != "f" and name not in (key, group, ROW_NAMES)]
+        return _read(predicted, sources[0], key, warnings, text=words), true
+
+    guesses, labels = read(id)
     declared = [find_name(name, labels.columns) for name in types] if isinstance(types, Mapping) else []
     key = id_column((guesses, labels), sources, id, [group, label, *subgroups, *declared])
     if key != id:
         warnings = [f"The tables have no common column {id!r}, so their rows were paired by {key!r}."]
-        guesses, labels = read(key, warnings)  # now its cells stay text
+        guesses, labels = read(key)  # now its cells stay text
     guesses, labels = match_rows(guesses, labels, sources, key, warnings)
     groups = None if group is None else labels[group].to_numpy(str)
     _name_classes(guesses, labels, _class_names(predicted), _class_names(truth))
     divisions = subgroup_columns(labels.reset_index()[subgroups]) if subgroups else None
-    described = [name for name in (group, *subgroups) if name not in (None, label)]
     guesses, labels = (table.drop(columns=described, errors="ignore") for table in (guesses, labels))
     if np.size(missing):
         labels = without_missing(labels, missing, sources[1])
         # -1 among scores is a logit like any other.
-        answers = [name for name, column in guesses.items() if column.dtype.kind != "f" or not (column % 1 > 0).any()]
+        answers = [name for name, column in guesses.items() if not has_fractions(column)]
         guesses[answers] = without_missing(guesses[answers], missing, sources[0], keep_text=True)
     try:
         classes = None
@@ -235,25 +242,6 @@ def _title(table: _Source, default: str) -> str:
     return str(table)
 
 
-def _read_both(
-    predicted: _Source,
-    truth: _Source,
-    sources: tuple[str, str],
-    id: str,
-    notes: list[str],
-    *,
-    group: str | None,
-    label: str | None,
-    subgroups: Sequence[str],
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    described = [name for name in (group, *subgroups) if name and name != label]
-    labels = _read(truth, sources[1], id, notes, required=[*described, *filter(None, [label])], free=described)
-    check_filled(labels, [group] if group else [], sources[1])
-    # Where the truth has yes, no and maybe, a prediction of only yes and no must stay text too.
-    words = [name for name, column in labels.items() if column.dtype.kind != "f" and name not in (id, group, ROW_NAMES)]
-    return _read(predicted, sources[0], id, notes, text=words), labels
-
-
 def _read(
     table: _Source,
     source: str,
@@ -292,7 +280,7 @@ def _name_classes(
         classes = true[name]
         own = predicted.get(name, classes)
         has_numbers = name in guesses and guesses[name].dtype.kind == "f"
-        if f"{name}::0" in guesses or (has_numbers and (guesses[name] % 1 > 0).any() and len(classes) > 2):
+        if f"{name}::0" in guesses or (has_numbers and has_fractions(guesses[name]) and len(classes) > 2):
             labels[name] = labels[name].where(labels[name] >= 0)
         elif has_numbers and len(classes) <= 2 and own == classes:
             labels[name] = decoded(labels[name], classes)
