@@ -274,11 +274,8 @@ class Data(Samples):
         return [str(name) for name in (range(shape[0]) if names is None else names)]
 
     def _check_lengths(self, masks: Any) -> None:
-        columns = {
-            name: getattr(self, f"_{name}")
-            for name in ("labels", "concepts", "landmarks", "boxes", "groups", "subgroups", "words", "ids")
-        }
-        for name, column in (columns | {"masks": masks}).items():
+        for name in ("labels", "concepts", "landmarks", "boxes", "groups", "subgroups", "words", "ids", "masks"):
+            column = masks if name == "masks" else getattr(self, f"_{name}")
             if column is not None and len(column) != len(self):
                 raise InputError(f"There are {len(self)} inputs but {len(column)} rows of {name}; they must be equal.")
         if self._boxes is not None and self._boxes.shape[1:] != (4,):

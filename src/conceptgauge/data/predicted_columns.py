@@ -58,9 +58,8 @@ def match_columns(predicted: pd.DataFrame, truth: pd.DataFrame, types: Types) ->
         if None not in found[name] or (truth[name].isna().all() and predicted[found[name][None]].dtype.kind == "O")
     }
     labels = ConceptLabels.of(truth[names], types=kinds | {name: declared[name] for name in names if name in declared})
-    concepts, blocks = zip(
-        *(_scores(concept, predicted, found[concept.name]) for concept in labels.concepts), strict=True
-    )
+    scored = [_scores(concept, predicted, found[concept.name]) for concept in labels.concepts]
+    concepts, blocks = zip(*scored, strict=True)
     used = {column for own in found.values() for column in own.values()}
     return Matched(
         np.concatenate(blocks, axis=1),

@@ -180,7 +180,10 @@ class Samples:
                 with self._naming(sample):
                     check_image(file)
                     if self._crop or self._orientation is None:
-                        self._frame(sample, self._size_of(row))
+                        size = image_size(file, self._orientation)
+                        if self._seen_sizes is not None:
+                            self._seen_sizes[row] = size
+                        self._frame(sample, size)
 
     def _file(self, sample: int) -> Path | None:
         source = self._inputs[self._rows[sample]] if isinstance(self._inputs, list) else None
@@ -201,12 +204,6 @@ class Samples:
             self._seen_sizes.update(sizes)
         if self.is_dataset:
             self._inputs.items.remembered.update(annotations)
-
-    def _size_of(self, row: int) -> tuple[int, int]:
-        size = image_size(self._inputs[row], self._orientation)
-        if self._seen_sizes is not None:
-            self._seen_sizes[row] = size
-        return size
 
     def _note(self, note: str) -> None:
         if note not in self.notes:
@@ -250,16 +247,16 @@ class Samples:
         return self._has_places and isinstance(self._inputs, DictColumn) and "pixel_values" not in self._inputs[0]
 
     def _skip_unreadable(self) -> None:
-        readable = np.ones(len(self), bool)
+        skipped = []
         for row in range(len(self)):
             if isinstance(source := self._inputs[row], Path):
                 try:
                     read_image(source, "stored", bits=self.framing.bits)
                 except InputError:
-                    readable[row] = False
-        if skipped := [self.id(row) for row in np.flatnonzero(~readable).tolist()]:
-            self.notes.append(f"Skipped {count_of(len(skipped), 'unreadable image')}: {listing(skipped)}.")
-        self._rows = self._rows[readable]
+                    skipped.append(row)
+        if skipped:
+            self._note(f"Skipped {count_of(len(skipped), 'unreadable image')}: {listing(map(self.id, skipped))}.")
+        self._rows = np.delete(self._rows, skipped)
 
 
 def _input_size(size: Any) -> tuple[int, int]:

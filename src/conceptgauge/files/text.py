@@ -67,16 +67,13 @@ def _decode(content: bytes, path: Path) -> str:
         raise InputError(
             f"{path}, line {line}: this is not text in UTF-8, UTF-16, GB18030 or Windows-1252. Save it as UTF-8."
         ) from error
-    if encoding in _LEGACY_NAMES:
-        _note_encoding(path, _LEGACY_NAMES[encoding])
-    return text
-
-
-def _note_encoding(path: Path, name: str) -> None:
     notes = _encoding_notes.get()
-    note = f"{path} is not UTF-8, so its encoding was taken to be {name}. If any letters look wrong, save it as UTF-8."
-    if notes is not None and note not in notes:
-        notes.append(note)
+    if notes is not None and encoding in _LEGACY_NAMES:
+        taken = f"its encoding was taken to be {_LEGACY_NAMES[encoding]}"
+        note = f"{path} is not UTF-8, so {taken}. If any letters look wrong, save it as UTF-8."
+        if note not in notes:
+            notes.append(note)
+    return text
 
 
 def parse_json(

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from conceptgauge.utilities.arrays import Array, ratio
+from conceptgauge.utilities.arrays import Array, defined_mean
 
 _SUMS = ("total", "totals", "grand total", "sum", "summe", "gesamt", "\u5408\u8ba1", "\u603b\u8ba1")
 _MEANS = ("mean", "average", "avg", "mittelwert", "moyenne", "\u5e73\u5747")
@@ -54,7 +54,6 @@ def _sums_up(row: Array, others: Array) -> bool:
     """Whether each of a row's numbers is about its column's sum or mean, and no other row has the same."""
     is_filled = ~np.isnan(row)
     row, others = row[is_filled], others[:, is_filled]
-    sums = np.nansum(others, axis=0)
-    means = ratio(sums, (~np.isnan(others)).sum(axis=0))
+    sums, means = np.nansum(others, axis=0), defined_mean(others, axis=0)
     fits = np.isclose(row, sums, rtol=0.01) | np.isclose(row, means, rtol=0.01, atol=0.005)
     return bool(fits.all()) and not (others == row).all(axis=1).any()

@@ -111,7 +111,7 @@ class _BrodenMasks(MaskSource):
         self._concept_of = {number: concept for concept, number in enumerate(chosen.index.tolist())}
         self._known = {0, *labels.index.tolist()}
         self._layers: list[list[str]] = rows["layers"].tolist()
-        self._sizes = np.stack([ids_in(rows, name, index) for name in ("sw", "sh")], axis=1).tolist()
+        self._sizes = list(zip(ids_in(rows, "sw", index).tolist(), ids_in(rows, "sh", index).tolist(), strict=True))
         names = []
         for line, layers in zip(rows.index, self._layers, strict=True):
             names += [layer for layer in layers if not layer.isdecimal()]
@@ -120,22 +120,20 @@ class _BrodenMasks(MaskSource):
         self._files = dict(zip(names, locate(index.parent / "images", names, index), strict=True))
 
     def check(self, index: int, original: tuple[int, int]) -> None:
-        width, height = self._sizes[index]
         for layer in self._layers[index]:
             if not layer.isdecimal():
-                check_mask(self._files[layer], (width, height))
+                check_mask(self._files[layer], self._sizes[index])
 
     def read(self, index: int, frame: Frame, size: tuple[int, int]) -> SampleMasks:
         regions = self._regions(index, frame, size)
         return SampleMasks.union(((self._concept_of[n], plane) for n, plane in regions if n in self._concept_of), size)
 
     def _regions(self, index: int, frame: Frame, size: tuple[int, int]) -> Iterator[tuple[int, Array]]:
-        width, height = self._sizes[index]
         for layer in self._layers[index]:
             if layer.isdecimal():
                 yield int(layer), np.ones(size, bool)
                 continue
-            colours = np.asarray(read_mask(self._files[layer], (width, height)).convert("RGB"), dtype=np.int32)
+            colours = np.asarray(read_mask(self._files[layer], self._sizes[index]).convert("RGB"), dtype=np.int32)
             numbers = colours[..., 0] + 256 * colours[..., 1]
             # A label that shrinks to nothing still shows that the image was annotated in its category.
             present = np.flatnonzero(np.bincount(numbers.ravel())).tolist()

@@ -75,8 +75,8 @@ def coco(
     if task == "panoptic":
         pngs = Path(masks or first_existing("the panoptic PNGs, and masks is not set", file.with_suffix("")))
         return Data(files, masks=PanopticMasks(content, file, pngs), ids=names, **options).noting(notes)
-    if task == "boxes":
-        notes += _fill_boxes(content)
+    if task == "boxes" and (filled := _fill_boxes(content)):
+        notes.append(f"Filled in {count_of(filled, 'box')} as masks, which also cover what is around their objects.")
     return Data(files, masks=InstanceMasks(content, file), ids=names, **options).noting(notes)
 
 
@@ -89,8 +89,8 @@ def _locate(pictures: list[Picture], folder: Path, file: Path, unreadable: Unrea
     return files
 
 
-def _fill_boxes(content: CocoFile) -> list[str]:
-    """Give each annotation that has only a box the box's outline."""
+def _fill_boxes(content: CocoFile) -> int:
+    """Give each annotation that has only a box the box's outline, and count them."""
     filled = 0
     for annotation in content.annotations:
         if not annotation.segmentation and annotation.bbox and len(annotation.bbox) == 4:
@@ -98,9 +98,7 @@ def _fill_boxes(content: CocoFile) -> list[str]:
             right, bottom = left + width, top + height
             annotation.segmentation = [[left, top, right, top, right, bottom, left, bottom]]
             filled += 1
-    if not filled:
-        return []
-    return [f"Filled in {count_of(filled, 'box')} as masks, which also cover what is around their objects."]
+    return filled
 
 
 def _image_folder(file: Path) -> Path:

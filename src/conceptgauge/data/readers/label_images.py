@@ -33,14 +33,13 @@ class LabelImages(MaskSource):
         is_void = table["name"].map(is_void_name).astype(bool)
         if "id" in table:
             is_void &= table["id"] == VOID_ID  # under another id, a void may be what was annotated, as in a weld
-        # Ids that share a name are one concept.
+        # Ids that share a name are one concept. A masked name gets -1, which is VOID.
         table["concept"], distinct = pd.factorize(table["name"].mask(is_void))
         self.names = list(distinct)
         first_rows = table[~is_void].drop_duplicates("name")
         kinds = first_rows.get("category", [None] * len(first_rows))
         self.categories = [kind if isinstance(kind, str) else "concept" for kind in kinds]
-        concepts = np.where(is_void, VOID, table["concept"]).tolist()
-        self._by_id = {VOID_ID: VOID} | dict(zip(table["id"], concepts, strict=True)) if "id" in table else {}
+        self._by_id = {VOID_ID: VOID} | dict(zip(table["id"], table["concept"], strict=True)) if "id" in table else {}
         self._by_colour: dict[int, int] = {}
         self._sharing: dict[int, list[str]] = {}
         if "packed" in table:

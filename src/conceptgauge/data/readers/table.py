@@ -21,6 +21,7 @@ from conceptgauge.data.readers.table_labels import (
     has_fractions,
     may_hold_fractions,
     number_labels,
+    refuse_first,
 )
 from conceptgauge.errors import InputError, suggestion
 from conceptgauge.files.cells import readings
@@ -150,10 +151,10 @@ def table(
     inputs: Any
     if image is not None:
         inputs = locate_images(Path(images or file.parent), rows[image], file, unreadable, notes)
+    elif features is not None:
+        inputs = _features(rows[_columns(features, rows, taken, file)], file)
     else:
-        inputs = (
-            rows[text].tolist() if features is None else _features(rows, _columns(features, rows, taken, file), file)
-        )
+        inputs = rows[text].tolist()
     data = Data(
         inputs,
         labels=None if labels is None else labels[kept],
@@ -201,14 +202,10 @@ def _columns(patterns: Sequence[str], rows: pd.DataFrame, taken: set[str], file:
     return list(dict.fromkeys(chosen))
 
 
-def _features(rows: pd.DataFrame, columns: Sequence[str], file: Path) -> Array:
-    if not columns:
+def _features(columns: pd.DataFrame, file: Path) -> Array:
+    if columns.empty:
         raise InputError("features names no column.")
     with np.errstate(over="ignore"):
-        values = np.stack([numbers_in(rows, name, file) for name in columns], axis=1).astype(np.float32)
-    if len(gaps := np.argwhere(~np.isfinite(values))):
-        row, column = gaps[0]
-        raise InputError(
-            f"{file}, line {rows.index[row]}, column {columns[column]!r}: a feature must be a finite number."
-        )
+        values = np.stack([numbers_in(columns, name, file) for name in columns], axis=1).astype(np.float32)
+    refuse_first(~np.isfinite(values), columns, file, "a feature must be a finite number.")
     return values

@@ -51,13 +51,13 @@ def number_labels(
     columns, names = _named_outputs(columns, class_names, file)
     values = np.stack([numbers_in(columns, name, file) for name in columns], axis=1)
     is_known = ~np.isnan(values)
-    _refuse_first(np.isinf(values), columns, file, "a label must be a finite number, or empty if it is unknown.")
+    refuse_first(np.isinf(values), columns, file, "a label must be a finite number, or empty if it is unknown.")
     if label_type != "numbers" and np.unique(values[is_known]).tolist() == [-1, 1]:
         doubt = "" if is_known.all() else f" {MINUS_ONE_REMEDY}"
         notes.append(f"{file.name}: the labels -1 and 1 were read as 0 and 1. {_KEEP_NUMBERS}{doubt}")
         values = np.maximum(values, 0)
     if label_type == "classes":
-        _refuse_first(is_known & ~np.isin(values, (0, 1)), columns, file, "expected 1 or 0, or yes or no.")
+        refuse_first(is_known & ~np.isin(values, (0, 1)), columns, file, "expected 1 or 0, or yes or no.")
     if lines := columns.index[~is_known.all(axis=1)].tolist():
         unknown = count_of(int((~is_known).sum()), "label")
         notes.append(f"{file.name} leaves {unknown} unknown, on lines {listing(lines)}.")
@@ -86,7 +86,8 @@ def _named_outputs(
     return columns, list(class_names)
 
 
-def _refuse_first(is_wrong: Array, columns: pd.DataFrame, file: Path, problem: str) -> None:
+def refuse_first(is_wrong: Array, columns: pd.DataFrame, file: Path, problem: str) -> None:
+    """Name the line and column of the first cell that `is_wrong`, if any is."""
     if is_wrong.any():
         row, column = np.argwhere(is_wrong)[0]
         raise InputError(f"{file}, line {columns.index[row]}, column {columns.columns[column]!r}: {problem}")
