@@ -71,6 +71,7 @@ def test_a_target_of_two_numbers_is_a_label_and_one_of_two_rows_is_refused():
         ("w.json", '{"red wing": 0, "null": 1}'),
         ("w.json", '[{"id": 1, "name": "red wing"}, {"id": 2, "name": "null"}]'),
         ("w.csv", "Word;count\nred wing;3\nnull;1\n"),
+        ("w.csv", 'word,count\nred wing,"1,200"\nnull,1\n'),
         ("w.csv", '"red wing"\nnull\n'),
         ("w.csv", ",0\n0,red wing\n1,null\n"),
     ],

@@ -48,22 +48,24 @@ def read_table(
     An unnamed first column, as pandas writes its index, stands in for the first `verbatim` column if that is
     absent, and is dropped otherwise. One of images' names, as in CelebA's lists, is the required one that is absent.
     """
+    table = read_cells(path, required or verbatim[:1])
+    return tidy_table(table, path, required=required, text=text, verbatim=verbatim)
+
+
+def read_cells(path: Path, wanted: Sequence[str]) -> pd.DataFrame | Cells:
+    """A table as its format gives it. In text and workbooks, the `wanted` columns show where the header is."""
     check_file(path)
     suffix = path.suffix.lower()
     if suffix in _UNREAD:
         raise InputError(f"{path}: {suffix} files are not read. Save the table as CSV, xlsx, Parquet or JSON Lines.")
-    table: pd.DataFrame | Cells
     if suffix in (".npy", ".npz"):
-        table = array_table(path)
-    elif suffix in PARQUET_SUFFIXES:
-        table = parquet_table(path)
-    elif suffix in (".json", ".jsonl", ".ndjson"):
-        table = json_table(read_text(path), path)
-    else:
-        wanted = required or verbatim[:1]
-        grid = workbook_grid(path, wanted) if suffix in (".xlsx", ".xlsm") else text_grid(read_text(path), path)
-        table = grid_table(grid, path, wanted)
-    return tidy_table(table, path, required=required, text=text, verbatim=verbatim)
+        return array_table(path)
+    if suffix in PARQUET_SUFFIXES:
+        return parquet_table(path)
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return json_table(read_text(path), path)
+    grid = workbook_grid(path, wanted) if suffix in (".xlsx", ".xlsm") else text_grid(read_text(path), path)
+    return grid_table(grid, path, wanted)
 
 
 def tidy_table(
@@ -73,6 +75,7 @@ def tidy_table(
     required: Sequence[str] = (),
     text: Sequence[str] = (),
     verbatim: Sequence[str] = (),
+    all_verbatim: bool = False,
 ) -> pd.DataFrame:
     """What `read_table` does once it has the cells. `source` names the table in messages."""
     if isinstance(table, pd.DataFrame):
@@ -81,6 +84,8 @@ def tidy_table(
     for name in required:
         if name not in named:
             raise InputError(f"{source} has no column {name!r}. {suggestion(name, named)}")
+    if all_verbatim:
+        verbatim = list(named)
     columns: dict[str, Any] = {}
     undecided, strings = {}, {*text, *verbatim}
     for name, column in named.items():

@@ -10,7 +10,7 @@ from pydantic import AfterValidator
 
 from conceptgauge.errors import InputError, listing
 from conceptgauge.files.records import PARQUET_SUFFIXES
-from conceptgauge.files.tables import ROW_NAMES, read_table
+from conceptgauge.files.tables import ROW_NAMES, read_cells, tidy_table
 from conceptgauge.files.text import read_json, read_text
 from conceptgauge.utilities.options import existing_path
 
@@ -62,12 +62,12 @@ def _json_words(content: Any, path: Path) -> list[str]:
 
 
 def _table_words(path: Path) -> list[str]:
-    columns = read_table(path, verbatim=[*_COLUMNS, ROW_NAMES]).columns.drop(ROW_NAMES, errors="ignore")
+    table = tidy_table(read_cells(path, ["word"]), path, verbatim=[*_COLUMNS, ROW_NAMES], all_verbatim=True)
+    columns = table.columns.drop(ROW_NAMES, errors="ignore")
     named = [name for name in _COLUMNS if name in columns]
     if not named and len(columns) > 1:
         raise InputError(f"{path} has no column 'word', and it is unclear which holds the words: {listing(columns)}.")
     column = named[0] if named else columns[0]
-    table = read_table(path, verbatim=[column, ROW_NAMES])
     words: list[str] = table[column].dropna().tolist()
     has_header = named or ROW_NAMES in table or column == "0" or path.suffix.lower() in (*_RECORDS, ".json")
     return words if has_header else [column, *words]
