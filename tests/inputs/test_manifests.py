@@ -7,6 +7,7 @@ from inputs.miniatures import areas, picture, write
 from PIL import Image
 
 from conceptgauge.data import folder, pairs, table
+from conceptgauge.data.readers.arguments import reader
 from conceptgauge.errors import InputError
 
 
@@ -193,3 +194,11 @@ def test_pairs_follow_their_images_when_one_is_skipped(root):
 def test_bad_pairs_are_refused(tmp_path, row, message):
     with pytest.raises(InputError, match=message):
         pairs(write(tmp_path / "p.csv", f"{HEADER}A,B,food,bad,good\n{row}\n"))
+
+
+@pytest.mark.parametrize("margin", ["    ", ""])  # Python 3.13 compiles docstrings without their margin
+def test_the_help_on_limit_is_among_a_readers_arguments(margin):
+    def read(path): ...
+
+    read.__doc__ = f"\n{margin}".join(["Reads.", "", "Args:", "    path: A file.", "", "Examples:", "    >>> 1"])
+    assert "    path: A file.\n    limit: Keep only the first this many samples.\n\nExamples:" in reader(read).__doc__

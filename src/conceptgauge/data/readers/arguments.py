@@ -17,7 +17,7 @@ from conceptgauge.utilities.options import ONE_OR_MORE, explain, relative_to
 Names: TypeAlias = Annotated[tuple[str, ...] | list[str] | str, ONE_OR_MORE]
 
 _LIMIT = inspect.Parameter("limit", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=int | None)
-_LIMIT_HELP = "        limit: Keep only the first this many samples.\n"
+_LIMIT_HELP = "    limit: Keep only the first this many samples.\n"
 
 
 def reader(function: Callable[..., Data]) -> Callable[..., Data]:
@@ -49,7 +49,7 @@ def reader(function: Callable[..., Data]) -> Callable[..., Data]:
         return limited(data.noting(encoding_notes), limit)
 
     vars(checked)["__signature__"] = signature
-    arguments, heading, example = (function.__doc__ or "").partition("\n    Examples:")
+    arguments, heading, example = inspect.cleandoc(function.__doc__ or "").partition("\nExamples:")
     checked.__doc__ = arguments + _LIMIT_HELP + heading + example
     return checked
 
