@@ -70,3 +70,13 @@ def test_photos_of_one_bird_are_shuffled_as_one_and_fill_one_place_among_the_str
     for once, often in zip(report(1).results, report(9).results, strict=True):
         assert often.value == pytest.approx(once.value)
         assert np.ptp(often.baseline_interval) > 0.6 * np.ptp(once.baseline_interval)
+
+
+@pytest.mark.parametrize("metric", [cg.PartPurity(patch=2, top=3), cg.UnitIoU(quantile=0.9)], ids=lambda own: own.name)
+def test_the_strongest_images_may_have_groups_that_are_texts(metric):
+    annotations = {"landmarks": randn(12, 2, 2).sigmoid().numpy() * 6, "masks": randn(12, 2, 6, 6, seed=1).numpy() > 0}
+    numbered, named = (
+        measure(exposed(), cg.Data(randn(12, 3, 6, 6), groups=groups, **annotations), MAPS, metric)
+        for groups in (np.arange(12) // 2, list("aabbccddeeff"))
+    )
+    pd.testing.assert_frame_equal(named.table, numbered.table)

@@ -7,25 +7,11 @@ from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from conceptgauge.core import (
-    Batch,
-    Best,
-    Context,
-    Dots,
-    Encoder,
-    Outcome,
-    Pass,
-    Steps,
-    exact,
-    ratio,
-    shuffles,
-    table_of,
-    together,
-)
+from conceptgauge.core import Batch, Context, Dots, Encoder, Outcome, Steps, exact, ratio, shuffles, table_of, together
 from conceptgauge.metrics.localisation import hits
 from conceptgauge.metrics.localisation.draws import SHUFFLES, Choice, best_landmark, judged_by_spread
 from conceptgauge.metrics.localisation.landmarks import parts_of, read_landmarks
-from conceptgauge.metrics.localisation.peaks import PartMetric, cell_points, peak_cells
+from conceptgauge.metrics.localisation.peaks import PartMetric, cell_points, peak_cells, strongest_images
 from conceptgauge.metrics.shared.linear_predictor import Usage
 from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.options import Count
@@ -105,18 +91,13 @@ class PartPurity(PartMetric):
     def _strongest(self, context: Context, encoder: Encoder) -> Steps[tuple[Tensor, Tensor]]:
         """concepts x places: the samples with the highest peaks, and those peaks' cells; -1 in an empty place."""
 
-        groups = context.data.groups
-
-        def update(batch: Batch) -> dict[str, Best]:
+        def peaks(batch: Batch) -> tuple[Tensor, Tensor]:
             maps = encoder.maps(batch)
             cells = peak_cells(maps)
-            heights = maps.amax((2, 3)).where(cells >= 0, -torch.inf)
-            own_groups = None if groups is None else groups[batch.samples]
-            # Some more than `top`, since a resample that drops a strong image takes the next one.
-            return {"top": Best(heights, cells, 3 * self.top + 10, groups=own_groups)}
+            return maps.amax((2, 3)).where(cells >= 0, -torch.inf), cells
 
-        state = yield Pass(context.data, update, encoder.needs)
-        samples, _, cells = state.tensors["top"]
+        # Some more than `top`, since a resample that drops a strong image takes the next one.
+        samples, _, cells = yield from strongest_images(context, encoder, 3 * self.top + 10, peaks)
         return samples.T, cells.where(samples >= 0, -1).T
 
     def _with_shuffles(self, context: Context, samples: Tensor, cells: Tensor, some: slice) -> Tensor:

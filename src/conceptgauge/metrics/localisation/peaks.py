@@ -1,5 +1,6 @@
 """Where a concept's map peaks, and on which samples that counts: what all the part metrics start from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -7,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from conceptgauge.core import Batch, ConceptSet, Context, Encoder, InputError, Metric, Pass, Rows, Steps, exact
+from conceptgauge.core import Batch, Best, ConceptSet, Context, Encoder, InputError, Metric, Pass, Rows, Steps, exact
 from conceptgauge.metrics.shared.linear_predictor import Usage, linear_weights
 from conceptgauge.metrics.shared.upsampling import enlarge
 from conceptgauge.utilities.tensors import blocks, on_device
@@ -56,6 +57,21 @@ def read_peaks(context: Context, encoder: Encoder, *, enlarged: bool = False) ->
         return state.tensors["peaks"]
 
     return context.work.once(("peaks", encoder, enlarged), read)
+
+
+def strongest_images(
+    context: Context, encoder: Encoder, count: int, scored: Callable[[Batch], tuple[Tensor, Tensor]]
+) -> Steps[Any]:
+    """The merged `Best` of each batch's scores and payloads. A group gives only its strongest image."""
+    groups = context.data.groups
+    if groups is not None:  # they may be texts, and a device takes only numbers
+        groups = np.unique(groups, return_inverse=True)[1]
+
+    def update(batch: Batch) -> dict[str, Best]:
+        return {"best": Best(*scored(batch), count, groups=None if groups is None else groups[batch.samples])}
+
+    state = yield Pass(context.data, update, encoder.needs)
+    return state.tensors["best"]
 
 
 @dataclass(frozen=True, eq=False)

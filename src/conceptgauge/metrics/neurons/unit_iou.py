@@ -11,7 +11,6 @@ from torch import Tensor
 
 from conceptgauge.core import (
     Batch,
-    Best,
     Chance,
     Context,
     Curves,
@@ -19,7 +18,6 @@ from conceptgauge.core import (
     Encoder,
     Exhibit,
     Outcome,
-    Pass,
     Resamples,
     Score,
     Steps,
@@ -27,6 +25,7 @@ from conceptgauge.core import (
     together,
 )
 from conceptgauge.errors import count_of
+from conceptgauge.metrics.localisation.peaks import strongest_images
 from conceptgauge.metrics.neurons.mask_batches import MaskReader, Pairing
 from conceptgauge.metrics.neurons.regions import (
     Counts,
@@ -239,15 +238,11 @@ def detectors_by_concept(best: Tensor, is_detector: Tensor, concepts: int) -> Te
 
 def _strongest_images(context: Context, encoder: Encoder) -> Steps[Any]:
     """The samples in which each unit peaks highest, those peaks, and the maps. Each starts rank x units."""
-    groups = context.data.groups
 
-    def update(batch: Batch) -> dict[str, Best]:
-        responses = encoder.responses(batch)
-        own_groups = None if groups is None else groups[batch.samples]
-        return {"best": Best(responses.pooled("max"), responses.maps(), SAMPLES_SHOWN, groups=own_groups)}
+    def peaks(batch: Batch) -> tuple[Tensor, Tensor]:
+        return encoder.responses(batch).pooled("max"), encoder.maps(batch)
 
-    state = yield Pass(context.data, update, encoder.needs)
-    return state.tensors["best"]
+    return strongest_images(context, encoder, SAMPLES_SHOWN, peaks)
 
 
 def _exhibits(strongest: Sequence[Tensor], unit: int, threshold: float, concept: int) -> list[Exhibit]:
