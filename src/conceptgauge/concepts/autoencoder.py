@@ -1,6 +1,5 @@
 """Any object that encodes activations."""
 
-from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar
 
@@ -12,13 +11,7 @@ from conceptgauge.concepts.sae.live import overcomplete_coder, settings_of, tens
 from conceptgauge.concepts.sae.published import Published
 from conceptgauge.concepts.sae.readings import encoder_of
 from conceptgauge.core import Context, Encoder, InputError, Layer
-from conceptgauge.utilities.options import load_object
-
-
-def _loaded(given: Any) -> Any:
-    if isinstance(given, str):
-        return load_object(given)
-    return given
+from conceptgauge.utilities.options import load_reference
 
 
 class Autoencoder(Published):
@@ -35,7 +28,7 @@ class Autoencoder(Published):
 
     kind: ClassVar[str] = "autoencoder"
 
-    coder: Annotated[Any, BeforeValidator(_loaded)] = Field(kw_only=False)
+    coder: Annotated[Any, BeforeValidator(load_reference)] = Field(kw_only=False)
     """Has `encode` from rows x channels to rows x concepts, and perhaps `decode`. Or `file.py:function`, which makes
     one."""
 
@@ -52,9 +45,8 @@ class Autoencoder(Published):
         if (settings := self._settings) is not None:
             if settings.is_transcoder:
                 raise InputError("a transcoder has two layers. Save it, and give `SAE` its folder, which names both.")
-            warnings = self._checked_fit(context, layer)
-            encoder = encoder_of(settings, tensors_of(source), context, layer, layer)
-            return replace(encoder, warnings=[*warnings, *encoder.warnings])
+            warnings = self._checked_fit(settings, context, layer)
+            return encoder_of(settings, tensors_of(source), context, layer, layer, warnings)
         if coder := overcomplete_coder(source, layer):
             return Encoder(layer=layer, coder=coder, count=len(coder.vectors))
         return Encoder.wrapping(source, context, layer)

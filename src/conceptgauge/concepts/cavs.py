@@ -1,6 +1,5 @@
 """Concept activation vectors from examples."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,13 +27,12 @@ from conceptgauge.core import (
     Outline,
     Pass,
     Rows,
-    State,
     Steps,
     exact,
 )
 from conceptgauge.data.examples import read_examples
 from conceptgauge.engine.state import Spooled
-from conceptgauge.errors import count_of
+from conceptgauge.errors import count_of, printable
 from conceptgauge.protocol.grouped_examples import GroupedExamples
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.options import existing_path
@@ -99,9 +97,8 @@ class CAVs(Concepts):
                 features = Features(means[:, None])
             return {"means": Rows(means), "activations": Spooled(features)}
 
-        def read() -> Steps[State]:
-            state: State = yield Pass(sides.data, update, Needs([layer]), keep=sides.data is context.fit_data)
-            return state
+        def read() -> Steps[Any]:
+            return (yield Pass(sides.data, update, Needs([layer]), keep=sides.data is context.fit_data)).tensors
 
         state = yield from context.work.once(("examples", sides.data, layer), read)
         sides, warnings = _without_copies(sides, context.digests(sides.data))
@@ -110,7 +107,7 @@ class CAVs(Concepts):
             means = []
             for name, rows in zip(sides.names, members, strict=True):
                 drawn = rows[context.random.resampled(len(rows), side, name)]
-                means.append(exact(state.tensors["means"][drawn]).mean(0))
+                means.append(exact(state["means"][drawn]).mean(0))
             return torch.stack(means)
 
         concept_centres = centres("concept", sides.positives)
@@ -146,19 +143,15 @@ class CAVs(Concepts):
 
     def _read_sides(self, context: Context) -> _Sides:
         sources = _sources_by_concept(self.examples)
-        names = list(sources)
-        if not self.relative:
-            data, (*positives, pool) = read_examples([*sources.items(), ("random", self.random)], like=context.data)
-            parts = [*sources.values(), self.random]
-            return _Sides(
-                data, names, positives, [pool] * len(names), _classes_of(parts), _groups_of(parts, [*positives, pool])
-            )
-        if len(names) < 2:
+        if self.relative and len(sources) < 2:
             raise InputError("relative vectors need at least two concepts.")
-        data, positives = read_examples(list(sources.items()), like=context.data)
-        others = [np.setdiff1d(np.arange(len(data)), rows) for rows in positives]
-        parts = list(sources.values())
-        return _Sides(data, names, positives, others, _classes_of(parts), _groups_of(parts, positives))
+        pool = [] if self.relative else [("random", self.random)]
+        named = [*sources.items(), *pool]
+        data, places = read_examples(named, like=context.data)
+        positives = places[: len(sources)]
+        negatives = [places[-1] if pool else np.setdiff1d(np.arange(len(data)), rows) for rows in positives]
+        parts = [source for _, source in named]
+        return _Sides(data, list(sources), positives, negatives, _classes_of(parts), _groups_of(parts, places))
 
 
 def _classes_of(sources: list[Any]) -> Array | None:
@@ -200,8 +193,8 @@ def _sources_by_concept(examples: Any) -> dict[str, Any]:
     if not isinstance(examples, Path) or not examples.is_dir():
         raise InputError("`examples` must be a folder, or a dict from each concept's name to its samples.")
     entries = sorted(entry for entry in examples.iterdir() if not entry.name.startswith((".", "__MACOSX")))
-    folders = {_as_text(entry.name): entry for entry in entries if entry.is_dir()}
-    text_files = {_as_text(entry.stem): entry for entry in entries if entry.suffix.lower() == ".txt"}
+    folders = {printable(entry.name): entry for entry in entries if entry.is_dir()}
+    text_files = {printable(entry.stem): entry for entry in entries if entry.suffix.lower() == ".txt"}
     if not folders and not text_files:
         raise InputError(
             f"{examples} has no concepts. Put each concept's images in a subfolder, or its texts in NAME.txt."
@@ -250,8 +243,3 @@ def _without_copies(sides: _Sides, digests: Mapping[int, bytes]) -> tuple[_Sides
         distinct.positives.append(np.sort(list(examples.values())))
         distinct.negatives.append(np.sort(list(pool.values())))
     return distinct, list(dict.fromkeys(warnings))
-
-
-def _as_text(file_name: str) -> str:
-    """With a `\\xNN` for each byte that is not UTF-8, which could not be drawn or saved."""
-    return os.fsencode(file_name).decode(errors="backslashreplace")

@@ -62,13 +62,22 @@ class Principal(Coder):
 
 
 @dataclass(frozen=True, eq=False)
-class NonNegative(Coder):
+class Basis(Coder):
+    """The codes weigh the `vectors`, whose sum is the reconstruction."""
+
+    vectors: Tensor
+
+    @property
+    def decoder(self) -> LinearDecoder:
+        return LinearDecoder(self.vectors)
+
+
+@dataclass(frozen=True, eq=False)
+class NonNegative(Basis):
     """Non-negative least squares on a fixed bank, by accelerated projected gradient.
 
     The number of steps depends on the bank alone, so a sample's scores do not depend on its batch.
     """
-
-    vectors: Tensor
 
     def encode(self, activations: Tensor) -> Tensor:
         gram = self.vectors @ self.vectors.T
@@ -82,10 +91,6 @@ class NonNegative(Coder):
             ahead = previous.lerp(scores, 1 + momentum)
         return scores.reshape(*activations.shape[:-1], len(gram))
 
-    @property
-    def decoder(self) -> LinearDecoder:
-        return LinearDecoder(self.vectors)
-
     @cached_property
     def _spectrum(self) -> tuple[float, float]:
         """The Gram matrix's largest eigenvalue and the root of its condition, kept so that no batch waits for them."""
@@ -95,10 +100,9 @@ class NonNegative(Coder):
 
 
 @dataclass(frozen=True, eq=False)
-class Nearest(Coder):
+class Nearest(Basis):
     """k-means: a position is coded by its nearest centre alone. Maps show closeness, which has no ties."""
 
-    vectors: Tensor
     spread: float
 
     def encode(self, activations: Tensor) -> Tensor:
@@ -106,10 +110,6 @@ class Nearest(Coder):
 
     def response(self, activations: Tensor) -> Tensor:
         return (-squared_distances(activations, self.vectors) / self.spread).softmax(-1)
-
-    @property
-    def decoder(self) -> LinearDecoder:
-        return LinearDecoder(self.vectors)
 
 
 @dataclass(frozen=True, eq=False)

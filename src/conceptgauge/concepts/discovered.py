@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from conceptgauge.concepts.coders import Gated, Nearest, NonNegative
-from conceptgauge.concepts.drawn_positions import MOST_POSITIONS, drawn_positions
+from conceptgauge.concepts.fit_activations import MOST_POSITIONS, drawn_positions
 from conceptgauge.concepts.nmf import nmf, semi_nmf
 from conceptgauge.concepts.pca import principal_components
 from conceptgauge.core import (
@@ -114,56 +114,36 @@ class Discovered(Concepts):
         context = context.redrawn(context.random.draw + self.seed * _DRAWS_OF_A_SEED)
         if self.method == "random":
             return Encoder(layer=layer, coder=self._random_directions(context, layer), count=self._count)
-        notes: list[str] = []
-        if self.method == "completeness":
-            training = yield from DecoderTraining.gather(context, layer)
-            coder = self._most_complete(context, layer, training)
-        else:
-            activations = yield from self._draw_positions(context, layer)
-            seed = int(context.random("start").integers(2**31))
-            if self.method == "pca":
-                coder = principal_components(activations, self._count, seed)
-            elif self.method == "nmf":
-                coder, notes = self._factorise(activations, seed)
-            else:
-                coder, notes = self._cluster(as_array(activations), seed)
+        fit = self._most_complete if self.method == "completeness" else self._decomposed
+        coder, notes = yield from fit(context, layer)
         return Encoder(layer=layer, coder=coder, count=self._count, fitted_on_fit_data=True, warnings=notes)
 
     def _random_directions(self, context: Context, layer: Layer) -> LinearCoder:
         return LinearCoder.random(self._count, layer.channels, context.random("directions"))
 
-    def _draw_positions(self, context: Context, layer: Layer) -> Steps[Tensor]:
-        """The activations to fit on, as positions x channels."""
+    def _decomposed(self, context: Context, layer: Layer) -> Steps[tuple[Coder, list[str]]]:
+        """By `pca`, `kmeans` or `nmf`, with any warnings."""
         activations, _ = yield from drawn_positions(context, layer, self.positions)
         if len(activations) < max(self._count, 2) or torch.equal(activations.amin(0), activations.amax(0)):
             raise InputError(
                 f"Cannot find {self._count} concepts at {layer}: fit_data has too few different activations."
             )
-        return activations
-
-    def _factorise(self, activations: Tensor, seed: int) -> tuple[Coder, list[str]]:
-        is_signed = bool(activations.min() < 0)
-        vectors, is_settled = (semi_nmf if is_signed else nmf)(activations, self._count, seed)
-        notes = [_SEMI_NMF] if is_signed else []
+        seed = int(context.random("start").integers(2**31))
+        if self.method == "pca":
+            return principal_components(activations, self._count, seed), []
+        is_semi = self.method == "nmf" and bool(activations.min() < 0)
+        notes = [_SEMI_NMF] if is_semi else []
+        if self.method == "kmeans":
+            coder, is_settled = _kmeans(as_array(activations), self._count, seed)
+        else:
+            vectors, is_settled = (semi_nmf if is_semi else nmf)(activations, self._count, seed)
+            coder = NonNegative(normalize(vectors))
         if not is_settled:
-            notes.append(self._unsettled)
-        return NonNegative(normalize(vectors)), notes
+            notes.append(f"{self.method} did not settle; the layer may hold fewer than {self._count} concepts.")
+        return coder, notes
 
-    def _cluster(self, activations: Array, seed: int) -> tuple[Coder, list[str]]:
-        from sklearn import cluster, exceptions  # slow to import
-
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always", exceptions.ConvergenceWarning)
-            model = cluster.KMeans(self._count, n_init=3, random_state=seed).fit(activations)
-        is_settled = not any(warning.category is exceptions.ConvergenceWarning for warning in caught)
-        spread = max(float(model.inertia_) / len(activations), 1e-12)
-        return Nearest(torch.tensor(model.cluster_centers_), spread), [] if is_settled else [self._unsettled]
-
-    @property
-    def _unsettled(self) -> str:
-        return f"{self.method} did not settle; the layer may hold fewer than {self._count} concepts."
-
-    def _most_complete(self, context: Context, layer: Layer, training: DecoderTraining) -> Coder:
+    def _most_complete(self, context: Context, layer: Layer) -> Steps[tuple[Coder, list[str]]]:
+        training = yield from DecoderTraining.gather(context, layer)
         # Concepts start at activations of the data: a random direction's gate might never open.
         random = context.random("start")
         samples = random.choice(sorted(training.spool.keys()), self._count)
@@ -181,4 +161,16 @@ class Discovered(Concepts):
             return gated_scores(features.values, vectors, self.threshold), penalty
 
         decoder = training.train(encode, count=self._count, steps=self.steps, also=[vectors])
-        return Gated(normalize(vectors.detach()), self.threshold, decoder.hidden, decoder.output)
+        return Gated(normalize(vectors.detach()), self.threshold, decoder.hidden, decoder.output), []
+
+
+def _kmeans(activations: Array, count: int, seed: int) -> tuple[Coder, bool]:
+    """The centres, and whether they settled."""
+    from sklearn import cluster, exceptions  # slow to import
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", exceptions.ConvergenceWarning)
+        model = cluster.KMeans(count, n_init=3, random_state=seed).fit(activations)
+    is_settled = not any(warning.category is exceptions.ConvergenceWarning for warning in caught)
+    spread = max(float(model.inertia_) / len(activations), 1e-12)
+    return Nearest(torch.tensor(model.cluster_centers_), spread), is_settled

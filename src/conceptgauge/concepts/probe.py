@@ -7,21 +7,8 @@ import torch
 from pydantic import PositiveFloat
 from torch import Tensor
 
-from conceptgauge.core import (
-    Batch,
-    Concepts,
-    Context,
-    Encoder,
-    InputError,
-    Layer,
-    LinearCoder,
-    Needs,
-    Outline,
-    Pass,
-    Rows,
-    Steps,
-    exact,
-)
+from conceptgauge.concepts.fit_activations import layer_means
+from conceptgauge.core import Concepts, Context, Encoder, InputError, Layer, LinearCoder, Outline, Steps, exact
 from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.errors import listing
 from conceptgauge.protocol.fitting import Loss, fit_logistic
@@ -57,13 +44,9 @@ class Probe(Concepts):
 
     def fit_concepts(self, context: Context, layer: Layer) -> Steps[Encoder]:
         data = context.require.fit_data("A probe")
-
-        def update(batch: Batch) -> dict[str, Rows]:
-            return {"means": Rows(batch.features(layer).pooled("mean"))}
-
-        state = yield Pass(data, update, Needs([layer]), keep=True)
+        means = yield from layer_means(data, layer)
         rows = context.random.resampled(len(data))
-        weights, bias = fit_probes(exact(state.tensors["means"])[rows], data.concepts.select(rows), self.regularization)
+        weights, bias = fit_probes(means[rows], data.concepts.select(rows), self.regularization)
         coder = LinearCoder(weights.T.cpu().contiguous(), bias.cpu())
         probed = data.concepts.score_names
         return Encoder(layer=layer, coder=coder, count=len(bias), scale="logit", fitted_on_fit_data=True, probed=probed)

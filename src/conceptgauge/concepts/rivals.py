@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot, pad
 
 from conceptgauge.concepts.coders import Distances, Identity, Principal, Similar
-from conceptgauge.concepts.drawn_positions import MOST_POSITIONS, drawn_positions
+from conceptgauge.concepts.fit_activations import MOST_POSITIONS, drawn_positions
 from conceptgauge.concepts.pca import principal_components
 from conceptgauge.core import Batch, Coder, Context, Encoder, Features, LinearCoder, LinearDecoder, Steps, together
 from conceptgauge.models.trace import Trace

@@ -8,22 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from conceptgauge.concepts.fit_activations import layer_means
 from conceptgauge.concepts.ridge import Ridge
-from conceptgauge.core import (
-    Batch,
-    Concepts,
-    Context,
-    InputError,
-    Layer,
-    LinearCoder,
-    Needs,
-    Outline,
-    Pass,
-    Rows,
-    Steps,
-    exact,
-    together,
-)
+from conceptgauge.core import Concepts, Context, InputError, Layer, LinearCoder, Outline, Steps, exact, together
 from conceptgauge.engine.copies import find_originals
 from conceptgauge.engine.embedder import Embedder, photo_of
 from conceptgauge.errors import count_of
@@ -125,14 +112,9 @@ def _map_to_embeddings(context: Context, layer: Layer, embedder: Embedder) -> St
     """W (channels x dimensions) and the layer's mean, which all lists share. A refit keeps the first fit's penalty."""
     data = context.require.fit_data("The kind 'words'")
 
-    def update(batch: Batch) -> dict[str, Rows]:
-        return {"means": Rows(batch.features(layer).pooled("mean"))}
-
-    def layer_means() -> Steps[Any]:
-        return (yield Pass(data, update, Needs([layer]), keep=True)).tensors["means"]
-
     def first_fit() -> Steps[tuple[Tensor, Tensor, float, Ridge]]:
-        means, photos = map(exact, (yield from together([layer_means(), embedder.photos(context.work, data)])))
+        parts = [layer_means(data, layer), embedder.photos(context.work, data)]
+        means, photos = map(exact, (yield from together(parts)))
         if torch.equal(means.amin(0), means.amax(0)):
             raise InputError(f"Words cannot be fitted at {layer}, which is the same for all of fit_data.")
         groups = data.groups if data.groups is not None else find_originals(len(data), context.digests(data))

@@ -1,7 +1,7 @@
 """The arithmetic of a sparse autoencoder and of a transcoder."""
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import torch
 from torch import Tensor
@@ -18,6 +18,9 @@ Normalization: TypeAlias = Literal["none", "constant_norm_rescale", "layer_norm"
 class SparseCoder(Coder):
     """z = activation((x - b_dec) W_enc + b_enc) and y = z W_dec + b_dec. A gated one has `b_gate` as its `b_enc`."""
 
+    is_sparse: ClassVar[bool] = True
+    reconstructs: ClassVar[bool] = True
+
     architecture: Architecture
     W_enc: Tensor
     b_enc: Tensor
@@ -30,14 +33,6 @@ class SparseCoder(Coder):
     b_mag: Tensor | None = None
     center: bool = False
     normalization: Normalization = "none"
-
-    @property
-    def is_sparse(self) -> bool:
-        return True
-
-    @property
-    def reconstructs(self) -> bool:
-        return True
 
     @property
     def directions(self) -> Tensor:

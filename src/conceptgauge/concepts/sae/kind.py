@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated, ClassVar, Literal
@@ -63,13 +62,12 @@ class SAE(Published):
         return self._named_layer(settings.hook, context, INPUT if reads_input else None)
 
     def prepare_concepts(self, context: Context, layer: Layer) -> Encoder:
-        warnings = self._checked_fit(context, layer)
         settings = self._settings
+        warnings = self._checked_fit(settings, context, layer)
         written = self._named_layer(settings.hook_out or settings.hook, context) if settings.is_transcoder else layer
         tensors = self._stored.read()
         with self._naming_itself():
-            encoder = encoder_of(settings, tensors, context, layer, written, center=self.center, scale=self.scale)
-        return replace(encoder, warnings=[*warnings, *encoder.warnings])
+            return encoder_of(settings, tensors, context, layer, written, warnings, self.center, self.scale)
 
     def _named_layer(self, hook: str | None, context: Context, side: str | None = None) -> Layer:
         remedy = "Give `layer`; `conceptgauge layers` lists them."

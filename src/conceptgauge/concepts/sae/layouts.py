@@ -4,13 +4,14 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Final, cast
+from typing import Any, Final, TypeVar, cast
 
 from conceptgauge.concepts.sae.coder import Architecture
 from conceptgauge.core import InputError
 from conceptgauge.errors import listing
 from conceptgauge.models.tokens import TrainingTexts
 
+T = TypeVar("T")
 UNKNOWN_CONSTANT = "expected_average_only_in"
 PER_POSITION: Final = "constant_norm_rescale"
 _NORMALIZATIONS = ("none", PER_POSITION, "layer_norm", UNKNOWN_CONSTANT)
@@ -19,6 +20,7 @@ _UNCENTRED_HOOKS = ("hook_z", "hook_in", "hook_normalized")
 _LAST_CENTRING_VERSION = [3, 19]
 _GEMMA_CONTEXT = 1024
 _GEMMA_HOOKS = {"res": "hook_resid_post", "mlp": "hook_mlp_out", "att": "attn.hook_z"}
+_EXPECTED = {str: "a name", bool: "true or false"}
 _TRANSCODER = re.compile(r"(?:(jumprelu|topk)_)?(skip_)?transcoder")
 
 
@@ -50,7 +52,8 @@ def sae_lens_settings(config: Mapping[str, Any]) -> Settings:
     config = {**config, **_table(config, "metadata")}
     architecture = config.get("architecture") or "standard"
     transcoder = _TRANSCODER.fullmatch(str(architecture))
-    hook, hook_out = _name(config, "hook_name") or _name(config, "hook_point"), _name(config, "hook_name_out")
+    hook = _value(config, "hook_name", str) or _value(config, "hook_point", str)
+    hook_out = _value(config, "hook_name_out", str)
     if transcoder:
         architecture = transcoder[1] or "standard"
         if not hook or not hook_out:
@@ -65,7 +68,7 @@ def sae_lens_settings(config: Mapping[str, Any]) -> Settings:
     _require_known("activation function", activation, ("relu", "topk"))
     if activation == "topk":
         config = {**config, **_table(config, "activation_fn_kwargs")}
-        architecture = "abstopk" if _flag(config, "signed", False) else "topk"
+        architecture = "abstopk" if _value(config, "signed", bool) else "topk"
     _require_known("architecture", architecture, ARCHITECTURES)
     if any(config.get(key) is not None for key in ("hook_head_index", "hook_point_head_index", "hook_head_index_out")):
         raise InputError("it has a hook_head_index, and dictionaries of one attention head are not supported.")
@@ -84,13 +87,13 @@ def sae_lens_settings(config: Mapping[str, Any]) -> Settings:
         k=_count(config, "k") if keeps_largest else 0,
         channels=config.get("d_in"),
         latents=config.get("d_sae"),
-        subtracts_b_dec=not transcoder and _flag(config, "apply_b_dec_to_input", True),
-        rescales_by_decoder_norm=keeps_largest and _flag(config, "rescale_acts_by_decoder_norm", False),
+        subtracts_b_dec=not transcoder and _value(config, "apply_b_dec_to_input", bool) is not False,
+        rescales_by_decoder_norm=keeps_largest and _value(config, "rescale_acts_by_decoder_norm", bool) is True,
         normalization=normalization,
         center=_centring(config, hook or ""),
-        model_name=_name(config, "model_name"),
+        model_name=_value(config, "model_name", str),
         texts=TrainingTexts(
-            prepend_bos=None if config.get("prepend_bos") is None else _flag(config, "prepend_bos", True),
+            prepend_bos=_value(config, "prepend_bos", bool),
             context_size=_size(config, "context_size"),
             positions=_positions(config),
         ),
@@ -101,9 +104,9 @@ def _centring(config: Mapping[str, Any], hook: str) -> bool | None:
     """Early versions of SAELens left TransformerLens to centre the activations, and wrote down only their number."""
     if hook.endswith(_UNCENTRED_HOOKS):
         return False
-    arguments = _table(config, "model_from_pretrained_kwargs")
-    if arguments.get("center_writing_weights") is not None:
-        return _flag(arguments, "center_writing_weights", False)
+    stated = _value(_table(config, "model_from_pretrained_kwargs"), "center_writing_weights", bool)
+    if stated is not None:
+        return stated
     version = re.match(r"(\d+)\.(\d+)", str(config.get("sae_lens_training_version")))
     if version and list(map(int, version.groups())) <= _LAST_CENTRING_VERSION:
         return True
@@ -125,10 +128,10 @@ def _positions(config: Mapping[str, Any]) -> slice:
 
 def sparsify_settings(config: Mapping[str, Any], module_name: str | None, training: Mapping[str, Any]) -> Settings:
     """From sparsify's cfg.json, in a folder that is named after the module, and from its `training` run's config."""
-    is_transcoder, has_skip = _flag(config, "transcode", False), _flag(config, "skip_connection", False)
+    is_transcoder, has_skip = bool(_value(config, "transcode", bool)), bool(_value(config, "skip_connection", bool))
     if has_skip and not is_transcoder:
         raise InputError("`skip_connection` is true, which is supported only with `transcode`.")
-    if _flag(config, "signed", False):
+    if _value(config, "signed", bool):
         raise InputError("`signed` is true, which is not supported.")
     activation = config.get("activation", "topk")
     _require_known("activation", activation, ("topk", "groupmax"))
@@ -142,7 +145,7 @@ def sparsify_settings(config: Mapping[str, Any], module_name: str | None, traini
         k=_count(config, "k"),
         channels=channels,
         latents=config.get("num_latents") or channels * _count(config, "expansion_factor"),
-        model_name=_name(training, "model"),
+        model_name=_value(training, "model", str),
         texts=TrainingTexts(context_size=_size(training, "ctx_len")),
     )
 
@@ -189,17 +192,8 @@ def _size(config: Mapping[str, Any], key: str) -> int | None:
     return None if config.get(key) is None else _count(config, key)
 
 
-def _name(config: Mapping[str, Any], key: str) -> str | None:
+def _value(config: Mapping[str, Any], key: str, kind: type[T]) -> T | None:
     value = config.get(key)
-    if value is not None and not isinstance(value, str):
-        raise InputError(f"`{key}` should be a name, got {value!r}.")
-    return value
-
-
-def _flag(config: Mapping[str, Any], key: str, default: bool) -> bool:
-    value = config.get(key)
-    if value is None:
-        return default
-    if not isinstance(value, bool):
-        raise InputError(f"`{key}` should be true or false, got {value!r}.")
+    if value is not None and not isinstance(value, kind):
+        raise InputError(f"`{key}` should be {_EXPECTED[kind]}, got {value!r}.")
     return value

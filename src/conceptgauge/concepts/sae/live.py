@@ -1,35 +1,29 @@
 """The live objects of SAELens, sparsify and overcomplete, which are known by their classes' modules."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
+from conceptgauge.concepts.coders import Basis
 from conceptgauge.concepts.sae.layouts import ARCHITECTURES, Settings, sae_lens_settings, sparsify_settings
-from conceptgauge.core import Coder, InputError, Layer, LinearDecoder
+from conceptgauge.core import InputError, Layer
 
 _SAE_LENS_CLASSES = ("StandardSAE", "TopKSAE", "AbsTopKSAE", "JumpReLUSAE", "GatedSAE")
 
 
 @dataclass(frozen=True, eq=False)
-class OvercompleteCoder(Coder):
+class OvercompleteCoder(Basis):
     """Its encoder may be any network, so that is run as it is. It gives the codes after their pre-activations."""
 
-    source: Any
-    vectors: Tensor
+    is_sparse: ClassVar[bool] = True
 
-    @property
-    def is_sparse(self) -> bool:
-        return True
+    source: Any
 
     def encode(self, activations: Tensor) -> Tensor:
         rows = activations.flatten(0, -2).to(next(self.source.parameters()))
         codes: Tensor = self.source.encode(rows)[1].to(activations).unflatten(0, activations.shape[:-1])
         return codes
-
-    @property
-    def decoder(self) -> LinearDecoder:
-        return LinearDecoder(self.vectors)
 
 
 def settings_of(source: Any) -> Settings | None:
@@ -68,7 +62,7 @@ def overcomplete_coder(source: Any, layer: Layer) -> OvercompleteCoder | None:
     vectors = source.get_dictionary().detach()
     if vectors.shape[1] != layer.channels:
         raise InputError(f"its width is {vectors.shape[1]}, but {layer} has {layer.channels} channels.")
-    return OvercompleteCoder(source, vectors)
+    return OvercompleteCoder(vectors, source)
 
 
 def _is_in_training_form(source: Any) -> bool:

@@ -57,15 +57,15 @@ class Published(Concepts):
         except InputError:
             return None
 
-    def _checked_fit(self, context: Context, layer: Layer) -> list[str]:
+    def _checked_fit(self, settings: Settings, context: Context, layer: Layer) -> list[str]:
         """Refuse another model. It returns a warning for each lesser doubt."""
-        if self._settings is None or not context.has_model:
+        if not context.has_model:
             return []
-        warnings = self._checked_model(context, self._settings.model_name)
-        own_layer = None if self._settings.is_transcoder else self._own_layer(context)
+        warnings = self._checked_model(context, settings.model_name)
+        own_layer = None if settings.is_transcoder else self._own_layer(context)
         if own_layer is not None and not _hold_the_same(context, layer, own_layer):
             warnings.append(f"The dictionary's files say that it is for {own_layer}, but it is evaluated at {layer}.")
-        if self.training_texts.prepend_bos and layer.is_padded and context.task.name != "next_token":
+        if settings.texts.prepend_bos and layer.is_padded and context.task.name != "next_token":
             tokens = context.model.tokens(context.model.sample(1))
             if tokens is not None and not tokens.is_special[tokens.is_first].all():
                 warnings.append(

@@ -22,7 +22,7 @@ def encoder_of(
     context: Context,
     layer: Layer,
     written: Layer,
-    *,
+    warnings: list[str],
     center: bool | None = None,
     scale: float | str | None = None,
 ) -> Encoder:
@@ -32,7 +32,7 @@ def encoder_of(
     if center is not None:
         settings = replace(settings, center=center)
     coder = sparse_coder(settings, tensors, layer, written, scale).to(layer.device, layer.dtype)
-    encoder = Encoder(layer=layer, coder=coder, count=len(coder.W_dec))
+    encoder = Encoder(layer=layer, coder=coder, count=len(coder.W_dec), warnings=warnings)
     if isinstance(coder, Transcoder):
         return replace(encoder, target=Target(written, coder.W_dec, coder.W_skip))
     readings = {}
@@ -59,7 +59,7 @@ def encoder_of(
         f"{1 - errors[best] / variance:.2f} of the variance, and otherwise {1 - stated_error / variance:.2f}. "
         f"Give `SAE` that option to confirm it, or {undoing} to read the files as they are."
     )
-    return replace(encoder, coder=readings[best], warnings=[warning])
+    return replace(encoder, coder=readings[best], warnings=[*warnings, warning])
 
 
 def _is_never_centred(context: Context) -> bool:

@@ -1,16 +1,26 @@
-"""A subsample of the fit data's positions, to fit on."""
+"""What concepts are fitted on: a layer's means over positions on the fit data, or a subsample of its positions."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from conceptgauge.core import Batch, Context, Features, Layer, Needs, Pass, Steps
+from conceptgauge.core import Batch, Context, Data, Features, Layer, Needs, Pass, Rows, Steps, exact
 from conceptgauge.engine.state import Spooled
 from conceptgauge.protocol.positions import Positions
 from conceptgauge.utilities.arrays import Array, as_array
 from conceptgauge.utilities.tensors import on_device
 
 MOST_POSITIONS = 20_000
+
+
+def layer_means(data: Data, layer: Layer) -> Steps[Tensor]:
+    """samples x channels, in exact floats. The activations are kept, for a refit."""
+
+    def update(batch: Batch) -> dict[str, Rows]:
+        return {"means": Rows(batch.features(layer).pooled("mean"))}
+
+    state = yield Pass(data, update, Needs([layer]), keep=True)
+    return exact(state.tensors["means"])
 
 
 def drawn_positions(
