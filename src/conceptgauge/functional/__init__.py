@@ -1,12 +1,10 @@
 """The formulas that the metrics compute with, on arrays: no model and no files. NaN stands for undefined."""
 
 from conceptgauge.functional.accuracy import concept_accuracy
-from conceptgauge.functional.causal_effect import cace
-from conceptgauge.functional.decoding import completeness, fidelity, shapley_values
+from conceptgauge.functional.influence import cace, completeness, fidelity, shapley_values, tcav_score
 from conceptgauge.functional.localisation import assign_landmarks, part_distance, peak_points, redundancy
 from conceptgauge.functional.neurons import iou_from_counts, unit_iou
 from conceptgauge.functional.robustness import similarity
-from conceptgauge.functional.tcav import tcav_score
 from conceptgauge.metrics.usefulness.utility import utility
 
 __all__ = [

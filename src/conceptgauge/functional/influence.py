@@ -1,4 +1,4 @@
-"""Completeness, fidelity and Shapley values, on arrays."""
+"""How much concepts matter to the outputs: TCAV, CaCE, completeness, fidelity and Shapley values, on arrays."""
 
 from collections.abc import Callable
 
@@ -6,12 +6,54 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from conceptgauge.errors import InputError
+from conceptgauge.metrics.influence.cace.effects import mean_change
 from conceptgauge.metrics.influence.completeness import completeness as completeness_of
 from conceptgauge.metrics.influence.fidelity import error_terms
 from conceptgauge.metrics.influence.shapley import MOST_EXACT_PLAYERS, MOST_PERMUTATIONS, Design
+from conceptgauge.metrics.influence.tcav.score import positive_share
 from conceptgauge.models.performance import Performance
 from conceptgauge.utilities.arrays import Array, as_array, as_floats
 from conceptgauge.utilities.tensors import CPU, exact, ratio
+
+
+def tcav_score(gradients: ArrayLike, vectors: ArrayLike) -> Array:
+    """For each vector, the share of inputs with a strictly positive derivative along it (Kim et al. 2018).
+
+    The score is NaN if every derivative is 0.
+
+    Args:
+        gradients: inputs x anything, which is flattened.
+        vectors: concepts x the same.
+
+    Examples:
+        >>> cg.functional.tcav_score([[1, 2], [1, -2]], [[1, 0], [0, 1]])
+        array([1. , 0.5])
+    """
+    slopes, directions = (exact(rows.reshape(len(rows), -1)) for rows in map(as_floats, (gradients, vectors)))
+    if slopes.shape[1] != directions.shape[1] or not (slopes.isfinite().all() and directions.isfinite().all()):
+        shapes = f"{tuple(slopes.shape)} and {tuple(directions.shape)}"
+        raise InputError(f"Expected finite gradients and vectors of one length; got {shapes}.")
+    return as_floats(positive_share((directions @ slopes.T)[:, None], slopes.new_ones(1, len(slopes)))[0])
+
+
+def cace(before: ArrayLike, after: ArrayLike) -> Array:
+    """The mean change of each class probability, or of each other output (Goyal et al. 2019).
+
+    Args:
+        before: pairs x classes.
+        after: The same; or values x pairs x classes, for the N - 1 other values of an N-way concept. Those are
+            averaged: the paper prints a division by N.
+
+    Examples:
+        >>> cg.functional.cace([[0.5, 0.5], [1.0, 0.0]], [[0.25, 0.75], [0.25, 0.75]])
+        array([-0.5,  0.5])
+    """
+    first = as_floats(before)
+    second = as_floats(after)
+    if first.ndim != 2 or second.shape[-2:] != first.shape or not len(first):
+        raise InputError(f"Expected pairs x classes before and after; got {first.shape} and {second.shape}.")
+    changes = exact(second - first).reshape(-1, first.shape[1])
+    return as_floats(mean_change(changes, changes.new_ones(1, len(changes)))[0])
 
 
 def completeness(concept_accuracy: ArrayLike, model_accuracy: ArrayLike, *, chance: float) -> Array:
