@@ -7,7 +7,7 @@ import torch
 from pydantic import PositiveFloat, model_validator
 from torch import Tensor
 
-from conceptgauge.core import ConceptSet, Context, Encoder, Score, Steps, exact, ratio, together
+from conceptgauge.core import ConceptSet, Context, Encoder, Score, Steps, exact, ratio
 from conceptgauge.errors import count_of
 from conceptgauge.metrics.localisation.draws import (
     Choice,
@@ -16,7 +16,7 @@ from conceptgauge.metrics.localisation.draws import (
     judged_by_spread,
     split_off_chance,
 )
-from conceptgauge.metrics.localisation.landmarks import Landmarks, offsets, read_landmarks
+from conceptgauge.metrics.localisation.landmarks import Landmarks, offsets, with_landmarks
 from conceptgauge.metrics.localisation.peaks import ConceptClass, PartMetric, cell_points, concept_classes, read_peaks
 from conceptgauge.metrics.shared.linear_predictor import Usage
 from conceptgauge.utilities.options import Count
@@ -74,9 +74,7 @@ class AssigningMetric(PartMetric):
         return context.work.once(key, lambda: self._assign(context, encoder))
 
     def _assign(self, context: Context, encoder: Encoder) -> Steps[Assignment]:
-        reading: list[Steps[Any]] = [read_landmarks(context), read_peaks(context, encoder)]
-        reading.append(Usage.read(context, encoder))
-        landmarks, cells, usage = yield from together(reading)
+        landmarks, usage, cells = yield from with_landmarks(context, encoder, read_peaks(context, encoder))
         assert encoder.layer.grid is not None
         geometry, jump, centre = self._cell_geometry(context, encoder, exact(landmarks.size))
         points = cell_points(cells, encoder.layer.grid[1], jump, centre)
@@ -93,7 +91,7 @@ class AssigningMetric(PartMetric):
         is_scored = torch.zeros_like(cells, dtype=torch.bool)
         for own in classes:
             is_scored[own.samples[:, None], own.used(usage)] = True
-        draws, chance = split_off_chance(context, by_class.nanmean(0))
+        draws, chance = split_off_chance(by_class.nanmean(0))
         distance = Score(
             "distance",
             draws,

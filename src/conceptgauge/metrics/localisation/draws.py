@@ -101,7 +101,6 @@ def judged_by_spread(score: Score) -> Score:
     return replace(score, chance=score.baseline.tested_by(verdicts.gaps[0], verdicts.p_values[0]))
 
 
-def split_off_chance(context: Context, draws: Tensor) -> tuple[Tensor, Chance]:
+def split_off_chance(draws: Tensor) -> tuple[Tensor, Chance]:
     """The resamples' draws, and the chance that the shuffles' draws give."""
-    resamples = len(context.resamples.weights)
-    return draws[:resamples], Chance.from_draws(draws[resamples:])
+    return draws[:-SHUFFLES], Chance.from_draws(draws[-SHUFFLES:])

@@ -12,6 +12,7 @@ from conceptgauge.errors import count_of
 from conceptgauge.metrics.localisation.draws import split_off_chance
 from conceptgauge.metrics.localisation.landmarks import Landmarks, offsets
 from conceptgauge.metrics.localisation.peaks import PartMetric, cell_points
+from conceptgauge.metrics.shared.linear_predictor import Usage
 
 
 def box_hits(points: Tensor, landmarks: Tensor, reach: list[float]) -> Tensor:
@@ -42,7 +43,7 @@ class HitMetric(PartMetric):
 
 def mean_share(context: Context, name: str, shares: Tensor, is_scored: Tensor, meaning: str) -> Score:
     """The mean over draws x concepts of `shares`, which rests on the samples that `is_scored` marks."""
-    draws, chance = split_off_chance(context, shares.nanmean(1))
+    draws, chance = split_off_chance(shares.nanmean(1))
     sampling = context.resamples.among(is_scored)
     undefined = "No concept has a peak in an image with a visible landmark."
     return Score(
@@ -50,24 +51,20 @@ def mean_share(context: Context, name: str, shares: Tensor, is_scored: Tensor, m
     )
 
 
-def shuffled_columns(context: Context, shares: Tensor) -> dict[str, Any]:
+def shuffled_columns(shares: Tensor) -> dict[str, Any]:
     """Each concept's chance level and its band, from draws x concepts of shares that get no interval of their own."""
-    chance = replace(split_off_chance(context, shares)[1], bounds=(0, 1))
+    chance = replace(split_off_chance(shares)[1], bounds=(0, 1))
     low, high = chance.band or (torch.nan, torch.nan)
     return {"baseline": chance.level, "baseline_low": low, "baseline_high": high}
 
 
-def thin_evidence_warnings(images: Tensor) -> list[str]:
-    """From the number of images behind each concept that scores well."""
-    thin = int((images < 5).sum())
-    if not thin:
-        return []
-    return [f"For {count_of(thin, 'concept')}, the best landmark is visible in fewer than 5 images. See `min_images`."]
-
-
-def left_out_warnings(values: Tensor) -> list[str]:
-    """From each used concept's value."""
-    lost = int(values.isnan().sum())
-    if not lost:
-        return []
-    return [f"Left out {count_of(lost, 'concept')} with no peak beside a visible landmark."]
+def share_warnings(landmarks: Landmarks, usage: Usage, shares: Tensor, evidence: Tensor | None = None) -> list[str]:
+    """From each concept's observed share. `evidence` is the number of images behind each used one that scores well."""
+    warnings = [*landmarks.warnings, *usage.warnings]
+    if evidence is not None and (thin := int((evidence < 5).sum())):
+        warnings.append(
+            f"For {count_of(thin, 'concept')}, the best landmark is visible in fewer than 5 images. See `min_images`."
+        )
+    if lost := int(shares[usage.is_used].isnan().sum()):
+        warnings.append(f"Left out {count_of(lost, 'concept')} with no peak beside a visible landmark.")
+    return warnings

@@ -1,12 +1,14 @@
 """Where the landmarks are in the network's input, and which parts they stand for."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from conceptgauge.core import Batch, Context, InputError, Pass, Rows, Steps
+from conceptgauge.core import Batch, Context, Encoder, InputError, Pass, Rows, Steps, together
 from conceptgauge.errors import count_of
+from conceptgauge.metrics.shared.linear_predictor import Usage
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,8 +22,13 @@ class Landmarks:
     warnings: list[str]
 
 
-def read_landmarks(context: Context) -> Steps[Landmarks]:
-    """One pass, which all part metrics share."""
+def with_landmarks(context: Context, encoder: Encoder, *peaks: Steps[Any]) -> Steps[list[Any]]:
+    """The `Landmarks`, the concepts' `Usage`, and then the results of the `peaks`, all from one sweep."""
+    landmarks = context.work.once("landmarks", lambda: _read_landmarks(context))
+    return together([landmarks, Usage.read(context, encoder), *peaks])
+
+
+def _read_landmarks(context: Context) -> Steps[Landmarks]:
     data = context.data
 
     def update(batch: Batch) -> dict[str, Rows]:
@@ -33,21 +40,18 @@ def read_landmarks(context: Context) -> Steps[Landmarks]:
         is_lost = np.isnan(moved).any(2) & ~np.isnan(given).any(2)
         return {"points": Rows(moved), "lost": Rows(is_lost.sum(1)), "sizes": Rows(sizes)}
 
-    def read() -> Steps[Landmarks]:
-        state = yield Pass(data, update)
-        size, scale, original = state.tensors["sizes"].unbind(1)
-        if (size != size[0]).any():
-            raise InputError("The part metrics need inputs of one size. Set the data's `size`.")
-        warnings = []
-        if lost := int(state["lost"].sum()):
-            warnings.append(
-                f"Left out {count_of(lost, 'visible landmark')} that fell outside the network's input. "
-                'If a centre crop cut them off, set resize = "stretch".'
-            )
-        points = state.tensors["points"].transpose(0, 1).contiguous()
-        return Landmarks(points, tuple(size[0].int().tolist()), scale, original, warnings)
-
-    return context.work.once("landmarks", read)
+    state = yield Pass(data, update)
+    size, scale, original = state.tensors["sizes"].unbind(1)
+    if (size != size[0]).any():
+        raise InputError("The part metrics need inputs of one size. Set the data's `size`.")
+    warnings = []
+    if lost := int(state["lost"].sum()):
+        warnings.append(
+            f"Left out {count_of(lost, 'visible landmark')} that fell outside the network's input. "
+            'If a centre crop cut them off, set resize = "stretch".'
+        )
+    points = state.tensors["points"].transpose(0, 1).contiguous()
+    return Landmarks(points, tuple(size[0].int().tolist()), scale, original, warnings)
 
 
 def offsets(points: Tensor, landmarks: Tensor) -> list[Tensor]:

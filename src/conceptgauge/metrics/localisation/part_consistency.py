@@ -1,16 +1,15 @@
 """Consistency: whether a prototype keeps to one landmark (Huang et al. 2023)."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field
 
-from conceptgauge.core import Context, Dots, Encoder, Outcome, Steps, exact, table_of, together
+from conceptgauge.core import Context, Dots, Encoder, Outcome, Steps, exact, table_of
 from conceptgauge.metrics.localisation import hits
 from conceptgauge.metrics.localisation.draws import Choice, best_landmark, class_blocks, judged_by_spread
-from conceptgauge.metrics.localisation.landmarks import read_landmarks
+from conceptgauge.metrics.localisation.landmarks import with_landmarks
 from conceptgauge.metrics.localisation.peaks import cell_points, read_peaks
-from conceptgauge.metrics.shared.linear_predictor import Usage
 from conceptgauge.utilities.options import Count
 
 _AXIS = "share of images in which the landmark is hit"
@@ -35,9 +34,8 @@ class PartConsistency(hits.HitMetric):
     """A landmark must be visible in this many images. The published 1 lets a single lucky hit count."""
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        reading: list[Steps[Any]] = [read_landmarks(context), read_peaks(context, encoder, enlarged=True)]
-        reading.append(Usage.read(context, encoder))
-        landmarks, peaks, usage = yield from together(reading)
+        enlarged = read_peaks(context, encoder, enlarged=True)
+        landmarks, usage, peaks = yield from with_landmarks(context, encoder, enlarged)
         best = Choice.unknown(context, encoder)
         points, truth, reach = cell_points(peaks, landmarks.size[0]), landmarks.points.floor(), self._reach(landmarks)
         for block in class_blocks(context, encoder):
@@ -56,16 +54,15 @@ class PartConsistency(hits.HitMetric):
             "landmark": best.named(context.data.landmark_names),
             "rate": rates[0],
             "consistent": consistent[0],
-            **hits.shuffled_columns(context, rates),
+            **hits.shuffled_columns(rates),
             "n": best.images[0],
         }
         table = table_of(columns | usage.column)
-        thin_evidence = hits.thin_evidence_warnings(best.images[0, used & (consistent[0] == 1)])
         return Outcome(
             title="Part consistency",
             scores=[judged_by_spread(consistency)],
             table=table,
             charts=[usage.chart(_CHART, table)],
-            warnings=[*landmarks.warnings, *usage.warnings, *thin_evidence, *hits.left_out_warnings(rates[0, used])],
+            warnings=hits.share_warnings(landmarks, usage, rates[0], best.images[0, used & (consistent[0] == 1)]),
             conventions=self._conventions(landmarks) | {"threshold": self.threshold, "min_images": self.min_images},
         )

@@ -36,7 +36,7 @@ class PartDistance(AssigningMetric):
         usage = assignment.usage
         nearest = assignment.nearest
         images = nearest.images[0]
-        draws, chance = split_off_chance(context, nearest.mean)
+        draws, chance = split_off_chance(nearest.mean)
         sampling = Sampling(images, images)
         by_concept = replace(assignment.distance, draws=draws, sampling=sampling, chance=chance, for_each=encoder.names)
         class_of = {concept: own for own in assignment.classes for concept in own.concepts.tolist()}

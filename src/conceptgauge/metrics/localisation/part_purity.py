@@ -1,18 +1,17 @@
 """Purity: whether a prototype's strongest patches all show one part (Nauta et al. 2023)."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from conceptgauge.core import Batch, Context, Dots, Encoder, Outcome, Steps, exact, ratio, shuffles, table_of, together
+from conceptgauge.core import Batch, Context, Dots, Encoder, Outcome, Steps, exact, ratio, shuffles, table_of
 from conceptgauge.metrics.localisation import hits
 from conceptgauge.metrics.localisation.draws import SHUFFLES, Choice, best_landmark, judged_by_spread
-from conceptgauge.metrics.localisation.landmarks import parts_of, read_landmarks
+from conceptgauge.metrics.localisation.landmarks import parts_of, with_landmarks
 from conceptgauge.metrics.localisation.peaks import PartMetric, cell_points, peak_cells, strongest_images
-from conceptgauge.metrics.shared.linear_predictor import Usage
 from conceptgauge.utilities.arrays import as_array
 from conceptgauge.utilities.options import Count
 from conceptgauge.utilities.tensors import CPU, blocks
@@ -45,9 +44,8 @@ class PartPurity(PartMetric):
     """A part must be visible in this many of the top images. The published 1 lets a single lucky hit count."""
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        reading: list[Steps[Any]] = [read_landmarks(context), self._strongest(context, encoder)]
-        reading.append(Usage.read(context, encoder))
-        landmarks, (samples, cells), usage = yield from together(reading)
+        strongest = self._strongest(context, encoder)
+        landmarks, usage, (samples, cells) = yield from with_landmarks(context, encoder, strongest)
         part_of, part_names = parts_of(context.data.landmark_names, merge_sides=self.merge_sides)
         membership = exact(one_hot(torch.tensor(part_of)).T, context.device)
         sides = [self.patch or length * 32 / 224 for length in landmarks.size]
@@ -71,14 +69,13 @@ class PartPurity(PartMetric):
         purity = hits.mean_share(context, "purity", best.mean[:, used], is_scored, meaning)
         observed, images = best.mean[0], best.images[0]
         columns = {"concept": encoder.names, "landmark": best.named(part_names), "purity": observed}
-        table = table_of({**columns, **hits.shuffled_columns(context, best.mean), "n": images, **usage.column})
-        thin_evidence = hits.thin_evidence_warnings(images[used & (observed > 0.5)])
+        table = table_of({**columns, **hits.shuffled_columns(best.mean), "n": images, **usage.column})
         return Outcome(
             title="Part purity",
             scores=[judged_by_spread(purity)],
             table=table,
             charts=[usage.chart(_CHART, table)],
-            warnings=[*landmarks.warnings, *usage.warnings, *thin_evidence, *hits.left_out_warnings(observed[used])],
+            warnings=hits.share_warnings(landmarks, usage, observed, images[used & (observed > 0.5)]),
             conventions={
                 "top": self.top,
                 "patch": sides,

@@ -63,7 +63,7 @@ class Redundancy(AssigningMetric):
         # draws x concepts. The added last entry keeps -1, no landmark, as it is.
         parts = torch.tensor([*part_of, -1], device=context.device)[self._landmarks(context, assignment)]
         by_draw = torch.stack([redundancy(parts[:, own.used(usage)]) for own in classes], 1)
-        draws, chance = split_off_chance(context, by_draw)
+        draws, chance = split_off_chance(by_draw)
         names = [own.name for own in classes]
         images = [len(own.samples) for own in classes]
         by_class = Score(

@@ -20,14 +20,12 @@ from conceptgauge.core import (
     exact,
     ratio,
     table_of,
-    together,
 )
 from conceptgauge.metrics.localisation.draws import Choice, class_blocks
-from conceptgauge.metrics.localisation.hits import HitMetric, left_out_warnings, mean_share, shuffled_columns
-from conceptgauge.metrics.localisation.landmarks import read_landmarks
+from conceptgauge.metrics.localisation.hits import HitMetric, mean_share, share_warnings, shuffled_columns
+from conceptgauge.metrics.localisation.landmarks import with_landmarks
 from conceptgauge.metrics.localisation.peaks import enlarged_peaks, read_peaks
 from conceptgauge.metrics.localisation.pixels import Pixels
-from conceptgauge.metrics.shared.linear_predictor import Usage
 
 _CHART = Dots(label="concept", value="stability", axis="stability", baseline_name="shuffled peaks")
 
@@ -59,9 +57,8 @@ class PartStability(HitMetric):
     """The noise is clipped to this size."""
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        reading: list[Steps[Any]] = [read_landmarks(context), read_peaks(context, encoder, enlarged=True)]
-        reading += [self._noisy_peaks(context, encoder), Usage.read(context, encoder)]
-        landmarks, clean, noisy, usage = yield from together(reading)
+        reading = read_peaks(context, encoder, enlarged=True), self._noisy_peaks(context, encoder)
+        landmarks, usage, clean, noisy = yield from with_landmarks(context, encoder, *reading)
         shares = Choice.unknown(context, encoder).mean
         no_landmark = shares[0].clone()
         for block in class_blocks(context, encoder):
@@ -82,13 +79,13 @@ class PartStability(HitMetric):
             widening=Widening(step=1 / max(int(images[used].sum()), 1)),
             undefined="No concept has a peak in an image of its class.",
         )
-        warnings = [*landmarks.warnings, *usage.warnings, *left_out_warnings(shares[0, used])]
+        warnings = share_warnings(landmarks, usage, shares[0])
         background = float(no_landmark[used].nanmean())
         if background > 0.25:
             warnings.append(
                 f"{background:.0%} of the peaks hit no landmark, and staying away from all of them counts as stable."
             )
-        columns = {"concept": encoder.names, "stability": shares[0], **shuffled_columns(context, shares)}
+        columns = {"concept": encoder.names, "stability": shares[0], **shuffled_columns(shares)}
         table = table_of({**columns, "no_landmark": no_landmark, "n": images, **usage.column})
         return Outcome(
             title="Part stability",
