@@ -54,6 +54,7 @@ class Naming(CountingMetric):
 
     name: ClassVar[str] = "naming"
     dimension: ClassVar[int] = 5
+    uses_fit_data: ClassVar[bool] = True
     depends_on: ClassVar = {"concept_sign": "A name is for the images on which the concept is highest."}
 
     image_text_model: Any
@@ -62,10 +63,6 @@ class Naming(CountingMetric):
     """The names to choose from: a list, or a file of them as lines, JSON or a table."""
     top: Count = 100
     """How many of a concept's strongest images choose its name. It must be fewer than the images that choose."""
-
-    @property
-    def uses_fit_data(self) -> bool:
-        return True
 
     def check_run(self, context: Context, sets: Sequence[ConceptSet]) -> None:
         photo_of(context.data, 0)

@@ -107,6 +107,7 @@ class Net2Vec(MaskMetric):
     """
 
     name: ClassVar[str] = "net2vec"
+    uses_fit_data: ClassVar[bool] = True
 
     targets: Sequence[str] | None = None
     """The mask concepts to fit. Default: all that are in enough images."""
@@ -115,17 +116,13 @@ class Net2Vec(MaskMetric):
     regularization: PositiveFloat = 1.0
     """The weight of half the squared norm against the summed loss."""
 
-    @property
-    def uses_fit_data(self) -> bool:
-        return True
-
     def check_set(self, context: Context, concept_set: ConceptSet) -> None:
         super().check_set(context, concept_set)
-        masks = context.data.mask_source
-        fit_masks = context.require.fit_data(self.name).mask_source
+        fit_data = context.require.fit_data(self.name)
+        masks, fit_masks = context.data.mask_source, fit_data.mask_source
         if masks is None or fit_masks is None or list(masks.names) != list(fit_masks.names):
             raise InputError(f"{self.name} needs masks in fit_data, with the same concept names as the data's.")
-        context.require.fit_data(self.name).check_masks()
+        fit_data.check_masks()
         for target in self.targets or ():
             if target not in masks.names:
                 raise InputError(f"{self.name}: there is no mask concept {target!r}. {suggestion(target, masks.names)}")

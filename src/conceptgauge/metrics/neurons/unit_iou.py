@@ -108,7 +108,7 @@ class UnitIoU(MaskMetric):
 
         exhibits = {}
         for unit in (-found.score.value).argsort(kind="stable")[:CONCEPTS_SHOWN].tolist():
-            if (concept := found.concepts[unit]) is not None:
+            if (concept := found.concepts[unit]) >= 0:
                 title = f"{encoder.names[unit]}: {masks.names[concept]}, IoU {found.score.value[unit]:.3f}"
                 exhibits[title] = _exhibits(strongest, unit, float(thresholds[unit]), concept)
         return Outcome(
@@ -172,7 +172,7 @@ class Dissection:
     Attributes:
         matrix: units x concepts of IoU.
         score: Each unit's IoU with its best concept.
-        concepts: Each unit's best concept; None if it overlaps none.
+        concepts: Each unit's best concept; -1 if it overlaps none.
         summaries: The draws of the metric's results.
     """
 
@@ -183,9 +183,7 @@ class Dissection:
         self.score = Score(
             "iou", best_iou, resamples.among(), for_each=units, bounds=(0, 1), better="higher", meaning=""
         )
-        self.concepts: list[int | None] = best[0].tolist()
-        for unit in (self.score.value == 0).nonzero()[0]:
-            self.concepts[unit] = None
+        self.concepts: list[int] = best[0].where(best_iou[0] > 0, -1).tolist()
         detectors = detectors_by_concept(best, best_iou > detector_iou, self.matrix.shape[1])
         self._detectors = detectors[0]
         self.summaries = {
@@ -196,7 +194,7 @@ class Dissection:
 
     def named(self, names: Sequence[str]) -> list[str | None]:
         """For each unit, its best concept's entry in `names`."""
-        return [None if concept is None else names[concept] for concept in self.concepts]
+        return [names[concept] if concept >= 0 else None for concept in self.concepts]
 
     def by_category(self, categories: Sequence[str], prefix: str = "") -> dict[str, Tensor]:
         """Columns with a row for each category, in alphabetical order."""

@@ -46,7 +46,7 @@ from conceptgauge.metrics.robustness.refits import find_refits, retrained_contex
 from conceptgauge.metrics.robustness.similarity import Measure, chance_of_pairs, check_measure
 from conceptgauge.metrics.shared.directions import MOST_MATCHED
 from conceptgauge.metrics.shared.importance import require_importance
-from conceptgauge.utilities.options import Count
+from conceptgauge.utilities.options import Count, plain
 from conceptgauge.utilities.tensors import weighted_means
 
 _MAY_MISS = ("dropout", "precision", "weight_noise")
@@ -201,12 +201,14 @@ class Robustness(Metric):
 
     def _outcome(self, context: Context, state: State, place: int, is_matched: bool) -> Outcome:
         perturbation = self._change
+        own = [self._by_draw(state, f"own {place} {strength}") for strength in perturbation._strengths]
+        unchanged = self._unchanged(own[-1])
         scores: list[Score] = []
         rows = []
         for strength in perturbation._strengths:
             label = f"{place} {strength}"
             similarity, worst = self._similarity_scores(context, state, label, strength)
-            if perturbation.kind in _MAY_MISS and (unchanged := self._unchanged(state, place)):
+            if perturbation.kind in _MAY_MISS and unchanged:
                 similarity = replace(similarity, chance=replace(similarity.baseline, obstacle=unchanged))
             at_strength = [similarity, worst]
             row = {"strength": as_floats(strength), "similarity": similarity, "worst": worst.value}
@@ -215,7 +217,16 @@ class Robustness(Metric):
                 row["changed_predictions"] = at_strength[-1].value
             scores = at_strength + scores  # the strongest change leads
             rows.append(table_of(row | {"n": similarity.sampling.n}))
-        by_sample = self._by_draw(state, f"own {place} {perturbation._strengths[-1]}").nanmean(0)
+        by_sample = own[-1].nanmean(0)
+        warnings = []
+        if lost := int(torch.cat(own).isnan().any(0).sum()):
+            warnings.append(
+                f"Left out {count_of(lost, 'sample')} whose explanation is zero or constant, before and after a change."
+            )
+        if unchanged:
+            warnings.append(unchanged)
+        if perturbation._cause == "input":
+            warnings += input_changes.unit_warnings(context.model.sample(2), perturbation.kind)
         chart = Curves(
             x="strength",
             y="similarity",
@@ -229,7 +240,7 @@ class Robustness(Metric):
             formulas=[Formula(scores[0], lambda weights: weighted_means(weights, by_sample), by_sample.isfinite())],
             table=pd.concat(rows, ignore_index=True).reindex(columns=_COLUMNS),
             charts=[chart],
-            warnings=self._warnings(context, state, place),
+            warnings=warnings,
             conventions=self._conventions(is_matched=is_matched),
         )
 
@@ -290,35 +301,16 @@ class Robustness(Metric):
             meaning=f"How often the change also changes {prediction}, when a different explanation is to be expected.",
         )
 
-    def _unchanged(self, state: State, place: int) -> str:
-        """A sentence if even the strongest change moved nothing."""
-        strength = self._change._strengths[-1]
-        own = self._by_draw(state, f"own {place} {strength}")
+    def _unchanged(self, own: Tensor) -> str:
+        """A sentence if even the strongest change, whose similarities are `own`, moved nothing."""
         rounding = max(1e-12, 4 * torch.finfo(own.dtype).eps)
-        if (own > 1 - rounding).all() and strength != 0 and self.measure == "cosine":
+        if (own > 1 - rounding).all() and self._change._strengths[-1] != 0 and self.measure == "cosine":
             return f"No explanation changed at all. Check that {self._change.kind} can reach it."
         return ""
 
-    def _warnings(self, context: Context, state: State, place: int) -> list[str]:
-        perturbation = self._change
-        by_strength = [self._by_draw(state, f"own {place} {strength}") for strength in perturbation._strengths]
-        warnings = []
-        if lost := int(torch.cat(by_strength).isnan().any(0).sum()):
-            warnings.append(
-                f"Left out {count_of(lost, 'sample')} whose explanation is zero or constant, before and after a change."
-            )
-        if unchanged := self._unchanged(state, place):
-            warnings.append(unchanged)
-        if perturbation._cause == "input":
-            warnings += input_changes.unit_warnings(context.model.sample(2), perturbation.kind)
-        return warnings
-
     def _conventions(self, *, is_matched: bool) -> dict[str, Any]:
-        explanation: Any = self.explanation
-        if not isinstance(explanation, str):
-            explanation = getattr(explanation, "__qualname__", type(explanation).__qualname__)
         conventions: dict[str, Any] = {
-            "explanation": explanation,
+            "explanation": plain(self.explanation),
             "measure": self.measure,
             "cause": self._change._cause,
             "perturbation": self._change.kind,
