@@ -8,18 +8,15 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from conceptgauge.errors import InputError, count_of, listing, suggestion
-from conceptgauge.report.contrasts import concept_scores
 from conceptgauge.report.differences import difference_of_runs, mean_result
 from conceptgauge.report.dimensions import TASK_METRIC
-from conceptgauge.report.fairness import cautions, labels_scored, obstacle
+from conceptgauge.report.fairness import cautions, obstacle
 from conceptgauge.report.matching import Match, Side, matches
 from conceptgauge.report.record import Report
 from conceptgauge.report.summary import number
 from conceptgauge.scores.result import Result
 
 Runs: TypeAlias = Report | str | Path | Sequence[Report | str | Path]
-_InTables: TypeAlias = Mapping[Side, Mapping[str, list[Result]]]
-"""For each side, each run's scores of the named concepts in its tables."""
 _NEW, _OLD = "the new run", "the old run"
 _LOST_SHARE = 0.01
 _ROUNDING = 1e-9
@@ -107,19 +104,19 @@ def check(
         raise InputError("There is nothing to check. Give a run to hold it against, or a limit.")
     reports = {_NEW: _reports(new)} if against is None else {_OLD: _reports(against), _NEW: _reports(new)}
     found = matches(reports)
-    sides = {side: concept_scores(side, every_column=True) for match in found for side in match.sides}
+    sides = [side for match in found for side in match.sides]
     failures = [*_beyond_limits(sides, at_least, "at least"), *_beyond_limits(sides, at_most, "at most")]
     if against is None:
         return Check(failures, [], [])
     pairs = [(match.sides[1], match.sides[0]) for match in found if len(match.sides) == 2]
-    failures += _lacking(reports, found, sides)
-    tests = _tests(pairs, sides, tolerance)
-    tested = [test for test in tests if test.least is not None]
+    failures += _lacking(reports, found)
+    tests = _tests(pairs, tolerance)
+    tested = any(test.least is not None for test in tests)
     if not tested and any(run.provenance.config.get("intervals") is False for own in reports.values() for run in own):
         raise InputError("A run without intervals cannot be shown to be worse. Check it by limits alone, or rerun it.")
     if not (tested or failures or at_least or at_most):
         raise InputError("There is nothing to check: the runs share no score with a better side and an interval.")
-    for test in tested:
+    for test in tests:
         if test.least is not None and test.least > test.allowed + _ROUNDING:
             failures.append(f"{test}: worse by at least {number(test.least)}, where {number(test.allowed)} is allowed.")
     # A comparison withholds its verdict where a label is missing. Here that either fails or is too rare to matter.
@@ -146,19 +143,19 @@ def _name(result: Result) -> str:
     return f"{result.id}:{result.score}" + (f" [{result.set}]" if result.set else "")
 
 
-def _scores(side: Side, sides: _InTables) -> dict[str, list[Result]]:
+def _scores(side: Side) -> dict[str, list[Result]]:
     """Each run's results: the side's own scores, and then those of the named concepts in its tables."""
     listed = {results[0].concept for results in side.scores.values()}
-    return side.scores | {score: results for score, results in sides[side].items() if results[0].concept not in listed}
+    return side.scores | {score: runs for score, runs in side.table_scores.items() if runs[0].concept not in listed}
 
 
-def _beyond_limits(sides: _InTables, limits: Mapping[str, float] | None, words: str) -> Iterator[str]:
+def _beyond_limits(sides: Sequence[Side], limits: Mapping[str, float] | None, words: str) -> Iterator[str]:
     if limits is not None and not isinstance(limits, Mapping):
         raise InputError(f"Give limits by their scores, as in {{'ID:SCORE': 0.8}}; got {limits!r}.")
     known: dict[str, dict[Side, list[Result]]] = {}
     for side in sides if limits else ():
         known.setdefault(side.headline.id, {})[side] = [run.headline for run in side.runs]
-        for score, results in _scores(side, sides).items():
+        for score, results in _scores(side).items():
             known.setdefault(f"{side.headline.id}:{score}", {})[side] = results
     for key, limit in (limits or {}).items():
         if not _is_number(limit):
@@ -176,7 +173,7 @@ def _beyond_limits(sides: _InTables, limits: Mapping[str, float] | None, words: 
                 yield f"{_name(result)} is {shown}, and must be {words} {limit:g}."
 
 
-def _lacking(reports: Mapping[str, Sequence[Report]], found: Sequence[Match], sides: _InTables) -> Iterator[str]:
+def _lacking(reports: Mapping[str, Sequence[Report]], found: Sequence[Match]) -> Iterator[str]:
     """Leaving out what is hard would else be a way to pass."""
     now, before = (min(map(_sample_count, reports[name])) for name in (_NEW, _OLD))
     if 0 < now < (1 - _LOST_SHARE) * before:
@@ -186,7 +183,7 @@ def _lacking(reports: Mapping[str, Sequence[Report]], found: Sequence[Match], si
         if old.name == _OLD and not others:
             yield f"The new run lacks {match.label}."
         for new in others:
-            yield from (f"{match.label}: {text}" for text in _lacking_in(new, old, sides))
+            yield from (f"{match.label}: {text}" for text in _lacking_in(new, old))
 
 
 def _sample_count(report: Report) -> int:
@@ -194,8 +191,8 @@ def _sample_count(report: Report) -> int:
     return int(data.get("samples", 0)) if isinstance(data, Mapping) else 0
 
 
-def _lacking_in(new: Side, old: Side, sides: _InTables) -> Iterator[str]:
-    now, before = _predictions(new, sides), _predictions(old, sides)
+def _lacking_in(new: Side, old: Side) -> Iterator[str]:
+    now, before = _predictions(new), _predictions(old)
     if lost := [name for name in before if name not in now]:
         yield f"the new run lacks {count_of(len(lost), 'concept')}: {listing(lost)}."
     if fewer := [name for name in before if name in now and now[name] < (1 - _LOST_SHARE) * before[name]]:
@@ -210,24 +207,24 @@ def _lacking_in(new: Side, old: Side, sides: _InTables) -> Iterator[str]:
         yield "the new run was fitted on the samples that it is scored on, and the old run was not."
 
 
-def _predictions(side: Side, sides: _InTables) -> dict[str, int]:
+def _predictions(side: Side) -> dict[str, int]:
     """By named concept, how many predictions every run has; 0 where the metric does not count them."""
     by_run = []
     for run in side.runs:
         names = run.provenance.options_of(run.set).get("names")
-        counts = dict.fromkeys(names if isinstance(names, list) else (), 0) | labels_scored(run)
+        counts = dict.fromkeys(names if isinstance(names, list) else (), 0) | run.labels_scored
         by_run.append({"the class": run.headline.n} if run.headline.metric == TASK_METRIC else counts)
     shared = [name for name in by_run[0] if all(name in run for run in by_run)]
-    in_tables = [results[0].concept for results in sides[side].values()]
+    in_tables = [results[0].concept for results in side.table_scores.values()]
     return dict.fromkeys(map(str, in_tables), 0) | {name: min(run[name] for run in by_run) for name in shared}
 
 
-def _tests(pairs: Sequence[tuple[Side, Side]], sides: _InTables, tolerance: float) -> list[_Test]:
+def _tests(pairs: Sequence[tuple[Side, Side]], tolerance: float) -> list[_Test]:
     """Only one side of each interval can fail. The sets' scores share one 2.5%, and the many concepts' the other."""
     families: list[list[tuple[list[Result], list[Result], bool]]] = [[], []]
     for new, old in pairs:
-        now = _scores(new, sides)
-        for score, before in _scores(old, sides).items():
+        now = _scores(new)
+        for score, before in _scores(old).items():
             is_defined = score in now and all(result.value is not None for result in (*now[score], *before))
             if is_defined and before[0].better != "neither":
                 families[before[0].concept is not None].append((now[score], before, new.shares_data_with(old)))

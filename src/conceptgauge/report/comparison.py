@@ -1,7 +1,7 @@
 """`compare`: runs, or one run's concept sets, side by side."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,15 +11,16 @@ import pandas as pd
 from conceptgauge.errors import InputError, listing
 from conceptgauge.files.writing import csv_bytes, new_folder
 from conceptgauge.report.comparison_document import comparison_document
-from conceptgauge.report.contrasts import Contrast, concept_scores, contrasts
+from conceptgauge.report.differences import Difference, difference_of_runs, mean_result
 from conceptgauge.report.document import Document
 from conceptgauge.report.export import figures_of, write_exports
-from conceptgauge.report.fairness import cautions, sides_frame
+from conceptgauge.report.fairness import cautions, obstacle, sides_frame
 from conceptgauge.report.matching import Match, Side, matches
 from conceptgauge.report.page import notebook_frame, render_page, write_page
 from conceptgauge.report.record import Report
 from conceptgauge.report.summary import differences_text, frame_text
 from conceptgauge.report.tradeoffs import Tradeoff, tradeoff_of
+from conceptgauge.scores.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -95,8 +96,7 @@ class Comparison:
     ) -> None:
         self._tradeoffs = tradeoffs
         self._runs = {name: [report.provenance for report in runs] for name, runs in reports.items()}
-        self._tables = {match: pd.DataFrame(_rows(match)) for match in found if match.comparable}
-        self._tables = {match: rows.astype(dict.fromkeys(_NUMBERS, float)) for match, rows in self._tables.items()}
+        self._tables = {match: _differences(match) for match in found if match.comparable}
         self.table: pd.DataFrame = pd.concat(self._tables.values(), ignore_index=True)
         self.sides: pd.DataFrame = sides_frame(list(self._tables))
         self.warnings: list[str] = list(dict.fromkeys([*cautions(self._runs, found), *self._gaps(found)]))
@@ -154,31 +154,47 @@ class Comparison:
             yield f"Not compared, since they share no score or only those of unnamed concepts: {listing(skipped)}."
 
 
-def _rows(match: Match) -> list[dict[str, Any]]:
-    """The scores in the metric's order, and then the further concepts that moved."""
-    from_tables = {side: concept_scores(side) for side in match.sides}
-    rows = []
-    for first, second in combinations(match.sides, 2):
-        rows += [_row(match, second, first, contrast) for contrast in contrasts(second, first, from_tables)]
+def _differences(match: Match) -> pd.DataFrame:
+    """Between each pair of sides: the scores in the metric's order, and then the further concepts that moved."""
+    rows = [row for versus, side in combinations(match.sides, 2) for row in _rows(match, side, versus)]
     scores = dict.fromkeys(score for side in match.sides for score in side.results)
     places = {score: place for place, score in enumerate(scores)}
-    return sorted(rows, key=lambda row: places.get(row["score"], len(places)))
+    rows.sort(key=lambda row: places.get(row["score"], len(places)))
+    return pd.DataFrame(rows).astype(dict.fromkeys(_NUMBERS, float))
 
 
-def _row(match: Match, side: Side, versus: Side, contrast: Contrast) -> dict[str, Any]:
-    result, gap = contrast.result, contrast.gap
-    numbers = (result.value, contrast.versus.value, gap.value, *(gap.interval or (None, None)))
-    return {
-        "dimension": result.dimension,
-        "id": result.id,
-        "set": match.set,
-        "score": result.score,
-        "name": side.name,
-        "versus": versus.name,
-        **dict(zip(_NUMBERS, numbers, strict=True)),
-        "paired": gap.paired,
-        "better": result.better,
-        "verdict": gap.verdict,
-        "reason": gap.reason or "",
-        "concept": result.concept or "",
-    }
+def _rows(match: Match, side: Side, versus: Side) -> list[dict[str, Any]]:
+    """The scores that both sides have, and then the further concepts of their tables that moved."""
+    scores = [(runs, versus.scores[score]) for score, runs in side.scores.items() if score in versus.scores]
+    listed = [runs[0].concept for runs, _ in scores if runs[0].concept is not None]
+    concepts = []
+    for score, runs in side.drawn_scores.items():
+        if score in versus.drawn_scores and runs[0].concept not in listed and score not in side.results:
+            concepts.append((runs, versus.drawn_scores[score]))
+    same_data = side.shares_data_with(versus)
+
+    def row_of(runs: list[Result], other: list[Result]) -> dict[str, Any]:
+        result = mean_result(runs)
+        among = 1 if result.concept is None else len(listed) + len(concepts)
+        gap = difference_of_runs(runs, other, same_data=same_data, among=among)
+        if reason := obstacle(side, versus, result.concept):
+            gap = Difference(gap.value, reason=reason)
+        numbers = (result.value, mean_result(other).value, gap.value, *(gap.interval or (None, None)))
+        return {
+            "dimension": result.dimension,
+            "id": result.id,
+            "set": match.set,
+            "score": result.score,
+            "name": side.name,
+            "versus": versus.name,
+            **dict(zip(_NUMBERS, numbers, strict=True)),
+            "paired": gap.paired,
+            "better": result.better,
+            "verdict": gap.verdict,
+            "reason": gap.reason or "",
+            "concept": result.concept or "",
+        }
+
+    moved = [row for row in starmap(row_of, concepts) if row["verdict"] not in ("", "unclear")]
+    moved.sort(key=lambda row: -abs(row["difference"]))
+    return [*starmap(row_of, scores), *moved]

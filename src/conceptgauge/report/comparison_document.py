@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from conceptgauge.errors import listing
-from conceptgauge.report.descriptions import charts_of, description_of, family_of, score_name, tables_by_set, title_of
+from conceptgauge.report.descriptions import charts_of, family_of, score_name, title_of
 from conceptgauge.report.differences import Difference
 from conceptgauge.report.document import (
     Document,
@@ -90,18 +90,17 @@ def _section(match: Match, table: pd.DataFrame, series: Mapping[str, int]) -> Se
 
 def _curve_plots(match: Match, stem: str, title: str, series: Mapping[str, int]) -> list[CurvePlot]:
     """The metric's curves with a line for each side, in the words of the first side that asks for them."""
-    tables = {side.name: [tables_by_set(run.metric)[side.set] for run in side.runs] for side in match.sides}
     charts: dict[tuple[str, str | None, str], Curves] = {}
     for side in match.sides:
-        for chart in charts_of(description_of(side.runs[0].metric, side.set), tables[side.name][0]):
+        for chart in charts_of(side.runs[0].metric, side.set, side.runs[0].tables):
             if isinstance(chart, Curves) and not chart.lines:
                 charts.setdefault((chart.table, chart.x, chart.y), chart)
     plots = []
     for chart in charts.values():
         lines = {}
-        for name, side_tables in tables.items():
-            if all(chart_fault(chart, run) is None and len(run[chart.table]) > 1 for run in side_tables):
-                lines[name] = [run[chart.table] for run in side_tables]
+        for side in match.sides:
+            if all(chart_fault(chart, run.tables) is None and len(run.tables[chart.table]) > 1 for run in side.runs):
+                lines[side.name] = [run.tables[chart.table] for run in side.runs]
         if lines:
             plots.append(curve_plot(chart, lines, stem, title, series))
     return plots

@@ -85,10 +85,11 @@ def with_text_headings(table: pd.DataFrame) -> pd.DataFrame:
     return renamed.loc[:, ~renamed.columns.duplicated()]
 
 
-def charts_of(description: Description, tables: dict[str, pd.DataFrame]) -> Sequence[Chart]:
+def charts_of(metric: MetricResults, concept_set: str, tables: dict[str, pd.DataFrame]) -> Sequence[Chart]:
     """The charts that can be drawn from one concept set's tables: those asked for, or else a guess."""
-    if description.charts is not None:
-        return [chart for chart in description.charts if chart_fault(chart, tables) is None]
+    asked_for = description_of(metric, concept_set).charts
+    if asked_for is not None:
+        return [chart for chart in asked_for if chart_fault(chart, tables) is None]
     if "" in tables and len(tables[""]) > 1 and (guess := guessed_dots(tables[""])):
         return [guess]
     return []

@@ -1,12 +1,11 @@
 """What differs between the sides of a comparison, and where that makes it unfair."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import pandas as pd
 
 from conceptgauge.errors import listing
-from conceptgauge.report.matching import Match, Run, Side
+from conceptgauge.report.matching import Match, Side
 from conceptgauge.report.provenance import Provenance, SetFacts, facts_of
 
 
@@ -32,7 +31,7 @@ def obstacle(side: Side, versus: Side, concept: str | None = None) -> str | None
     for own in (side, versus):
         if any(run.headline.conventions.get("held_out") is False for run in own.runs):
             return f"{own.name} was fitted on the samples that it is scored on, so there is no verdict."
-    scored = [labels_scored(run) for run in (*side.runs, *versus.runs)]
+    scored = [run.labels_scored for run in (*side.runs, *versus.runs)]
     same_data = side.shares_data_with(versus)
     unlike = []
     for name in dict.fromkeys(name for counts in scored for name in counts):
@@ -47,24 +46,17 @@ def obstacle(side: Side, versus: Side, concept: str | None = None) -> str | None
     )
 
 
-def labels_scored(run: Run) -> dict[str, int]:
-    """How many labels of each concept had a prediction, if its table is one of the data's own concepts."""
-    table = run.metric.table
-    if not {"concept", "type", "n"} <= set(table):
-        return {}
-    rows = table[table["set"] == run.set]
-    return dict(zip(rows["concept"].map(str), rows["n"], strict=True))
-
-
 def cautions(runs: Mapping[str, Sequence[Provenance]], found: Sequence[Match]) -> Iterator[str]:
     """Each way in which a difference may come from something other than what is being compared."""
-    compared = [match for match in found if match.comparable]
     yield from _other_data(runs)
-    for match in compared:
-        yield from _other_conventions(match)
-        for side in match.sides[1:]:  # if any two differ, one of them differs from the first
-            yield from _unlike_sets(side, match.sides[0], match.set)
-            if reason := obstacle(side, match.sides[0]):
+    for match in (match for match in found if match.comparable):
+        first, *others = match.sides  # if any two differ, one of them differs from the first
+        for side in others:
+            if changes := _changes(side.runs[0].settings, first.runs[0].settings):
+                yield f"{match.label}: the conventions of {side.name} and {first.name} differ: {listing(changes)}."
+        for side in others:
+            yield from _unlike_sets(side, first, match.set)
+            if reason := obstacle(side, first):
                 yield reason
         for side in match.sides:
             yield from _unlike_runs(side)
@@ -82,16 +74,7 @@ def _other_data(runs: Mapping[str, Sequence[Provenance]]) -> Iterator[str]:
                 yield f"The {key} of {name} and {first} differ, in samples, labels or preprocessing: {consequence}."
 
 
-def _other_conventions(match: Match) -> Iterator[str]:
-    first, *others = match.sides
-    for side in others:
-        if changes := _changes(side.runs[0], first.runs[0]):
-            yield f"{match.label}: the conventions of {side.name} and {first.name} differ: {listing(changes)}."
-
-
-def _changes(run: Run, reference: Run) -> list[str]:
-    own: dict[str, Any] = run.settings
-    other = reference.settings
+def _changes(own: Mapping[str, object], other: Mapping[str, object]) -> list[str]:
     changes = []
     for key in {**other, **own}:
         if key in ("task", "performance") and (key not in own or key not in other):
@@ -121,12 +104,8 @@ def _unlike_sets(side: Side, versus: Side, shared_name: str) -> Iterator[str]:
 def _unlike_runs(side: Side) -> Iterator[str]:
     first, *others = side.runs
     for run in others:
-        changes = _changes(run, first)
-        facts = facts_of(run.provenance, run.set), facts_of(first.provenance, first.set)
-        for key, own, other in zip(SetFacts._fields, *facts, strict=True):
-            if own != other:
-                changes.append(f"{key} ({own} against {other})")
-        if changes:
+        own, other = (facts_of(each.provenance, each.set)._asdict() for each in (run, first))
+        if changes := _changes(run.settings, first.settings) + _changes(own, other):
             yield f"The runs of {side.name} differ in more than their seeds: {listing(changes)}."
 
 

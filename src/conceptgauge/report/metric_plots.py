@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from conceptgauge.report.descriptions import charts_of, description_of, split, tables_by_set, title_of
+from conceptgauge.report.descriptions import charts_of, split, tables_by_set, title_of
 from conceptgauge.report.plots import CurvePlot, Dot, DotPlot, GridPlot, Line, Plot
 from conceptgauge.scores.charts import LABEL_COLUMN, Chart, Curves, Dots, Grid
 from conceptgauge.scores.metric_results import MetricResults
@@ -33,7 +33,7 @@ def plots_of(metric: MetricResults, series: Mapping[str, int]) -> list[Plot]:
     dot_plots: list[DotPlot] = []
     other_plots: list[Plot] = []
     for concept_set, tables in tables_by_set(metric).items():
-        charts = charts_of(description_of(metric, concept_set), tables)
+        charts = charts_of(metric, concept_set, tables)
         stem = file_stem(lead.id, concept_set)
         heading = subtitled(title, concept_set)
         for chart in charts:
