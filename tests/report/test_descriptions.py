@@ -23,7 +23,6 @@ from report.made import (
 import conceptgauge.report
 from conceptgauge.errors import InputError
 from conceptgauge.report.comparison import compare
-from conceptgauge.report.document import gather_meanings
 from conceptgauge.report.metric_plots import plots_of
 from conceptgauge.scores.charts import Curves, Dots, Grid
 
@@ -137,4 +136,5 @@ def test_a_wrong_description_is_refused(mistake):
 @pytest.mark.parametrize("pattern", ["recall/{}", "recall_{}", "{} recall"])
 def test_one_meaning_stands_for_the_scores_of_all_concepts(pattern):
     results = [result(pattern.format(name), concept=name) for name in ("a", "wing")]
-    assert list(gather_meanings([result("total"), *results])) == ["total", pattern.format("a")]
+    (section,) = report(metric({"s": outcome(result("total"), *results)}))._document().sections
+    assert list(section.meanings) == ["total", pattern.format("a")]

@@ -9,23 +9,13 @@ import pandas as pd
 from conceptgauge.errors import listing
 from conceptgauge.report.descriptions import charts_of, family_of, score_name, title_of
 from conceptgauge.report.differences import Difference
-from conceptgauge.report.document import (
-    Document,
-    Entry,
-    Row,
-    Section,
-    Verdict,
-    gather_conventions,
-    gather_meanings,
-    gather_warnings,
-    verdict_of,
-)
+from conceptgauge.report.document import Document, Entry, Row, Section, Verdict, gather_warnings, verdict_of
 from conceptgauge.report.fairness import facts_of_side
 from conceptgauge.report.matching import Match
 from conceptgauge.report.metric_plots import curve_plot, file_stem, subtitled
 from conceptgauge.report.plots import CurvePlot, Dot, DotPlot, Plot
 from conceptgauge.report.provenance import Provenance
-from conceptgauge.report.tables import ShownTable, table_of
+from conceptgauge.report.tables import table_of
 from conceptgauge.report.tradeoffs import Tradeoff
 from conceptgauge.scores.charts import Curves
 from conceptgauge.scores.metric_results import chart_fault
@@ -66,26 +56,34 @@ def _section(match: Match, table: pd.DataFrame, series: Mapping[str, int]) -> Se
     lead = match.sides[0].headline
     title = subtitled(title_of(match.sides[0].runs[0].metric, lead), match.set)
     stem = file_stem(lead.id, match.set)
-    scores = _leading_scores(match, table)
-    rows = [_row(match, title, table[table["score"] == score], series) for score in scores]
+    against_first = _against_first(table)
+    rows = []
     plots: list[Plot] = [*_curve_plots(match, stem, title, series)]
-    for place, (score, row) in enumerate(zip(scores, rows, strict=True), 1):
+    for place, score in enumerate(_leading_scores(match, against_first), 1):
         name = stem if place == 1 else f"{stem}_{place}"
+        of_score = table[table["score"] == score]
+        row = _row(match, of_score, series)
+        rows.append(row)
         plots.append(DotPlot(name=name, title=title, axis=score_name(score), dots=[entry.dot for entry in row.entries]))
-        plots.append(_difference_plot(f"{name}_differences", title, table[table["score"] == score], series))
+        plots.append(_difference_plot(f"{name}_differences", title, _against_first(of_score), series))
+    unused = ["dimension", "id", "set", "better", "concept", *([] if table["reason"].any() else ["reason"])]
     return Section(
         name=stem,
-        lead=lead,
-        differences=table,
         title=title,
+        lead=lead,
+        headlines={side.name: side.headline for side in match.sides},
+        results=list(match.sides[0].results.values()),
         rows=rows,
         warnings=gather_warnings({side.name: side.results.values() for side in match.sides}),
-        scores=_differences(f"{stem}_differences", table.drop(columns=["id", "set"])),
+        scores=table_of(f"{stem}_differences", table.drop(columns=unused)),
         plots=plots,
-        moved=_moved(table),
-        meanings=gather_meanings(match.sides[0].results.values()),
-        conventions=gather_conventions({side.name: side.headline for side in match.sides}),
+        differences=against_first,
+        moved=_moved(against_first),
     )
+
+
+def _against_first(table: pd.DataFrame) -> pd.DataFrame:
+    return table[table["versus"] == table["versus"].iloc[0]]
 
 
 def _curve_plots(match: Match, stem: str, title: str, series: Mapping[str, int]) -> list[CurvePlot]:
@@ -113,7 +111,7 @@ def _leading_scores(match: Match, table: pd.DataFrame) -> list[str]:
     # Of `value` and `value/red`, only the second is a concept's.
     relatives = [score for score, family in families.items() if family == families[headline] and family != score]
     family = table[table["score"].isin(relatives) & (table["better"] == "neither")]
-    clear = family[family["verdict"].isin(["higher", "lower"]) & (family["versus"] == table["versus"].iloc[0])]
+    clear = family[family["verdict"].isin(["higher", "lower"])]
     largest = clear.sort_values("difference", key=abs, ascending=False, kind="stable")["score"].unique()
     return list(dict.fromkeys([headline, *largest[:_MORE_CONCEPTS]]))
 
@@ -122,15 +120,13 @@ def _moved(table: pd.DataFrame) -> list[str]:
     """For each side, the concepts that differ from the first side's."""
     clear = table[(table["concept"] != "") & ~table["verdict"].isin(["", "unclear"])]
     sentences = []
-    for (name, versus), rows in clear[clear["versus"] == table["versus"].iloc[0]].groupby(
-        ["name", "versus"], sort=False
-    ):
+    for (name, versus), rows in clear.groupby(["name", "versus"], sort=False):
         ways = [f"{verdict} in {listing(own['score'])}" for verdict, own in rows.groupby("verdict")]
         sentences.append(f"Against {versus}, {name} is {'; '.join(ways)}.")
     return sentences
 
 
-def _row(match: Match, title: str, table: pd.DataFrame, series: Mapping[str, int]) -> Row:
+def _row(match: Match, table: pd.DataFrame, series: Mapping[str, int]) -> Row:
     """`table` has the differences in one score."""
     score = table["score"].iloc[0]
     sides = [side for side in match.sides if score in side.results]
@@ -140,7 +136,7 @@ def _row(match: Match, title: str, table: pd.DataFrame, series: Mapping[str, int
         verdict = _verdict_of_runs(side.scores[score])
         concepts = facts_of_side(side).concepts
         entries.append(Entry(side.name, side.results[score], verdict, series[side.name], gaps.get(side.name), concepts))
-    return Row(title, entries)
+    return Row(entries)
 
 
 def _gap(row: Mapping[Any, Any]) -> Difference:
@@ -162,22 +158,10 @@ def _verdict_of_runs(results: Sequence[Result]) -> Verdict | None:
 
 
 def _difference_plot(name: str, title: str, table: pd.DataFrame, series: Mapping[str, int]) -> DotPlot:
-    dots = [
-        Dot(
-            f"{row['name']} \u2212 {row['versus']}",
-            row["difference"],
-            row["low"],
-            row["high"],
-            baseline=0,
-            hollow=row["verdict"] == "unclear",
-            series=series[row["name"]],
-        )
-        for row in table[table["versus"] == table["versus"].iloc[0]].to_dict("records")
-    ]
+    dots = []
+    for row in table.to_dict("records"):
+        label, hollow = f"{row['name']} \u2212 {row['versus']}", row["verdict"] == "unclear"
+        numbers = row["difference"], row["low"], row["high"]
+        dots.append(Dot(label, *numbers, baseline=0, hollow=hollow, series=series[row["name"]]))
     axis = f"difference in {score_name(table['score'].iloc[0])}"
     return DotPlot(name=name, title=title, axis=axis, dots=dots, baseline="no difference", hollow="unclear")
-
-
-def _differences(name: str, table: pd.DataFrame) -> ShownTable:
-    unused = ["dimension", "better", "concept", *([] if table["reason"].any() else ["reason"])]
-    return table_of(name, table.drop(columns=unused))

@@ -11,6 +11,7 @@ from conceptgauge.report.dimensions import KEEPING, LABEL_METRIC, MEANING, NAME_
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.summary import RIVALS, number
 from conceptgauge.report.sweep import headlines_of
+from conceptgauge.report.text_lines import joined
 from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.scores.result import Result
 from conceptgauge.scores.verdicts import AT_THE_CEILING
@@ -147,20 +148,16 @@ def _against_rivals(evidence: _Evidence) -> str:
 
 
 def _is_matched_untrained(result: Result) -> bool:
-    if (
-        result.untrained is None
-        or result.value is None
-        or result.better == "neither"
-        or result.verdict == "cannot tell"
-    ):
+    if result.untrained is None or result.value is None:
+        return False
+    if result.better == "neither" or result.verdict == "cannot tell":
         return False
     low, high = result.interval or (result.value, result.value)
     return result.untrained >= low if result.better == "higher" else result.untrained <= high
 
 
 def _ids(results: Iterable[Result]) -> str:
-    ids = [f"`{result.id}`" for result in results]
-    return " and ".join(filter(None, [", ".join(ids[:-1]), *ids[-1:]]))
+    return joined([f"`{result.id}`" for result in results])
 
 
 def _weakness(evidence: _Evidence) -> _Weakness:
@@ -199,12 +196,9 @@ def _weakness(evidence: _Evidence) -> _Weakness:
         return _weak(point, f"Read the section on `{bad.id}`, to see which concepts cause that.")
     if kept and kept.value is not None and kept.value < _KEEPS_ENOUGH:
         lost = f"{100 - round(100 * kept.value)}%" if kept.value > 0 else "all"
-        return _weak(
-            f"They lose {lost} of {KEEPING[kept.metric]} (`{kept.id}`).", _keep_more(evidence, kept, kept.value)
-        )
-    if kept and kept.value is not None and _kept_by_skip(kept) and _is_far_from_best(kept):
-        point = f"They lose much of what their skip connection leaves (`{kept.id}`)."
-        return _weak(point, _keep_more(evidence, kept, kept.value))
+        return _weak(f"They lose {lost} of {KEEPING[kept.metric]} (`{kept.id}`).", _keep_more(evidence, kept))
+    if kept and _kept_by_skip(kept) and _is_far_from_best(kept):
+        return _weak(f"They lose much of what their skip connection leaves (`{kept.id}`).", _keep_more(evidence, kept))
     for lost_on in evidence.headlines:
         if (rival := lost_on.rival) and rival.verdict == "worse":
             values = f"{number(lost_on.value)} against {number(rival.value)}"
@@ -247,10 +241,10 @@ def _weak(point: str, step: str) -> _Weakness:
     return _Weakness("bad", "The explanation is weak.", point, step)
 
 
-def _keep_more(evidence: _Evidence, kept: Result, share: float) -> str:
+def _keep_more(evidence: _Evidence, kept: Result) -> str:
     provenance, name = evidence.provenance, evidence.name
     count, classes = provenance.concept_counts.get(name), provenance.predicted_classes or 0
-    pca, is_wide = evidence.kept_by_pca, provenance.is_wide(name)
+    share, pca, is_wide = kept.value or 0, evidence.kept_by_pca, provenance.is_wide(name)
     if provenance.options_of(name).get("kind") == "words":
         return "Add `words` for more of what tells the model's classes apart."
     if (pca is not None and pca >= share + _PCA_LEAD) or (is_wide and kept.rival and kept.rival.verdict != "better"):

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, groupby
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pandas as pd
@@ -27,6 +27,12 @@ if TYPE_CHECKING:
 
 _LONGEST_CAVEATS = 350
 """In ems."""
+_TONES = {
+    "better than chance": "good",
+    "worse than chance": "bad",
+    "above chance": "notable",
+    "below chance": "notable",
+}
 
 
 class Verdict(NamedTuple):
@@ -58,7 +64,6 @@ class Entry:
 class Row:
     """One line of the scorecard: entries side by side, on one scale."""
 
-    title: str
     entries: Sequence[Entry]
 
     @cached_property
@@ -78,24 +83,41 @@ class Section:
 
     name: str
     """The stem of its exported files."""
-    lead: Result
     title: str
+    lead: Result
+    headlines: Mapping[str, Result]
+    """By concept set, or by side."""
+    results: Sequence[Result]
+    """All of a run's; in a comparison, the first side's."""
     rows: Sequence[Row]
-    warnings: Mapping[str, Sequence[str]]
+    warnings: dict[str, list[str]]
     scores: ShownTable
     plots: Sequence[Plot]
-    conventions: Mapping[str, Mapping[str, Any]]
-    meanings: Mapping[str, str]
     galleries: Sequence[Gallery] = ()
     legend: Mapping[Mark, str] = field(default_factory=dict)
     fold_galleries: bool = True
     tables: Sequence[ShownTable] = ()
-    results: Sequence[Result] = ()
-    """In a run: all its results."""
     differences: pd.DataFrame | None = None
-    """In a comparison: all its differences."""
+    """In a comparison: each side's differences from the first."""
     moved: Sequence[str] = ()
     """In a comparison: a sentence for each pair of sides between which concepts moved."""
+
+    @property
+    def conventions(self) -> dict[str, Mapping[str, Any]]:
+        """By set or side; once, under no name, if all agree."""
+        conventions = {name: result.conventions for name, result in self.headlines.items()}
+        first = next(iter(conventions.values()))
+        if all(repr(other) == repr(first) for other in conventions.values()):
+            return {"": first}
+        return conventions
+
+    @property
+    def meanings(self) -> dict[str, str]:
+        """The sentence of each kind of score. Of `value/red`, `value/blue` and so on, the first stands for all."""
+        first: dict[str, Result] = {}
+        for result in self.results:
+            first.setdefault(family_of(result), result)
+        return {result.score: result.meaning for result in first.values()}
 
     @property
     def caveats(self) -> list[str]:
@@ -130,6 +152,16 @@ class Document:
     is_excerpt: bool = False
     """Whether it holds only some of a run's metrics, so that a missing dimension says nothing."""
 
+    @cached_property
+    def by_dimension(self) -> dict[int, list[Section]]:
+        """The sections, which are in the order of their dimensions."""
+        return {number: list(own) for number, own in groupby(self.sections, lambda section: section.lead.dimension)}
+
+    @property
+    def entries(self) -> list[Entry]:
+        """All on the scorecard."""
+        return [entry for section in self.sections for row in section.rows for entry in row.entries]
+
     @property
     def plots(self) -> list[Plot]:
         """All that the page draws."""
@@ -153,13 +185,7 @@ def verdict_of(result: Result) -> Verdict | None:
     """The result's verdict, with the tone in which a page shows it."""
     if result.verdict is None:
         return None
-    tones = {
-        "better than chance": "good",
-        "worse than chance": "bad",
-        "above chance": "notable",
-        "below chance": "notable",
-    }
-    return Verdict(tones.get(result.verdict, "unclear"), verdict_text(result))
+    return Verdict(_TONES.get(result.verdict, "unclear"), verdict_text(result))
 
 
 def gather_warnings(results: Mapping[str, Iterable[Result]]) -> dict[str, list[str]]:
@@ -168,24 +194,4 @@ def gather_warnings(results: Mapping[str, Iterable[Result]]) -> dict[str, list[s
     for name, side in results.items():
         for text in dict.fromkeys(text for result in side for text in result.warnings):
             about.setdefault(text, []).append(name)
-    for names in about.values():
-        if len(names) == len(results):
-            names.clear()
-    return about
-
-
-def gather_conventions(results: Mapping[str, Result]) -> dict[str, Mapping[str, Any]]:
-    """By name; once, under no name, if all agree."""
-    conventions = {name: result.conventions for name, result in results.items()}
-    first = next(iter(conventions.values()))
-    if all(repr(other) == repr(first) for other in conventions.values()):
-        return {"": first}
-    return conventions
-
-
-def gather_meanings(results: Iterable[Result]) -> dict[str, str]:
-    """The sentence of each kind of score. Of `value/red`, `value/blue` and so on, the first stands for all."""
-    first: dict[str, Result] = {}
-    for result in results:
-        first.setdefault(family_of(result), result)
-    return {result.score: result.meaning for result in first.values()}
+    return {text: names if len(names) < len(results) else [] for text, names in about.items()}

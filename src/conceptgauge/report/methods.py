@@ -11,7 +11,7 @@ from conceptgauge.report.document import Document, Section
 from conceptgauge.report.literature import PAPERS, PHRASES, papers_of_set
 from conceptgauge.report.privacy import stated_config
 from conceptgauge.report.provenance import Provenance, facts_of
-from conceptgauge.report.text_lines import capitalized, shortened
+from conceptgauge.report.text_lines import capitalized, joined, shortened
 from conceptgauge.scores.bootstrap import RESAMPLES
 from conceptgauge.utilities.options import plain
 
@@ -38,15 +38,10 @@ def methods_of(document: Document) -> list[Paragraph]:
             names_of.setdefault(sentence, []).append(name)
     setup = []
     for (text, papers), names in names_of.items():
-        scope = f"for {_joined(names)}, " if len(names) < len(document.runs) else ""
+        scope = f"for {joined(names)}, " if len(names) < len(document.runs) else ""
         setup.append(Sentence(capitalized(f"{scope}{text[0].lower()}{text[1:]}"), papers))
-    paragraphs: list[Paragraph] = [setup]
-    paragraphs += [*_metric_paragraphs(document.sections), _uncertainty(document), _caveats(document)]
+    paragraphs = [setup, *map(_metrics, document.by_dimension.values()), _uncertainty(document), _caveats(document)]
     return [[Sentence(text.removesuffix("."), papers) for text, papers in own] for own in paragraphs if own]
-
-
-def _joined(parts: Sequence[str]) -> str:
-    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
 
 
 def _phrases(subject: str, settings: Mapping[str, Any]) -> Iterator[str]:
@@ -88,29 +83,25 @@ def _set_sentences(run: Provenance) -> Iterator[Sentence]:
         text = f"{noun} at the layer {facts.layer}{comma}{method}" if facts.layer else noun + comma + method
         alike.setdefault(Sentence(text, papers_of_set(options)), {})[name] = facts.concepts
     for (text, papers), counts in alike.items():
-        subject = f"set {next(iter(counts))} has" if len(counts) == 1 else f"sets {_joined(list(counts))} have"
-        sizes = _joined(list(dict.fromkeys(counts.values())))
+        subject = f"set {next(iter(counts))} has" if len(counts) == 1 else f"sets {joined(list(counts))} have"
+        sizes = joined(list(dict.fromkeys(counts.values())))
         yield Sentence(" ".join(filter(None, ("The concept", subject, sizes, text))), papers)
 
 
-def _metric_paragraphs(sections: Sequence[Section]) -> list[Paragraph]:
-    """One for each dimension. What several of its metrics share is said once, after them."""
-    paragraphs: list[Paragraph] = []
-    for dimension in dict.fromkeys(section.lead.dimension for section in sections):
-        own = [section for section in sections if section.lead.dimension == dimension]
-        users: dict[str, list[Section]] = {}
-        for section in own:
-            for clause in _clauses(section):
-                users.setdefault(clause, []).append(section)
-        paragraph = []
-        for section in own:
-            paragraph.append(_definition(section))
-            paragraph += [Sentence(capitalized(clause)) for clause in users if users[clause] == [section]]
-        shared: dict[str, list[str]] = {}
-        for clause in (clause for clause in users if len(users[clause]) > 1):
-            shared.setdefault(_joined([section.title for section in users[clause]]), []).append(clause)
-        paragraphs.append(paragraph + [Sentence(f"For {titles}, {'; '.join(text)}") for titles, text in shared.items()])
-    return paragraphs
+def _metrics(sections: Sequence[Section]) -> Paragraph:
+    """Those of one dimension. What several of them share is said once, after them."""
+    users: dict[str, list[Section]] = {}
+    for section in sections:
+        for clause in _clauses(section):
+            users.setdefault(clause, []).append(section)
+    paragraph = []
+    for section in sections:
+        paragraph.append(_definition(section))
+        paragraph += [Sentence(capitalized(clause)) for clause in users if users[clause] == [section]]
+    shared: dict[str, list[str]] = {}
+    for clause in (clause for clause in users if len(users[clause]) > 1):
+        shared.setdefault(joined([section.title for section in users[clause]]), []).append(clause)
+    return paragraph + [Sentence(f"For {titles}, {'; '.join(text)}") for titles, text in shared.items()]
 
 
 def _definition(section: Section) -> Sentence:
@@ -128,11 +119,11 @@ def _clauses(section: Section) -> list[str]:
         for clause in (*_phrases(section.lead.metric, conventions), *_phrases("conventions", conventions)):
             names.setdefault(clause, []).append(name)
     everyone = len(section.conventions)
-    return [clause if len(own) == everyone else f"for {_joined(own)}, {clause}" for clause, own in names.items()]
+    return [clause if len(own) == everyone else f"for {joined(own)}, {clause}" for clause, own in names.items()]
 
 
 def _uncertainty(document: Document) -> Paragraph:
-    results = [entry.result for section in document.sections for row in section.rows for entry in row.entries]
+    results = [entry.result for entry in document.entries]
     if all({"interval", "test"} <= result.conventions.keys() for result in results) and not document.compares:
         return []  # they have their own, which their paragraph states
     applies = {
@@ -156,7 +147,7 @@ def _caveats(document: Document) -> Paragraph:
             titles["The participants were simulated, so this is no evidence about people."] = [section.title]
     texts_on: dict[str, list[str]] = {}
     for text, own in titles.items():
-        texts_on.setdefault(_joined(own or ["the whole evaluation"]), []).append(text)
+        texts_on.setdefault(joined(own or ["the whole evaluation"]), []).append(text)
     return [Sentence(f"A caveat on {subject}: {' '.join(texts)}") for subject, texts in texts_on.items()]
 
 

@@ -29,7 +29,7 @@ class Reading:
     @property
     def dot(self) -> Dot:
         """Its result, as a gauge draws it."""
-        return Dot.of(self.result, "")
+        return Dot.of(self.result)
 
 
 @dataclass(frozen=True, kw_only=True)

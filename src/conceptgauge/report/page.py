@@ -22,8 +22,8 @@ from conceptgauge.utilities.options import plain
 
 def render_page(document: Document) -> str:
     """The page's HTML, with its figures and pictures inside."""
-    figures = document.drawings
-    return _templates().get_template("page.html").render(document=document, dimensions=DIMENSIONS, figures=figures)
+    page = _templates().get_template("page.html")
+    return page.render(document=document, dimensions=DIMENSIONS, most_conclusions=MOST_SHOWN)
 
 
 def write_page(document: Document, folder: Path) -> None:
@@ -59,7 +59,6 @@ def _templates() -> jinja2.Environment:
         "rival": RIVALS.get,
         "end": lambda value: f"{value:z,.0f}" if value % 1 == 0 else number(value),
     }
-    templates.globals["most_conclusions"] = MOST_SHOWN
     templates.tests |= {"finite": math.isfinite, "simulated": is_simulated}
     return templates
 

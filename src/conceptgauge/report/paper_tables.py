@@ -59,19 +59,15 @@ class PaperTable:
 def paper_tables(document: Document) -> list[PaperTable]:
     """Those that cover all metrics, and then each metric's. All carry the warnings that are about them."""
     sections = document.sections
-    if document.compares:
-        tables = [_scorecard(document), _differences("differences", sections)]
-    else:
-        tables = [_scorecard(document), _scores("results", sections)]
+    listed = _differences if document.compares else _scores
+    tables = [_scorecard(document), listed("differences" if document.compares else "results", sections)]
     for section in sections:
+        tables.append(listed(section.scores.name, [section]))
         own = [_curve(plot) for plot in section.plots if isinstance(plot, CurvePlot)]
-        if document.compares:
-            tables.append(_differences(f"{section.name}_differences", [section]))
-        else:
-            tables.append(_scores(f"{section.name}_scores", [section]))
+        if not document.compares:
             own.append(_drawn_rows(section))
-            for table in filter(_is_small, section.tables[1:]):
-                own.append(_as_it_is(table, f"{section.title}: {readable(table.name[len(section.name) + 1 :])}."))
+        for table in filter(_is_small, section.tables[1:]):
+            own.append(_as_it_is(table, f"{section.title}: {readable(table.name[len(section.name) + 1 :])}."))
         tables += [replace(table, notes=[*table.notes, *section.caveats]) for table in own]
     if document.sides:
         tables.append(_as_it_is(document.sides, "What is compared."))
@@ -158,11 +154,10 @@ def _set_text(entry: Entry) -> str:
 def _scorecard(document: Document) -> PaperTable:
     """A row for each metric; or a group of rows, if there are several concept sets or sides."""
     groups = []
-    entries = [entry for section in document.sections for row in section.rows for entry in row.entries]
-    names = {_set_text(entry) for entry in entries} - {""}
+    names = {_set_text(entry) for entry in document.entries} - {""}
     for section in document.sections:
         for row in section.rows:
-            heading = f"{row.title}: {_score(row.entries[0].result)}" if row.shared("score") else row.title
+            heading = f"{section.title}: {_score(row.entries[0].result)}" if row.shared("score") else section.title
             lines: list[Line] = []
             for entry in row.entries:
                 label = _set_text(entry) if row.shared("score") else f"{_set_text(entry)}: {_score(entry.result)}"
@@ -193,7 +188,7 @@ def _scores(name: str, sections: Sequence[Section]) -> PaperTable:
                 verdict = verdict_text(result)
                 if result.p_value is not None:
                     verdict += f", p\u00a0=\u00a0{p_text(result.p_value)}".replace("=\u00a0<", "<\u00a0")
-                lines.append([capitalized(_score(result)), *_numbers(Dot.of(result, "")), verdict])
+                lines.append([capitalized(_score(result)), *_numbers(Dot.of(result)), verdict])
                 lines += [remark for remark in _remarks(result) if remark != result.reason or remark not in lines]
             groups.append(RowGroup(", ".join(filter(None, (section.title, _set_text(entry)))), lines))
         groups[-1] = RowGroup(groups[-1].heading, [*groups[-1].lines, *section.caveats])
@@ -229,9 +224,7 @@ def _differences(name: str, sections: Sequence[Section]) -> PaperTable:
     groups = []
     for section in sections:
         assert section.differences is not None
-        table = section.differences
-        against_first = table[table["versus"] == table["versus"].iloc[0]]
-        for (side, versus), rows in against_first.groupby(["name", "versus"], sort=False):
+        for (side, versus), rows in section.differences.groupby(["name", "versus"], sort=False):
             lines: list[Line] = []
             for row in rows.to_dict("records"):
                 score = capitalized(score_name(row["score"], row["concept"])) + _ARROWS[row["better"]]

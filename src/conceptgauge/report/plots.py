@@ -51,16 +51,11 @@ class Scale:
         return cls(low - margin, high + margin)
 
     @classmethod
-    def of_dots(cls, dots: Iterable["Dot"]) -> Self:
-        """An axis that holds zero and every mark of the dots."""
-        return cls.around([0, *(number for dot in dots for number in dot.numbers)])
-
-    @classmethod
     def of_gauges(cls, results: Sequence[Result]) -> Self:
         """A scale that no value moves, with the best one at its right end. Without a best, one that holds all marks."""
         first = results[0]
         if first.best is None or any(result.best != first.best for result in results):
-            numbers = [number for result in results for number in Dot.of(result, "").numbers if math.isfinite(number)]
+            numbers = [number for result in results for number in Dot.of(result).numbers if math.isfinite(number)]
             low, high = min([0, *numbers]), max([0, *numbers])
             if first.bounds == (0, 1) or low == high:
                 high = max(high, 1)
@@ -91,7 +86,7 @@ class Dot:
     baseline_high: float = math.nan
 
     @classmethod
-    def of(cls, result: Result, label: str, series: int = 0) -> Self:
+    def of(cls, result: Result, label: str = "", series: int = 0) -> Self:
         """The dot of a result."""
         low, high = result.interval or (math.nan, math.nan)
         value = math.nan if result.value is None else result.value
@@ -192,8 +187,6 @@ class PointPlot(_Plot):
 @dataclass(frozen=True, kw_only=True, eq=False)
 class StripPlot(_Plot):
     """Rows of examples, by title. It is only exported: the page sets its galleries itself."""
-
-    kind: ClassVar[str] = "strips"
 
     rows: Mapping[str, Sequence[Picture]]
 

@@ -1,23 +1,12 @@
 """One run as a document."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from conceptgauge.report.browser import Browser
 from conceptgauge.report.descriptions import description_of, score_name, title_of
-from conceptgauge.report.document import (
-    Document,
-    Entry,
-    Row,
-    Section,
-    Verdict,
-    gather_conventions,
-    gather_meanings,
-    gather_warnings,
-    verdict_of,
-)
+from conceptgauge.report.document import Document, Entry, Row, Section, Verdict, gather_warnings, verdict_of
 from conceptgauge.report.gallery import Gallery
 from conceptgauge.report.metric_plots import plots_of
 from conceptgauge.report.overview import Overview
@@ -51,10 +40,7 @@ def run_document(
     sections: list[Section] = []
     for id in dict.fromkeys(result.id for result in results):
         exhibits = [gallery for gallery in galleries if gallery.id == id]
-        section = _section(id, metrics[id], provenance, colours, exhibits, browser)
-        [row] = section.rows
-        entries = [_counted_once(entry, sections) for entry in row.entries]
-        sections.append(replace(section, rows=[Row(row.title, entries)]))
+        sections.append(_section(id, metrics[id], provenance, colours, exhibits, browser, earlier=sections))
     shared_warnings = _hoist_shared_warnings(sections)
     return Document(
         title=provenance.title,
@@ -69,32 +55,30 @@ def run_document(
     )
 
 
-def _counted_once(entry: Entry, earlier: Sequence[Section]) -> Entry:
+def _verdict(headline: Result, earlier: Sequence[Section]) -> Verdict | None:
     """A headline that equals an earlier one in every resample is no new finding."""
-    own = as_floats(entry.result.replicates)
-    if entry.verdict is None or len(np.unique(own)) < _MANY_VALUES:
-        return entry
-    for section in earlier:
-        for other in (other.result for other in section.rows[0].entries if other.label == entry.label):
-            is_alike = (other.verdict, len(other.replicates)) == (entry.result.verdict, len(own))
-            if is_alike and np.allclose(as_floats(other.replicates), own, rtol=1e-4, atol=0):
-                return replace(entry, verdict=Verdict("unclear", f"same finding as {section.title}"))
-    return entry
+    own = as_floats(headline.replicates)
+    if headline.verdict and len(np.unique(own)) >= _MANY_VALUES:
+        for section in earlier:
+            other = section.headlines.get(headline.set)
+            if other is None or (other.verdict, len(other.replicates)) != (headline.verdict, len(own)):
+                continue
+            if np.allclose(as_floats(other.replicates), own, rtol=1e-4, atol=0):
+                return Verdict("unclear", f"same finding as {section.title}")
+    return verdict_of(headline)
 
 
-def _hoist_shared_warnings(sections: list[Section]) -> list[str]:
+def _hoist_shared_warnings(sections: Sequence[Section]) -> list[str]:
     """Take the warnings that every section gives alike out of them, to be shown once."""
     if len(sections) < _MANY_SECTIONS:
         return []
-    shared = {
-        text: names
-        for text, names in sections[0].warnings.items()
-        if all(section.warnings.get(text) == names for section in sections)
-    }
-    for place, section in enumerate(sections):
-        own = {text: names for text, names in section.warnings.items() if text not in shared}
-        sections[place] = replace(section, warnings=own)
-    return [f"{', '.join(names)}: {text}".removeprefix(": ") for text, names in shared.items()]
+    shared = []
+    for text, names in list(sections[0].warnings.items()):
+        if all(section.warnings.get(text) == names for section in sections):
+            shared.append(f"{', '.join(names)}: {text}".removeprefix(": "))
+            for section in sections:
+                del section.warnings[text]
+    return shared
 
 
 def _section(
@@ -104,6 +88,7 @@ def _section(
     series: Mapping[str, int],
     galleries: Sequence[Gallery],
     browser: Browser,
+    earlier: Sequence[Section],
 ) -> Section:
     results_of_set: dict[str, list[Result]] = {}
     for result in metric:
@@ -113,26 +98,25 @@ def _section(
     entries = []
     for name, result in headlines.items():
         concepts = facts_of(provenance, name).concepts
-        entries.append(Entry(name, result, verdict_of(result), series.get(name, 0), concepts=concepts))
+        entries.append(Entry(name, result, _verdict(result, earlier), series.get(name, 0), concepts=concepts))
     lead = metric.results[0]
-    row = Row(title_of(metric, lead), entries)
+    title, row = title_of(metric, lead), Row(entries)
     plots = plots_of(metric, series)
     if not plots and row.shared("score") and len(entries) > 1:  # a single dot would only repeat the scorecard
         axis = score_name(lead.score, lead.concept)
-        plots = [DotPlot(name=id, title=row.title, axis=axis, dots=[entry.dot for entry in entries])]
+        plots = [DotPlot(name=id, title=title, axis=axis, dots=[entry.dot for entry in entries])]
     descriptions = [description_of(metric, gallery.set) for gallery in galleries]
     legend = {mark: text for description in reversed(descriptions) for mark, text in description.legend.items()}
     return Section(
         name=id,
+        title=title,
         lead=lead,
+        headlines=headlines,
         results=metric.results,
-        title=row.title,
         rows=[row],
         warnings=gather_warnings(results_of_set),
         scores=results_table(f"{id}_scores", metric.results, browser),
         plots=plots,
-        meanings=gather_meanings(metric),
-        conventions=gather_conventions(headlines),
         galleries=galleries,
         legend=legend,
         fold_galleries=all(description.fold_exhibits for description in descriptions),

@@ -137,7 +137,7 @@ def results_table(name: str, results: Sequence[Result], browser: Browser) -> Sho
 
 
 def _result_row(result: Result) -> dict[str, Any]:
-    return {
+    row: dict[str, Any] = {
         "set": result.set,
         "score": result.score,
         "value": result.value,
@@ -146,21 +146,13 @@ def _result_row(result: Result) -> dict[str, Any]:
         "chance band": interval_text(result.baseline_interval),
         "p_value": result.p_value,
         "verdict": verdict_text(result) or UNDEFINED,
-        **_controls(result),
-        "better": result.better,
-        "n": result.n,
-        "note": result.reason or "",
     }
-
-
-def _controls(result: Result) -> dict[str, Any]:
-    cells: dict[str, Any] = {}
     if rival := result.rival:
-        cells["strongest rival"] = f"{rival.name} {number(rival.value)}"
-        cells["against rivals"] = f"{rival.verdict} ({interval_text(rival.interval)})"
+        row["strongest rival"] = f"{rival.name} {number(rival.value)}"
+        row["against rivals"] = f"{rival.verdict} ({interval_text(rival.interval)})"
     if result.untrained is not None:
-        cells["untrained"] = result.untrained
-    return cells
+        row["untrained"] = result.untrained
+    return row | {"better": result.better, "n": result.n, "note": result.reason or ""}
 
 
 def interval_text(interval: tuple[float, float] | None) -> str:

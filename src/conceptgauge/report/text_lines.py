@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -30,6 +31,11 @@ def shortened(text: str, characters: int) -> str:
 def capitalized(text: str) -> str:
     """With a capital first, and the rest as it is."""
     return text[:1].upper() + text[1:]
+
+
+def joined(parts: Sequence[str]) -> str:
+    """As a sentence lists them: with commas, and "and" before the last."""
+    return " and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
 
 def width_of(text: str) -> float:

@@ -45,7 +45,7 @@ def draw_dots(axes: Axes, plot: DotPlot) -> float:
     beside: dict[str, Any] = {"xytext": (value_width * FONT_SIZE, 0), "textcoords": "offset points"}
     for y, value in zip(ys, values, strict=True):
         axes.annotate(value, (1, y), xycoords=("axes fraction", "data"), ha="right", va="center", c=SOFT_INK, **beside)
-    scale = Scale.of_dots([*plot.dots, *plot.neighbours])
+    scale = Scale.around([0, *(mark for dot in (*plot.dots, *plot.neighbours) for mark in dot.numbers)])
     _set_x_axis(axes, scale, plot.axis, CHART_WIDTH - label_width - value_width - 1)
     axes.grid(axis="x")
 
