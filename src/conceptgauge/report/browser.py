@@ -1,8 +1,6 @@
 """The page's concept browser: which concepts it holds, and the data that its script reads."""
 
-import base64
 import json
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,8 +12,8 @@ import pandas as pd
 
 from conceptgauge.errors import InputError, listing, suggestion
 from conceptgauge.report.concept_tables import ConceptTable, concept_tables
-from conceptgauge.report.examples import Examples, SetExamples
-from conceptgauge.report.explained import Explained, explained_of
+from conceptgauge.report.examples import Examples, Sample, SetExamples, rounded
+from conceptgauge.report.explained import explained_of
 from conceptgauge.report.provenance import Provenance, facts_of
 from conceptgauge.report.text_lines import shortened
 from conceptgauge.scores.metric_results import MetricResults
@@ -72,7 +70,7 @@ class Browser:
 
     shelves: Sequence[Shelf]
     examples: Examples
-    explained: Sequence[Explained] = ()
+    explained: Sequence[Mapping[str, Any]] = ()
 
     @cached_property
     def _kept(self) -> set[tuple[str, str]]:
@@ -87,30 +85,28 @@ class Browser:
     def as_json(self) -> str:
         """In ASCII and without `<`, so that no name can end the script element that holds it."""
         shown = self._samples_shown()
-        samples = {}
-        for index in shown:
-            sample = self.examples.samples[index]
-            samples[index] = {"name": sample.name, "jpeg": sample.jpeg}
         sets = [self._set_record(shelf, shown) for shelf in self.shelves]
-        record = {"sets": sets, "samples": samples, "explained": list(map(self._explained_record, self.explained))}
+        samples = {index: {"name": sample.name, "jpeg": sample.jpeg} for index, sample in shown.items()}
+        record = {"sets": sets, "samples": samples, "explained": self.explained}
         text = json.dumps(record, separators=(",", ":"), allow_nan=False)
         return text.replace("<", "\\u003c")
 
-    def _samples_shown(self) -> dict[int, None]:
+    def _samples_shown(self) -> dict[int, Sample]:
         """If there are too many: the predictions', the chosen concepts', every concept's first, then its second."""
         wanted = []
         for shelf in self.shelves:
             if shelf.examples is not None:
                 for (rank, place), sample in np.ndenumerate(shelf.examples.samples[shelf.indices]):
                     wanted.append((rank >= len(shelf.chosen), place, rank, int(sample)))
-        shown = dict.fromkeys(case.sample for own in self.explained for case in own.cases)
-        shown |= dict.fromkeys(sample for *_, sample in sorted(wanted) if sample >= 0)
-        pictures = [sample for sample in shown if self.examples.samples[sample].jpeg]
-        for sample in pictures[MOST_PICTURES:]:
-            del shown[sample]
+        indices = [case["sample"] for own in self.explained for case in own["cases"]]
+        indices += [sample for *_, sample in sorted(wanted) if sample >= 0]
+        shown = {index: self.examples.samples[index] for index in indices}
+        pictures = [index for index, sample in shown.items() if sample.jpeg]
+        for index in pictures[MOST_PICTURES:]:
+            del shown[index]
         return shown
 
-    def _set_record(self, shelf: Shelf, shown: Mapping[int, None]) -> dict[str, Any]:
+    def _set_record(self, shelf: Shelf, shown: Mapping[int, Sample]) -> dict[str, Any]:
         record: dict[str, Any] = {"name": shelf.name, "total": shelf.total, "concepts": list(shelf.kept)}
         record |= {"chosen": len(shelf.chosen), "tables": [_table_record(table, shelf.kept) for table in shelf.tables]}
         record |= {"examples": None, "grid": None, "missing": 0, "noun": shelf.noun, "ranking": shelf.ranking}
@@ -123,31 +119,8 @@ class Browser:
             places = own.places(concept)
             kept = [place for place in places if int(own.samples[concept, place]) in shown]
             record["missing"] += len(places) - len(kept)
-            examples = [self._example_record(own, concept, place) for place in kept]
+            examples = [self.examples.for_page(own, concept, place) for place in kept]
             record["examples"].append(examples if places else None)
-        return record
-
-    def _explained_record(self, explained: Explained) -> dict[str, Any]:
-        """A part is a concept, its contribution, its amount, and an example that shows it on this sample."""
-        cases = []
-        for case in explained.cases:
-            parts = []
-            for concept, contribution, amount in case.parts:
-                place = explained.places.get((case.sample, concept))
-                parts.append([concept, contribution, amount, place and self._example_record(*place)])
-            sample = self.examples.samples[case.sample]
-            cases.append(vars(case) | {"parts": parts, "text": None if sample.rest is None else sample.excerpt([])})
-        return {name: getattr(explained, name) for name in ("id", "set", "wrong", "total")} | {"cases": cases}
-
-    def _example_record(self, own: SetExamples, concept: int, place: int) -> list[Any]:
-        """The sample, its score, and its map in base64 or the pieces of its text."""
-        index = int(own.samples[concept, place])
-        sample = self.examples.samples[index]
-        record: list[Any] = [index, _rounded(float(own.scores[concept, place]))]
-        if sample.rest is not None:
-            record.append(sample.excerpt(own.marks(concept, place)))
-        elif sample.jpeg and own.maps is not None:
-            record.append(base64.b64encode(own.maps[concept, place].tobytes()).decode())
         return record
 
 
@@ -157,19 +130,16 @@ def browser_of(
     """`choice` has concepts that the page must hold: names, ranges such as `100-199`, or the labels they match best."""
     known = {name: set(own.names) for name, own in examples.sets.items()}
     tables = concept_tables(metrics, known, provenance.class_names)
-    concept_sets = list(dict.fromkeys([*examples.sets, *tables]))
-    names = {}
-    for concept_set in concept_sets:
-        if concept_set in examples.sets:
-            names[concept_set] = list(dict.fromkeys(examples.sets[concept_set].names))
-        else:
-            names[concept_set] = list(dict.fromkeys(name for table in tables[concept_set] for name in table.rows.index))
+    names = {name: list(dict.fromkeys(own.names)) for name, own in examples.sets.items()}
+    for name, own in tables.items():
+        if name not in names:
+            names[name] = list(dict.fromkeys(concept for table in own for concept in table.rows.index))
     labels = {name: [table.labels() for table in own] for name, own in tables.items() if choice}
     all_labels = {label for own in labels.values() for column in own for label in column if not label.isdecimal()}
     chosen = _chosen_names(choice, {name for own in names.values() for name in own}, all_labels)
     explained = explained_of(metrics, examples)
     shelves = []
-    for concept_set in sorted(concept_sets, key=lambda name: name == ""):  # the data's own concepts go last
+    for concept_set in sorted(names, key=lambda name: name == ""):  # the data's own concepts go last
         own_tables, own_examples = tables.get(concept_set, []), examples.sets.get(concept_set)
         own_names = set(names[concept_set])
         own_chosen = [name for name in chosen if name in own_names]
@@ -177,11 +147,10 @@ def browser_of(
             matching = column.index[column.isin(all_labels.intersection(chosen) - own_names)]
             own_chosen = list(dict.fromkeys([*own_chosen, *matching]))
         ranked = _by_interest(names[concept_set], own_tables, own_examples)
-        cases = [case for own in explained if own.set == concept_set for case in own.cases]
-        in_cases = [concept for case in cases for concept, *_ in case.parts if concept in own_names]
-        kept = list(dict.fromkeys([*own_chosen, *ranked[:_LEADING], *in_cases, *ranked]))[
-            : max(MOST_CONCEPTS, len(own_chosen))
-        ]
+        cases = [case for own in explained if own["set"] == concept_set for case in own["cases"]]
+        in_cases = [concept for case in cases for concept, *_ in case["parts"] if concept in own_names]
+        in_order = list(dict.fromkeys([*own_chosen, *ranked[:_LEADING], *in_cases, *ranked]))
+        kept = in_order[: max(MOST_CONCEPTS, len(own_chosen))]
         kind = facts_of(provenance, concept_set).kind.partition(" ")[0]
         shelves.append(Shelf(concept_set, len(own_names), kept, own_chosen, own_tables, own_examples, kind))
     return Browser(shelves, examples, explained)
@@ -238,7 +207,7 @@ def _table_record(table: ConceptTable, kept: Sequence[str]) -> dict[str, Any]:
 def _column_record(name: str, cells: pd.Series) -> dict[str, Any]:
     """Numbers as they are; and any other cell as its place in a list of `labels`."""
     if cells.dtype.kind in "fiu":
-        values = [_rounded(value) for value in cells.astype(float).tolist()]
+        values = [rounded(value) for value in cells.astype(float).tolist()]
         return {"name": name, "values": values, "whole": cells.dtype.kind != "f", "isScore": not _NO_SCORE.search(name)}
     is_flag = cells.dtype.kind == "b"
     if is_flag:
@@ -246,10 +215,3 @@ def _column_record(name: str, cells: pd.Series) -> dict[str, Any]:
     places, labels = pd.factorize(cells.astype(object).map(str, na_action="ignore"))
     labels = [shortened(label, _LONGEST_CELL) for label in labels]
     return {"name": name, "values": places.tolist(), "labels": labels, "isFlag": is_flag}
-
-
-def _rounded(value: float) -> float | None:
-    """With digits to spare for the page's own rounding."""
-    if not math.isfinite(value):
-        return None
-    return int(value) if value.is_integer() else float(f"{value:.6g}")

@@ -1,6 +1,8 @@
 """Every concept's top examples, as a run folder stores them. Each picture or text is held once."""
 
+import base64
 import json
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -127,6 +129,24 @@ class Examples:
     samples: Mapping[int, Sample] = field(default_factory=dict)
     explained: Mapping[tuple[str, str], SetExamples] = field(default_factory=dict)
     """By a metric's id and a set: a row of one place for each concept of each prediction that the page shows."""
+
+    def for_page(self, own: SetExamples, concept: int, place: int) -> list[Any]:
+        """One example for the page's script: its sample, its score, and its map in base64 or the pieces of its text."""
+        index = int(own.samples[concept, place])
+        sample = self.samples[index]
+        record: list[Any] = [index, rounded(float(own.scores[concept, place]))]
+        if sample.rest is not None:
+            record.append(sample.excerpt(own.marks(concept, place)))
+        elif sample.jpeg and own.maps is not None:
+            record.append(base64.b64encode(own.maps[concept, place].tobytes()).decode())
+        return record
+
+
+def rounded(value: float) -> float | None:
+    """A number for the page's script, with digits to spare for its own rounding."""
+    if not math.isfinite(value):
+        return None
+    return int(value) if value.is_integer() else float(f"{value:.6g}")
 
 
 def write_examples(examples: Examples, folder: Path, store: Callable[[str, bytes], str]) -> None:
