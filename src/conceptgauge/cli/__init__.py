@@ -44,9 +44,6 @@ def main() -> None:
     """Run a command. A user's mistake ends with a message and status 2."""
     try:
         app(prog_name="conceptgauge")
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
-    except OSError as error:  # a missing folder, a full disk, a file without permission
+    except (InputError, OSError) as error:  # the latter for a missing folder, a full disk, a file without permission
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

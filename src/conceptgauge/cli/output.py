@@ -1,4 +1,4 @@
-"""What the commands share: the --out option, and how a run ends."""
+"""What the commands share: some options, and how a run ends."""
 
 import os
 import sys
@@ -38,6 +38,7 @@ def _possible_folder(out: Path) -> Path:
 Out: TypeAlias = Annotated[
     Path, typer.Option(metavar="DIR", help="A new or empty folder for the results.", callback=_possible_folder)
 ]
+Seed: TypeAlias = Annotated[int, typer.Option(help="The seed of all random draws.")]
 NoSamples: TypeAlias = Annotated[
     bool, typer.Option("--no-samples", help="Leave out all pictures, texts and file names of samples.")
 ]

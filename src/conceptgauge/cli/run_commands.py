@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from conceptgauge.cli.output import NoSamples, Out, Subgroups, is_leading, save_and_show
+from conceptgauge.cli.output import NoSamples, Out, Seed, Subgroups, is_leading, save_and_show
 from conceptgauge.errors import InputError, printable
-from conceptgauge.files.writing import check_new_folder, write_atomically
+from conceptgauge.files.writing import write_atomically
 
 if TYPE_CHECKING:
     from conceptgauge.job.job import Job
@@ -105,7 +105,7 @@ def evaluate(
         typer.Option(metavar="NUMBER", help="Leave norms above so many medians out of reconstruction and loss."),
     ] = None,
     subgroups: Subgroups = None,
-    seed: Annotated[int, typer.Option(help="The seed of all random draws.")] = 0,
+    seed: Seed = 0,
     paper: Annotated[bool, typer.Option("--paper", help="Also write figures and LaTeX tables to DIR/paper.")] = False,
     no_samples: NoSamples = False,
 ) -> None:
@@ -204,7 +204,6 @@ def accuracy(
     seed: Annotated[int, typer.Option(help="For the intervals.")] = 0,
 ) -> None:
     """Score saved concept predictions against true labels."""
-    check_new_folder(out)
     from conceptgauge.tables import evaluate_tables
 
     types = dict.fromkeys(categorical or (), "categorical") | dict.fromkeys(continuous or (), "continuous")

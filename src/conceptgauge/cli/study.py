@@ -7,14 +7,14 @@ from typing import Annotated, TypeAlias
 
 import typer
 
-from conceptgauge.cli.output import Out, save_and_show
+from conceptgauge.cli.output import Out, Seed, save_and_show
+from conceptgauge.errors import count_of
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Test whether explanations help people predict the model."
 )
 
 Study: TypeAlias = Annotated[Path, typer.Argument(metavar="STUDY", help="A folder made by `study create`.")]
-Seed: TypeAlias = Annotated[int, typer.Option(help="The seed of all random draws.")]
 
 
 @app.command()
@@ -130,7 +130,6 @@ def power(
     ] = None,
 ) -> None:
     """Say how many people each condition needs, for Tukey's test to find a gain over the baseline."""
-    from conceptgauge.errors import count_of
     from conceptgauge.metrics.usefulness.utility import participants_needed
 
     for count in range(1, 5) if comparisons is None else [comparisons]:
