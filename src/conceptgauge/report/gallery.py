@@ -15,21 +15,12 @@ class Picture:
     jpeg: str | None = None
     text: str | None = None
 
-    @property
-    def pieces(self) -> list[Piece]:
-        """Its text, in stretches that are marked alike."""
-        return [(self.text or "", 0)]
-
 
 @dataclass(frozen=True, kw_only=True)
 class Excerpt(Picture):
     """A text with marked words, on its way into a figure."""
 
     marked: tuple[Piece, ...]
-
-    @property
-    def pieces(self) -> list[Piece]:
-        return list(self.marked)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -81,11 +81,12 @@ def numbers_in(table: pd.DataFrame, column: str | float) -> pd.Series:
     return values.where(np.isfinite(values))
 
 
-def _band_columns(chart: Curves | Dots) -> dict[str, str | float]:
-    """The columns with the limits of chance's band. A constant level has none."""
-    if not isinstance(chart.baseline, str):
-        return {"baseline_low": np.nan, "baseline_high": np.nan}
-    return {"baseline_low": f"{chart.baseline}_low", "baseline_high": f"{chart.baseline}_high"}
+def _numbers(chart: Curves | Dots, table: pd.DataFrame, **columns: str | float) -> pd.DataFrame:
+    """These columns under new names, with the chart's interval, its chance level and that's band."""
+    columns |= {"low": chart.low, "high": chart.high, "baseline": chart.baseline}
+    for limit in ("low", "high"):  # a constant level has no band
+        columns[f"baseline_{limit}"] = f"{chart.baseline}_{limit}" if isinstance(chart.baseline, str) else np.nan
+    return pd.DataFrame({name: numbers_in(table, column) for name, column in columns.items()})
 
 
 def curve_plot(
@@ -116,20 +117,14 @@ def _mean_points(chart: Curves, tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 
 def _points(chart: Curves, table: pd.DataFrame) -> pd.DataFrame:
-    if chart.x is None:
-        return _ranked_points(chart, table)
-    columns = {"x": chart.x, "y": chart.y, "low": chart.low, "high": chart.high, "baseline": chart.baseline}
-    points = pd.DataFrame({key: numbers_in(table, column) for key, column in (columns | _band_columns(chart)).items()})
-    return points.dropna(subset="x").sort_values("x")
-
-
-def _ranked_points(chart: Curves, table: pd.DataFrame) -> pd.DataFrame:
-    """Values and chance levels in falling order, each on its own: the best is set against the best by chance."""
+    """Without an x, values and chance levels fall each on its own: the best is set against the best by chance."""
+    if chart.x is not None:
+        return _numbers(chart, table, x=chart.x, y=chart.y).dropna(subset="x").sort_values("x")
     # A geometric spread keeps the steep start of the curve.
     ranks = np.unique(np.geomspace(1, len(table), _MOST_RANKS).round().astype(int))
     points = pd.DataFrame({"x": ranks.astype(float), "low": np.nan, "high": np.nan})
-    for key, column in {"y": chart.y, "baseline": chart.baseline, **_band_columns(chart)}.items():
-        points[key] = numbers_in(table, column).sort_values(ascending=False).to_numpy()[ranks - 1]
+    for name, values in _numbers(chart, table, y=chart.y).drop(columns=["low", "high"]).items():
+        points[name] = values.sort_values(ascending=False).to_numpy()[ranks - 1]
     return points
 
 
@@ -145,12 +140,10 @@ def _dot_plot(
     chart: Dots, table: pd.DataFrame, stem: str, title: str, colours: Mapping[str, int], series: int
 ) -> DotPlot:
     rows, note = _chosen_rows(chart, table)
-    columns = (chart.value, chart.low, chart.high, chart.baseline, chart.other, *_band_columns(chart).values())
-    numbers = np.column_stack([numbers_in(rows, column) for column in columns]).tolist()
+    numbers = _numbers(chart, rows, value=chart.value, other=chart.other).to_dict("records")
     dots = []
     for label, hollow, row in zip(_labels(chart.label, rows), _hollow(chart, rows), numbers, strict=True):
-        value, low, high, baseline, other, *band = row
-        dots.append(Dot(label, value, low, high, baseline, other, hollow, colours.get(label, series), *band))
+        dots.append(Dot(label, hollow=hollow, series=colours.get(label, series), **row))
     return DotPlot(
         name=file_stem(stem, chart.name),
         title=title,
@@ -233,14 +226,8 @@ def _on_shared_axes(plots: Sequence[DotPlot]) -> list[DotPlot]:
 
 
 def _grid_plot(chart: Grid, table: pd.DataFrame, stem: str, title: str) -> GridPlot:
-    cells = pd.DataFrame(
-        {
-            "row": _labels(chart.row, table),
-            "column": _labels(chart.column, table),
-            "count": numbers_in(table, chart.count).to_numpy(),
-            "members": "",
-        }
-    )
+    cells = pd.DataFrame({"row": _labels(chart.row, table), "column": _labels(chart.column, table), "members": ""})
+    cells["count"] = numbers_in(table, chart.count).to_numpy()
     if chart.members:
         cells["members"] = table[chart.members].astype(object).fillna("").map(str).to_numpy()
     all_rows = cells["row"].unique()

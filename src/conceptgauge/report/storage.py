@@ -75,7 +75,7 @@ def write(contents: Contents, folder: Path, conclusions: Mapping[str, Sequence[s
         "conclusions": conclusions,
         "results": [_result_record(result) for metric in contents.metrics.values() for result in metric],
         "descriptions": [
-            {"id": id, "set": concept_set, **_description_record(description)}
+            {"id": id, "set": concept_set, **vars(description), "charts": _chart_records(description.charts)}
             for id, metric in contents.metrics.items()
             for concept_set, description in metric.descriptions.items()
         ],
@@ -86,14 +86,12 @@ def write(contents: Contents, folder: Path, conclusions: Mapping[str, Sequence[s
     }
     if entry := write_subgroups(contents.subgroups, folder):
         record["subgroups"] = entry
-    (folder / "report.json").write_text(_json(record), encoding="utf-8")
+    _write_json(folder / "report.json", record)
     write_examples(contents.examples, folder, lambda name, content: store("examples", name, ".safetensors", content))
     if contents.overview:
-        (folder / "overview.json").write_text(_json(asdict(contents.overview.without_links())), encoding="utf-8")
+        _write_json(folder / "overview.json", asdict(contents.overview.without_links()))
     if contents.galleries:
-        (folder / "pictures.json").write_text(
-            _json([asdict(gallery) for gallery in contents.galleries]), encoding="utf-8"
-        )
+        _write_json(folder / "pictures.json", [asdict(gallery) for gallery in contents.galleries])
 
 
 def write_tables(metrics: Mapping[str, MetricResults], folder: Path, names: FileNames) -> list[dict[str, Any]]:
@@ -159,11 +157,9 @@ def _contents(folder: Path, record: dict[str, Any]) -> Contents:
     for result in results:
         if fault := _fault(result, tables):
             raise InputError(f"{folder / 'report.json'} is damaged: {result.score!r} of {result.id!r} has {fault}.")
-    metrics = {
-        id: MetricResults(tuple(result for result in results if result.id == id), named.pop(""), named)
-        for id, named in tables.items()
-    }
-    for id, metric in metrics.items():
+    metrics = {}
+    for id, named in tables.items():
+        metric = MetricResults(tuple(result for result in results if result.id == id), named.pop(""), named)
         if record["schema_version"] == 1:
             metrics[id] = from_version_1(metric)
         else:
@@ -189,16 +185,12 @@ def _result_record(result: Result) -> dict[str, Any]:
     return {**vars(result), "rival": result.rival and asdict(result.rival), "verdict": verdict_text(result) or None}
 
 
-def _description_record(description: Description) -> dict[str, Any]:
-    record = dict(vars(description))
-    if description.charts is not None:
-        record["charts"] = [_chart_record(chart) for chart in description.charts]
-    return record
-
-
-def _chart_record(chart: Chart) -> dict[str, Any]:
-    """Only the fields of its kind, so that a user's subclass can be read without its code."""
-    return {"kind": chart.kind} | {name: getattr(chart, name) for name in CHART_KINDS[chart.kind].model_fields}
+def _chart_records(charts: Sequence[Chart] | None) -> list[dict[str, Any]] | None:
+    """Only the fields of each one's kind, so that a user's subclass can be read without its code."""
+    if charts is None:
+        return None
+    fields = {kind: chart.model_fields for kind, chart in CHART_KINDS.items()}
+    return [{"kind": chart.kind} | {name: getattr(chart, name) for name in fields[chart.kind]} for chart in charts]
 
 
 def _description(entry: dict[str, Any]) -> Description:
@@ -259,7 +251,8 @@ def _file_stem(name: str) -> str:
     return name if safe == name else f"{safe}-{hashlib.sha256(printable(name).encode()).hexdigest()[:6]}"
 
 
-def _json(value: Any) -> str:
+def _write_json(path: Path, value: Any) -> None:
     text = json.dumps(plain(value), indent=1, ensure_ascii=False, allow_nan=False)
     # Lists of numbers go on one line. A newline cannot occur inside a JSON string, so no string is touched.
-    return re.sub(r"\[\n[\s\d.,e+\-nul]+\]", lambda match: re.sub(r"\s+", "", match[0]), text) + "\n"
+    text = re.sub(r"\[\n[\s\d.,e+\-nul]+\]", lambda match: re.sub(r"\s+", "", match[0]), text)
+    path.write_text(text + "\n", encoding="utf-8")

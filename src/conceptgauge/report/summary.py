@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 import pandas as pd
@@ -51,7 +51,7 @@ def verdict_text(result: Result) -> str:
     return f"{result.verdict} (version 1)" if result.older_verdict else result.verdict
 
 
-def why_untested(result: Result) -> str:
+def _why_untested(result: Result) -> str:
     """In a few words, why a score has no verdict."""
     if result.value is None:
         return "undefined"
@@ -72,56 +72,49 @@ def chance_text(result: Result) -> str:
     return f"{number(result.baseline)} ({number(low)} to {number(high)})"
 
 
-def _table(names: Sequence[str], numbers: Sequence[str]) -> Table:
+def _lines(names: Sequence[str], numbers: Sequence[str], rows: Iterable[Iterable[object]]) -> list[str]:
+    """A table with the columns `names` on the left, and `numbers` flush right."""
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for heading in names:
         table.add_column(heading, overflow="fold")
     for heading in numbers:
         table.add_column(heading, justify="right", no_wrap=True)
-    return table
-
-
-def _lines(table: Table) -> list[str]:
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
     buffer = io.StringIO()
     Console(file=buffer, width=220, force_jupyter=False, color_system=None).print(table)
     return [line.rstrip() for line in buffer.getvalue().splitlines()]
 
 
-def _summary_table(results: Sequence[Result]) -> Table:
+def summary_text(results: Sequence[Result]) -> str:
+    """The first scores of each metric and concept set, and why any score is undefined."""
     headings = ["value", "95% interval", "chance (95% band)", "better", "p", "verdict"]
     has_rivals = any(result.rival for result in results)
     has_untrained = any(result.untrained is not None for result in results)
     headings += ["strongest rival", "against rivals"] * has_rivals + ["untrained"] * has_untrained
-    table = _table(("metric", "set", "score"), headings)
-    for (id, name), group in groupby(results, key=lambda result: (result.id, result.set)):
+    rows = []
+    for names, group in groupby(results, key=lambda result: (result.id, result.set)):
         scores = list(group)
-        for row, result in enumerate(scores[:_SCORES_SHOWN]):
-            controls = []
-            if has_rivals:
-                rival = result.rival
-                controls += [f"{rival.name} {number(rival.value)}", rival.verdict] if rival else ["", ""]
-            if result.untrained is not None:
-                controls.append(number(result.untrained))
-            table.add_row(
-                *map(Text, (("", "") if row else (id, name))),
-                Text(result.score),
-                number(result.value),
-                " to ".join(map(number, result.interval)) if result.interval else "none",
-                chance_text(result),
-                "" if result.better == "neither" else result.better,
-                p_text(result.p_value),
-                verdict_text(result) or f"none: {why_untested(result)}",
-                *controls,
-            )
+        for result in scores[:_SCORES_SHOWN]:
+            rows.append([*names, *_cells(result, has_rivals)])
+            names = "", ""
         if len(scores) > _SCORES_SHOWN:
-            table.add_row("", "", f"and {len(scores) - _SCORES_SHOWN} more")
-    return table
-
-
-def summary_text(results: Sequence[Result]) -> str:
-    """The first scores of each metric and concept set, and why any score is undefined."""
+            rows.append(["", "", f"and {len(scores) - _SCORES_SHOWN} more"])
     reasons = [f"{r.id} {r.set} {r.score} is undefined: {r.reason}" for r in results if r.value is None]
-    return "\n".join([*_lines(_summary_table(results)), *reasons])
+    return "\n".join([*_lines(("metric", "set", "score"), headings, rows), *reasons])
+
+
+def _cells(result: Result, has_rivals: bool) -> list[str]:
+    interval = " to ".join(map(number, result.interval)) if result.interval else "none"
+    better = "" if result.better == "neither" else result.better
+    verdict = verdict_text(result) or f"none: {_why_untested(result)}"
+    cells = [result.score, number(result.value), interval, chance_text(result), better, p_text(result.p_value), verdict]
+    if has_rivals:
+        rival = result.rival
+        cells += [f"{rival.name} {number(rival.value)}", rival.verdict] if rival else ["", ""]
+    if result.untrained is not None:
+        cells.append(number(result.untrained))
+    return cells
 
 
 def differences_text(differences: pd.DataFrame) -> str:
@@ -130,16 +123,12 @@ def differences_text(differences: pd.DataFrame) -> str:
     has_moved = ~differences["verdict"].isin(["", "unclear"])
     place = has_moved.groupby([differences["concept"] != "", *(differences[key] for key in keys)]).cumsum()
     shown = differences[~differences.duplicated(keys) | (has_moved & (place <= _SCORES_SHOWN))]
-    table = _table(("metric", "set", "score", "pair"), ("difference", "95% interval", "paired", "verdict"))
+    rows = []
     for row in shown.to_dict("records"):
-        table.add_row(
-            *map(Text, (row["id"], row["set"], row["score"], f"{row['name']} - {row['versus']}")),
-            number(row["difference"]),
-            "none" if pd.isna(row["low"]) else f"{number(row['low'])} to {number(row['high'])}",
-            "yes" if row["paired"] else "no",
-            row["verdict"],
-        )
-    lines = _lines(table)
+        names = row["id"], row["set"], row["score"], f"{row['name']} - {row['versus']}"
+        interval = "none" if pd.isna(row["low"]) else f"{number(row['low'])} to {number(row['high'])}"
+        rows.append([*names, number(row["difference"]), interval, "yes" if row["paired"] else "no", row["verdict"]])
+    lines = _lines(("metric", "set", "score", "pair"), ("difference", "95% interval", "paired", "verdict"), rows)
     if hidden := int((has_moved & (place > _SCORES_SHOWN)).sum()):
         lines.append(f"{hidden:,} more scores moved; the table of differences has them.")
     return "\n".join(lines)
@@ -147,7 +136,4 @@ def differences_text(differences: pd.DataFrame) -> str:
 
 def frame_text(frame: pd.DataFrame) -> str:
     """A small table of words."""
-    table = _table(list(frame.columns), ())
-    for row in frame.itertuples(index=False):
-        table.add_row(*(Text(str(cell)) for cell in row))
-    return "\n".join(_lines(table))
+    return "\n".join(_lines(list(frame.columns), (), frame.itertuples(index=False)))

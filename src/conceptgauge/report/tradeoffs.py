@@ -25,11 +25,6 @@ class Method:
     scores: Sequence[Result]
     performances: Sequence[Result]
 
-    @property
-    def is_defined(self) -> bool:
-        """Whether every run has both values."""
-        return all(result.value is not None for result in (*self.scores, *self.performances))
-
 
 @dataclass(frozen=True)
 class Tradeoff:
@@ -48,8 +43,8 @@ class Tradeoff:
             runs = [(x.value, y.value) for x, y in zip(method.scores, method.performances, strict=True)]
             point = Point(
                 label=method.label,
-                x=Dot.of(mean_result(method.scores), ""),
-                y=Dot.of(mean_result(method.performances), ""),
+                x=Dot.of(mean_result(method.scores)),
+                y=Dot.of(mean_result(method.performances)),
                 runs=[(x, y) for x, y in runs if x is not None and y is not None and len(runs) > 1],
                 series=series[method.label] if is_by_side else place,
             )
@@ -95,9 +90,9 @@ def tradeoff_of(sides: Mapping[str, Sequence[Report]], choice: str) -> Tradeoff:
             label = name
             if len(concept_sets) > 1:
                 label = f"{name}: {concept_set}" if len(sides) > 1 else concept_set
-            method = Method(name, label, [result for result in scores if result.set == concept_set], performances)
-            if len(method.scores) == len(runs) and method.is_defined:
-                methods.append(method)
+            own = [result for result in scores if result.set == concept_set]
+            if len(own) == len(runs) and all(result.value is not None for result in (*own, *performances)):
+                methods.append(Method(name, label, own, performances))
             else:
                 left_out.append(f"{label} is left out, since a run of it has no value.")
     if not methods:
