@@ -4,6 +4,7 @@ import sys
 import tomllib
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 
@@ -17,6 +18,14 @@ from torch import nn
 def build(width=4):
     head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 2))
     return nn.Sequential(OrderedDict(layer4=nn.Conv2d(3, width, 3), head=head))
+"""
+TABLE_MODEL = """
+import torch
+from torch import nn
+
+def build():
+    torch.manual_seed(0)
+    return nn.Sequential(nn.Linear(2, 6), nn.ReLU(), nn.Linear(6, 2))
 """
 CONFIG = """
 [model]
@@ -135,6 +144,32 @@ def test_a_mistake_exits_with_status_2_and_says_how_to_mend_it(command, project,
     status, out, err = command("run", project / "config.toml", "--out", project / "run")
     assert (status, out) == (2, "") and message in err and "Traceback" not in err
     assert not (project / "run").exists()
+
+
+def test_evaluate_scores_subgroups_and_its_config_keeps_them(command, tmp_path):
+    (tmp_path / "model.py").write_text(TABLE_MODEL)
+    features = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 2)), columns=["a", "b"])
+    # A column of numbers would count as an input, if it were not named as a subgroup.
+    table = features.assign(label=(features["a"] > 0).astype(int), sex=["f", "m"] * 40, ward=[1, 1, 2, 2] * 20)
+    table.to_csv(tmp_path / "data.csv", index=False)
+    evaluate = ["evaluate", f"{tmp_path / 'model.py'}:build"]
+    options = ["--layer", "1", "--method", "pca", "--count", "2", "--no-rivals", "--out", tmp_path / "run"]
+
+    status, _, errors = command(*evaluate, tmp_path / "data.csv", *options, "--subgroup", "site")
+    assert status == 2 and "has no column 'site'" in errors
+    status, _, errors = command(*evaluate, tmp_path, *options, "--subgroup", "sex")
+    assert status == 2 and "is not a table" in errors
+
+    status, output, _ = command(*evaluate, tmp_path / "data.csv", *options, "--subgroup", "sex", "--subgroup", "ward")
+    assert status == 0 and "Scores of subgroups" in output
+    report = cg.Report.load(tmp_path / "run")
+    rows = report.subgroups.query("id == 'task_accuracy'")
+    assert rows[["by", "subgroup"]].to_numpy().tolist() == [["sex", "f"], ["sex", "m"], ["ward", "1"], ["ward", "2"]]
+    [whole, *_] = report["task_accuracy"]
+    for _, own in rows.groupby("by"):
+        assert own["n"].sum() == whole.n and np.average(own["value"], weights=own["n"]) == pytest.approx(whole.value)
+    data = tomllib.loads((tmp_path / "run/config.toml").read_text())["data"]
+    assert (data["features"], data["subgroups"]) == (["a", "b"], ["sex", "ward"])
 
 
 def test_out_never_destroys_anything(command, project):
