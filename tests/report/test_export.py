@@ -6,6 +6,7 @@ from pathlib import Path
 
 import matplotlib
 import numpy as np
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 from report.made import (
@@ -24,6 +25,7 @@ from report.made import (
 from report.runs import dissection, reviews
 
 import conceptgauge as cg
+from conceptgauge.engine import subgroups
 from conceptgauge.report.figures.style import fonts_for
 from conceptgauge.report.latex import latex_pages
 from conceptgauge.report.literature import PHRASES
@@ -170,6 +172,22 @@ def test_each_chance_level_that_the_methods_spell_out_is_one_that_a_metric_state
     source = "".join(file.read_text(encoding="utf-8") for file in Path(cg.__file__).parent.rglob("*.py"))
     levels = [key.removeprefix("baseline=") for key in PHRASES["conventions"] if key.startswith("baseline=")]
     assert len(levels) > 3 and [level for level in levels if f'"{level}"' not in source] == []
+
+
+def test_the_methods_say_how_subgroups_were_scored_and_tested():
+    truth = pd.DataFrame({"id": range(40), "wing": [0, 1] * 20, "sex": ["f"] * 20 + ["m"] * 20, "site": [*"aabb"] * 10})
+    predicted = pd.DataFrame({"id": range(40), "wing": [0, 1, 1, 1] * 10})
+
+    def methods_with(**options):
+        return printed(cg.evaluate_tables(predicted, truth, **options))[1]
+
+    tested, untested = (methods_with(subgroups=["sex", "site"], intervals=own) for own in (True, False))
+    scored = "For Concept accuracy, we also scored the subgroups by sex and site,"
+    assert scored in tested and scored in untested
+    assert f"at least {subgroups._FEWEST_SAMPLES} samples" in tested
+    assert f"shuffled {subgroups._SHUFFLES} times" in tested and f"at most {subgroups._ALPHA:.0%}" in tested
+    assert "Westfall" in tested and "Westfall" not in untested
+    assert "subgroup" not in methods_with()
 
 
 def test_one_finding_is_counted_once():

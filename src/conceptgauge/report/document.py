@@ -97,6 +97,8 @@ class Section:
     legend: Mapping[Mark, str] = field(default_factory=dict)
     fold_galleries: bool = True
     tables: Sequence[ShownTable] = ()
+    subgroups: pd.DataFrame | None = None
+    """In a run: its rows of `Report.subgroups`, if it has any."""
     differences: pd.DataFrame | None = None
     """In a comparison: each side's differences from the first."""
     moved: Sequence[str] = ()

@@ -31,7 +31,7 @@ Paragraph: TypeAlias = Sequence[Sentence]
 
 
 def methods_of(document: Document) -> list[Paragraph]:
-    """The runs and their concept sets, the metrics, how the intervals and verdicts were made, and the caveats."""
+    """The runs and their concept sets, the metrics, the intervals and verdicts, the subgroups and the caveats."""
     names_of: dict[Sentence, list[str]] = {}
     for name, run in document.runs.items():
         for sentence in (*_run_sentences(run), *_set_sentences(run)):
@@ -40,7 +40,8 @@ def methods_of(document: Document) -> list[Paragraph]:
     for (text, papers), names in names_of.items():
         scope = f"for {joined(names)}, " if len(names) < len(document.runs) else ""
         setup.append(Sentence(capitalized(f"{scope}{text[0].lower()}{text[1:]}"), papers))
-    paragraphs = [setup, *map(_metrics, document.by_dimension.values()), _uncertainty(document), _caveats(document)]
+    paragraphs = [setup, *map(_metrics, document.by_dimension.values()), _uncertainty(document)]
+    paragraphs += [_subgroups(document), _caveats(document)]
     return [[Sentence(text.removesuffix("."), papers) for text, papers in own] for own in paragraphs if own]
 
 
@@ -136,6 +137,17 @@ def _uncertainty(document: Document) -> Paragraph:
     if any(result.untrained is not None for result in results):
         sentences.append(Sentence(PHRASES["controls"]["untrained"], ["adebayo2018sanity"]))
     return sentences
+
+
+def _subgroups(document: Document) -> Paragraph:
+    tables = {section.title: section.subgroups for section in document.sections if section.subgroups is not None}
+    if not tables:
+        return []
+    divisions = dict.fromkeys(str(by) for table in tables.values() for by in table["by"])
+    texts = [PHRASES["subgroups"]["scores"].format(metrics=joined(list(tables)), by=joined(list(divisions)))]
+    if any(table["verdict"].any() for table in tables.values()):
+        texts.append(PHRASES["subgroups"]["test"])
+    return list(map(Sentence, texts))
 
 
 def _caveats(document: Document) -> Paragraph:

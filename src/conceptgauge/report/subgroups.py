@@ -23,7 +23,8 @@ def with_subgroups(section: Section, subgroups: pd.DataFrame) -> Section:
         return section
     findings_first = rows.sort_values("verdict", key=lambda verdicts: ~verdicts.isin(_FINDINGS), kind="stable")
     table = table_of(f"{section.name}_subgroups", findings_first.drop(columns="id"))
-    return replace(section, plots=[*section.plots, *_plots(section, rows)], tables=[*section.tables, table])
+    plots = [*section.plots, *_plots(section, rows)]
+    return replace(section, plots=plots, tables=[*section.tables, table], subgroups=rows)
 
 
 def _plots(section: Section, rows: pd.DataFrame) -> Iterator[DotPlot]:
