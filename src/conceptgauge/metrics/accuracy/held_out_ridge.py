@@ -85,9 +85,10 @@ class HeldOutRidge:
 
     def _normal_equations(self, design: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
         """X'X and X'y over some rows, each with the leading axes problems x systems."""
-        known_design = self._patterns[:, None, rows] * design.mT[:, None]
+        transposed = design.mT.contiguous()  # all problems then share one product with the targets
+        known_design = self._patterns[:, None, rows] * transposed[:, None]
         grams = (known_design.flatten(1, 2) @ design).unflatten(1, known_design.shape[1:3])
-        moments = design.mT @ self.targets[rows]
+        moments = transposed @ self.targets[rows]
         return grams, moments[..., self._members].transpose(1, 2)
 
 

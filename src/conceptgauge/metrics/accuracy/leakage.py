@@ -1,7 +1,6 @@
 """Leakage: what concept scores carry beyond the concepts that they are named after."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -32,6 +31,7 @@ from conceptgauge.data.labels import ConceptLabels
 from conceptgauge.errors import count_of, listing
 from conceptgauge.metrics.accuracy.held_out_ridge import HeldOutRidge
 from conceptgauge.metrics.accuracy.matching import Matching, match_labels
+from conceptgauge.metrics.accuracy.ranked_labels import OneHot, RankedLabels
 from conceptgauge.protocol.chance.samples import dealer_within
 from conceptgauge.utilities.arrays import Array, as_array
 from conceptgauge.utilities.options import Count
@@ -39,8 +39,6 @@ from conceptgauge.utilities.tensors import blocks, on_device, sums_by
 
 _FOLDS = 5
 _SHUFFLES = 10
-_MOST_NEIGHBOURS = 1000
-_NEIGHBOURHOOD = 0.1  # in standard deviations of the ranks
 _NO_LEAKAGE = Chance(level=0, only_above=True)
 _NEARLY_ALL = 0.95
 _WRONG_LABELS = "Wrong concept labels also read as leakage, because the scores then know more than the labels do."
@@ -57,21 +55,6 @@ _CHART = Dots(
     drop_undefined=True,
     caption="The pairs in which one concept's score tells most about another's label. Single pairs are not tested.",
 )
-
-
-@dataclass(frozen=True, eq=False)
-class _Concept:
-    """A discrete concept's `codes`, the same as one-hot `labels`, and the rank `features` of its `channels`.
-
-    `filled` is the labels, with a guess from the concept's own scores where they are missing.
-    """
-
-    name: str
-    codes: Array
-    labels: Tensor
-    features: Tensor
-    channels: int
-    filled: Tensor
 
 
 class Leakage(Metric):
@@ -140,12 +123,13 @@ def leakage_outcome(
     scores: Tensor, matching: Matching, targets: Tensor, resamples: Resamples, random: np.random.Generator
 ) -> Outcome:
     """From exact `scores` of samples x scores x channels, and the `task_targets`. `random` shuffles the scores."""
-    concepts = _discrete_concepts(matching, scores)
+    concepts = RankedLabels(matching, scores)
     folds = resamples.bootstrap.folds(_FOLDS)
-    of_task = _task_leakage(concepts, HeldOutRidge(_with_a_label(targets, concepts), folds), resamples, random)
+    targets = targets.where(concepts.is_known.any(1, keepdim=True), torch.nan)
+    of_task = _task_leakage(concepts, HeldOutRidge(targets, folds), resamples, random)
     of_concepts, pairs = _concept_leakage(concepts, folds, resamples)
-    sources, others = np.nonzero(~np.eye(len(concepts), dtype=bool))
-    names = pd.Index([concept.name for concept in concepts])
+    sources, others = np.nonzero(~np.eye(len(pairs), dtype=bool))
+    names = pd.Index(concepts.names)
     warnings = list(matching.warnings)
     if continuous := [concept.name for concept in matching.truth.concepts if concept.type == "continuous"]:
         warnings.append(f"Continuous concepts are left out: {listing(continuous)}.")
@@ -167,88 +151,10 @@ def leakage_outcome(
     )
 
 
-def _discrete_concepts(matching: Matching, scores: Tensor) -> list[_Concept]:
-    """`scores` is samples x scores x channels."""
-    truth, device = matching.truth, scores.device
-    ends = np.cumsum([len(concept.score_names) for concept in truth.concepts])
-    columns = [own[own >= 0] for own in np.split(matching.columns, ends[:-1])]
-    discrete = [place for place, concept in enumerate(truth.concepts) if concept.type != "continuous"]
-    one_hot = {place: _one_hot(truth.values[:, place]) for place in discrete}
-    concepts = {}
-    for (values, width), places in _alike(
-        {own: (one_hot[own].shape[1], len(columns[own])) for own in discrete}
-    ).items():
-        for block in blocks(len(places), 4 * values * width * scores[:, 0].numel(), device):
-            labels = exact(on_device(np.stack([one_hot[place] for place in places[block]]), device))
-            own_columns = on_device(np.stack([columns[place] for place in places[block]]), device)
-            channels = scores[:, own_columns].flatten(2).transpose(0, 1)
-            parts = zip(places[block], labels, channels, _rank_features(channels, labels), strict=True)
-            for place, own_labels, own_channels, features in parts:
-                name, codes = truth.concepts[place].name, truth.values[:, place]
-                filled = _filled(own_channels, own_labels, np.isnan(codes))
-                concepts[place] = _Concept(name, codes, own_labels, features, channels.shape[2], filled)
-    return [concepts[place] for place in discrete]
-
-
-def _alike(shapes: Mapping[int, tuple[int, int]]) -> dict[tuple[int, int], list[int]]:
-    """The places of each shape, whose concepts can be worked on together."""
-    alike: dict[tuple[int, int], list[int]] = {}
-    for place, shape in shapes.items():
-        alike.setdefault(shape, []).append(place)
-    return alike
-
-
-def _filled(scores: Tensor, labels: Tensor, is_missing: Array) -> Tensor:
-    """The one-hot `labels`, where a missing one is the mean label of the samples whose `scores` rank alike.
-
-    Other concepts' scores would else seem to leak what only the gap hides.
-    """
-    if is_missing.all() or not is_missing.any():
-        return labels
-    known, missing = (on_device(np.flatnonzero(own), scores.device) for own in (~is_missing, is_missing))
-    neighbours = known[:: 1 + len(known) // _MOST_NEIGHBOURS]
-    ranks = _rank_features(scores, torch.ones_like(labels[:, :1])) / _NEIGHBOURHOOD
-    filled = labels.clone()
-    for block in blocks(len(missing), len(neighbours) * scores.shape[1], scores.device):
-        distances = (ranks[missing[block], None] - ranks[neighbours]).square().mean(2)
-        filled[missing[block]] = (-distances / 2).softmax(1) @ labels[neighbours]
-    return filled
-
-
-def _one_hot(codes: Array) -> Array:
-    """samples x the values that occur. A missing code, NaN, gives a row of zeros."""
-    return np.asarray(codes[:, None] == np.unique(codes[~np.isnan(codes)]))
-
-
-def _rank_features(scores: Tensor, labels: Tensor) -> Tensor:
-    """For each value in the one-hot `labels` and each channel of `scores`: the standardised rank among its samples.
-
-    Ranks within a value hold nothing of the label itself, and are the same for logits and probabilities. All three
-    may have an axis of concepts before that of the samples.
-    """
-    has_value = labels.mT[..., None, :] == 1
-    counts = has_value.sum(-1, keepdim=True)
-    within = scores.mT[..., None, :, :].where(has_value, torch.inf).contiguous()
-    rising = within.sort().values
-    below = torch.searchsorted(rising, within)
-    above = counts - torch.searchsorted(rising, within, right=True)
-    ranks = exact(below - above) * has_value
-    features = ratio(ranks, (ranks.square().sum(-1, keepdim=True) / counts).sqrt())
-    return features.nan_to_num().flatten(-3, -2).mT
-
-
-def _as_target(labels: Tensor) -> Tensor:
-    """One-hot labels with NaN where missing. Of two columns one is enough, since the other mirrors it."""
-    if labels.shape[1] == 0:
-        return labels.new_full((len(labels), 1), torch.nan)
-    target = labels.where(labels.any(1, keepdim=True), torch.nan)
-    return target[:, 1:] if labels.shape[1] == 2 else target
-
-
 def task_targets(labels: Array, device: torch.device, *, are_amounts: bool = False) -> Tensor:
     """samples x columns to predict, with NaN where missing."""
     if labels.ndim == 1 and labels.dtype.kind == "i":
-        return _as_target(exact(on_device(_one_hot(np.where(labels < 0, np.nan, labels)), device)))
+        return OneHot(np.where(labels < 0, np.nan, labels)[:, None], device).targets()[0]
     targets = exact(labels, device).reshape(len(labels), -1)
     if not are_amounts:
         return targets
@@ -258,16 +164,11 @@ def task_targets(labels: Array, device: torch.device, *, are_amounts: bool = Fal
     return ratio(centred, centred.square().nanmean(0).sqrt() * varies)
 
 
-def _with_a_label(targets: Tensor, concepts: list[_Concept]) -> Tensor:
-    return targets.where(torch.hstack([concept.labels for concept in concepts]).any(1, keepdim=True), torch.nan)
-
-
 def _task_leakage(
-    concepts: list[_Concept], ridge: HeldOutRidge, resamples: Resamples, random: np.random.Generator
+    concepts: RankedLabels, ridge: HeldOutRidge, resamples: Resamples, random: np.random.Generator
 ) -> Score:
-    labels = torch.hstack([concept.filled for concept in concepts])[None]
-    features = torch.hstack([concept.features for concept in concepts])[None]
-    features /= sum(concept.channels for concept in concepts) ** 0.5
+    labels = concepts.filled()[None]
+    features = concepts.features[None] / concepts.channels.sum() ** 0.5
     variance = ridge.variances.sum()
     [errors], [gains] = ridge.errors_and_gains(labels, features)
     for_gaps = _factor_for_gaps(concepts, errors.where(ridge.is_known, 0), ridge.is_known.any(1))
@@ -275,8 +176,8 @@ def _task_leakage(
     if resamples.bootstrap.has_resamples:
         # With few samples for each concept the labels are overfitted, and even noise gains by damping that. Scores
         # that are dealt anew among the samples with one label hold nothing beyond it.
-        dealers = [dealer_within(concept.codes, resamples.bootstrap.groups) for concept in concepts]
-        owners = _owners([concept.features for concept in concepts])
+        dealers = [dealer_within(codes, resamples.bootstrap.groups) for codes in concepts.codes.T]
+        owners = on_device(concepts.feature_owners, resamples.device)
         shuffled = []
         for _ in range(_SHUFFLES):
             donors = on_device(np.concatenate([deal(random, 1) for deal in dealers]), resamples.device)
@@ -297,21 +198,19 @@ def _task_leakage(
     return score
 
 
-def _factor_for_gaps(concepts: list[_Concept], errors: Tensor, counts: Tensor) -> Tensor | float:
+def _factor_for_gaps(concepts: RankedLabels, errors: Tensor, counts: Tensor) -> Tensor | float:
     """How much more the features would explain of the `errors` without missing labels, on the samples that count.
 
     A feature is 0 where its label is missing. Each product of two features is therefore taken over the samples that
     have both. One leaking concept with half of its labels gives 2, and many that leak the same give about 1.
     """
-    if not any(np.isnan(concept.codes).any() for concept in concepts):
+    if concepts.is_known[counts].all():
         return 1.0
-    is_known = torch.hstack([own.labels.any(1, keepdim=True).expand_as(own.features) for own in concepts])[counts]
-    if is_known.all():
-        return 1.0
-    features = torch.hstack([concept.features for concept in concepts])[counts]
+    is_known = concepts.is_known[counts][:, on_device(concepts.feature_owners, counts.device)]
+    features = concepts.features[counts]
     shares = exact(is_known.T) @ exact(is_known) / len(is_known)
     gram = features.T @ features
-    penalty = torch.diag(torch.ones_like(gram[0])) * sum(concept.channels for concept in concepts)
+    penalty = torch.diag(torch.ones_like(gram[0])) * concepts.channels.sum()
     weights, _ = torch.linalg.solve_ex(gram + penalty, features.T @ errors[counts])
     explained = (weights * (gram @ weights)).sum(1)
     covariance = ratio(explained, shares.diagonal()).nansum()
@@ -320,49 +219,40 @@ def _factor_for_gaps(concepts: list[_Concept], errors: Tensor, counts: Tensor) -
     return factor.clamp(min=1).minimum(ratio(1, shares.diagonal()).nan_to_num(1).max())
 
 
-def _labels_fix(concepts: list[_Concept], ridge: HeldOutRidge) -> bool:
+def _labels_fix(concepts: RankedLabels, ridge: HeldOutRidge) -> bool:
     """Whether rows of labels recur and each has one target, as with attributes that are given for each class.
 
     With more classes than concepts, a linear fit does not show that.
     """
     is_known = as_array(ridge.is_known.any(1))
-    codes = np.nan_to_num(np.column_stack([concept.codes for concept in concepts]), nan=-1)
-    rows = [row.tobytes() for row in codes[is_known]]
+    rows = [row.tobytes() for row in np.nan_to_num(concepts.codes[is_known], nan=-1)]
     with_targets = set(zip(rows, [row.tobytes() for row in as_array(ridge.targets)[is_known]], strict=True))
     return len(with_targets) == len(set(rows)) <= len(rows) / 2
 
 
-def _owners(blocks_of_columns: Sequence[Tensor]) -> Tensor:
-    """For each column, the place of its block."""
-    widths = [block.shape[1] for block in blocks_of_columns]
-    return on_device(np.repeat(np.arange(len(widths)), widths), blocks_of_columns[0].device)
-
-
-def _concept_leakage(concepts: list[_Concept], folds: Array, resamples: Resamples) -> tuple[Score, Tensor]:
+def _concept_leakage(concepts: RankedLabels, folds: Array, resamples: Resamples) -> tuple[Score, Tensor]:
     """The score, and concepts x concepts of how much the row's score tells of the column's label."""
-    device = resamples.device
-    targets = [_as_target(concept.labels) for concept in concepts]
-    ridge = HeldOutRidge(torch.hstack(targets), folds)
-    owners = _owners(targets)
-    variances = sums_by(owners, ridge.variances, len(concepts))
+    device, count = resamples.device, len(concepts.names)
+    targets, owners = concepts.targets()
+    ridge = HeldOutRidge(targets, folds)
+    variances = sums_by(owners, ridge.variances, count)
     # A score adds nothing where its own label is missing, so a pair is measured on the samples that have both labels.
-    is_known = exact(on_device(~np.isnan([concept.codes for concept in concepts]), device))
+    is_known = exact(concepts.is_known.T)
     pair_weights = ratio(is_known.sum(1), is_known @ is_known.T * variances).fill_diagonal_(torch.nan)
 
-    pairs = variances.new_empty(len(concepts), len(concepts))
+    pairs = variances.new_empty(count, count)
     totals = variances.new_zeros(len(folds))
-    shapes = {place: (concept.labels.shape[1], concept.channels) for place, concept in enumerate(concepts)}
     by_sample = resamples.bootstrap.has_resamples
-    for (values, channels), places in _alike(shapes).items():
+    for (values, channels), places in concepts.alike().items():
         for block in blocks(len(places), ridge.values_each(values * (1 + channels), by_sample=by_sample), device):
-            labels = torch.stack([concepts[place].labels for place in places[block]])
-            features = torch.stack([concepts[place].features for place in places[block]]) / channels**0.5
+            labels, features = concepts.stacked(places[block])
+            features /= channels**0.5
             sources = on_device(places[block], device)
             if by_sample:
                 _, gains = ridge.errors_and_gains(labels, features)
                 totals += (gains @ pair_weights[sources].nan_to_num()[:, owners, None]).sum((0, 2))
             means = gains.mean(1) if by_sample else ridge.mean_gains(labels, features)
-            pairs[sources] = sums_by(owners, means.T, len(concepts)).T * pair_weights[sources]
+            pairs[sources] = sums_by(owners, means.T, count).T * pair_weights[sources]
     if not by_sample:  # without resamples only the mean matters, so the samples with a label share it evenly
         totals = ratio(pairs.nansum() * is_known.any(0), exact(is_known.any(0)).mean())
     score = _score(
