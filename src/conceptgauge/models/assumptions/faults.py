@@ -53,16 +53,17 @@ class Faults:
     def _unmatched_by(self, *batches: list[int]) -> set[int]:
         """The tensors with a value that none of these batches of the trial's samples gives at the same place."""
         own = self._trial.distinct_tensors
+        samples = {key: _some_of(tensor, tensor) for key, tensor in own.items()}
         gaps: dict[Hashable, list[Tensor]] = {key: [] for key in own}
         for rows in batches:
             for key, tensor in self._tensors_for(rows).items():
                 if key in own and tensor.shape == own[key].shape:
-                    gaps[key].append((_some_of(tensor) - _some_of(own[key])).abs())
+                    gaps[key].append((_some_of(tensor, own[key]) - samples[key]).abs())
         unmatched = set()
         for key, found in gaps.items():
             if len(found) == len(batches):
                 largest_gap = torch.stack(found).amin(0).max()
-                if largest_gap > self._tolerance * _some_of(own[key]).abs().max():
+                if largest_gap > self._tolerance * samples[key].abs().max():
                     unmatched.add(id(own[key]))
         return unmatched
 
@@ -99,7 +100,7 @@ def check_rows_are_coded_alone(encode: Callable[[Tensor], Tensor], rows: Tensor)
             )
 
 
-def _some_of(tensor: Tensor) -> Tensor:
-    """An even spread of its values. The step is odd, so that it meets every channel of the usual widths."""
-    step = tensor.numel() // _VALUES_COMPARED | 1
-    return tensor.flatten()[::step].float()
+def _some_of(tensor: Tensor, like: Tensor) -> Tensor:
+    """An even spread of its values, in the order in which `like` lies in memory, so that none need be copied."""
+    step = tensor.numel() // _VALUES_COMPARED | 1  # odd, so that it meets every channel of the usual widths
+    return tensor.permute(like.dim_order()).flatten()[::step].float()
