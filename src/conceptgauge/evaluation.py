@@ -58,7 +58,8 @@ def evaluate(
             rivals or examples.
         seed: All randomness comes from this and from each sample's index.
         device: `cpu`, `cuda`, `cuda:1` or `mps`. `auto` takes an accelerator if there is one.
-        batch_size: Results do not depend on it. Default: 64 on an accelerator; on a CPU 16, or 8 for large layers.
+        batch_size: Results do not depend on it. Default: 64 to 256 on an accelerator; on a CPU 16, or 8 for large
+            layers; and 256 for tables of features.
         precision: `bfloat16` or `float16` run the model under autocast.
         cache: Keep the model's work on disk for later runs: True, or a folder.
         cache_gb: The cache's size cap.

@@ -81,8 +81,8 @@ def test_photos_that_are_read_in_pieces_give_the_same_results(processes, tmp_pat
     assert in_pieces.provenance.fingerprints["data"] == whole.provenance.fingerprints["data"]
 
 
-@pytest.mark.parametrize(("inputs", "expected"), [(randn(2048, 4), 256), (randn(100, 4), 16), (randn(2048, 2, 4), 16)])
-def test_long_tables_run_in_larger_batches(inputs, expected):
+@pytest.mark.parametrize(("inputs", "expected"), [(randn(100, 4), 256), (randn(100, 2, 4), 16)])
+def test_tables_run_in_larger_batches(inputs, expected):
     with open_run(None, inputs, settings=Settings(device="cpu")) as setup:
         assert setup.batch_size == expected
 

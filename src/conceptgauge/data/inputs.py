@@ -119,13 +119,22 @@ def digests(inputs: Inputs) -> list[bytes]:
     if isinstance(inputs, list):
         return [text_digest(text) for text in inputs]
     if isinstance(inputs, Pixels):
-        return [_digest({"pixels": image}) for image in inputs.values.permute(0, 2, 3, 1)]
+        return _row_digests("pixels", inputs.values.permute(0, 2, 3, 1))
     if isinstance(inputs, Tensor):
-        return [_digest({"tensor": row}) for row in inputs]
+        return _row_digests("tensor", inputs)
     rows = [{key: value[row] for key, value in inputs.items()} for row in range(batch_size_of(inputs))]
     if "attention_mask" in inputs:
         rows = [_unpadded(row) for row in rows]
     return [_digest(row) for row in rows]
+
+
+def _row_digests(name: str, rows: Tensor) -> list[bytes]:
+    """As `_digest` of each row alone, but with the batch converted once."""
+    form = f"{name}{rows.dtype}{tuple(rows.shape[1:])}".encode()
+    digests = [hashlib.sha256(form) for _ in range(len(rows))]
+    for digest, content in zip(digests, np.asarray(tensor_bytes(rows)).reshape(len(rows), -1), strict=True):
+        digest.update(content.data)
+    return [digest.digest() for digest in digests]
 
 
 def _unpadded(row: dict[str, Tensor]) -> dict[str, Tensor]:

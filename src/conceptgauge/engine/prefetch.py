@@ -66,7 +66,7 @@ def free_threads(data: Data, device: torch.device) -> int:
 
 def in_threads(load: Callable[[T], R], batches: Sequence[T], threads: int) -> Iterator[R]:
     """Each batch loaded, in order, while threads work ahead. With 0 threads it is loaded when asked for."""
-    if threads == 0:
+    if threads == 0 or len(batches) == 1:
         yield from map(load, batches)
         return
     with ThreadPoolExecutor(threads) as pool:

@@ -39,7 +39,6 @@ from conceptgauge.utilities.seeds import seed_for
 _CPU_BATCH = 16
 _ACCELERATOR_BATCH = 64
 _BATCH_OF_ROWS = 256
-_MANY_ROWS = 2048
 _SHARE_OF_A_LAYER = 1 / 64  # of a card's memory, since a backward pass holds dozens of layers
 _REUSED_BYTES = 31 * 2**20  # glibc maps fresh pages for any larger tensor, which slows a ResNet by a seventh
 
@@ -56,7 +55,7 @@ class Settings(Options):
     batch_size: Count | None = None
     """The most samples, or changed versions of them, that the model gets at once. It moves results only by
     rounding. Default: 64 on an accelerator, or up to 256 images on a large card; on a CPU 16, or 8 for large layers;
-    and 256 for long tables of features."""
+    and 256 for tables of features."""
     precision: Precision = "full"
     """`bfloat16` or `float16` run the model under autocast, which is faster on a GPU and changes results a little."""
     cache: bool | Path | str = False
@@ -197,7 +196,7 @@ def _cache(settings: Settings, resources: ExitStack) -> CacheFolder | None:
 
 def _default_batch_size(source: Source, data: Data) -> int:
     usual = _CPU_BATCH if source.device.type == "cpu" else _ACCELERATOR_BATCH
-    if len(data) >= _MANY_ROWS and _are_plain_rows(source.load(data, trial_samples(data, 1))):
+    if _are_plain_rows(source.load(data, trial_samples(data, 1))):
         usual = _BATCH_OF_ROWS
     if not isinstance(source, LiveSource):
         return usual

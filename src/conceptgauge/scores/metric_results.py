@@ -44,8 +44,8 @@ def chart_fault(chart: Chart, tables: Mapping[str, pd.DataFrame]) -> str | None:
         if column not in headings:
             return f"its table has no column {column!r}"
     for column in _number_columns(chart):
-        cells = table.iloc[:, headings.index(column)].dropna()
-        if len(cells) and pd.to_numeric(cells, errors="coerce").isna().all():
+        cells = table.iloc[:, headings.index(column)]
+        if cells.dtype.kind != "f" and cells.notna().any() and pd.to_numeric(cells, errors="coerce").isna().all():
             return f"its column {column!r} holds no numbers"
     if isinstance(chart, Dots) and chart.rows and max(chart.rows) >= len(table):
         return f"its table has no row {max(chart.rows)}"

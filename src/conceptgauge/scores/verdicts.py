@@ -108,6 +108,8 @@ def _p_values(values: Array, low: Any, high: Any, chance: Chance, is_tested: Arr
     gaps = np.where(is_tested, values, np.nan) - chance.level
     has_gap = (gaps if chance.only_above else np.abs(gaps)) > _ROUNDING
     p_values = np.where(is_tested, 1.0, np.nan)
+    if not has_gap.any():
+        return p_values
     if chance.test is not None:
         statistic, own_p = map(as_floats, chance.test)
         return np.where(has_gap & ~(np.sign(statistic) * gaps < 0), own_p, p_values)
