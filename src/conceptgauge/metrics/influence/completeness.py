@@ -103,8 +103,7 @@ class Completeness(GainMetric):
     name: ClassVar[str] = "completeness"
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        surrogates = yield from self._surrogates(context, encoder)
-        predictions = yield from surrogates.predictions()
+        predictions = yield from self._predictions(context, encoder)
         gain = ModelGain(context, predictions.of_model, self.chance)
         performance = gain.performance
         reached = performance.draws(context.resamples, performance.credit(predictions.of_concepts))
@@ -112,7 +111,7 @@ class Completeness(GainMetric):
         score = gain.score(
             "completeness",
             draws,
-            chance=surrogates.chance(draws[0], gain.completeness(performance.of_each(predictions.by_chance)), best=1),
+            chance=predictions.chance(draws[0], gain.completeness(performance.of_each(predictions.by_chance)), best=1),
             better="higher",
             meaning=f"How much of the model's {performance.name} above chance remains "
             "when it sees only the concept scores.",

@@ -89,8 +89,7 @@ class ConceptSHAP(GainMetric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         design = Design.of(encoder.count, self._permutations, context.random("orders"), context.device)
-        surrogates = yield from self._surrogates(context, encoder)
-        parts: list[Steps[Any]] = [surrogates.predictions(), self._shared_credit(context, encoder, design)]
+        parts: list[Steps[Any]] = [self._predictions(context, encoder), self._shared_credit(context, encoder, design)]
         predictions, (credit, worth) = yield from together(parts)
         gain = ModelGain(context, predictions.of_model, self.chance)
         performance = gain.performance
@@ -104,7 +103,7 @@ class ConceptSHAP(GainMetric):
         total = gain.score(
             "total",
             draws.sum(1),
-            chance=surrogates.chance(draws[0].sum(), by_chance, best=1 - of_none),
+            chance=predictions.chance(draws[0].sum(), by_chance, best=1 - of_none),
             better="higher",
             meaning="The completeness that all the concepts add to having none; their Shapley values share it out.",
         )

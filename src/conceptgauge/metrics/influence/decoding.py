@@ -38,6 +38,8 @@ from conceptgauge.protocol.training import DecoderTraining, gated_scores
 
 Surrogate: TypeAlias = Callable[[Batch], Tensor]
 """From a batch, through the concepts, to the model's outputs."""
+_Compare: TypeAlias = Callable[[Tensor, Tensor], Mapping[str, Rows]]
+"""What to keep of the model's outputs and of the surrogates', which are versions x samples x targets."""
 
 _DRAWS = 20  # enough for a value beyond all of them to be a finding
 _NEGLIGIBLE_SHARE = 0.05
@@ -63,62 +65,16 @@ class Predictions:
     of_model: Tensor
     of_concepts: Tensor
     by_chance: Tensor
-
-
-@dataclass(frozen=True, eq=False)
-class Surrogates:
-    """The model as seen through the concepts, and then through each set of random directions."""
-
-    context: Context
-    encoder: Encoder
-    versions: list[Surrogate]
-    uses_predictor: bool
-
-    def compared(self, compare: Callable[[Tensor, Tensor], Mapping[str, Rows]]) -> Steps[dict[str, Any]]:
-        """What `compare` keeps of the model's outputs and of these, which are versions x samples x targets."""
-        context, layer = self.context, self.encoder.layer
-
-        def update(batch: Batch) -> Mapping[str, Rows | Sum]:
-            outputs = torch.stack([batch.remembered(version, partial(version, batch)) for version in self.versions])
-            return {**compare(batch.outputs, outputs), "not finite": Sum((~outputs.isfinite()).sum())}
-
-        uses_head = len(self.versions) > 1 or not self.uses_predictor
-        reads_inputs = uses_head and context.model.head(layer).needs_inputs
-        state = yield Pass(context.data, update, Needs([layer], outputs=True), inputs=reads_inputs)
-        compared = dict(state.tensors)
-        if compared.pop("not finite"):
-            raise InputError(f"Decoding the concepts at {layer} made the model give NaN or infinity.")
-        return compared
-
-    def predictions(self) -> Steps[Predictions]:
-        """Without random directions, chance is the predictions shuffled among the samples."""
-        context = self.context
-
-        def predict(outputs: Tensor, versions: Tensor) -> dict[str, Rows]:
-            return {
-                "model": Rows(context.task.predict(outputs)),
-                "versions": Rows(context.task.predict(versions).transpose(0, 1)),
-            }
-
-        predicted = yield from self.compared(predict)
-        versions = predicted["versions"].transpose(0, 1)
-        if len(versions) > 1:
-            return Predictions(predicted["model"], versions[0], versions[1:])
-        generators = context.random.each(_DRAWS, "shuffled")
-        donors = shuffles(generators, len(context.data), context.device, groups=context.bootstrap.groups)
-        return Predictions(predicted["model"], versions[0], versions[0][donors])
+    compared: Mapping[str, Tensor]
+    """What else was kept of the outputs."""
+    obstacle: str
+    is_chance_alike: bool
+    """Random sets only imitate a coder that is not linear, which leaves no room for a sharper test."""
 
     def chance(self, value: Tensor, draws: Tensor, *, best: float) -> Chance:
         """From a score's `value` through the concepts, and that in each draw of chance, if there are any."""
-        context, layer = self.context, self.encoder.layer
-        obstacle = ""
-        if context.has_model and not self.uses_predictor:
-            obstacle = context.work.remembered(("class token", layer), lambda: _class_token_obstacle(context, layer))
-        chance = Chance.from_draws(draws) if len(draws) else Chance(level=torch.nan)
-        chance = replace(chance, best=best, obstacle=obstacle)
-        # Random sets only imitate a coder that is not linear, which leaves no room for a sharper test.
-        is_alike = len(self.versions) == 1 or isinstance(self.encoder.coder, LinearCoder)
-        if not is_alike or len(draws) < _DRAWS or not chance.low < chance.level < chance.high:
+        chance = replace(Chance.from_draws(draws), best=best, obstacle=self.obstacle)
+        if not self.is_chance_alike or len(draws) < _DRAWS or not chance.low < chance.level < chance.high:
             return chance
         # The draws are on the same samples as the value. Its interval would count their noise a second time.
         gap = float(value) - chance.level
@@ -171,7 +127,37 @@ class DecodingMetric(Metric):
         if needs_head:
             context.model.head(concept_set.layer)
 
-    def _surrogates(self, context: Context, encoder: Encoder) -> Steps[Surrogates]:
+    def _predictions(self, context: Context, encoder: Encoder, compare: _Compare = lambda *_: {}) -> Steps[Predictions]:
+        """Without random directions, chance is the predictions shuffled among the samples."""
+        surrogates = yield from self._surrogates(context, encoder)
+        layer, has_random_sets = encoder.layer, len(surrogates) > 1
+        uses_predictor = self.decoder == "own" and encoder.predictor is not None
+
+        def update(batch: Batch) -> dict[str, Rows | Sum]:
+            versions = torch.stack([batch.remembered(own, partial(own, batch)) for own in surrogates])
+            return {
+                "model": Rows(context.task.predict(batch.outputs)),
+                "versions": Rows(context.task.predict(versions).transpose(0, 1)),
+                "not finite": Sum((~versions.isfinite()).sum()),
+                **compare(batch.outputs, versions),
+            }
+
+        reads_inputs = (has_random_sets or not uses_predictor) and context.model.head(layer).needs_inputs
+        state = (yield Pass(context.data, update, Needs([layer], outputs=True), inputs=reads_inputs)).tensors
+        if state["not finite"]:
+            raise InputError(f"Decoding the concepts at {layer} made the model give NaN or infinity.")
+        of_concepts, by_chance = state["versions"][:, 0], state["versions"][:, 1:].transpose(0, 1)
+        if not has_random_sets:
+            generators = context.random.each(_DRAWS, "shuffled")
+            donors = shuffles(generators, len(context.data), context.device, groups=context.bootstrap.groups)
+            by_chance = of_concepts[donors]
+        obstacle = ""
+        if not uses_predictor:
+            obstacle = context.work.remembered(("class token", layer), lambda: _class_token_obstacle(context, layer))
+        is_alike = not has_random_sets or isinstance(encoder.coder, LinearCoder)
+        return Predictions(state["model"], of_concepts, by_chance, state, obstacle, is_alike)
+
+    def _surrogates(self, context: Context, encoder: Encoder) -> Steps[list[Surrogate]]:
         """Fit the decoders: of the concepts, and of as many random sets as cost little."""
         random_sets = 0
         if _can_fit_decoders(context) and encoder.needs_chance:
@@ -183,8 +169,7 @@ class DecodingMetric(Metric):
         meaningless = yield from together(random_set(positions, encoder, draw) for draw in range(random_sets))
         parts = [self._surrogate(context, encoder, self.decoder)]
         parts += [self._surrogate(context, own, refitted) for own in meaningless]
-        uses_predictor = self.decoder == "own" and encoder.predictor is not None
-        return Surrogates(context, encoder, (yield from together(parts)), uses_predictor)
+        return (yield from together(parts))
 
     def _surrogate(self, context: Context, encoder: Encoder, decoder: str) -> Steps[Surrogate]:
         def fit() -> Steps[Surrogate]:

@@ -13,20 +13,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from conceptgauge.core import (
-    Context,
-    Encoder,
-    InputError,
-    Outcome,
-    Rows,
-    Score,
-    Steps,
-    Widening,
-    exact,
-    ratio,
-    together,
-)
-from conceptgauge.metrics.influence.decoding import DecodingMetric, Predictions, Surrogates
+from conceptgauge.core import Context, Encoder, InputError, Outcome, Rows, Score, Steps, Widening, exact, ratio
+from conceptgauge.metrics.influence.decoding import DecodingMetric, Predictions
+from conceptgauge.models.performance import Performance
 from conceptgauge.utilities.tensors import on_device
 
 
@@ -59,13 +48,16 @@ class Fidelity(DecodingMetric):
         return {**super().depends_on, "logit_shift": "The relative error is a share of the logit's own size."}
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
-        surrogates = yield from self._surrogates(context, encoder)
-        parts: list[Steps[Any]] = [surrogates.predictions(), _relative_error(context, surrogates)]
-        predictions, relative_error = yield from together(parts)
-        scores = [_agreement(context, surrogates, predictions), relative_error]
+        def errors(outputs: Tensor, versions: Tensor) -> dict[str, Rows]:
+            error, size = error_terms(outputs, versions, top_only=context.task.has_one_class)
+            return {"error": Rows(error[0]), "by_chance": Rows(error[1:].T), "size": Rows(size)}
+
+        predictions = yield from self._predictions(context, encoder, errors)
+        agreement = context.task.agreement(predictions.of_model)
+        scores = [_agreement(context, agreement, predictions), _relative_error(context, predictions)]
         warnings = []
         if _has_models_labels(context):
-            scores.append(_accuracy_ratio(context, surrogates, predictions))
+            scores.append(_accuracy_ratio(context, predictions))
         elif context.data.has("labels"):
             warnings.append("The data's labels are not the model's classes, so there is no accuracy ratio.")
 
@@ -73,7 +65,6 @@ class Fidelity(DecodingMetric):
         for score in scores:
             columns |= score.columns(score.name, prefix=f"{score.name}_")
         columns["n"] = len(context.data)
-        agreement = context.task.agreement(predictions.of_model)
         return Outcome(
             title="Fidelity",
             scores=scores,
@@ -84,8 +75,7 @@ class Fidelity(DecodingMetric):
         )
 
 
-def _agreement(context: Context, surrogates: Surrogates, predictions: Predictions) -> Score:
-    agreement = context.task.agreement(predictions.of_model)
+def _agreement(context: Context, agreement: Performance, predictions: Predictions) -> Score:
     meaning = "How often the prediction from the concepts alone is the model's own."
     if not context.task.has_one_class:
         meaning = f"The {agreement.name} of the predictions from the concepts alone, against the model's own."
@@ -94,19 +84,14 @@ def _agreement(context: Context, surrogates: Surrogates, predictions: Prediction
         "agreement",
         context.resamples,
         predictions.of_concepts,
-        chance=surrogates.chance(value, agreement.of_each(predictions.by_chance), best=1),
+        chance=predictions.chance(value, agreement.of_each(predictions.by_chance), best=1),
         meaning=meaning,
         undefined="The model's outputs do not vary.",
     )
 
 
-def _relative_error(context: Context, surrogates: Surrogates) -> Steps[Score]:
-    def compare(outputs: Tensor, versions: Tensor) -> dict[str, Rows]:
-        errors, size = error_terms(outputs, versions, top_only=context.task.has_one_class)
-        return {"error": Rows(errors[0]), "by_chance": Rows(errors[1:].T), "size": Rows(size)}
-
-    terms = yield from surrogates.compared(compare)
-    resamples = context.resamples
+def _relative_error(context: Context, predictions: Predictions) -> Score:
+    resamples, terms = context.resamples, predictions.compared
     size = resamples.sums(terms["size"])
     meaning = "The change in the predicted class's logit, as a share of its own size."
     undefined = "The model's top logits are all zero."
@@ -118,7 +103,7 @@ def _relative_error(context: Context, surrogates: Surrogates) -> Steps[Score]:
         "relative_error",
         draws,
         resamples.among(),
-        chance=surrogates.chance(draws[0], ratio(exact(terms["by_chance"]).sum(0), size[0]), best=0),
+        chance=predictions.chance(draws[0], ratio(exact(terms["by_chance"]).sum(0), size[0]), best=0),
         better="lower",
         bounds=(0, torch.inf),
         meaning=meaning,
@@ -127,7 +112,7 @@ def _relative_error(context: Context, surrogates: Surrogates) -> Steps[Score]:
     )
 
 
-def _accuracy_ratio(context: Context, surrogates: Surrogates, predictions: Predictions) -> Score:
+def _accuracy_ratio(context: Context, predictions: Predictions) -> Score:
     performance = context.task.performance(on_device(context.labels, context.device))
     of_concepts = performance.draws(context.resamples, performance.credit(predictions.of_concepts))
     of_model = performance.draws(context.resamples, performance.credit(predictions.of_model))
@@ -142,7 +127,7 @@ def _accuracy_ratio(context: Context, surrogates: Surrogates, predictions: Predi
         "accuracy_ratio",
         draws,
         sampling,
-        chance=surrogates.chance(draws[0], ratio(performance.of_each(predictions.by_chance), of_model[0]), best=1),
+        chance=predictions.chance(draws[0], ratio(performance.of_each(predictions.by_chance), of_model[0]), best=1),
         better="higher",
         bounds=(performance.bounds[0], torch.inf),
         widening=Widening(step=step / max(float(of_model[0]), step, 1e-12)),
