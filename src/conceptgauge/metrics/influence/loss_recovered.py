@@ -1,10 +1,11 @@
 """How much of the model's performance survives when a layer is replaced by its reconstruction."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from torch import Tensor
 from conceptgauge.core import (
     Batch,
     Chance,
+    Coder,
     ConceptSet,
     Context,
     Data,
@@ -28,14 +30,12 @@ from conceptgauge.core import (
     ratio,
     together,
 )
-from conceptgauge.metrics.influence.rebuilding import RebuildingMetric, lucky_share, rebuilt, without_latents
+from conceptgauge.metrics.influence.rebuilding import Rebuild, RebuildingMetric, lucky_share, rebuilt, without_latents
 from conceptgauge.protocol.chance.stand_ins import against_stand_ins, stand_ins
 from conceptgauge.protocol.positions import Positions
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.tensors import CPU, on_device, sums_by
 
-_Rebuilds: TypeAlias = Callable[[Batch], Iterator[Tensor]]
-_Measured: TypeAlias = tuple[dict[str, Tensor], Tensor | None]
 _CLEAN, _ZERO, _MEAN, _FIRST_SET = range(4)
 _LEAST_HARM = 1e-6
 # Each stand-in costs a run of the rest of the model, so they are few, and see only some of the samples.
@@ -102,9 +102,8 @@ class LossRecovered(RebuildingMetric):
         is_transcoder = encoder.target is not None
         alike = tuple(other for other in encoders if (other.target is not None) == is_transcoder)
         alike = tuple(other for other in alike if other.written.layer == positions.layer)
-        passes = self._passes_of_transcoders if is_transcoder else self._passes
         key = ("spliced losses", alike, positions)
-        state, of_chance = yield from context.work.once(key, lambda: passes(positions, alike))
+        state, of_chance = yield from context.work.once(key, lambda: self._passes(positions, alike))
         place, predictions = alike.index(encoder), state["predictions"]
         bare = _FIRST_SET + len(alike) + place if is_transcoder else _MEAN
         versions = [_CLEAN, _FIRST_SET + place, _ZERO, _MEAN, bare]
@@ -125,41 +124,37 @@ class LossRecovered(RebuildingMetric):
             conventions=self._conventions(positions, encoder) | {"loss": "cross-entropy in nats"},
         )
 
-    def _passes_of_transcoders(self, positions: Positions, encoders: Sequence[Encoder]) -> Steps[_Measured]:
-        """The data's `_losses`, with a last version for each transcoder without its latents."""
-        bare = yield from together(without_latents(positions, encoder) for encoder in encoders)
-        rebuilds = [lambda batch: (rebuild(batch) for rebuild in bare)]
-        return (yield from self._losses(positions, positions.context.data, encoders, rebuilds)), None
+    def _passes(self, positions: Positions, encoders: Sequence[Encoder]) -> Steps[tuple[Any, Tensor | None]]:
+        """The data's `_losses`; and how much more the stand-ins lose than their sets, as 2 x sets x draws.
 
-    def _passes(self, positions: Positions, encoders: Sequence[Encoder]) -> Steps[_Measured]:
-        """The data's `_losses`; and how much more the stand-ins lose than their sets, as 2 x sets x draws."""
+        Transcoders have no stand-ins. Each has a last version instead, without its latents.
+        """
         context = positions.context
+        losses_with = partial(self._losses, positions, context.data, encoders)
+        if encoders[0].target is not None:
+            bare = yield from together(without_latents(positions, encoder) for encoder in encoders)
+            return (yield from losses_with(bare)), None
+        if not encoders[0].needs_chance:
+            state = yield from losses_with([])
+            return state, state["sums"].new_zeros(2, len(encoders), 0)
         is_affine = context.task.name != "next_token" and context.model.head(positions.layer).affine is not None
         draws = _STAND_INS_IF_AFFINE if is_affine else _STAND_INS
-        if not encoders[0].needs_chance:
-            losses_alone = yield from self._losses(positions, context.data, encoders, [])
-            return losses_alone, losses_alone["sums"].new_zeros(2, len(encoders), 0)
-        parts = [_meaningless_rebuilds(positions, encoder, draws) for encoder in encoders]
-        rebuilds = yield from together(parts)
+        by_set = yield from together(_meaningless_rebuilds(positions, encoder, draws) for encoder in encoders)
+        rebuilds = list(chain.from_iterable(by_set))
         few = _samples_for_chance(context)
         if few is None:
-            state = yield from self._losses(positions, context.data, encoders, rebuilds)
-            of_few = state["sums"][..., _FIRST_SET:]
-            predictions = state["predictions"]
+            state = of_few = yield from losses_with(rebuilds)
+            sums = state["sums"][..., _FIRST_SET:]
         else:
-            passes = [
-                self._losses(positions, context.data, encoders, []),
-                self._losses(positions, context.data.select(few), [], rebuilds),
-            ]
-            state, by_chance = yield from together(passes)
-            of_sets = state["sums"][on_device(few, context.device)]
-            of_few = torch.cat([of_sets[..., _FIRST_SET:], by_chance["sums"][..., _FIRST_SET:]], dim=2)
-            predictions = by_chance["predictions"]
-        of_sets, of_stand_ins = ratio(of_few.sum(0), predictions.sum()).tensor_split([len(encoders)], dim=1)
+            passes = [losses_with([]), self._losses(positions, context.data.select(few), [], rebuilds)]
+            state, of_few = yield from together(passes)
+            own_sums = state["sums"][on_device(few, context.device), :, _FIRST_SET:]
+            sums = torch.cat([own_sums, of_few["sums"][..., _FIRST_SET:]], dim=2)
+        of_sets, of_stand_ins = ratio(sums.sum(0), of_few["predictions"].sum()).tensor_split([len(encoders)], dim=1)
         return state, of_stand_ins.unflatten(1, (len(encoders), draws)) - of_sets[..., None]
 
     def _losses(
-        self, positions: Positions, data: Data, encoders: Sequence[Encoder], rebuilds: Sequence[_Rebuilds]
+        self, positions: Positions, data: Data, encoders: Sequence[Encoder], rebuilds: Sequence[Rebuild]
     ) -> Steps[dict[str, Tensor]]:
         """Each sample's `predictions`; and the `sums` of their loss and divergence, as samples x 2 x versions."""
         context, layer = positions.context, positions.layer
@@ -171,8 +166,8 @@ class LossRecovered(RebuildingMetric):
             yield mean
             for encoder in encoders:
                 yield rebuilt(positions, batch, encoder)
-            for of_set in rebuilds:
-                yield from of_set(batch)
+            for rebuild in rebuilds:
+                yield rebuild(batch)
 
         def update(batch: Batch) -> dict[str, Rows | Sum]:
             clean = batch.features(layer).values
@@ -195,12 +190,13 @@ class LossRecovered(RebuildingMetric):
         `excess` is how much more of each the stand-ins have than the reconstruction. For a transcoder it is
         its `lucky_share`, for each.
         """
-        clean, spliced, zero, mean, _ = loss
-        _, kl_spliced, _, kl_mean, _ = kl
         loss_chance = _chance_of_loss(loss, excess[0], sampling)
         kl_chance = _chance_of_loss(kl, excess[1], sampling)
 
-        def share(name: str, draws: Tensor, chance: Chance, ablation: str, meaning: str) -> Score:
+        def share(name: str, losses: Tensor, chance: Chance, meaning: str, *, ablation: str = "the mean") -> Score:
+            clean, spliced, zero, mean, _ = losses
+            ablated = zero if ablation == "0" else mean
+            draws = recovered(spliced, ablated, clean)
             is_unbounded = (draws.isnan() & ~clean.isnan()).any()  # its denominator is near 0 in some resample
             undefined = f"Replacing the counted positions by {ablation} does no harm, so there is nothing to recover."
             if not self.class_token and context.task.name != "next_token":
@@ -209,7 +205,7 @@ class LossRecovered(RebuildingMetric):
                 name,
                 draws,
                 Sampling(0, sampling.n) if is_unbounded else sampling,
-                chance=chance,
+                chance=_as_share(chance, ablated[0], clean[0]),
                 better="higher",
                 best=1,
                 meaning=meaning,
@@ -217,24 +213,14 @@ class LossRecovered(RebuildingMetric):
                 no_interval=_NO_INTERVAL,
             )
 
+        of_mean = "Of the harm that replacing the layer by its mean does to the loss, the share that the concepts undo."
+        of_zero = "The same against replacing the layer by 0, which flatters: the mere mean may recover much of that."
         return [
-            share(
-                "recovered_mean",
-                recovered(spliced, mean, clean),
-                _as_share(loss_chance, mean[0], clean[0]),
-                "the mean",
-                "Of the harm that replacing the layer by its mean does to the loss, the share that the concepts undo.",
-            ),
-            share(
-                "recovered_zero",
-                recovered(spliced, zero, clean),
-                _as_share(loss_chance, zero[0], clean[0]),
-                "0",
-                "The same against replacing the layer by 0, which flatters: the mere mean may recover much of that.",
-            ),
+            share("recovered_mean", loss, loss_chance, of_mean),
+            share("recovered_zero", loss, loss_chance, of_zero, ablation="0"),
             Score(
                 "kl",
-                kl_spliced.clamp(min=0),
+                kl[1].clamp(min=0),
                 sampling,
                 chance=kl_chance,
                 bounds=(0, math.inf),
@@ -243,11 +229,7 @@ class LossRecovered(RebuildingMetric):
                 undefined=_NO_PREDICTION,
             ),
             share(
-                "kl_recovered",
-                recovered(kl_spliced, kl_mean, 0),
-                _as_share(kl_chance, kl_mean[0], 0),
-                "the mean",
-                "1 minus that divergence over the one that the mean activation causes.",
+                "kl_recovered", kl, kl_chance, "1 minus that divergence over the one that the mean activation causes."
             ),
         ]
 
@@ -258,7 +240,7 @@ def recovered(spliced: Tensor, ablated: Tensor, clean: Tensor | float) -> Tensor
     return ((ablated - spliced) / harm).where(harm > _LEAST_HARM, torch.nan)
 
 
-def _meaningless_rebuilds(positions: Positions, encoder: Encoder, draws: int) -> Steps[_Rebuilds]:
+def _meaningless_rebuilds(positions: Positions, encoder: Encoder, draws: int) -> Steps[list[Rebuild]]:
     """The stand-ins' reconstructions, about the concepts' own mean one: some constants lose less than the mean does."""
 
     def totals(batch: Batch) -> dict[str, Tensor]:
@@ -270,12 +252,12 @@ def _meaningless_rebuilds(positions: Positions, encoder: Encoder, draws: int) ->
     ]
     chance, means = yield from together(parts)
 
-    def rebuilds(batch: Batch) -> Iterator[Tensor]:
+    def rebuild(stand_in: Coder, batch: Batch) -> Tensor:
         x = positions.activations(batch)
-        for stand_in in chance:
-            yield stand_in.decode_rows(positions.codes(batch, encoder, stand_in), x) + means["error"].to(x.dtype)
+        error: Tensor = means["error"].to(x.dtype)
+        return stand_in.decode_rows(positions.codes(batch, encoder, stand_in), x) + error
 
-    return rebuilds
+    return [partial(rebuild, stand_in) for stand_in in chance]
 
 
 def _samples_for_chance(context: Context) -> Array | None:
@@ -311,7 +293,7 @@ def _chance_of_loss(losses: Tensor, excess: Tensor | float, sampling: Sampling) 
     return chance.tested_by(-test.gaps[0], test.p_values[0])
 
 
-def _as_share(chance: Chance, ablated: Tensor, clean: Tensor | float) -> Chance:
+def _as_share(chance: Chance, ablated: Tensor, clean: Tensor) -> Chance:
     """The chance of a loss, on the scale of `recovered`."""
     losses = exact([chance.level, chance.high, chance.low], ablated.device)
     level, low, high = recovered(losses, ablated, clean).tolist()

@@ -1,7 +1,7 @@
 """What `reconstruction` and `loss_recovered` share: which positions are scored, and a transcoder's chance."""
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 from pydantic import Field
 from torch import Tensor
@@ -9,6 +9,9 @@ from torch import Tensor
 from conceptgauge.core import Batch, ConceptSet, Context, Encoder, InputError, Steps, together
 from conceptgauge.protocol.chance.stand_ins import STAND_INS
 from conceptgauge.protocol.positions import CountingMetric, Positions
+
+Rebuild: TypeAlias = Callable[[Batch], Tensor]
+"""From a batch to rows x channels, which replace its scored positions."""
 
 
 class RebuildingMetric(CountingMetric):
@@ -52,7 +55,7 @@ def lucky_share(encoder: Encoder, outputs: int) -> float:
     return 4 / (encoder.count * min(encoder.written.layer.channels, max(outputs, 1)))
 
 
-def without_latents(positions: Positions, encoder: Encoder) -> Steps[Callable[[Batch], Tensor]]:
+def without_latents(positions: Positions, encoder: Encoder) -> Steps[Rebuild]:
     """A transcoder's chance, mean y + (x - mean x) W_skip^T, so that its skip connection earns nothing."""
     assert encoder.target is not None
     skip, read = encoder.target.skip, positions.at(encoder.layer)

@@ -1,7 +1,6 @@
 """How much of a layer's variance its concepts give back, and with how many of them."""
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import ClassVar
 
@@ -10,7 +9,7 @@ from torch import Tensor
 
 from conceptgauge.core import Batch, Chance, Coder, Context, Encoder, Outcome, Rows, Sampling, Score, Steps, Sum
 from conceptgauge.engine.codes import Codes
-from conceptgauge.metrics.influence.rebuilding import RebuildingMetric, lucky_share, without_latents
+from conceptgauge.metrics.influence.rebuilding import Rebuild, RebuildingMetric, lucky_share, without_latents
 from conceptgauge.metrics.shared.formulas import variation
 from conceptgauge.protocol.chance.stand_ins import Rotations, against_stand_ins, stand_ins
 from conceptgauge.protocol.positions import NORM_BINS, NORM_STEPS, median_bin, norm_bins
@@ -45,7 +44,7 @@ class Reconstruction(RebuildingMetric):
         positions = yield from self._scored_positions(context, encoder)
         read = positions.at(encoder.layer)
         chance: list[Coder] = []
-        bare: Callable[[Batch], Tensor] | None = None
+        bare: Rebuild | None = None
         if encoder.target is None:
             chance = yield from stand_ins(positions, encoder, self.rotations, rebuild=True)
         else:
