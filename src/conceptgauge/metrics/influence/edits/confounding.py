@@ -41,36 +41,34 @@ class Confounding:
         return replace(score, veto=Veto(is_doubtful, untestable, untestable, _ONLY_THE_CLASS))
 
 
-@dataclass(frozen=True, eq=False)
-class _Sample:
-    """Samples with their mean activations, their concept labels, their classes (negative if unknown) and groups."""
-
-    means: Tensor
-    labels: Array
-    classes: Array
-    groups: Array
-
-
 def confounding_of(positions: Positions, encoder: Encoder, concepts: Sequence[int]) -> Steps[Confounding]:
     """Checked among the concepts' own examples if those have classes, and else in the reference data."""
     examples = encoder.examples
     if examples is not None and examples.classes is not None and not encoder.fitted_on_fit_data:
-        sample = _of_examples(examples, examples.classes, concepts)
+        means = torch.stack([exact(examples.spool.get(key)).mean(0) for key in range(examples.count)])
+        labels, classes = _labels_of_examples(examples, concepts), examples.classes
+        groups = getattr(examples, "groups", np.arange(examples.count))
     else:
-        sample = yield from _of_reference(positions, label_names(encoder, concepts))
-    device = sample.means.device
-    sides = [on_device(np.flatnonzero(column == side), device) for side in (1, 0) for column in sample.labels.T]
-    comparison = Comparison(sides, on_device(sample.classes, device), on_device(sample.groups, device))
+        data = reference_data(positions.context)
+        samples, means = yield from counted_sample_means(positions)
+        labels = labels_of(data, label_names(encoder, concepts), discrete=True)[samples]
+        classes = np.full(len(samples), -1)
+        if data.has("labels") and data.labels.ndim == 1 and data.labels.dtype.kind == "i":
+            classes = data.labels[samples]
+        groups = np.arange(len(samples)) if data.groups is None else pd.factorize(data.groups[samples])[0]
+    device = means.device
+    sides = [on_device(np.flatnonzero(column == side), device) for side in (1, 0) for column in labels.T]
+    comparison = Comparison(sides, on_device(classes, device), on_device(groups, device))
     differs = comparison.is_confounded()
     is_confounded = differs.fillna(False).to_numpy(bool)
 
     # Labels that are centred within each class weigh its difference of means by n1 n0 / (n1 + n0), as TCAV does.
-    labels = exact(sample.labels, device)
-    in_class = exact(sample.classes[:, None] == np.arange(comparison.counts.shape[2]), device)
-    shares = ratio(in_class.T @ labels.nan_to_num(), in_class.T @ exact(~labels.isnan()))
+    has_concept = exact(labels, device)
+    in_class = exact(classes[:, None] == np.arange(comparison.counts.shape[2]), device)
+    shares = ratio(in_class.T @ has_concept.nan_to_num(), in_class.T @ exact(~has_concept.isnan()))
     has_both_sides = in_class @ exact(comparison.counts.amin(0).T >= 2)
-    weights = (labels - in_class @ shares.nan_to_num()).nan_to_num() * has_both_sides
-    vectors = weights[:, on_device(is_confounded, device)].T @ (sample.means - sample.means.mean(0))
+    weights = (has_concept - in_class @ shares.nan_to_num()).nan_to_num() * has_both_sides
+    vectors = weights[:, on_device(is_confounded, device)].T @ (means - means.mean(0))
 
     names = [encoder.names[concept] for concept in concepts]
     warnings = []
@@ -86,20 +84,9 @@ def confounding_of(positions: Positions, encoder: Encoder, concepts: Sequence[in
     return Confounding(is_confounded, vectors, warnings)
 
 
-def _of_reference(positions: Positions, names: Sequence[str]) -> Steps[_Sample]:
-    data = reference_data(positions.context)
-    samples, means = yield from counted_sample_means(positions)
-    classes = np.full(len(samples), -1)
-    if data.has("labels") and data.labels.ndim == 1 and data.labels.dtype.kind == "i":
-        classes = data.labels[samples]
-    groups = np.arange(len(samples)) if data.groups is None else pd.factorize(data.groups[samples])[0]
-    return _Sample(means, labels_of(data, names, discrete=True)[samples], classes, groups)
-
-
-def _of_examples(examples: Examples, classes: Array, concepts: Sequence[int]) -> _Sample:
+def _labels_of_examples(examples: Examples, concepts: Sequence[int]) -> Array:
     labels = np.full((examples.count, len(concepts)), np.nan)
     for column, concept in zip(labels.T, concepts, strict=True):
         column[examples.negatives[concept]] = 0
         column[examples.positives[concept]] = 1
-    means = torch.stack([exact(examples.spool.get(key)).mean(0) for key in range(examples.count)])
-    return _Sample(means, labels, classes, getattr(examples, "groups", np.arange(examples.count)))
+    return labels

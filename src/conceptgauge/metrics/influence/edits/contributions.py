@@ -146,8 +146,7 @@ class Contributions(EditingMetric):
         spread, vectors = yield from together(parts)
         ruler = Ruler.of(spread)
         steps = ruler.steps(vectors)
-        filters = ruler.filters(steps, jointly=True)
-        return _Removal(steps.to(encoder.layer.dtype), lambda rows: ruler.amounts(rows, filters))
+        return _Removal(steps.to(encoder.layer.dtype), ruler.amounts_of(steps, jointly=True))
 
     def _outcome(self, readout: Readout, encoder: Encoder, state: State) -> Outcome:
         context, tensors = readout.positions.context, state.tensors

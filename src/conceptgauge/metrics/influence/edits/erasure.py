@@ -116,20 +116,16 @@ class Erasure(OneAtATime):
 def _removals(encoder: Encoder, subjects: Subjects) -> tuple[Edits, Edits]:
     """Of the concepts, and of chance: 20 versions, or with codes 20 x concepts."""
     ruler, meaningless = subjects.ruler, subjects.meaningless
-    if has_codes(encoder.coder):
-        concepts = on_device(subjects.concepts, meaningless.device)
+    if not has_codes(encoder.coder):
+        steps = subjects.steps
+        return Edits(-steps, ruler.amounts_of(steps)), Edits(-meaningless, ruler.amounts_of(meaningless))
+    concepts = on_device(subjects.concepts, meaningless.device)
 
-        def codes(rows: Tensor) -> Tensor:
-            return columns_of(codes_of(encoder, rows), concepts)
+    def codes(rows: Tensor) -> Tensor:
+        return columns_of(codes_of(encoder, rows), concepts)
 
-        scaled = (meaningless[:, None] * ruler.lengths(subjects.vectors)[:, None]).flatten(0, 1)
-        return Edits(-subjects.vectors, codes), Edits(-scaled, lambda rows: codes(rows).repeat(1, len(meaningless)))
-
-    def projection(steps: Tensor) -> Edits:
-        filters = ruler.filters(steps)
-        return Edits(-steps, lambda rows: ruler.amounts(rows, filters))
-
-    return projection(subjects.steps), projection(meaningless)
+    scaled = (meaningless[:, None] * ruler.lengths(subjects.vectors)[:, None]).flatten(0, 1)
+    return Edits(-subjects.vectors, codes), Edits(-scaled, lambda rows: codes(rows).repeat(1, len(meaningless)))
 
 
 def _erased(
@@ -151,9 +147,8 @@ def _erased(
 
         def in_full(edited: Prediction) -> Tensor:
             losses = edited.losses() if edited.losses else torch.zeros_like(edited.log_odds)
-            return torch.stack(
-                list(map(exact, (shift(edited), task.explained(edited.logits), edited.log_odds, losses))), 2
-            )
+            parts = (shift(edited), task.explained(edited.logits), edited.log_odds, losses)
+            return torch.stack([exact(part) for part in parts], dim=2)
 
         def in_brief(edited: Prediction) -> Tensor:
             labels = on_device(batch.labels if has_classes else -1, edited.logits.device)
@@ -241,8 +236,6 @@ def _readable(
         chance=replace(Chance.from_shuffles(shuffled, level=0.5), only_above=True),
         bounds=UNIT,
         meaning="The AUC with which a new linear probe still reads the concept after its removal.",
+        undefined=_FEW_LABELS,
     )
-    return replace(score, undefined=_FEW_LABELS), {
-        "auc_before": aucs_before(context, means, labels),
-        "auc_after": after[0],
-    }
+    return score, {"auc_before": aucs_before(context, means, labels), "auc_after": after[0]}

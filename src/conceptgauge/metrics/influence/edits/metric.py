@@ -150,8 +150,8 @@ class Subjects:
     def each(self, name: str, draws: Tensor, sampling: Sampling, **details: Any) -> Score:
         """A score with a row for each concept, of which the largest leads."""
         draws = self.defined(draws)
-        details |= {"better": "neither", "for_each": self.names, "rank": [draws[0].abs()], "undefined": _NO_LENGTH}
-        return Score(name, draws, sampling, **details)
+        details.setdefault("undefined", _NO_LENGTH)
+        return Score(name, draws, sampling, better="neither", for_each=self.names, rank=[draws[0].abs()], **details)
 
     def score(self, context: Context, name: str, values: Tensor, **details: Any) -> Score:
         """The same for the mean of samples x `steps`, with the veto of the steps within classes."""

@@ -1,6 +1,6 @@
 """The vectors that a layer is edited along, and their size in units of that layer's spread."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -51,16 +51,13 @@ class Ruler:
         """Each row at length 1, and 0 in the constant channels. A row without length becomes 0."""
         return ratio(vectors * self.varies, self.lengths(vectors)[:, None]).nan_to_num()
 
-    def amounts(self, rows: Tensor, filters: Tensor) -> Tensor:
-        """rows x concepts: how many of each step the activations hold."""
-        return (rows - self.mean.to(rows.dtype)) @ filters.to(rows.dtype).T
-
-    def filters(self, steps: Tensor, *, jointly: bool = False) -> Tensor:
-        """What `amounts` takes: for each step on its own, or for removing all of them together."""
+    def amounts_of(self, steps: Tensor, *, jointly: bool = False) -> Callable[[Tensor], Tensor]:
+        """From rows x channels to how many of each step they hold: each on its own, or for removing all together."""
         whitened = steps @ self.whitening
         if jointly:
             whitened = torch.linalg.pinv(whitened.T, rtol=_LEAST_SINGULAR_VALUE)
-        return whitened @ self.whitening.T
+        filters = whitened @ self.whitening.T
+        return lambda rows: (rows - self.mean.to(rows.dtype)) @ filters.to(rows.dtype).T
 
 
 def concept_vectors(user: str, positions: Positions, encoder: Encoder) -> Steps[Tensor]:
