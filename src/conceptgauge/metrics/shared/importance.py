@@ -5,7 +5,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from conceptgauge.core import Encoder, Features, Gradient, InputError, LinearCoder, LinearDecoder, Needs
+from conceptgauge.core import Encoder, Gradient, InputError, LinearCoder, LinearDecoder, Needs
 from conceptgauge.engine.codes import SparseCodes
 from conceptgauge.models.tasks import Task
 from conceptgauge.models.trace import Trace
@@ -46,7 +46,8 @@ def importance(encoder: Encoder, trace: Trace, task: Task, targets: Tensor | Non
     gradient = trace.gradient(Gradient(encoder.layer, "predicted" if targets is None else "given"))
     decoder = encoder.coder.decoder
     if encoder.coder.is_sparse and isinstance(decoder, LinearDecoder) and not torch.is_grad_enabled():
-        return _sparse_importance(encoder.sparse_codes(trace), gradient, decoder.basis)
+        shares = times_slopes(encoder.sparse_codes(trace), gradient.valid(), decoder.basis)
+        return shares.dense_sums_by(gradient.is_valid.nonzero()[:, 0], len(gradient.values))
     codes = encoder.codes(trace)
     if decoder is None:  # plain directions: the dual basis changes one score and no other
         assert encoder.coder.directions is not None
@@ -55,14 +56,12 @@ def importance(encoder: Encoder, trace: Trace, task: Task, targets: Tensor | Non
     return codes.with_values(codes.values * pull_back(gradient.values)[0]).total()
 
 
-def _sparse_importance(codes: SparseCodes, gradient: Features, basis: Tensor) -> Tensor:
-    samples = gradient.is_valid.nonzero()[:, 0]
-    slopes = gradient.valid()
-    totals = slopes.new_zeros(len(gradient.values), len(basis))
-    for block in blocks(len(codes.values), basis.shape[1], basis.device):
-        rows, concepts, values = codes.rows[block], codes.concepts[block], codes.values[block]
-        totals.index_put_((samples[rows], concepts), values * (slopes[rows] * basis[concepts]).sum(1), accumulate=True)
-    return totals
+def times_slopes(codes: SparseCodes, gradients: Tensor, vectors: Tensor) -> SparseCodes:
+    """Each code times the slope along its concept's vector, from rows x channels of `gradients`."""
+    slopes = torch.empty_like(codes.values)
+    for block in blocks(len(slopes), gradients.shape[1], slopes.device):
+        slopes[block] = (gradients[codes.rows[block]] * vectors[codes.concepts[block]]).sum(1)
+    return codes.with_values(codes.values * slopes)
 
 
 def directional_derivatives(encoder: Encoder, trace: Trace, gradient: Gradient) -> Tensor:

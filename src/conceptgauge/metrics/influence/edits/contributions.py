@@ -34,11 +34,12 @@ from conceptgauge.engine.codes import Codes
 from conceptgauge.metrics.influence.edits.metric import EditingMetric
 from conceptgauge.metrics.influence.edits.predictions import Prediction, Readout, View
 from conceptgauge.metrics.influence.edits.vectors import Ruler, codes_of, concept_vectors, has_codes
+from conceptgauge.metrics.shared.importance import times_slopes
 from conceptgauge.protocol.chance.spread import layer_spread
 from conceptgauge.protocol.strongest_samples import scores_and_marks
 from conceptgauge.scores.intervals import UNIT
 from conceptgauge.utilities.arrays import Array, as_array
-from conceptgauge.utilities.tensors import blocks, on_device, sums_by
+from conceptgauge.utilities.tensors import on_device, sums_by
 
 _MIDPOINTS = 8
 _MOST_ERROR = 0.1
@@ -66,10 +67,7 @@ class _Removal:
         if isinstance(amounts, Tensor):
             return amounts * (gradients if self.vectors is None else gradients @ self.vectors.T)
         assert self.vectors is not None
-        slopes = torch.empty_like(amounts.values)
-        for block in blocks(len(slopes), gradients.shape[1], slopes.device):
-            slopes[block] = (gradients[amounts.rows[block]] * self.vectors[amounts.concepts[block]]).sum(1)
-        return amounts.with_values(amounts.values * slopes)
+        return times_slopes(amounts, gradients, self.vectors)
 
 
 class Contributions(EditingMetric):
