@@ -2,18 +2,18 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from conceptgauge.utilities.arrays import Array, as_array
+from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.tensors import exact, ratio
 
 
 def curve_points(count: int, most_steps: int) -> Array:
     """Whole numbers from 0 to `count`, evenly spread."""
     steps = max(min(count, most_steps), 1)
-    points = exact(range(steps + 1)) * (count / steps)
-    return as_array(points.round().long().unique())
+    return np.unique(np.linspace(0, count, steps + 1).round().astype(np.int64))
 
 
 def curve_area(heights: Tensor, positions: Any) -> Tensor:

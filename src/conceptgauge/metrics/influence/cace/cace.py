@@ -1,6 +1,6 @@
 """`CaCE`: what changing one concept, and nothing else, does to the model's outputs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -14,16 +14,17 @@ from conceptgauge.metrics.influence.cace import counterfactuals
 from conceptgauge.metrics.influence.cace.artefacts import artefact_outcome
 from conceptgauge.metrics.influence.cace.effects import effects_outcome
 from conceptgauge.metrics.influence.cace.generators import check_generator, generated_contrasts
-from conceptgauge.metrics.influence.cace.image_edits import ImageEdit, built_in_edit
+from conceptgauge.metrics.influence.cace.image_edits import Fill, ImageEdit, Paste
 from conceptgauge.metrics.influence.cace.vae import ConditionalVAE, Generator
-from conceptgauge.utilities.options import load_object
+from conceptgauge.utilities.options import load_object, load_reference
 
 
 def _as_edit(given: Any) -> Any:
     if isinstance(given, Mapping):
-        return built_in_edit(given)
-    if isinstance(given, str):
-        given = load_object(given)
+        if given.get("kind") not in ("paste", "fill"):
+            raise ValueError(f"its `kind` must be 'paste' or 'fill'; got {given.get('kind')!r}.")
+        return Paste(**given) if given["kind"] == "paste" else Fill(**given)
+    given = load_reference(given)
     if given is not None and not callable(given) and not isinstance(given, ImageEdit):
         raise ValueError("expected a function, or a table whose `kind` is 'paste' or 'fill'.")
     return given
@@ -162,11 +163,7 @@ class CaCE(Metric):
             )
         matched = context.work.remembered("matched samples", lambda: counterfactuals.matched_samples(data))
         paired = sorted(set(matched["concept"]))
-        for name in self.only or ():
-            if name not in paired:
-                raise InputError(
-                    f"{self.name}: there is no counterfactual pair for {name!r}. {suggestion(name, paired)}"
-                )
+        self._check_only(paired, "there is no counterfactual pair for {!r}")
         if not paired:
             raise InputError(
                 f"{self.name}: there is no counterfactual pair. "
@@ -182,11 +179,12 @@ class CaCE(Metric):
             for concept in context.data.concepts.concepts:
                 if len(concept.values) > 1:
                     choices[concept.name] = (0, 1) if concept.type == "binary" else concept.values
-        for name in self.only or ():
-            if name not in choices:
-                raise InputError(
-                    f"{self.name}: {name!r} is no binary or categorical concept. {suggestion(name, choices)}"
-                )
+        self._check_only(choices, "{!r} is no binary or categorical concept")
         if not choices:
             raise InputError(f"{self.name} needs a binary or categorical concept to change, and the data has none.")
         return {name: choices[name] for name in self.only or choices}
+
+    def _check_only(self, known: Collection[str], problem: str) -> None:
+        for name in self.only or ():
+            if name not in known:
+                raise InputError(f"{self.name}: {problem.format(name)}. {suggestion(name, known)}")

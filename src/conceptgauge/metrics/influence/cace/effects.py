@@ -175,7 +175,5 @@ def _strongest_rows(table: pd.DataFrame) -> list[int]:
     strongest = changes.loc[size.sort_values(ascending=False).index].drop_duplicates(_CHANGE)
     rows_for_each_concept = max(USUAL_DOTS // changes["concept"].nunique(), 1)
     shown = strongest.groupby("concept").head(rows_for_each_concept).head(2 * USUAL_DOTS)
-    rows = []
-    for _, of_concept in shown.groupby("concept", sort=False):
-        rows += of_concept.index.tolist()
-    return rows
+    concept_places = shown.groupby("concept", sort=False).ngroup()
+    return list(concept_places.sort_values(kind="stable").index)

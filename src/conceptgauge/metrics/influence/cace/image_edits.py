@@ -1,11 +1,10 @@
 """Built-in edits of images, each with a placebo: an edit of the same kind that has nothing to do with the artefact."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -169,12 +168,3 @@ class Fill(ImageEdit):
 def _mask_names(data: Data) -> list[str]:
     assert data.mask_source is not None
     return list(data.mask_source.names)
-
-
-def built_in_edit(options: Mapping[str, Any]) -> ImageEdit:
-    """From a config's table."""
-    if options.get("kind") == "paste":
-        return Paste(**options)
-    if options.get("kind") == "fill":
-        return Fill(**options)
-    raise ValueError(f"its `kind` must be 'paste' or 'fill'; got {options.get('kind')!r}.")
