@@ -104,7 +104,7 @@ class RankedLabels(OneHot):
 
         def stack(columns: Tensor, owners: Array) -> Tensor:
             chosen = on_device(np.flatnonzero(np.isin(owners, concepts)), columns.device)
-            return columns.T[chosen].unflatten(0, (len(concepts), -1)).mT
+            return columns.T[chosen].reshape(len(concepts), -1, len(columns)).mT
 
         return stack(self.labels, self.owners), stack(self.features, self.feature_owners)
 
