@@ -1,7 +1,7 @@
 """Which positions count, their codes, and their means on the reference data."""
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -44,27 +44,25 @@ class CountingMetric(Metric):
     """Also count the class token of a ViT, or the first token of a text classifier."""
 
     def _positions(self, context: Context, layer: Layer) -> "Positions":
-        return counted_positions(context, layer, class_token=self.class_token)
+        return Positions(context, layer, self.class_token)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Positions:
-    """The counted positions of one layer. Rows are in the order of the batch, and then of the positions."""
+    """The counted positions of one layer. Rows are in the order of the batch, and then of the positions.
 
-    context: Context
+    Equal ones share their work, whichever metric made them.
+    """
+
+    context: Context = field(compare=False)
     layer: Layer
-    class_token: bool
+    class_token: bool = False
     norm_limit: tuple[Layer, float] | None = None
     """A layer, and the largest norm there of a position that counts."""
 
-    @property
-    def key(self) -> Hashable:
-        """The same for all objects that stand for these positions."""
-        return self.layer, self.class_token, self.norm_limit
-
     def at(self, layer: Layer) -> "Positions":
         """The same positions of another layer."""
-        return _shared(replace(self, layer=layer))
+        return replace(self, layer=layer)
 
     def without_outliers(self, max_norm_ratio: float | None) -> Steps["Positions"]:
         """Those whose norm is at most so many times the reference data's median."""
@@ -77,11 +75,11 @@ class Positions:
 
         shares = (yield from self.averages("norms", totals, keep=True))["by norm"]
         median = 2 ** ((median_bin(shares) + 0.5 - NORM_BINS / 2) / NORM_STEPS)
-        return _shared(replace(self, norm_limit=(self.layer, max_norm_ratio * median)))
+        return replace(self, norm_limit=(self.layer, max_norm_ratio * median))
 
     def left_out(self, batch: Batch) -> Tensor:
         """How many of a batch's positions are over the `norm_limit`."""
-        return _shared(replace(self, norm_limit=None)).mask(batch).sum() - self.mask(batch).sum()
+        return replace(self, norm_limit=None).mask(batch).sum() - self.mask(batch).sum()
 
     @property
     def _reads_tokens(self) -> bool:
@@ -208,12 +206,8 @@ class Positions:
 
 
 def counted_positions(context: Context, layer: Layer, *, class_token: bool = False) -> Positions:
-    """The run's one `Positions` of a layer, through which metrics share their work."""
-    return _shared(Positions(context, layer, class_token))
-
-
-def _shared(positions: Positions) -> Positions:
-    return positions.context.work.remembered(("counted positions", positions.key), lambda: positions)
+    """The positions of a layer that count."""
+    return Positions(context, layer, class_token)
 
 
 def norm_bins(rows: Tensor) -> Tensor:

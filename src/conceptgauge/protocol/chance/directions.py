@@ -10,13 +10,14 @@ from conceptgauge.engine.context import Context
 from conceptgauge.engine.passes import Steps
 from conceptgauge.models.layout import Features, Layer
 from conceptgauge.models.trace import Trace
-from conceptgauge.protocol.chance.spread import CountedPositions, sample_deviations, sample_spread
+from conceptgauge.protocol.chance.spread import sample_deviations, sample_spread
 from conceptgauge.protocol.coders import LinearCoder
 from conceptgauge.protocol.encoder import Encoder
+from conceptgauge.protocol.positions import Positions
 from conceptgauge.utilities.tensors import exact, on_device
 
 
-def shuffled_label_directions(positions: CountedPositions, count: int, *labels: object) -> Steps[Tensor]:
+def shuffled_label_directions(positions: Positions, count: int, *labels: object) -> Steps[Tensor]:
     """`count` x channels, at length 1: meaningless directions that vary as the reference data's samples do."""
     deviations = yield from sample_deviations(positions)
     weights = positions.context.random("mixtures", *labels).standard_normal((count, len(deviations)))
@@ -49,7 +50,7 @@ def chance_name(encoder: Encoder, usual: str) -> str:
     return usual if encoder.meaningless is None else "as many of the kind's own meaningless concepts"
 
 
-def random_set(positions: CountedPositions, like: Encoder, draw: int) -> Steps[Encoder]:
+def random_set(positions: Positions, like: Encoder, draw: int) -> Steps[Encoder]:
     """Concepts that are `like` a set in their number, in how many are active and in how many lean, but are meaningless.
 
     One that leans is drawn from the covariance of the samples, as shuffled labels would give it. The rest are uniform.

@@ -1,10 +1,9 @@
 """How a layer varies, and how far a set's concepts lean towards its strong directions."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -12,36 +11,18 @@ from torch.nn.functional import normalize
 
 from conceptgauge.data.dataset import Data
 from conceptgauge.engine.context import Context
-from conceptgauge.engine.passes import Batch, Pass, Steps
+from conceptgauge.engine.passes import Batch, Steps
 from conceptgauge.engine.scheduler import together
-from conceptgauge.engine.state import Contribution, Rows, Sum
+from conceptgauge.engine.state import Rows, Sum
 from conceptgauge.errors import InputError
-from conceptgauge.models.layout import Layer
 from conceptgauge.protocol.encoder import Encoder
+from conceptgauge.protocol.positions import Positions
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.tensors import exact
 
 _MOST_INSPECTED = 1024
 _FEWEST_COMPARED = 256
 _ROUND_SHARE = 1e-3
-
-
-class CountedPositions(Protocol):
-    """What is needed here of `Positions`, which builds on this package."""
-
-    @property
-    def context(self) -> Context: ...
-    @property
-    def layer(self) -> Layer: ...
-    @property
-    def key(self) -> Hashable: ...
-    def visit(
-        self, data: Data, update: Callable[[Batch], Mapping[str, Contribution]], *, keep: bool = False
-    ) -> Pass: ...
-    def mask(self, batch: Batch) -> Tensor: ...
-    def owners(self, batch: Batch) -> Tensor: ...
-    def activations(self, batch: Batch) -> Tensor: ...
-    def sums(self, batch: Batch, values: Tensor) -> Tensor: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +78,7 @@ class Spread:
         return float(((of_own - of_uniform) / (of_leaning - of_uniform)).nan_to_num().max().clamp(0, 1))
 
 
-def layer_spread(positions: CountedPositions) -> Steps[Spread]:
+def layer_spread(positions: Positions) -> Steps[Spread]:
     """Of the counted positions of fit_data, or else of the data. Run it `together` with a pass to share that."""
 
     def update(batch: Batch) -> dict[str, Sum]:
@@ -116,10 +97,10 @@ def layer_spread(positions: CountedPositions) -> Steps[Spread]:
         between = (exact(means) - mean) * sizes.sqrt()[:, None]
         return Spread(mean, (within + between.T @ between) / sizes.sum())
 
-    return positions.context.work.once(("spread", positions.key), measure)
+    return positions.context.work.once(("spread", positions), measure)
 
 
-def sample_spread(positions: CountedPositions) -> Steps[Spread]:
+def sample_spread(positions: Positions) -> Steps[Spread]:
     """The same of the samples' means over positions. It keeps the activations, for a decoder's fit in a later pass."""
 
     def measure() -> Steps[Spread]:
@@ -127,16 +108,16 @@ def sample_spread(positions: CountedPositions) -> Steps[Spread]:
         deviations = exact(means) - exact(means).mean(0)
         return Spread(exact(means).mean(0), deviations.T @ deviations / len(deviations))
 
-    return positions.context.work.once(("sample spread", positions.key), measure)
+    return positions.context.work.once(("sample spread", positions), measure)
 
 
-def sample_deviations(positions: CountedPositions) -> Steps[Tensor]:
+def sample_deviations(positions: Positions) -> Steps[Tensor]:
     """samples x channels, in exact floats: the reference data's means over positions, centred."""
     _, means = yield from counted_sample_means(positions)
     return means - means.mean(0)
 
 
-def counted_sample_means(positions: CountedPositions) -> Steps[tuple[Array, Tensor]]:
+def counted_sample_means(positions: Positions) -> Steps[tuple[Array, Tensor]]:
     """The reference data's samples that have counted positions, and their means over those, in exact floats."""
     means, _, samples = yield from _reference_means(positions)
     return samples, exact(means)
@@ -147,7 +128,7 @@ def reference_data(context: Context) -> Data:
     return context.data if context.fit_data is None else context.fit_data
 
 
-def sample_means(positions: CountedPositions, batch: Batch) -> Tensor:
+def sample_means(positions: Positions, batch: Batch) -> Tensor:
     """samples x channels, and 0 for a sample without a counted position."""
 
     def average() -> Tensor:
@@ -155,10 +136,10 @@ def sample_means(positions: CountedPositions, batch: Batch) -> Tensor:
         sizes = positions.mask(batch).sum(1, keepdim=True).clamp(min=1)
         return (positions.sums(batch, activations) / sizes).to(activations.dtype)
 
-    return batch.remembered(("sample means", positions.key), average)
+    return batch.remembered(("sample means", positions), average)
 
 
-def _reference_means(positions: CountedPositions, *, keep: bool = False) -> Steps[tuple[Tensor, Tensor, Array]]:
+def _reference_means(positions: Positions, *, keep: bool = False) -> Steps[tuple[Tensor, Tensor, Array]]:
     """The mean activation of each reference sample that has counted positions, how many those are, and its index."""
 
     def update(batch: Batch) -> dict[str, Rows]:
@@ -171,4 +152,4 @@ def _reference_means(positions: CountedPositions, *, keep: bool = False) -> Step
             raise InputError(f"No position of {positions.layer} counts: the texts have only first or special tokens.")
         return means[sizes > 0], exact(sizes[sizes > 0]), state["sizes"].nonzero()[0]
 
-    return positions.context.work.once(("sample means", positions.key), measure)
+    return positions.context.work.once(("sample means", positions), measure)
