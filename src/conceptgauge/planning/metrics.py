@@ -3,7 +3,7 @@
 Each metric's own checks say whether it can run. What is added here is whether it would mean anything, and its cost.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -27,75 +27,78 @@ _MOST_DECODED = 512
 
 
 @dataclass(frozen=True)
-class _Run:
+class _Case:
+    """A run, with the one concept set in question; or with none, for a metric of the model itself."""
+
     context: Context
     source: Source
+    sets: Sequence[ConceptSet]
+
+    @property
+    def concepts(self) -> ConceptSet:
+        return self.sets[0]
+
+    @property
+    def has_linear_head(self) -> bool:
+        return self.context.model.head(self.concepts.layer).affine is not None
 
 
-Objection: TypeAlias = Callable[[_Run, ConceptSet | None], str | None]
-"""Why a metric is not run on a concept set, which is None for a metric of the model itself."""
+Objection: TypeAlias = Callable[[_Case], str | None]
+"""Why a metric is not run."""
 
 
-def _unnamed(run: _Run, concepts: ConceptSet | None) -> str | None:
-    assert concepts is not None
-    if concepts.given_names is None and concepts.concepts.kind != "units":
+def _unnamed(case: _Case) -> str | None:
+    if case.concepts.given_names is None and case.concepts.concepts.kind != "units":
         return "It needs concepts that are named as the data's concept labels are, such as a bottleneck's or a probe's."
     return None
 
 
-def _plain_units(run: _Run, concepts: ConceptSet | None) -> str | None:
-    assert concepts is not None
-    if concepts.known is not None and concepts.known.coder.is_identity:
+def _plain_units(case: _Case) -> str | None:
+    if case.concepts.known is not None and case.concepts.known.coder.is_identity:
         return "A layer's own units keep all of it, so there is nothing to measure."
     return None
 
 
-def _costly_head(run: _Run, concepts: ConceptSet | None) -> str | None:
-    assert concepts is not None
-    cost = head_cost(run.source, concepts.layer)
-    if cost > _CHEAP_HEAD and run.context.model.head(concepts.layer).affine is None:
+def _costly_head(case: _Case) -> str | None:
+    cost = head_cost(case.source, case.concepts.layer)
+    if cost > _CHEAP_HEAD and not case.has_linear_head:
         return f"It runs the last {cost:.0%} of the model dozens of times for each sample. List it to run it anyway."
     return None
 
 
 def _more_than(most: int) -> Objection:
-    def objection(run: _Run, concepts: ConceptSet | None) -> str | None:
-        assert concepts is not None
-        if concepts.count > most:
+    def objection(case: _Case) -> str | None:
+        if case.concepts.count > most:
             return f"It is slow for more than {most} concepts. List it to run it anyway."
         return None
 
     return objection
 
 
-def _constant_gradient(run: _Run, concepts: ConceptSet | None) -> str | None:
-    assert concepts is not None
-    if not concepts.has_examples and run.context.model.head(concepts.layer).affine is not None:
+def _constant_gradient(case: _Case) -> str | None:
+    if not case.concepts.has_examples and case.has_linear_head:
         return "The model is linear after this layer, so every score would be 0 or 1."
     return None
 
 
-def _mirrors_deletion(run: _Run, concepts: ConceptSet | None) -> str | None:
-    assert concepts is not None
-    if run.context.model.head(concepts.layer).affine is not None:
+def _mirrors_deletion(case: _Case) -> str | None:
+    if case.has_linear_head:
         return "The model is linear after this layer, so it would repeat deletion's result."
     return None
 
 
-def _not_prototypes(run: _Run, concepts: ConceptSet | None) -> str | None:
-    assert concepts is not None
-    return None if concepts.concepts.kind == "prototypes" else "It is for the prototypes of a prototype network."
+def _not_prototypes(case: _Case) -> str | None:
+    return None if case.concepts.concepts.kind == "prototypes" else "It is for the prototypes of a prototype network."
 
 
-def _no_predictor(run: _Run, concepts: ConceptSet | None) -> str | None:
-    assert concepts is not None
-    if concepts.known is None and concepts.concepts.predictor is None:
+def _no_predictor(case: _Case) -> str | None:
+    if case.concepts.known is None and case.concepts.concepts.predictor is None:
         return "It needs the explanation's own linear `predictor`."
     return None
 
 
-def _many_labels(run: _Run, _: ConceptSet | None) -> str | None:
-    if len(run.context.data.concepts.names) > _FEW_LABELS:
+def _many_labels(case: _Case) -> str | None:
+    if len(case.context.data.concepts.names) > _FEW_LABELS:
         return "It is for a few suspected confounders, and the data has many concept labels."
     return None
 
@@ -137,13 +140,11 @@ def choose_metrics(
     context: Context, source: Source, sets: Mapping[str, ConceptSet]
 ) -> tuple[list[MetricOptions], dict[str, str]]:
     """The metrics to run; and by name, why each of the others is left out."""
-    run = _Run(context, source)
     chosen = []
     left_out = {}
     for table in _tables(context, sets):
-        needs_concepts = as_metric(table).needs_concepts
-        reasons = {name: _reason_against(table, run, sets[name]) for name in sets if needs_concepts}
-        reasons = reasons or {"": _reason_against(table, run, None)}
+        groups = {name: [sets[name]] for name in sets} if as_metric(table).needs_concepts else {"": []}
+        reasons = {name: _reason_against(table, _Case(context, source, own)) for name, own in groups.items()}
         suited = [name for name, reason in reasons.items() if reason is None]
         if not suited:
             left_out[table["name"]] = str(next(iter(reasons.values())))
@@ -173,11 +174,11 @@ def as_metric(table: MetricOptions) -> Metric:
     return METRICS[options.pop("name")](**options)
 
 
-def _reason_against(table: MetricOptions, run: _Run, concepts: ConceptSet | None) -> str | None:
+def _reason_against(table: MetricOptions, case: _Case) -> str | None:
     try:
-        as_metric(table).check_needs(run.context, [] if concepts is None else [concepts])
+        as_metric(table).check_needs(case.context, case.sets)
         for objection in _CANDIDATES[table["name"]]:
-            if reason := objection(run, concepts):
+            if reason := objection(case):
                 return reason
     except InputError as error:
         return str(error)
