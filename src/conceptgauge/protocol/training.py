@@ -145,14 +145,13 @@ class DecoderTraining:
         rows = [self.spool.get(sample) for sample in samples.tolist()]
         values = pad_sequence(rows, batch_first=True)
         inputs = load_inputs(self._data, samples) if head.needs_inputs else None
-        if not self._layer.is_padded:
-            features = Features(values)
-            return features, head.bind(features, inputs)
-        lengths = torch.tensor([len(row) for row in rows], device=device)
-        mask = torch.arange(values.shape[1], device=device) < lengths[:, None]
-        if inputs is not None and (padding := padding_mask(model.prepare(inputs))) is not None:
-            # The model pads as its inputs do, which may be on the left.
-            values = values.new_zeros(*padding.shape, values.shape[2]).index_put((padding,), values[mask])
-            mask = padding
+        mask = None
+        if self._layer.is_padded:
+            lengths = torch.tensor([len(row) for row in rows], device=device)
+            mask = torch.arange(values.shape[1], device=device) < lengths[:, None]
+            if inputs is not None and (padding := padding_mask(model.prepare(inputs))) is not None:
+                # The model pads as its inputs do, which may be on the left.
+                values = values.new_zeros(*padding.shape, values.shape[2]).index_put((padding,), values[mask])
+                mask = padding
         features = Features(values, mask)
         return features, head.bind(features, inputs)
