@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -29,20 +29,14 @@ class Step:
     start: int
     """How many calls had ended when it began."""
     input: Tensor | None
-    output: Tensor | None = field(default=None, init=False)
+    output: Tensor | None = None
+    factor: float = 1
+    """For attention and MLP: what the output is multiplied by as it joins the stream."""
 
     @property
     def holds_matrix(self) -> bool:
         """Whether it is a linear layer, or contains one."""
         return any(weight.ndim > 1 for weight in self.module.parameters())
-
-
-@dataclass(frozen=True, eq=False)
-class Branch:
-    """A step whose output, times the `factor`, joins the stream."""
-
-    step: Step
-    factor: float
 
 
 def block_names(trial: Trial) -> list[str]:
@@ -85,8 +79,8 @@ def steps_in(block: nn.Module, block_name: str, run: Callable[[], Any]) -> list[
     return ended
 
 
-def branches_of(steps: list[Step]) -> tuple[Branch, Branch]:
-    """Attention and MLP: the pair a, m that best fits block output = block input + alpha a + beta m."""
+def branches_of(steps: list[Step]) -> tuple[Step, Step]:
+    """Attention and MLP, given their factors: the pair a, m that best fits output = input + alpha a + beta m."""
     block = steps[-1]
     assert block.input is not None and block.output is not None
     shape = block.input.shape
@@ -112,16 +106,12 @@ def branches_of(steps: list[Step]) -> tuple[Branch, Branch]:
         left_over = (change - pair @ factors).norm()
         if left_over < least_left_over and factors.abs().min() > _LEAST_FACTOR:
             least_left_over = left_over
-            best = _branch(attention, float(factors[0])), _branch(mlp, float(factors[1]))
+            best = attention, mlp, factors.tolist()
     if best is None:
         raise InputError(f"{block.site} does not add what two of its parts give to its input")
-    return best
-
-
-def _branch(step: Step, factor: float) -> Branch:
-    if abs(factor - 1) < _MOST_LEFT_OVER:
-        return Branch(step, 1)
-    return Branch(step, factor)
+    attention, mlp, found = best
+    attention.factor, mlp.factor = (1 if abs(factor - 1) < _MOST_LEFT_OVER else factor for factor in found)
+    return attention, mlp
 
 
 def _first_tensor(values: Any) -> Tensor | None:

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from itertools import chain
 from typing import Any
 
@@ -38,7 +38,8 @@ def choose_device(name: str, module: nn.Module) -> torch.device:
         ) from error
 
 
-def _restorer(module: nn.Module) -> Callable[[], None]:
+def restorer(module: nn.Module) -> Callable[[], None]:
+    """A function that gives every submodule back the attributes, mode, parameters and buffers that it has now."""
     tables: list[dict[str, Any]] = [
         table for part in module.modules() for table in (vars(part), part._parameters, part._buffers)
     ]
@@ -54,21 +55,11 @@ def _restorer(module: nn.Module) -> Callable[[], None]:
 
 @contextmanager
 def kept_attributes(module: nn.Module) -> Iterator[None]:
-    """Afterwards, every submodule has the attributes, mode, parameters and buffers that it has now."""
-    restore = _restorer(module)
+    """Afterwards, the module and all its parts are as they are now."""
+    restore = restorer(module)
     try:
         yield
     finally:
-        restore()
-
-
-@contextmanager
-def tentatively(module: nn.Module) -> Iterator[None]:
-    """A block that is left, with its changes to the module undone, if the model does not run with them."""
-    restore = _restorer(module)
-    try:
-        yield
-    except (InputError, torch.cuda.OutOfMemoryError):
         restore()
 
 
@@ -83,6 +74,13 @@ def swap_tensors(module: nn.Module, convert: Callable[[Tensor], Tensor]) -> None
                 part._parameters[name] = stand_ins[id(parameter)][1]
 
 
+def _swap_buffers(module: nn.Module, convert: Callable[[Tensor], Tensor]) -> None:
+    for part in module.modules():
+        for name, buffer in list(part._buffers.items()):
+            if buffer is not None:
+                part._buffers[name] = convert(buffer)
+
+
 def widen_halves(module: nn.Module) -> None:
     """Put float32 copies in the place of a borrowed module's float16 and bfloat16 tensors."""
 
@@ -90,10 +88,7 @@ def widen_halves(module: nn.Module) -> None:
         return tensor.float() if tensor.dtype in HALVES else tensor
 
     swap_tensors(module, widened)
-    for part in module.modules():
-        for name, buffer in part._buffers.items():
-            if buffer is not None:
-                part._buffers[name] = widened(buffer)
+    _swap_buffers(module, widened)
 
 
 @contextmanager
@@ -108,9 +103,7 @@ def borrowed(module: nn.Module, device: torch.device) -> Iterator[None]:
     with kept_attributes(module), differentiable_recurrence(module):
         # Tensors made in inference mode cannot take part in a backward pass; their copies can.
         swap_tensors(module, lambda tensor: tensor.to(device=target, copy=tensor.is_inference()))
-        for part in module.modules():
-            for name, buffer in list(part._buffers.items()):
-                part._buffers[name] = None if buffer is None else buffer.detach().to(device=target, copy=True)
+        _swap_buffers(module, lambda buffer: buffer.detach().to(device=target, copy=True))
         module.eval()
         drop_shortcuts(module)
         yield
@@ -138,12 +131,8 @@ def seeded_globals(seed: int, device: torch.device) -> Iterator[None]:
 @contextmanager
 def exact_arithmetic(device: torch.device) -> Iterator[None]:
     """No gradients unless asked for, no inference mode, no caller's autocast, and no TF32, CUDA's rounded float32."""
-    with ExitStack() as stack:
-        if device.type == "cuda":
-            stack.enter_context(without_tf32())
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.no_grad())
-        stack.enter_context(torch.autocast(device.type, enabled=False))
+    no_tf32 = without_tf32() if device.type == "cuda" else nullcontext()
+    with no_tf32, torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
         yield
 
 

@@ -1,14 +1,17 @@
 """Turning off the shortcuts that a model takes for speed or memory, and that hide its layers or their gradients."""
 
+import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils import checkpoint
+
+from conceptgauge.models.sites import all_of
 
 
 def unwrapped(module: nn.Module) -> nn.Module:
@@ -18,6 +21,19 @@ def unwrapped(module: nn.Module) -> nn.Module:
     if (compiled := module._modules.get("_orig_mod")) is not None:
         return unwrapped(compiled)
     return module
+
+
+def config_of(module: nn.Module) -> Any:
+    """That model's Hugging Face config; None without one."""
+    return getattr(unwrapped(module), "config", None)
+
+
+def arguments_of(module: nn.Module) -> Collection[str]:
+    """The names of what that model's `forward` takes."""
+    try:
+        return inspect.signature(unwrapped(module).forward).parameters
+    except (ValueError, TypeError):  # TorchScript has no signature
+        return ()
 
 
 def drop_shortcuts(module: nn.Module) -> None:
@@ -60,19 +76,15 @@ def plain_torch() -> Iterator[None]:
         yield
 
 
-@contextmanager
-def gradients_throughout(module: nn.Module) -> Iterator[None]:
+def gradients_throughout(module: nn.Module) -> AbstractContextManager[None]:
     """Record gradients also in the submodules that the model calls under `torch.no_grad`."""
 
     def enable(_module: nn.Module, _inputs: Any) -> None:
         if not torch.is_inference_mode_enabled():
             torch.set_grad_enabled(True)
 
-    with ExitStack() as stack:
-        for part in module.modules():
-            if not isinstance(part, torch.jit.ScriptModule):
-                stack.enter_context(part.register_forward_pre_hook(enable))
-        yield
+    parts = [part for part in module.modules() if not isinstance(part, torch.jit.ScriptModule)]
+    return all_of(part.register_forward_pre_hook(enable) for part in parts)
 
 
 @contextmanager

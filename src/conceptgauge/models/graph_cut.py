@@ -1,8 +1,10 @@
 """Two ways to run a model from a layer onward: a cut of its graph, or a replay of what comes before the layer."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from torch import Tensor, fx, nn
@@ -18,8 +20,36 @@ def copied(value: Any) -> Any:
     return tree_map_only(Tensor, Tensor.clone, value)
 
 
+@dataclass(frozen=True)
+class ShortCut:
+    """The modules before a replaced layer that need not run: those that are `skipped`, and those `replayed`."""
+
+    skipped: Sequence[nn.Module] = ()
+    replayed: Sequence[nn.Module] = ()
+
+    @contextmanager
+    def taken(self, network: Network, recorded: dict[nn.Module, Any]) -> Iterator[None]:
+        """Skipped modules give their input back. Replayed ones give their `recorded` output, and run only for that."""
+
+        def skip(block: nn.Module, /, hidden: Tensor, *_: Any, **__: Any) -> Any:
+            gives_tuple = any(isinstance(call.output, tuple) for call in network.trial.calls if call.module is block)
+            return (hidden, None) if gives_tuple else hidden
+
+        def replay(module: nn.Module, forward: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+            if module not in recorded:
+                recorded[module] = forward(*arguments, **keywords)
+            return copied(recorded[module])
+
+        with ExitStack() as stack:
+            for block in self.skipped:
+                stack.enter_context(_with_forward(block, partial(skip, block)))
+            for module in self.replayed:
+                stack.enter_context(_with_forward(module, partial(replay, module, module.forward)))
+            yield
+
+
 @contextmanager
-def with_forward(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+def _with_forward(module: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
     """A block in which the module runs this function instead of its own."""
     own = vars(module).get("forward")
     vars(module)["forward"] = forward
@@ -29,28 +59,6 @@ def with_forward(module: nn.Module, forward: Callable[..., Any]) -> Iterator[Non
         del vars(module)["forward"]
         if own is not None:
             vars(module)["forward"] = own
-
-
-def replaying(module: nn.Module, recorded: dict[nn.Module, Any]) -> AbstractContextManager[None]:
-    """A block in which the module gives its `recorded` output, and runs only if there is none yet."""
-    forward = module.forward
-
-    def replay(*arguments: Any, **keywords: Any) -> Any:
-        if module not in recorded:
-            recorded[module] = forward(*arguments, **keywords)
-        return copied(recorded[module])
-
-    return with_forward(module, replay)
-
-
-def skipping(network: Network, block: nn.Module) -> AbstractContextManager[None]:
-    """A block in which the module gives its input back."""
-    gives_tuple = any(isinstance(call.output, tuple) for call in network.trial.calls if call.module is block)
-
-    def unchanged(hidden: Tensor, *_: Any, **__: Any) -> Any:
-        return (hidden, None) if gives_tuple else hidden
-
-    return with_forward(block, unchanged)
 
 
 def stacked_blocks(network: Network, modules: list[nn.Module]) -> list[nn.Module]:

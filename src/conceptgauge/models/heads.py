@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from typing import Any, Literal, TypeAlias
@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from conceptgauge.data.inputs import Inputs, batch_size_of
 from conceptgauge.errors import InputError
-from conceptgauge.models.graph_cut import copied, cut_graph, modules_before, replaying, skipping, stacked_blocks
+from conceptgauge.models.graph_cut import ShortCut, copied, cut_graph, modules_before, stacked_blocks
 from conceptgauge.models.layout import Features, Layer
 from conceptgauge.models.model_inputs import Prepared
 from conceptgauge.models.network import Network, doubled
@@ -51,8 +51,7 @@ class Head:
         trace = network.trace(network.feeder.prepare(self._inputs), Needs([layer], outputs=True))
         self._features = trace.features(layer)
         self._function: Callable[[Tensor], Any] | None = None
-        self._skipped: list[nn.Module] = []
-        self._replayed: list[nn.Module] = []
+        self._short_cut = ShortCut()
         self.method: Literal["user", "graph", "hook"] = "hook"
         # Changed features expose a path around the layer, which the layer's own output would hide.
         changed = self._features.values.flip(0) * 1.25
@@ -118,8 +117,7 @@ class Head:
 
     def _rest(self, inputs: Inputs | None) -> Rest:
         if self._function is not None:
-            rest = self._through_function(self._function)
-            return partial(self._in_parts, lambda start, stop: rest)
+            return partial(self._in_parts, lambda start, stop: self._through_function)
         if inputs is None:
             raise InputError("This head runs the whole model, so set inputs=head.needs_inputs in the Pass.")
         prepared = self._network.feeder.prepare(inputs)
@@ -149,16 +147,13 @@ class Head:
                 self._most_rows = (len(part) + 1) // 2
         return outputs[0] if len(outputs) == 1 else torch.cat(outputs)
 
-    def _through_function(self, function: Callable[[Tensor], Any]) -> Rest:
-        network, layout = self._network, self._layer.layout
-
-        def run(values: Tensor) -> Tensor:
-            if network.needs_company(len(values)):
-                return run(doubled(values))[:1]
-            with network.autocast():
-                return network.logits(lambda: function(layout.raw(values).clone()))
-
-        return run
+    def _through_function(self, values: Tensor) -> Tensor:
+        network, function = self._network, self._function
+        assert function is not None
+        if network.needs_company(len(values)):
+            return self._through_function(doubled(values))[:1]
+        with network.autocast():
+            return network.logits(lambda: function(self._layer.layout.raw(values).clone()))
 
     def _through_model(self, prepared: Prepared) -> Rest:
         network, site, layout = self._network, self._layer.site, self._layer.layout
@@ -168,13 +163,7 @@ class Head:
         recorded: dict[nn.Module, Any] = {}
 
         def run(values: Tensor) -> Tensor:
-            replacement = layout.raw(values).clone()
-            with ExitStack() as stack:
-                for module in self._skipped:
-                    stack.enter_context(skipping(network, module))
-                for module in self._replayed:
-                    stack.enter_context(replaying(module, recorded))
-                stack.enter_context(network.replacing(site, replacement))
+            with self._short_cut.taken(network, recorded), network.replacing(site, layout.raw(values).clone()):
                 return network.outputs(copied(prepared))
 
         return run
@@ -241,19 +230,18 @@ class Head:
                 self.method = "graph"
                 return
         self._function = None
+        earlier = modules_before(self._network, self._layer.site)
+        blocks = stacked_blocks(self._network, earlier)
+        changed, expected = self._expected[1]
         with suppress(Exception):  # a block of unknown form fails in many ways
-            earlier = modules_before(self._network, self._layer.site)
-            self._skipped = stacked_blocks(self._network, earlier)
-            self._replayed = [module for module in earlier if module not in self._skipped]
-            changed, expected = self._expected[1]
-            if self._skipped and torch.equal(self._rest(self._inputs)(changed), expected):  # even a faint path shows
+            self._short_cut = ShortCut(blocks, [module for module in earlier if module not in blocks])
+            if blocks and torch.equal(self._rest(self._inputs)(changed), expected):  # even a faint path shows
                 return
-        self._skipped = []
         with suppress(Exception):
-            self._replayed = modules_before(self._network, self._layer.site)
+            self._short_cut = ShortCut(replayed=earlier)
             if self._reproduces_model():
                 return
-        self._replayed = []
+        self._short_cut = ShortCut()
 
     def _reproduces_model(self) -> bool:
         rest = self._rest(self._inputs)

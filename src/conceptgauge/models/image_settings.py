@@ -1,19 +1,19 @@
 """What a timm or Hugging Face model's settings say about its images, and which part of a wrapper has them."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves
 
 from conceptgauge.data.framing import Framing, Scaling
 from conceptgauge.errors import import_extra
-from conceptgauge.models.loading import hub_arguments
+from conceptgauge.models.loading import hub_arguments, import_transformers
 from conceptgauge.models.model import Normalization
+from conceptgauge.models.sites import first_arguments
 
 PROCESSOR_FILE = "preprocessor_config.json"
 NAMED_NORMALIZATIONS = {
@@ -49,11 +49,9 @@ def image_defaults(module: nn.Module) -> ImageDefaults:
     if settings := timm_settings(module):
         return ImageDefaults(_timm_framing(settings), Normalization(mean=settings["mean"], std=settings["std"]))
     if name := getattr(module, "name_or_path", None):
-        transformers = import_extra("transformers", "hf", "A Hugging Face model")
+        read = import_transformers().ImageProcessingMixin.get_image_processor_dict
         try:
-            own, _ = transformers.ImageProcessingMixin.get_image_processor_dict(
-                name, **hub_arguments(module, PROCESSOR_FILE)
-            )
+            own, _ = read(name, **hub_arguments(module, PROCESSOR_FILE))
         except OSError:
             return ImageDefaults()
         return ImageDefaults(_processor_framing(own), _processor_normalization(own))
@@ -84,34 +82,29 @@ def _processor_normalization(own: Mapping[str, Any]) -> Normalization | None:
 
 
 def _processor_framing(own: Mapping[str, Any]) -> Framing:
-    def sides(size: Any) -> tuple[int, int]:
-        if isinstance(size, int):
-            return size, size
-        return size.get("height") or size["shortest_edge"], size.get("width") or size["shortest_edge"]
-
     size = own.get("size") or {}
     if not (isinstance(size, int) or size.get("height") or size.get("shortest_edge")):
         return Framing()
-    framing = Framing(sides(size), "stretch", filter=Image.Resampling(own.get("resample", 2)))
-    scaling = Scaling("cover", floors_offset=True)
+    sides, resampling = _sides(size), Image.Resampling(own.get("resample", 2))
     if own.get("do_center_crop") and own.get("crop_size"):
-        crop = sides(own["crop_size"])
-        scaling = replace(scaling, target=sides(size))
-        if isinstance(size, Mapping) and size.get("height"):
-            scaling = replace(scaling, fit="stretch")
-        return Framing(crop, "center_crop", min(crop[0] / sides(size)[0], 1), framing.filter, scaling)
-    if own.get("crop_pct") and sides(size)[0] < 384:  # ConvNeXt's processor stretches from 384 up
-        return replace(framing, resize="center_crop", crop_fraction=own["crop_pct"], scaling=scaling)
-    return framing
+        crop = _sides(own["crop_size"])
+        is_stretched = isinstance(size, Mapping) and size.get("height")
+        scaling = Scaling("stretch" if is_stretched else "cover", sides, floors_offset=True)
+        return Framing(crop, "center_crop", min(crop[0] / sides[0], 1), resampling, scaling)
+    if own.get("crop_pct") and sides[0] < 384:  # ConvNeXt's processor stretches from 384 up
+        return Framing(sides, "center_crop", own["crop_pct"], resampling, Scaling("cover", floors_offset=True))
+    return Framing(sides, "stretch", filter=resampling)
+
+
+def _sides(size: Any) -> tuple[int, int]:
+    if isinstance(size, int):
+        return size, size
+    return size.get("height") or size["shortest_edge"], size.get("width") or size["shortest_edge"]
 
 
 def has_settings(module: nn.Module) -> bool:
     """Whether it is a timm model, or a Hugging Face model that was loaded from somewhere."""
     return bool(getattr(module, "pretrained_cfg", None) or getattr(module, "name_or_path", None))
-
-
-class _Reached(BaseException):
-    """Ends a forward pass early. Not an Exception, which a model might catch."""
 
 
 def backbone_of(wrapper: nn.Module, device: torch.device) -> tuple[str, nn.Module] | None:
@@ -122,16 +115,8 @@ def backbone_of(wrapper: nn.Module, device: torch.device) -> tuple[str, nn.Modul
         return None
     dtype = next((weight.dtype for weight in backbone.parameters() if weight.is_floating_point()), None)
     images = torch.rand(2, 3, *size, generator=torch.Generator().manual_seed(0)).to(device, dtype)
-    received: list[Any] = []
-
-    def receive(_module: nn.Module, arguments: Any, keywords: Any) -> None:
-        received.extend(tree_leaves((arguments, keywords)))
-        raise _Reached
-
-    with ExitStack() as stack, suppress(_Reached, Exception):  # the trial batch reports what the model cannot take
-        for part in backbone.modules():  # a wrapper may skip the backbone's own forward
-            stack.enter_context(part.register_forward_pre_hook(receive, with_kwargs=True))
-        wrapper(images.clone())
-    if any(isinstance(value, Tensor) and torch.equal(value, images) for value in received):
-        return name, backbone
+    with suppress(Exception):  # the trial batch reports what the model cannot take
+        received = first_arguments(backbone.modules(), lambda: wrapper(images.clone()))  # it may skip its forward
+        if any(isinstance(value, Tensor) and torch.equal(value, images) for value in received):
+            return name, backbone
     return None

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from conceptgauge.errors import InputError, count_of
+from conceptgauge.models.layout import at_least_float32
 from conceptgauge.models.performance import Performance
-from conceptgauge.models.sites import Site, describe
+from conceptgauge.models.sites import Site, describe, first_arguments
 from conceptgauge.models.tasks import Classification, Quantity
 from conceptgauge.models.trial import Trial
 from conceptgauge.utilities.arrays import Array
@@ -68,23 +69,19 @@ class NextToken(Classification):
         raise InputError("The task 'next_token' has no class labels. Its performance is the loss: use loss_recovered.")
 
 
-class _Reached(BaseException):
-    """Ends a forward pass at the unembedding. Not an Exception, which a model might catch."""
-
-
 class Unembedding:
     """The linear layer that gives each position a logit for each token.
 
     It is a large part of a model's work, and its output is by far the largest. So it is run only where it is needed.
     """
 
-    def __init__(self, trial: Trial, output: int | str | None) -> None:
-        self._site = Site("", output=output)
+    def __init__(self, trial: Trial, site: Site) -> None:
+        self._site = site
         returned = trial.calls[-1].output
         logits = None
         with suppress(InputError):
             logits = self._site.tensor_in(returned)
-        lacks_logits = output is None and hasattr(returned, "last_hidden_state")
+        lacks_logits = site.output is None and hasattr(returned, "last_hidden_state")
         if logits is None or lacks_logits or logits.ndim != 3 or logits.shape[:2] != (trial.samples, trial.tokens):
             raise InputError(
                 "The task 'next_token' needs a model from token ids to logits as samples x tokens x vocabulary, but "
@@ -114,22 +111,15 @@ class Unembedding:
         """samples x positions x anything: what `logits` takes. The model is stopped there."""
         if self._layer is None:
             return self._logits_in(run())
-        reached: list[Tensor] = []
-
-        def stop(_: nn.Module, inputs: tuple[Tensor]) -> None:
-            reached.append(inputs[0])
-            raise _Reached
-
-        with self._layer.register_forward_pre_hook(stop), suppress(_Reached):
-            run()
-        return reached[0]
+        states: Tensor = first_arguments([self._layer], run)[0]
+        return states
 
     def logits(self, states: Tensor, run_on_anything: Callable[[], Any]) -> Tensor:
         """rows x vocabulary, from rows of states."""
         if self._layer is None:
             return states
         if self._is_last_step:
-            return self._logits_in(self._layer(states), is_tensor=True)
+            return at_least_float32(self._layer(states))
         with self._layer.register_forward_pre_hook(lambda *_: states[None]):
             return self._logits_in(run_on_anything())[0]
 
@@ -141,6 +131,5 @@ class Unembedding:
         bias = 0.0 if layer.bias is None else layer.bias[first] - layer.bias[second]
         return layer.weight[first] - layer.weight[second], bias
 
-    def _logits_in(self, returned: Any, *, is_tensor: bool = False) -> Tensor:
-        logits: Tensor = returned if is_tensor else self._site.tensor_in(returned)
-        return logits if logits.dtype == torch.float64 else logits.float()
+    def _logits_in(self, returned: Any) -> Tensor:
+        return at_least_float32(self._site.tensor_in(returned))

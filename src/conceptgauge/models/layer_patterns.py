@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from conceptgauge.errors import InputError
 from conceptgauge.models.layout import Layout
-from conceptgauge.models.sites import Site, hooked
+from conceptgauge.models.sites import Site, all_of, hooked
 from conceptgauge.models.trial import Trial
 
 EVERY_CALL = "[*]"
@@ -76,12 +76,11 @@ class Spread:
         return Layout("channels_last", sum(part.channels for part in self.parts), (), self.parts[0].output.dtype)
 
     @property
-    def earliest(self) -> Site:
+    def origin(self) -> Site:
         """The part that the model computes first."""
         return min(self.parts, key=lambda part: part.place).site
 
-    @contextmanager
-    def reading(self, visit: Callable[[Any], Any]) -> Iterator[None]:
+    def visiting(self, visit: Callable[[Any], Any]) -> AbstractContextManager[None]:
         """For one forward pass, call `visit` once all parts exist, with what a single layer would give."""
         seen: dict[Part, Tensor] = {}
 
@@ -92,22 +91,15 @@ class Spread:
                 joined = torch.cat([seen[each] for each in self.parts], dim=1)
                 visit(joined if self.site.output is None else {self.site.output: joined})
 
-        with self._hooked(read):
-            yield
+        return self._hooked(read)
 
-    @contextmanager
-    def writing(self, values: Tensor) -> Iterator[None]:
+    def writing(self, values: Tensor) -> AbstractContextManager[None]:
         """For one forward pass, replace each part by its columns of `values`."""
         columns = dict(zip(self.parts, values.split([part.channels for part in self.parts], dim=1), strict=True))
-        with self._hooked(lambda part, output: columns[part].reshape_as(part.site.tensor_in(output)).clone()):
-            yield
+        return self._hooked(lambda part, output: columns[part].reshape_as(part.site.tensor_in(output)).clone())
 
-    @contextmanager
-    def _hooked(self, visit: Callable[[Part, Any], Tensor | None]) -> Iterator[None]:
-        with ExitStack() as stack:
-            for part in self.parts:
-                stack.enter_context(hooked(part.module, part.site, partial(visit, part)))
-            yield
+    def _hooked(self, visit: Callable[[Part, Any], Tensor | None]) -> AbstractContextManager[None]:
+        return all_of(hooked(part.module, part.site, partial(visit, part)) for part in self.parts)
 
 
 def _part(module: nn.Module, site: Site, trial: Trial) -> Part:

@@ -108,8 +108,7 @@ class Layout:
         if self.arrangement:
             values = values[:, list(self.arrangement)]
         values = values.contiguous()  # or every product with them would make its own copy
-        values = values if values.dtype == torch.float64 else values.float()
-        return Features(values, mask if self.padded else None, self.grid, self.prefix)
+        return Features(at_least_float32(values), mask if self.padded else None, self.grid, self.prefix)
 
     def extent_of(self, raw: Tensor) -> tuple[int, ...]:
         """The shape of an output's position axes."""
@@ -176,6 +175,11 @@ class Layer:
     def dtype(self) -> torch.dtype:
         """That of its features: float64 if the layer is, else float32."""
         return torch.float64 if self.layout.dtype == torch.float64 else torch.float32
+
+
+def at_least_float32(values: Tensor) -> Tensor:
+    """In float32, unless they are in float64."""
+    return values if values.dtype == torch.float64 else values.float()
 
 
 def channels_last(raw: Tensor, order: AxisOrder) -> Tensor:

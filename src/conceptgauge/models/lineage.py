@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
+
+Maker: TypeAlias = Literal["sigmoid", "softmax", "cosine"]
 
 _PRODUCTS = {"linear", "matmul", "mm", "bmm", "addmm", "einsum", "conv1d", "conv2d", "cdist"}
 _NORMS = {"norm", "linalg_norm", "linalg_vector_norm"}
@@ -41,22 +43,19 @@ class Lineage(TorchFunctionMode):
         self._operations.append(Operation(name_of(func), _tensors((args, kwargs)), _tensors(result)))
         return result
 
-    def is_sigmoid(self, tensor: Tensor) -> bool:
-        """Whether a sigmoid made it."""
-        return self._maker(tensor).name in ("sigmoid", "special_expit")
-
-    def is_softmax(self, tensor: Tensor) -> bool:
-        """Whether a softmax made it."""
-        return self._maker(tensor).name == "softmax"
-
-    def is_cosine(self, tensor: Tensor) -> bool:
-        """Whether it holds cosines: it is a product with vectors of length 1, and stays within -1 and 1."""
+    def made_by(self, tensor: Tensor) -> Maker | None:
+        """The last step that made it, if it is one of these."""
         maker = self._maker(tensor)
+        if maker.name in ("sigmoid", "special_expit"):
+            return "sigmoid"
+        if maker.name == "softmax":
+            return "softmax"
         if maker.name == "cosine_similarity":
-            return True
+            return "cosine"
+        # Cosines are also a product with vectors of length 1 that stays within -1 and 1.
         has_unit_vectors = maker.name in _PRODUCTS and any(map(self._has_length_one, maker.arguments))
         has_bias = maker.name != "einsum" and len(maker.arguments) > 2
-        return has_unit_vectors and not has_bias and bool(tensor.abs().max() <= 1.01)
+        return "cosine" if has_unit_vectors and not has_bias and tensor.abs().max() <= 1.01 else None
 
     def before_activation(self, tensor: Tensor) -> tuple[Operation, bool]:
         """The operation that made it, apart from pooling and an activation function; and whether there is one."""

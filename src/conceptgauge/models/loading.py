@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from torch import nn
 
 from conceptgauge.errors import InputError, import_extra
 from conceptgauge.models.borrowed_state import HALVES
-from conceptgauge.models.fast_paths import unwrapped
+from conceptgauge.models.fast_paths import config_of, unwrapped
 from conceptgauge.models.model import Model
 from conceptgauge.models.weights import load_weights, mark_untrained
 from conceptgauge.utilities.options import existing_path, load_object, load_reference
@@ -31,15 +31,16 @@ def build_module(model: Model) -> tuple[nn.Module, list[str]]:
             raise InputError("weights and arguments apply to a model built from a source, not to a module.")
         return model.source, []
     scheme, _, name = model.source.partition(":")
-    builders: dict[str, Callable[..., Any]] = {
-        "timm": lambda **_: _timm_model(name, model),
-        "hf": lambda **_: _hf_model(name, model),
-    }
-    if scheme not in builders and ".py:" not in model.source:
+    if scheme not in ("timm", "hf") and ".py:" not in model.source:
         raise InputError(f"A model's source is 'timm:NAME', 'hf:NAME' or 'file.py:function'; got {model.source!r}.")
-    builder = builders.get(scheme) or load_object(model.source)
     try:
-        module = builder if isinstance(builder, nn.Module) else builder(**model.arguments)
+        if scheme == "timm":
+            module = _timm_model(name, model)
+        elif scheme == "hf":
+            module = _hf_model(name, model)
+        else:
+            builder = load_object(model.source)
+            module = builder if isinstance(builder, nn.Module) else builder(**model.arguments)
     except InputError:
         raise
     except Exception as error:
@@ -61,7 +62,7 @@ def hub_arguments(module: nn.Module, file: str) -> dict[str, Any]:
     arguments = dict(vars(module).get(_HUB_PLACE, {}))
     if "subfolder" in arguments:
         try:
-            _transformers().utils.cached_file(module.name_or_path, file, **arguments)
+            import_transformers().utils.cached_file(module.name_or_path, file, **arguments)
         except OSError:  # checkpoints in subfolders often share the files at the top
             del arguments["subfolder"]
     return arguments
@@ -98,7 +99,8 @@ def hub_name_or_folder(name: str) -> str:
         return name
 
 
-def _transformers() -> Any:
+def import_transformers() -> Any:
+    """The library, or a refusal that says how to install it."""
     return import_extra("transformers", "hf", "A Hugging Face model")
 
 
@@ -107,7 +109,7 @@ def _hf_model(name: str, model: Model) -> Any:
     config: Any = arguments.get("config")
     if not hasattr(config, "architectures"):
         for_config = _picked(arguments, (*_HUB_ARGUMENTS, "trust_remote_code", "code_revision", "gguf_file"))
-        config = _transformers().AutoConfig.from_pretrained(config or name, **for_config)
+        config = import_transformers().AutoConfig.from_pretrained(config or name, **for_config)
     if config.model_type == "timm_wrapper" and config.model_args:
         # timm stores the number of classes here too, and the wrapper would pass it twice.
         timm_arguments = {key: value for key, value in config.model_args.items() if key != "num_classes"}
@@ -127,7 +129,7 @@ def _hf_model(name: str, model: Model) -> Any:
 
 def _hf_class(config: Any, arguments: Mapping[str, Any]) -> Any:
     """The checkpoint's own class: another would add an untrained classifier, or drop a trained one."""
-    transformers = _transformers()
+    transformers = import_transformers()
     if config.model_type == "timm_wrapper" and not config.architectures and config.num_labels:
         return transformers.AutoModelForImageClassification  # timm's own configs name no class
     own = (config.architectures or ["AutoModel"])[0]
@@ -152,18 +154,17 @@ def load_tokenizer(model: Model, module: nn.Module) -> Any:
         return load_reference(source)
     arguments = {}
     if model.tokenizer is None:
-        arguments = hub_arguments(module, "tokenizer_config.json") | _picked(
-            model.arguments, ["trust_remote_code", "gguf_file"]
-        )
+        arguments = hub_arguments(module, "tokenizer_config.json")
+        arguments |= _picked(model.arguments, ["trust_remote_code", "gguf_file"])
     try:
-        return _transformers().AutoTokenizer.from_pretrained(hub_name_or_folder(source[3:]), **arguments)
+        return import_transformers().AutoTokenizer.from_pretrained(hub_name_or_folder(source[3:]), **arguments)
     except (OSError, ValueError) as error:
         raise InputError(f"Could not load the tokenizer {source!r}: {error}") from error
 
 
 def able_to_pad(tokenizer: Any, module: nn.Module) -> Any:
     """The tokenizer, or a copy with a pad token. A borrowed module learns that token, if it knows none."""
-    config: Any = getattr(unwrapped(module), "config", None)
+    config = config_of(module)
     known = getattr(config, "pad_token_id", None)
     if tokenizer.pad_token is None:
         # A classifier on a language model reads the last token that is not padding, so none that ends a text will do.
@@ -180,7 +181,7 @@ def able_to_pad(tokenizer: Any, module: nn.Module) -> Any:
 
 def own_class_names(module: nn.Module) -> list[str] | None:
     """Those in a Hugging Face config, unless they are placeholders."""
-    labels = getattr(getattr(unwrapped(module), "config", None), "id2label", None)
+    labels = getattr(config_of(module), "id2label", None)
     if not labels or labels.get(0) in (None, "LABEL_0"):
         return None
     return [str(labels[index]) for index in sorted(labels)]

@@ -72,9 +72,7 @@ class Model(Options):
             raise ValueError("a transform gives the model's input itself, so leave normalize out.")
         if self.output_scale == "probabilities" and self.task == "regression":
             raise ValueError("the task 'regression' uses outputs as they are, so leave output_scale out.")
-        if self.task == "next_token" and (
-            self.output_scale not in ("auto", "logits") or self.class_names or self.heads
-        ):
+        if self.task == "next_token" and (self.output_scale == "probabilities" or self.class_names or self.heads):
             raise ValueError(
                 "the task 'next_token' reads logits of tokens; leave output_scale, class_names and heads out."
             )

@@ -1,6 +1,5 @@
 """From a batch of images, texts or tensors to what the model is called with."""
 
-import inspect
 import math
 from collections import ChainMap
 from collections.abc import Mapping
@@ -18,7 +17,7 @@ from conceptgauge.data.inputs import Inputs, Pixels
 from conceptgauge.data.windows import Window, text_digest
 from conceptgauge.errors import InputError
 from conceptgauge.models.chats import chat_tokens
-from conceptgauge.models.fast_paths import unwrapped
+from conceptgauge.models.fast_paths import arguments_of, unwrapped
 from conceptgauge.models.image_settings import NAMED_NORMALIZATIONS, backbone_of, has_settings
 from conceptgauge.models.loading import able_to_pad, load_tokenizer
 from conceptgauge.models.model import Model, Normalization
@@ -91,8 +90,8 @@ class Feeder:
         return tokenizer
 
     def check_not_normalized(self, inputs: Inputs) -> None:
-        """Refuse float images that `normalize` would normalise a second time."""
-        if not isinstance(inputs, Tensor) or inputs.ndim != 4 or self._model.normalize is None:
+        """Refuse float images that a given `normalize` would normalise a second time."""
+        if not isinstance(inputs, Tensor) or inputs.ndim != 4:
             return
         mean, std = self.normalization.mean, self.normalization.std
         is_for_pixels = min(mean) > 0 and max(mean) < 1 and max(std) < 1
@@ -122,13 +121,7 @@ class Feeder:
             given = NAMED_NORMALIZATIONS[given]
         if isinstance(given, Mapping):
             given = Normalization(**given)
-        if colours := self._own.colours(given):
-            return colours
-        self.notes[
-            "The model states no normalisation, so its images are only scaled to [0, 1]. "
-            "Set the model's `normalize` to 'imagenet', to a mean and std, or to 'none'."
-        ] = None
-        return Colours(NAMED_NORMALIZATIONS["none"])
+        return self._own.colours(given)
 
     def prepare(self, inputs: Inputs) -> Prepared:
         """New tensors, which the model may change in place."""
@@ -260,10 +253,7 @@ class Feeder:
 
     @cached_property
     def _takes_mask(self) -> bool:
-        with suppress(ValueError, TypeError):  # TorchScript has no signature
-            parameters = inspect.signature(unwrapped(self._module).forward).parameters
-            return "input_ids" in parameters and "attention_mask" in parameters
-        return False
+        return {"input_ids", "attention_mask"} <= set(arguments_of(self._module))
 
     def _arranged(self, inputs: Prepared) -> Prepared:
         """Token ids with a mask if the model takes one, and with their padding where it changes nothing."""
@@ -311,10 +301,8 @@ class Feeder:
 
     def _normalized(self, pixels: Pixels) -> Tensor:
         exact = torch.float64 if self.dtype == torch.float64 else torch.float32
-        mean, std = (
-            on_device(values, self.device, exact)[:, None, None]
-            for values in (self.normalization.mean, self.normalization.std)
-        )
+        mean = on_device(self.normalization.mean, self.device, exact)[:, None, None]
+        std = on_device(self.normalization.std, self.device, exact)[:, None, None]
         if pixels.values.shape[1] == 1 and self._model.normalize is None and len(mean) > 1:
             mean, std = mean.mean(0, keepdim=True), std.mean(0, keepdim=True)
             self.notes[

@@ -1,7 +1,6 @@
 """`Network`: the one class that runs a borrowed model."""
 
 import hashlib
-import inspect
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import replace
@@ -17,20 +16,20 @@ from conceptgauge.data.batches import load_inputs, trial_samples
 from conceptgauge.data.dataset import Data
 from conceptgauge.data.inputs import Inputs, batch_size_of, tensor_bytes
 from conceptgauge.errors import InputError
-from conceptgauge.models.borrowed_state import HALVES, swap_tensors, tentatively, widen_halves
-from conceptgauge.models.fast_paths import gradients_throughout, keep_all_patches, unwrapped
+from conceptgauge.models.borrowed_state import HALVES, restorer, swap_tensors, widen_halves
+from conceptgauge.models.fast_paths import arguments_of, gradients_throughout, keep_all_patches, unwrapped
 from conceptgauge.models.gradients import gradients_at_layers
 from conceptgauge.models.image_text import ZeroShot, is_image_text
 from conceptgauge.models.language import NextToken, Unembedding, Vocabulary
 from conceptgauge.models.layer_patterns import Spread, is_spread
-from conceptgauge.models.layout import Layer
+from conceptgauge.models.layout import Layer, at_least_float32
 from conceptgauge.models.lineage import Lineage
 from conceptgauge.models.loading import names_dtype
 from conceptgauge.models.log_probabilities import LogitCatcher
 from conceptgauge.models.model import Model
 from conceptgauge.models.model_inputs import Feeder, Prepared
-from conceptgauge.models.sites import Site, describe, hooked, lengths_of
-from conceptgauge.models.stream_hooks import StreamHooks
+from conceptgauge.models.sites import Site, StopPass, describe, hooked, lengths_of
+from conceptgauge.models.stream_hooks import Derived, find_hook
 from conceptgauge.models.tasks import NoOutputs, Task
 from conceptgauge.models.tokens import IS_TEMPLATE
 from conceptgauge.models.trace import MASK, OUTPUTS, Needs, Trace
@@ -38,10 +37,6 @@ from conceptgauge.models.trial import TRIAL_SAMPLES, Trial
 from conceptgauge.utilities.arrays import Array
 
 Precision: TypeAlias = Literal["full", "bfloat16", "float16"]
-
-
-class _Finished(BaseException):
-    """Ends a forward pass after the last layer needed. Not an Exception, which a model might catch."""
 
 
 class Network:
@@ -66,11 +61,12 @@ class Network:
         self._data = data
         self._layers: dict[Site, Layer] = {}
         self._modules: dict[Site, nn.Module] = {}
-        self._spreads: dict[Site, Spread] = {}
-        # This argument lets Hugging Face's ViTs take any size.
-        flexible = "interpolate_pos_encoding" in _parameters_of(unwrapped(module))
-        self._arguments = {"interpolate_pos_encoding": True} if flexible else {}
-        if feeder.predicts_tokens and "use_cache" in _parameters_of(unwrapped(module)):
+        self._places: dict[Site, Site | Spread | Derived] = {}
+        self.output_site = Site("", output=model.output)
+        self._arguments = {}
+        if "interpolate_pos_encoding" in arguments_of(module):  # it lets Hugging Face's ViTs take any size
+            self._arguments["interpolate_pos_encoding"] = True
+        if feeder.predicts_tokens and "use_cache" in arguments_of(module):
             self._arguments["use_cache"] = False
         for layer in model.heads:
             Site(layer).module_in(module)
@@ -81,8 +77,7 @@ class Network:
             names = model.class_names or data.class_names
             self._zero_shot = ZeroShot(unwrapped(module), lambda: feeder.tokenizer, model.zero_shot, names)
         self.trial = self._first_trial()
-        self._hooks = StreamHooks(self.trial, lambda: self.call(feeder.prepare(self.sample(TRIAL_SAMPLES))))
-        self.unembedding = Unembedding(self.trial, model.output) if feeder.predicts_tokens else None
+        self.unembedding = Unembedding(self.trial, self.output_site) if feeder.predicts_tokens else None
         if self.unembedding is not None:
             like = NextToken(names=Vocabulary(self.unembedding.vocabulary, feeder.known_tokenizer))
         self._takes_one_sample = self._try_one_sample()  # now, while no metric has hooked or altered the model
@@ -99,9 +94,18 @@ class Network:
         types = {str(weight.dtype).removeprefix("torch.") for weight in self.module.parameters()}
         return min(types & {"bfloat16", "float16"}, default=None)
 
+    @property
+    def is_exact(self) -> bool:
+        """Whether nothing is computed in half precision."""
+        return self.precision == "full" and not self.half_weights
+
     def sample(self, count: int) -> Inputs:
         """A batch of inputs for trials."""
         return load_inputs(self._data, trial_samples(self._data, count))
+
+    def prepared(self, count: int = TRIAL_SAMPLES) -> Prepared:
+        """The same as the module takes it."""
+        return self.feeder.prepare(self.sample(count))
 
     def call(self, prepared: Prepared) -> Any:
         """Whatever the module returns."""
@@ -145,7 +149,7 @@ class Network:
         tensors: list[Tensor] = []
         with hooked(self.module_at(site), site, lambda output: tensors.append(site.tensor_in(output))):
             _, lineage = self.with_lineage()
-        return lineage.is_cosine(tensors[0])
+        return lineage.made_by(tensors[0]) == "cosine"
 
     def module_at(self, site: Site) -> nn.Module:
         """The submodule that a site names."""
@@ -155,38 +159,33 @@ class Network:
 
     def spread_at(self, site: Site) -> Spread:
         """The parts of a layer that is spread over several modules or calls."""
-        if site not in self._spreads:
-            self._spreads[site] = Spread.find(site, self.module, self.trial)
-        return self._spreads[site]
+        spread = self._place(site)
+        assert isinstance(spread, Spread)
+        return spread
 
     def origin_of(self, site: Site) -> Site:
         """The first tensor of a module that a site's values are made from."""
-        if is_spread(site):
-            return self.spread_at(site).earliest
-        if derived := self._hooks.derived(site):
-            return derived.origin
-        return site
+        place = self._place(site)
+        return place if isinstance(place, Site) else place.origin
 
     def replacing(self, site: Site, values: Tensor) -> AbstractContextManager[None]:
         """For one forward pass, the site gives these values."""
-        if is_spread(site):
-            return self.spread_at(site).writing(values)
-        if derived := self._hooks.derived(site):
-            return derived.visiting(lambda _: values)
-        return hooked(self.module_at(site), site, lambda output: values.to(site.tensor_in(output).device))
+        place = self._place(site)
+        if isinstance(place, Site):
+            return hooked(self.module_at(site), site, lambda output: values.to(site.tensor_in(output).device))
+        return place.writing(values)
 
     def layer(self, site: Site) -> Layer:
         """A site with the layout that the trial batch showed."""
-        if is_spread(site):
-            return Layer(site, self.spread_at(site).layout, self.device)
-        if derived := self._hooks.derived(site):
-            stream = self.layer(derived.entrance).layout
-            return Layer(site, replace(stream, channels=derived.channels), self.device)
-        site = self._hooks.resolved(site)
-        if site not in self._layers:
-            layout = self.trial.layout(self.module_at(site), site, lambda: self._larger_trial)
-            self._layers[site] = Layer(site, layout, self.device)
-        return self._layers[site]
+        place = self._place(site)
+        if isinstance(place, Spread):
+            return Layer(site, place.layout, self.device)
+        if isinstance(place, Derived):
+            return Layer(site, replace(self.layer(place.entrance).layout, channels=place.channels), self.device)
+        if place not in self._layers:
+            layout = self.trial.layout(self.module_at(place), place, lambda: self._larger_trial)
+            self._layers[place] = Layer(place, layout, self.device)
+        return self._layers[place]
 
     def trace(self, prepared: Prepared, needs: Needs, given: Tensor | None = None, *, graph: bool = False) -> Trace:
         """Run one batch, as far as needed. `given` has each sample's class for gradients with that target.
@@ -212,7 +211,7 @@ class Network:
                 tensor = nn.functional.pad(tensor, (0, 0, 0, mask.shape[1] - tensor.shape[1]))
             if not whole and len(tensors) == len(sites) - 1:
                 tensors[key] = tensor
-                raise _Finished
+                raise StopPass
             if key not in differentiated:
                 tensors[key] = tensor.clone()  # a later in-place layer must not change it
                 return None
@@ -220,7 +219,7 @@ class Network:
             return tensors[key].clone()
 
         with torch.set_grad_enabled(graph or bool(needs.gradients)):
-            with ExitStack() as stack, suppress(_Finished):
+            with ExitStack() as stack, suppress(StopPass):
                 for key, site in sites.items():
                     stack.enter_context(self._visiting(site, partial(capture, key), key in differentiated))
                 if graph:
@@ -245,14 +244,20 @@ class Network:
             digest.update(tensor_bytes(dense.movedim(1, -1) if dense.ndim == 4 else dense))  # no copy if channels-last
         return digest.hexdigest()
 
+    def _place(self, site: Site) -> Site | Spread | Derived:
+        """What a site names: one tensor of a module, several that are joined, or values that follow from one."""
+        if site not in self._places:
+            if is_spread(site):
+                self._places[site] = Spread.find(site, self.module, self.trial)
+            else:
+                self._places[site] = find_hook(site, self.trial, lambda: self.call(self.prepared()))
+        return self._places[site]
+
     def _visiting(self, site: Site, visit: Callable[[Any], Any], for_gradient: bool) -> AbstractContextManager[None]:
-        if derived := self._hooks.derived(site):
-            return derived.visiting(visit)
-        if not is_spread(site):
-            return hooked(self.module_at(site), site, visit)
-        if for_gradient:
+        if for_gradient and is_spread(site):
             raise InputError(f"There are no gradients at {site}, which joins several layers. Choose one layer.")
-        return self.spread_at(site).reading(visit)
+        place = self._place(site)
+        return hooked(self.module_at(site), site, visit) if isinstance(place, Site) else place.visiting(visit)
 
     def _check_shapes(self, sites: Mapping[str, Site], tensors: Mapping[str, Tensor]) -> None:
         for key, site in sites.items():
@@ -269,7 +274,7 @@ class Network:
 
     def own_outputs(self, output: Any) -> Tensor:
         """samples x outputs from what the module returned, before the task reads them."""
-        return as_outputs(Site("", output=self.model.output).tensor_in(output))
+        return as_outputs(self.output_site.tensor_in(output))
 
     def tower(self, prepared: Prepared) -> Callable[[], Any] | None:
         """The half of an image-text model that takes these inputs, if they are only images or only texts."""
@@ -293,20 +298,21 @@ class Network:
 
     def with_lineage(self) -> tuple[Any, Lineage]:
         """What the module returns for the trial batch, and the operations that made it."""
-        prepared = self.feeder.prepare(self.sample(TRIAL_SAMPLES))
+        prepared = self.prepared()
         with Lineage() as lineage:
             return self.call(prepared), lineage
 
     def _first_trial(self) -> Trial:
         """Try the model with all its patches, and in float32 unless the user chose a precision; else as it is."""
-        own_dtype = self.feeder.dtype
-        with tentatively(self.module):
+        own_dtype, restore = self.feeder.dtype, restorer(self.module)
+        with suppress(InputError, torch.cuda.OutOfMemoryError):
             keep_all_patches(self.module, self.feeder.notes)
             if self.half_weights and self.precision == "full" and not names_dtype(self.model):
                 widen_halves(self.module)
                 if own_dtype in HALVES:
                     self.feeder.dtype = torch.float32
             return self._arranged_trial()
+        restore()
         self.feeder.dtype = own_dtype
         return self._arranged_trial()
 
@@ -335,7 +341,7 @@ class Network:
         return self._record(TRIAL_SAMPLES + 1)
 
     def _record(self, samples: int) -> Trial:
-        return self.trial_of(self.feeder.prepare(self.sample(samples)), samples)
+        return self.trial_of(self.prepared(samples), samples)
 
     def trial_of(self, prepared: Prepared, samples: int = TRIAL_SAMPLES) -> Trial:
         """Every module's calls for these inputs."""
@@ -374,13 +380,4 @@ def as_outputs(values: Tensor) -> Tensor:
     """samples x outputs, in float32 or float64."""
     if values.ndim not in (1, 2):
         raise InputError(f"Expected class outputs as samples x classes; got shape {tuple(values.shape)}.")
-    if values.dtype != torch.float64:
-        values = values.float()
-    return values.reshape(len(values), -1)
-
-
-def _parameters_of(module: nn.Module) -> Mapping[str, Any]:
-    try:
-        return inspect.signature(module.forward).parameters
-    except (ValueError, TypeError):
-        return {}
+    return at_least_float32(values).reshape(len(values), -1)

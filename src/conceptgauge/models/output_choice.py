@@ -1,6 +1,6 @@
 """Whether the first of several tensors that a model returns really holds its class outputs."""
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,14 @@ from torch import Tensor
 
 from conceptgauge.data.dataset import Data
 from conceptgauge.models.lineage import Lineage
+from conceptgauge.models.network import Network
 from conceptgauge.utilities.arrays import Array, as_array
 
 _SAMPLES_LOOKED_AT = 64
 _AT_ONCE = 8
 
 
-def rival_items(returned: Any, lineage: Lineage) -> list[int]:
+def _rival_items(returned: Any, lineage: Lineage) -> list[int]:
     """The later items of a tuple that could be class outputs too. What the first is made from cannot."""
     first = returned[0]
     rivals = []
@@ -30,22 +31,25 @@ def rival_items(returned: Any, lineage: Lineage) -> list[int]:
     return rivals
 
 
-def doubt_of_first(
-    returned: Any, rivals: list[int], lineage: Lineage, data: Data, run: Callable[[Array], Any]
-) -> str | None:
-    """What speaks for a later item and against the first, as the end of a sentence. `run` gives other samples'."""
+def doubt_of_first(network: Network, data: Data) -> str | None:
+    """What speaks for a later item and against the first, as the end of a sentence. A mere rival becomes a note."""
+    returned = network.trial.calls[-1].output
+    if not isinstance(returned, tuple | list) or len(returned) < 2:
+        return None
+    returned, lineage = network.with_lineage()
     first = returned[0]
+    rivals = _rival_items(returned, lineage)
     for place in rivals:
         item = returned[place]
         if lineage.leads_to(first, item):
             sign = "is computed from the first, as logits are from concepts"
         elif getattr(returned, "logits", None) is item:
             sign = "is named logits"
-        elif lineage.is_sigmoid(first) and not lineage.is_sigmoid(item):
+        elif lineage.made_by(first) == "sigmoid" and lineage.made_by(item) != "sigmoid":
             sign = "could be logits, while the first comes from a sigmoid, as concepts do"
         elif data.class_names and first.shape[1:] != item.shape[1:] == (len(data.class_names),):
             sign = "has one value for each of the data's classes, which the first has not"
-        elif _predicts_better(place, data, run):
+        elif _predicts_better(place, network, data):
             sign = "predicts the labels far better than the first"
         else:
             continue
@@ -53,18 +57,23 @@ def doubt_of_first(
             f"the model returns a tuple whose item {place} {sign}. "
             f"Say which item holds them with the model's `output`: output={place} or output=0."
         )
+    if rivals:
+        network.feeder.notes[
+            f"The model returns {len(returned)} items, and the first was taken for its class outputs. "
+            "Set the model's `output` if that is wrong."
+        ] = None
     return None
 
 
-def _predicts_better(place: int, data: Data, run: Callable[[Array], Any]) -> bool:
+def _predicts_better(place: int, network: Network, data: Data) -> bool:
     labels = data.given_labels(1)
     if labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":
         return False
     samples = np.unique(np.linspace(0, len(data) - 1, _SAMPLES_LOOKED_AT).astype(int))
     labels = data.labels_at(samples)
     # Whole batches, because some models cannot take a lone sample.
-    batches = np.array_split(np.resize(samples, -(-len(samples) // _AT_ONCE) * _AT_ONCE), -(-len(samples) // _AT_ONCE))
-    returned = [run(batch) for batch in batches]
+    batches = np.resize(samples, (math.ceil(len(samples) / _AT_ONCE), _AT_ONCE))
+    returned = [network.returned_at(batch) for batch in batches]
 
     def is_right(item: int) -> Array:
         outputs = torch.cat([batch[item].reshape(_AT_ONCE, -1) for batch in returned])[: len(samples)]

@@ -6,12 +6,13 @@ from conceptgauge.data.batches import trial_samples
 from conceptgauge.data.dataset import Data
 from conceptgauge.errors import InputError
 from conceptgauge.models.assumptions.class_scores import doubt_of_classes
-from conceptgauge.models.fast_paths import unwrapped
+from conceptgauge.models.fast_paths import config_of
+from conceptgauge.models.lineage import Maker
 from conceptgauge.models.log_probabilities import LogitCatcher
 from conceptgauge.models.network import Network
-from conceptgauge.models.output_choice import doubt_of_first, rival_items
-from conceptgauge.models.sites import Site, describe
-from conceptgauge.models.task_finding import Maker, OutputSigns, find_task
+from conceptgauge.models.output_choice import doubt_of_first
+from conceptgauge.models.sites import describe
+from conceptgauge.models.task_finding import OutputSigns, find_task
 from conceptgauge.models.trial import TRIAL_SAMPLES
 
 
@@ -25,16 +26,10 @@ def with_task_found(network: Network, data: Data) -> Network:
 
 def _output_signs(network: Network, data: Data) -> OutputSigns:
     trial, absence = _trial_outputs(network, data)
-    site = Site("", output=network.model.output)
 
     def made_by() -> Maker | None:
         returned, lineage = network.with_lineage()
-        tensor = site.tensor_in(returned)
-        if lineage.is_sigmoid(tensor):
-            return "sigmoid"
-        if lineage.is_softmax(tensor):
-            return "softmax"
-        return "cosine" if lineage.is_cosine(tensor) else None
+        return lineage.made_by(network.output_site.tensor_in(returned))
 
     def shows_logits() -> bool:
         with LogitCatcher() as catcher:
@@ -47,7 +42,7 @@ def _output_signs(network: Network, data: Data) -> OutputSigns:
         at=lambda samples: network.own_outputs(network.returned_at(samples)),
         made_by=made_by,
         shows_logits=shows_logits,
-        problem_type=getattr(getattr(unwrapped(network.module), "config", None), "problem_type", None),
+        problem_type=getattr(config_of(network.module), "problem_type", None),
     )
 
 
@@ -56,23 +51,13 @@ def _trial_outputs(network: Network, data: Data) -> tuple[Tensor | None, str]:
     returned = network.trial.calls[-1].output
     if network.model.output is not None or network.model.zero_shot is not None:
         return network.own_outputs(returned), ""
-    remedy = "Use a model with a classifier, or set the model's `output`."
-    if network.tower(network.feeder.prepare(network.sample(TRIAL_SAMPLES))) is not None:
+    if network.tower(network.prepared()) is not None:
         return None, "it is an image-text model, which gives embeddings and has no classes. Set its `zero_shot`."
     try:
         outputs = network.own_outputs(returned)
     except InputError:
+        remedy = "Use a model with a classifier, or set the model's `output`."
         return None, f"the model returns {describe(returned)}. {remedy}"
-    if isinstance(returned, tuple | list) and len(returned) > 1:
-        returned, lineage = network.with_lineage()
-        rivals = rival_items(returned, lineage)
-        if doubt := doubt_of_first(returned, rivals, lineage, data, network.returned_at):
-            return None, doubt
-        if rivals:
-            network.feeder.notes[
-                f"The model returns {len(returned)} items, and the first was taken for its class outputs. "
-                "Set the model's `output` if that is wrong."
-            ] = None
-    if doubt := doubt_of_classes(network, data):
+    if doubt := doubt_of_first(network, data) or doubt_of_classes(network, data):
         return None, doubt
     return outputs, ""

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 
 from conceptgauge.data.framing import Framing, Scaling
 from conceptgauge.errors import InputError, import_extra
-from conceptgauge.models.image_settings import PROCESSOR_FILE, image_defaults, timm_settings
-from conceptgauge.models.loading import hub_arguments
+from conceptgauge.models.image_settings import NAMED_NORMALIZATIONS, PROCESSOR_FILE, image_defaults, timm_settings
+from conceptgauge.models.loading import hub_arguments, import_transformers
 from conceptgauge.models.model import Normalization
 from conceptgauge.utilities.arrays import Array, as_floats
 
@@ -45,14 +45,18 @@ class OwnPreprocessing:
         self._module, self._notes = module, notes
         self._stated = image_defaults(module)
 
-    def colours(self, given: Normalization | None) -> Colours | None:
-        """The user's normalisation, else the model's, with the model's order of channels. None if nobody has one."""
+    def colours(self, given: Normalization | None) -> Colours:
+        """The user's normalisation, else the model's, with the model's order of channels."""
         own = self._measured_colours
         if given is not None:
             return Colours(given) if own is None else replace(own, normalization=given)
         if self._plain is None:
-            stated = self._stated.normalization
-            return None if stated is None else Colours(stated)
+            if self._stated.normalization is None:
+                self._notes[
+                    "The model states no normalisation, so its images are only scaled to [0, 1]. "
+                    "Set the model's `normalize` to 'imagenet', to a mean and std, or to 'none'."
+                ] = None
+            return Colours(self._stated.normalization or NAMED_NORMALIZATIONS["none"])
         if own is None:
             raise InputError(
                 f"The model's own image processor {self._colour_fault}, which cannot be done here. "
@@ -79,7 +83,7 @@ class OwnPreprocessing:
             transform: Processor = import_extra("timm", "timm", "A timm model").data.create_transform(**settings)
             return transform
         if name := getattr(self._module, "name_or_path", None):
-            transformers = import_extra("transformers", "hf", "A Hugging Face model")
+            transformers = import_transformers()
             place = hub_arguments(self._module, PROCESSOR_FILE)
             try:
                 processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False, **place)

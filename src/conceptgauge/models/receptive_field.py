@@ -50,7 +50,7 @@ def receptive_field(network: Network, layer: Layer) -> tuple[Axis, Axis] | None:
     size, grid = network.trial.image_size, layer.grid
     if size is None or grid is None:
         return None
-    prepared = network.feeder.prepare(network.sample(1))
+    prepared = network.prepared(1)
     image = prepared["pixel_values"] if isinstance(prepared, dict) else prepared
     with torch.enable_grad():
         tracked: Tensor = image.requires_grad_().clone()

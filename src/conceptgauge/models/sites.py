@@ -1,8 +1,8 @@
 """Naming a layer's output, and hooks that read or replace it."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from typing import Any, Literal, TypeAlias
@@ -10,12 +10,17 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+from torch.utils._pytree import tree_leaves
 
 from conceptgauge.errors import InputError, listing, suggestion
 
 AxisOrder: TypeAlias = Literal["channels_first", "channels_last", "sequence_first"]
 INPUT = "input"
 """As a site's `output`, it stands for what the layer is called with."""
+
+
+class StopPass(BaseException):
+    """A hook raises it to end a forward pass early. It is not an Exception, which a model might catch."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +59,7 @@ class Site:
             return output
         item = self.output or 0
         if isinstance(output, tuple | list) and isinstance(item, int) and -len(output) <= item < len(output):
-            return self.packed_in(output[item]) if isinstance(output[item], PackedSequence) else None
+            return output[item] if isinstance(output[item], PackedSequence) else None
         return None
 
     def tensor_in(self, output: Any) -> Tensor:
@@ -114,6 +119,28 @@ def describe(output: Any) -> str:
     if isinstance(output, Mapping):
         return f"a dict with the keys {listing(map(repr, output))}"
     return f"a sequence of {len(output)} items" if isinstance(output, tuple | list) else type(output).__name__
+
+
+@contextmanager
+def all_of(blocks: Iterable[AbstractContextManager[Any]]) -> Iterator[None]:
+    """A block within all of these, such as the handles of hooks."""
+    with ExitStack() as stack:
+        for block in blocks:
+            stack.enter_context(block)
+        yield
+
+
+def first_arguments(modules: Iterable[nn.Module], run: Callable[[], Any]) -> list[Any]:
+    """The arguments of whichever of the modules `run` calls first. It is stopped there."""
+    received: list[Any] = []
+
+    def stop(_module: nn.Module, arguments: Any, keywords: Any) -> None:
+        received.extend(tree_leaves((arguments, keywords)))
+        raise StopPass
+
+    with all_of(module.register_forward_pre_hook(stop, with_kwargs=True) for module in modules), suppress(StopPass):
+        run()
+    return received
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from conceptgauge.errors import InputError, count_of, listing
-from conceptgauge.models.block_parts import Branch, Step, block_names, branches_of, steps_in
+from conceptgauge.models.block_parts import Step, block_names, branches_of, steps_in
 from conceptgauge.models.sites import INPUT, Site, hooked
 from conceptgauge.models.trial import Trial
 
@@ -60,68 +60,52 @@ class Derived:
         ):
             yield
 
+    def writing(self, values: Tensor) -> AbstractContextManager[None]:
+        """For one forward pass, the hook gives these values."""
+        return self.visiting(lambda _: values)
 
-class StreamHooks:
-    """The hooks of one model. `run` runs it on the trial batch."""
 
-    def __init__(self, trial: Trial, run: Callable[[], Any]) -> None:
-        self._trial = trial
-        self._run = run
-        self._model = trial.calls[-1].module
-        self._places: dict[str, Site | Derived] = {}
-
-    def resolved(self, site: Site) -> Site:
-        """For a hook that is a module's input or output, that module's site. Any other site stays as it is."""
-        place = self._place(site)
-        if isinstance(place, Site):
-            return replace(place, layout=site.layout, grid=site.grid)
+def find_hook(site: Site, trial: Trial, run: Callable[[], Any]) -> Site | Derived:
+    """Where a hook's values are; `run` runs the model on the trial batch. Any other site stays as it is."""
+    name = site.layer
+    parts = _HOOK.fullmatch(name)
+    if parts is None or any(call.name == name for call in trial.calls):
         return site
+    if site.output is not None:
+        raise InputError(f"{name!r} names one tensor, so leave `output` out.")
+    try:
+        place = _find(name, int(parts[1]), parts[2], trial, run)
+    except InputError as error:
+        raise InputError(f"The model has no {name!r}: {error}.") from error
+    return replace(place, layout=site.layout, grid=site.grid) if isinstance(place, Site) else place
 
-    def derived(self, site: Site) -> Derived | None:
-        """None unless the site is a hook of that kind."""
-        place = self._place(site)
-        return place if isinstance(place, Derived) else None
 
-    def _place(self, site: Site) -> Site | Derived | None:
-        name = site.layer
-        parts = _HOOK.fullmatch(name)
-        if parts is None or any(call.name == name for call in self._trial.calls):
-            return None
-        if site.output is not None:
-            raise InputError(f"{name!r} names one tensor, so leave `output` out.")
-        if name not in self._places:
-            try:
-                self._places[name] = self._find(name, int(parts[1]), parts[2])
-            except InputError as error:
-                raise InputError(f"The model has no {name!r}: {error}.") from error
-        return self._places[name]
-
-    def _find(self, name: str, number: int, hook: str) -> Site | Derived:
-        if hook not in (*_BLOCK_SIDES, *_INNER_HOOKS):
-            raise InputError(f"the known hooks are {listing([*_BLOCK_SIDES, *_INNER_HOOKS], 8)}")
-        blocks = block_names(self._trial)
-        if number >= len(blocks):
-            raise InputError(f"it has {count_of(len(blocks), 'block')}")
-        if hook in _BLOCK_SIDES:
-            return Site(blocks[number], output=_BLOCK_SIDES[hook])
-        record = partial(steps_in, self._model.get_submodule(blocks[number]), blocks[number], self._run)
-        steps = record()
-        attention, mlp = branches_of(steps)
-        at = partial(_place_at, name, steps[-1])
-        if hook == "hook_attn_out":
-            return at(attention.step, factor=attention.factor)
-        if hook == "hook_mlp_out":
-            return at(mlp.step, factor=mlp.factor)
-        if hook == "hook_resid_mid":
-            _require_sequential(attention, mlp, record)
-            return at(attention.step, factor=attention.factor, adds_stream=True)
-        if hook == "attn.hook_z":
-            return at(_output_projection(steps, attention), side=INPUT)
-        mlp_start = _mlp_start(steps, attention)
-        if hook == "mlp.hook_in":
-            return at(mlp_start, side=INPUT)
-        norm = _norm_before(steps, mlp_start)
-        return at(norm, side=INPUT, normalise=_without_gain(norm))
+def _find(name: str, number: int, hook: str, trial: Trial, run: Callable[[], Any]) -> Site | Derived:
+    if hook not in (*_BLOCK_SIDES, *_INNER_HOOKS):
+        raise InputError(f"the known hooks are {listing([*_BLOCK_SIDES, *_INNER_HOOKS], 8)}")
+    blocks = block_names(trial)
+    if number >= len(blocks):
+        raise InputError(f"it has {count_of(len(blocks), 'block')}")
+    if hook in _BLOCK_SIDES:
+        return Site(blocks[number], output=_BLOCK_SIDES[hook])
+    record = partial(steps_in, trial.calls[-1].module.get_submodule(blocks[number]), blocks[number], run)
+    steps = record()
+    attention, mlp = branches_of(steps)
+    at = partial(_place_at, name, steps[-1])
+    if hook == "hook_attn_out":
+        return at(attention)
+    if hook == "hook_mlp_out":
+        return at(mlp)
+    if hook == "hook_resid_mid":
+        _require_sequential(attention, mlp, record)
+        return at(attention, adds_stream=True)
+    if hook == "attn.hook_z":
+        return at(_output_projection(steps, attention), side=INPUT)
+    mlp_start = _mlp_start(steps, attention)
+    if hook == "mlp.hook_in":
+        return at(mlp_start, side=INPUT)
+    norm = _norm_before(steps, mlp_start)
+    return at(norm, side=INPUT, normalise=_without_gain(norm))
 
 
 def _place_at(
@@ -130,37 +114,35 @@ def _place_at(
     step: Step,
     *,
     side: str | None = None,
-    factor: float = 1,
     adds_stream: bool = False,
     normalise: Callable[[Tensor], Tensor] | None = None,
 ) -> Site | Derived:
     """The step's own site, wherever its tensor is the hook's."""
     origin = replace(step.site, output=side)
-    tensor = step.input if side == INPUT else step.output
+    tensor, factor = (step.input, 1) if side == INPUT else (step.output, step.factor)
     assert tensor is not None and block.input is not None
     if tensor.ndim == block.input.ndim and factor == 1 and not adds_stream and normalise is None:
         return origin
     return Derived(name, block, step.module, origin, tensor.shape[-1], factor, adds_stream, normalise)
 
 
-def _require_sequential(attention: Branch, mlp: Branch, record: Callable[[], list[Step]]) -> None:
-    site = attention.step.site
-    with hooked(attention.step.module, site, lambda output: -site.tensor_in(output)):
-        changed = next(step.output for step in record() if step.site == mlp.step.site)
-    if _are_equal(changed, mlp.step.output):
+def _require_sequential(attention: Step, mlp: Step, record: Callable[[], list[Step]]) -> None:
+    with hooked(attention.module, attention.site, lambda output: -attention.site.tensor_in(output)):
+        changed = next(step.output for step in record() if step.site == mlp.site)
+    if _are_equal(changed, mlp.output):
         raise InputError("its attention and MLP run side by side, so there is no stream between them")
 
 
-def _output_projection(steps: list[Step], attention: Branch) -> Step:
-    for step in reversed(steps[: steps.index(attention.step) + 1]):
+def _output_projection(steps: list[Step], attention: Step) -> Step:
+    for step in reversed(steps[: steps.index(attention) + 1]):
         if step.holds_matrix and step.input is not None and not any(step.module.children()):
             return step
     raise InputError("its attention does not end in a linear layer")
 
 
-def _mlp_start(steps: list[Step], attention: Branch) -> Step:
+def _mlp_start(steps: list[Step], attention: Step) -> Step:
     """The outermost module that holds a matrix and is the first to begin after the attention."""
-    end = steps.index(attention.step)
+    end = steps.index(attention)
     later = [step for step in reversed(steps) if step.start > end and step.holds_matrix and step.input is not None]
     if not later:
         raise InputError("no linear layer follows its attention")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal, TypeAlias
+from typing import Literal
 
 import numpy as np
 from torch import Tensor
@@ -11,12 +11,11 @@ from conceptgauge.data import targets
 from conceptgauge.data.dataset import Data
 from conceptgauge.errors import InputError, count_of
 from conceptgauge.models.language import NextToken
+from conceptgauge.models.lineage import Maker
 from conceptgauge.models.log_probabilities import are_log_probabilities
 from conceptgauge.models.model import Model
 from conceptgauge.models.tasks import TASKS, NoOutputs, Task
 from conceptgauge.utilities.arrays import Array
-
-Maker: TypeAlias = Literal["sigmoid", "softmax", "cosine"]
 
 _PROBLEM_TYPES = {
     "single_label_classification": "classification",
@@ -100,17 +99,15 @@ def _task_name(model: Model, signs: OutputSigns, data: Data, outputs: int) -> tu
     labels = data.given_labels(1)
     if labels is not None and not (labels.ndim == 1 and labels.dtype.kind in "iu" and outputs > 1):
         labels = data.given_labels(_SAMPLES_LOOKED_AT)  # reading a Dataset's labels loads its items
-    fitting = list(TASKS) if labels is None else _tasks_that_fit(labels, outputs)
-
     stated = _PROBLEM_TYPES.get(signs.problem_type or "")
+    if labels is None:
+        return stated or "classification", []
     if stated is not None:
-        if stated not in fitting:
+        if not _labels_fit(stated, labels, outputs):
             raise InputError(
                 f"The model's config shows the task {stated!r}, but the labels are {_described(labels)}. {_ASK}"
             )
         return stated, []
-    if labels is None:
-        return "classification", []
 
     name = _task_of_labels(labels, outputs)
     if name is None:
@@ -128,16 +125,13 @@ def _task_name(model: Model, signs: OutputSigns, data: Data, outputs: int) -> tu
     return name, [f"{note} Set the model's `task` if that is wrong."]
 
 
-def _tasks_that_fit(labels: Array, outputs: int) -> list[str]:
+def _labels_fit(name: str, labels: Array, outputs: int) -> bool:
     form = targets.form_of(labels)
-    fitting = []
-    if form == "classes" or targets.is_one_hot(labels):
-        fitting += ["classification", "binary"]
-    if form == "multi_hot" or (form == "classes" and outputs == 1):
-        fitting.append("multilabel")
-    if labels.size == len(labels) * outputs:
-        fitting.append("regression")
-    return fitting
+    if name == "classification":
+        return form == "classes" or targets.is_one_hot(labels)
+    if name == "multilabel":
+        return form == "multi_hot" or (form == "classes" and outputs == 1)
+    return labels.size == len(labels) * outputs
 
 
 def _task_of_labels(labels: Array, outputs: int) -> str | None:
@@ -155,8 +149,7 @@ def _task_of_labels(labels: Array, outputs: int) -> str | None:
     return None if labels.ndim == 2 and (could_be_soft or could_be_coded) else "regression"
 
 
-def _described(labels: Array | None) -> str:
-    assert labels is not None
+def _described(labels: Array) -> str:
     form = targets.form_of(labels)
     if form == "classes":
         return "one whole number for each sample"
@@ -199,7 +192,7 @@ def _sigmoid_scale(model: Model, signs: OutputSigns, samples: int) -> Literal["l
     if not _within_unit(signs.trial):
         if stated == "probabilities":
             raise InputError("The model's output_scale is 'probabilities', but it gives values outside 0 to 1.")
-        return "logits" if stated == "auto" else stated
+        return "logits"
     if stated == "probabilities":
         return stated
     if signs.made_by() in ("sigmoid", "softmax"):

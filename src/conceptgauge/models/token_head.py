@@ -1,7 +1,7 @@
 """The rest of a language model: from a layer's features to the logits at every position."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, ExitStack, suppress
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from conceptgauge.data.inputs import Inputs
 from conceptgauge.errors import InputError
-from conceptgauge.models.graph_cut import copied, modules_before, replaying, skipping, stacked_blocks
+from conceptgauge.models.graph_cut import ShortCut, copied, modules_before, stacked_blocks
 from conceptgauge.models.layout import Layer
 from conceptgauge.models.model_inputs import Prepared, padding_mask
 from conceptgauge.models.network import Network
@@ -36,10 +36,8 @@ class TokenHead:
         self._network = network
         self._layer = layer
         self._unembedding = network.unembedding
-        self._skipped: list[nn.Module] = []
-        self._replayed: list[nn.Module] = []
+        self._short_cut = ShortCut()
         self._overwrites = False
-        self._sees_only_the_layer = False
         self.vocabulary = network.unembedding.vocabulary
         inputs = network.sample(TRIAL_SAMPLES)
         prepared = network.feeder.prepare(inputs)
@@ -77,25 +75,18 @@ class TokenHead:
 
     def direction_between(self, first: int, second: int) -> tuple[Tensor, Tensor | float] | None:
         """See `Unembedding.direction_between`. In half precision it would round otherwise than the logits do."""
-        is_exact = self._network.precision == "full" and not self._network.half_weights
-        return self._unembedding.direction_between(first, second) if is_exact else None
+        return self._unembedding.direction_between(first, second) if self._network.is_exact else None
 
     def _states(self, prepared: Prepared, values: Tensor, recorded: dict[nn.Module, Any]) -> Tensor:
-        replacement = self._layer.layout.raw(values).clone()
-        with ExitStack() as stack:
-            for module in self._skipped:
-                stack.enter_context(skipping(self._network, module))
-            for module in self._replayed:
-                stack.enter_context(replaying(module, recorded))
-            stack.enter_context(self._replacing(replacement))
+        with self._short_cut.taken(self._network, recorded), self._replacing(self._layer.layout.raw(values).clone()):
             return self._unembedding.states(lambda: self._network.call(copied(prepared)))
 
     def _ignores_tokens(self, prepared: Prepared, values: Tensor) -> bool:
         """Whether other tokens give the same states from the same values."""
-        has_only_ids = isinstance(prepared, dict) and prepared.keys() <= {"input_ids", "attention_mask", IS_TEMPLATE}
-        if self._replayed or not has_only_ids or self._network.needs_company(1):
+        if not isinstance(prepared, dict) or prepared.keys() - {"input_ids", "attention_mask", IS_TEMPLATE}:
             return False
-        assert isinstance(prepared, dict)
+        if self._short_cut.replayed or self._network.needs_company(1):
+            return False
         other = prepared | {"input_ids": (prepared["input_ids"] + 1) % self.vocabulary}
         return torch.equal(self._states(prepared, values, {}), self._states(other, values, {}))
 
@@ -117,12 +108,12 @@ class TokenHead:
     def _choose_short_cut(self, prepared: Prepared, values: Tensor) -> None:
         expected = self._states(prepared, values, {})
         earlier = modules_before(self._network, self._layer.site)
-        blocks = stacked_blocks(self._network, earlier)
-        for self._skipped, self._replayed in ((blocks, []), ([], earlier)):
+        for skipped, replayed in ((stacked_blocks(self._network, earlier), []), ([], earlier)):
+            self._short_cut = ShortCut(skipped, replayed)
             with suppress(Exception):  # a block of unknown form fails in many ways, and the whole model always works
-                if (self._skipped or self._replayed) and torch.equal(self._states(prepared, values, {}), expected):
+                if (skipped or replayed) and torch.equal(self._states(prepared, values, {}), expected):
                     return
-        self._skipped, self._replayed = [], []
+        self._short_cut = ShortCut()
 
     def _check_causal(self, prepared: Prepared) -> None:
         """A model that sees the token that it predicts would have a loss that means nothing."""
@@ -132,7 +123,7 @@ class TokenHead:
         ids[:, -1] = (ids[:, -1] + 1) % self.vocabulary
         before = self._unembedding.states(lambda: network.call(copied(prepared)))[:, :-1]
         after = self._unembedding.states(lambda: network.call(other))[:, :-1]
-        tolerance = 1e-4 if network.precision == "full" and not network.half_weights else 3e-2
+        tolerance = 1e-4 if network.is_exact else 3e-2
         if before.numel() and (before - after).abs().max() > tolerance * before.abs().max():
             raise InputError(
                 "The task 'next_token' needs a causal model, but this one's predictions change with later tokens."

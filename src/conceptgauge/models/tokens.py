@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from conceptgauge.data.windows import Window
 from conceptgauge.errors import InputError
-from conceptgauge.models.fast_paths import unwrapped
+from conceptgauge.models.fast_paths import config_of, unwrapped
 from conceptgauge.models.model import Model
 
 EVERY_POSITION = slice(0, None, 1)
@@ -69,7 +69,7 @@ def ids_in(prepared: Tensor | dict[str, Tensor]) -> Tensor | None:
 
 def text_config(module: nn.Module) -> Any:
     """A Hugging Face model's config, or that of its language model if it also takes images. None without one."""
-    config: Any = getattr(unwrapped(module), "config", None)
+    config = config_of(module)
     return getattr(config, "text_config", None) or config
 
 
@@ -79,7 +79,7 @@ def predicts_next_token(model: Model, module: nn.Module) -> bool:
         return model.task == "next_token"
     inner = unwrapped(module)
     is_named_causal = any(kind.__name__.endswith(("ForCausalLM", "LMHeadModel")) for kind in type(inner).__mro__)
-    config = getattr(inner, "config", None)
+    config = config_of(module)
     generates = hasattr(inner, "generate") and getattr(inner, "main_input_name", None) == "input_ids"
     if generates and not getattr(config, "is_encoder_decoder", True):
         return True
