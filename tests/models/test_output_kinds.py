@@ -64,6 +64,15 @@ def test_logits_after_concepts_are_asked_for_and_before_features_are_taken():
     torch.testing.assert_close(outputs_of(with_features, INPUTS), head(INPUTS[:2].sigmoid()))
 
 
+def test_of_two_unrelated_items_the_first_is_taken_unless_the_other_predicts_the_labels():
+    inputs = INPUTS[:37]  # the last batch that is looked at is not full
+    two_heads = exposed(Applying(lambda x: (-x, 2 * x)))
+    with context_of(two_heads, cg.Data(inputs, labels=inputs.argmax(1))) as context:
+        assert "item 1 predicts the labels far better than the first" in context.task.obstacle
+    report = cg.evaluate(two_heads, cg.Data(inputs, labels=inputs.argmin(1)), metrics=[cg.TaskAccuracy()])
+    assert any("the first was taken for its class outputs" in warning for warning in report.warnings)
+
+
 def cosines():
     return Applying(lambda x: nn.functional.normalize(x) @ nn.functional.normalize(randn(3, 3)).T)
 
