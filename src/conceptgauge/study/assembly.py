@@ -1,10 +1,12 @@
 """Putting a study together from chosen items and their explanations."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from conceptgauge.errors import InputError, listing
 from conceptgauge.files.cells import as_texts
+from conceptgauge.files.text import noting_encodings
+from conceptgauge.files.writing import check_new_folder
 from conceptgauge.study.curves import BASELINE, CONTROL, RANDOM
 from conceptgauge.study.design import Design
 from conceptgauge.study.manifest import Block, Condition, Figure, Item, Manifest, write_study
@@ -33,10 +35,10 @@ def _unreadable(names: Sequence[str]) -> list[str]:
 
 
 class Draft:
-    """A study's items, before the explanations are added."""
+    """A study that is being made. It chooses the items; its maker adds the conditions, `fingerprints` and `notes`."""
 
     def __init__(self, pool: Pool, design: Design) -> None:
-        self.pool, self._given_design = pool, design
+        self.pool, self.given_design = pool, design
         self.selection = select(pool, _for_texts(design) if pool.holds_texts else design)
         self.design = self.selection.design
         self.album = Album()
@@ -59,35 +61,13 @@ class Draft:
             )
             for number, sample in enumerate(samples, 1)
         }
+        self.conditions: dict[str, Condition] = {}
+        self.fingerprints: dict[str, str | None] = {}
+        self.notes: list[str] = []
 
-    def write(
-        self,
-        folder: Path,
-        conditions: Mapping[str, Condition],
-        *,
-        fingerprints: Mapping[str, str | None],
-        warnings: Iterable[str] = (),
-    ) -> None:
-        """Add the baseline and the control, and freeze the study."""
-        practice, *blocks = (
-            Block(training=tuple(self.items[s] for s in training), test=tuple(self.items[s] for s in test))
-            for training, test in self.selection.blocks
-        )
-        manifest = Manifest(
-            design=self.design,
-            classes=self.class_names,
-            practice=practice,
-            blocks=tuple(blocks),
-            conditions={BASELINE: Condition(explanations={}), CONTROL: self._control(), **conditions},
-            fingerprints=dict(fingerprints),
-            warnings=(
-                *self.selection.warnings,
-                *warnings,
-                *_untranslated(self._given_design),
-                *policy_warnings(self.design),
-            ),
-        )
-        write_study(folder, manifest, self.album.files)
+    def add_conditions(self, conditions: Mapping[str, Condition]) -> None:
+        """The baseline and the control go before them."""
+        self.conditions = {BASELINE: Condition(explanations={}), CONTROL: self._control(), **conditions}
 
     def _control(self) -> Condition:
         texts = self.design.texts
@@ -99,9 +79,30 @@ class Draft:
                 image = self.pool.image(sample)
                 figure = Figure(picture=self.album.add(marked(image, control_map(image))))
             figures[self.items[sample].id] = (figure,)
-        if self.pool.holds_texts:
-            return Condition(explanations=figures)
-        return Condition(explanations=figures, instructions=f"{texts.explanation_help}\n\n{texts.control_help}")
+        help = None if self.pool.holds_texts else f"{texts.explanation_help}\n\n{texts.control_help}"
+        return Condition(explanations=figures, instructions=help)
+
+
+def create_study(out: Path, make_draft: Callable[[], Draft]) -> None:
+    """Freeze a draft as the folder `out`, which is checked before the long work of making it."""
+    check_new_folder(out)
+    with noting_encodings() as encoding_notes:
+        draft = make_draft()
+    practice, *blocks = (
+        Block(training=tuple(draft.items[s] for s in training), test=tuple(draft.items[s] for s in test))
+        for training, test in draft.selection.blocks
+    )
+    of_design = [*_untranslated(draft.given_design), *policy_warnings(draft.design)]
+    manifest = Manifest(
+        design=draft.design,
+        classes=draft.class_names,
+        practice=practice,
+        blocks=tuple(blocks),
+        conditions=draft.conditions,
+        fingerprints=draft.fingerprints,
+        warnings=(*draft.selection.warnings, *encoding_notes, *draft.notes, *of_design),
+    )
+    write_study(out, manifest, draft.album.files)
 
 
 def _for_texts(design: Design) -> Design:

@@ -5,10 +5,11 @@ from typing import Any, TypeVar
 
 from conceptgauge.config import load_job, read_toml
 from conceptgauge.errors import InputError
-from conceptgauge.files.text import noting_encodings
-from conceptgauge.files.writing import check_new_folder
-from conceptgauge.study import from_model, from_pictures, from_texts
+from conceptgauge.study.assembly import Draft, create_study
 from conceptgauge.study.design import Design
+from conceptgauge.study.from_model import draft_from_job
+from conceptgauge.study.from_pictures import Pictures
+from conceptgauge.study.from_texts import Passages
 from conceptgauge.utilities.options import Options, relative_to
 
 AnyOptions = TypeVar("AnyOptions", bound=Options)
@@ -16,9 +17,11 @@ AnyOptions = TypeVar("AnyOptions", bound=Options)
 
 def create_from_config(path: Path, out: Path) -> None:
     """Write the study folder that a TOML file describes."""
-    check_new_folder(out)
-    with noting_encodings() as notes:
-        tables = read_toml(path)
+    create_study(out, lambda: _draft(path))
+
+
+def _draft(path: Path) -> Draft:
+    tables = read_toml(path)
     if not isinstance(study := tables.pop("study", None), dict):
         raise InputError(f"{path} has no [study] table. It needs at least `consent` and `debrief`.")
     design = _options(Design, {"seed": tables.get("seed", 0)} | study, f"{path}, [study]")
@@ -30,16 +33,14 @@ def create_from_config(path: Path, out: Path) -> None:
                 "or else a [pictures] table, or a [passages] table for texts."
             )
         with load_job(path, {"seed": design.seed} | tables) as job:
-            from_model.build(job, design, out, tuple(notes))
-        return
+            return draft_from_job(job, design)
     if others := [key for key in tables if key not in (ready_made, "seed")]:
         raise InputError(f"{path}: {others[0]!r} has no use in a study from [{ready_made}]. Remove one of them.")
     table, place = tables[ready_made], f"{path}, [{ready_made}]"
     with relative_to(path.resolve().parent):
         if ready_made == "pictures":
-            from_pictures.build(_options(from_pictures.Pictures, table, place), design, out, tuple(notes))
-        else:
-            from_texts.build(_options(from_texts.Passages, table, place), design, out, tuple(notes))
+            return _options(Pictures, table, place).draft(design)
+        return _options(Passages, table, place).draft(design)
 
 
 def _options(kind: type[AnyOptions], table: Any, place: str) -> AnyOptions:

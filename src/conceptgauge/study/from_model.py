@@ -11,12 +11,10 @@ from torch import nn
 from conceptgauge.core import Batch, Concepts, Context, Data, InputError, Needs, Pass, Rows, Steps, together
 from conceptgauge.engine.fingerprints import data_fingerprint
 from conceptgauge.engine.run_setup import Settings, as_model
-from conceptgauge.files.text import noting_encodings
-from conceptgauge.files.writing import check_new_folder
 from conceptgauge.job.job import Job
 from conceptgauge.models.model import Model
 from conceptgauge.report.pictures import as_picture
-from conceptgauge.study.assembly import Draft, check_condition_names
+from conceptgauge.study.assembly import Draft, check_condition_names, create_study
 from conceptgauge.study.design import Design
 from conceptgauge.study.explaining import Explainer
 from conceptgauge.study.selection import Pool
@@ -53,12 +51,12 @@ def create(
         >>> cg.study.create(model, data, concepts=concepts, design=design, out="study")  # doctest: +SKIP
     """
     settings = Settings(seed=design.seed, device=str(device), batch_size=batch_size, progress=progress)
-    build(Job(as_model(model), data, fit_data, concepts, (), settings), design, Path(out))
+    job = Job(as_model(model), data, fit_data, concepts, (), settings)
+    create_study(Path(out), lambda: draft_from_job(job, design))
 
 
-def build(job: Job, design: Design, out: Path, notes: tuple[str, ...] = ()) -> None:
-    """Write a study folder from a job's model, data and concept sets."""
-    check_new_folder(out)
+def draft_from_job(job: Job, design: Design) -> Draft:
+    """A study of a job's model and data, with a condition for each of its concept sets."""
     given = job.concepts if isinstance(job.concepts, Mapping) else {}
     if not given or not all(isinstance(name, str) and isinstance(kind, Concepts) for name, kind in given.items()):
         raise InputError(
@@ -66,7 +64,7 @@ def build(job: Job, design: Design, out: Path, notes: tuple[str, ...] = ()) -> N
             "or a [concepts.NAME] table in a config."
         )
     check_condition_names(given)
-    with noting_encodings() as encoding_notes, job.open() as (setup, context, sets):
+    with job.open() as (setup, context, sets):
         data = context.data
         context.require.model("A study")
         if not context.task.has_one_class:
@@ -76,9 +74,10 @@ def build(job: Job, design: Design, out: Path, notes: tuple[str, ...] = ()) -> N
         draft = Draft(context.work.finish(_pool(context)), design)  # before the concepts are fitted, which takes longer
         explainer = Explainer(context, draft)
         explained = context.work.finish(together(map(explainer.condition, sets.values())))
-        warnings = [*notes, *encoding_notes, *data.notes, *setup.source.notes, *explainer.warnings]
-        fingerprints = {"model": setup.source.fingerprint, "data": data_fingerprint(data, context.digests(data))}
-        draft.write(out, dict(zip(sets, explained, strict=True)), fingerprints=fingerprints, warnings=warnings)
+        draft.notes = [*data.notes, *setup.source.notes, *explainer.warnings]
+        draft.fingerprints = {"model": setup.source.fingerprint, "data": data_fingerprint(data, context.digests(data))}
+        draft.add_conditions(dict(zip(sets, explained, strict=True)))
+    return draft
 
 
 def _content(data: Data, sample: int) -> Image.Image | str:

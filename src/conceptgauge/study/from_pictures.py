@@ -9,13 +9,10 @@ from pydantic import Field
 from conceptgauge.data.images import IMAGE_SUFFIXES, read_image
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.tables import check_filled, check_unique, read_table
-from conceptgauge.files.text import noting_encodings
-from conceptgauge.files.writing import check_new_folder
-from conceptgauge.study.assembly import Draft, check_condition_names
+from conceptgauge.study.assembly import Draft, check_condition_names, create_study
 from conceptgauge.study.design import Design
-from conceptgauge.study.item_tables import CLASS_COLUMNS, draft_from_table, fingerprints_of
-from conceptgauge.study.manifest import Condition, Figure, Highlight, PanelRow
-from conceptgauge.study.stimuli import LARGEST
+from conceptgauge.study.item_tables import CLASS_COLUMNS, draft_from_table, panel_from
+from conceptgauge.study.manifest import Condition, Figure, Highlight
 from conceptgauge.study.texts import Text
 from conceptgauge.utilities.options import ExistingPath, Options
 
@@ -42,6 +39,20 @@ class Pictures(Options):
     images: ExistingPath | None = None
     conditions: dict[str, ReadyMade] = Field(min_length=1)
 
+    def draft(self, design: Design) -> Draft:
+        """The study of these pictures."""
+        check_condition_names(self.conditions)
+        path = Path(self.items)
+        folder = Path(self.images or path.parent)
+        table = _read_items(path, folder)
+        files = table["image"].tolist()
+        explanations = {name: _match(Path(source.path), files) for name, source in self.conditions.items()}
+        draft = draft_from_table(table, path, design, files, lambda row: read_image(folder / files[row], "upright"))
+        draft.add_conditions(
+            {name: _condition(draft, self.conditions[name], own) for name, own in explanations.items()}
+        )
+        return draft
+
 
 def create_from_pictures(
     items: str | Path,
@@ -67,28 +78,8 @@ def create_from_pictures(
         ... )
     """
     described = {name: value if isinstance(value, Mapping) else {"path": value} for name, value in conditions.items()}
-    build(Pictures(items=items, images=images, conditions=described), design, Path(out))  # type: ignore[arg-type]
-
-
-def build(pictures: Pictures, design: Design, out: Path, notes: tuple[str, ...] = ()) -> None:
-    """Write a study folder from checked options."""
-    check_new_folder(out)
-    check_condition_names(pictures.conditions)
-    path = Path(pictures.items)
-    folder = Path(pictures.images or path.parent)
-    with noting_encodings() as encoding_notes:
-        table = _read_items(path, folder)
-    files = table["image"].tolist()
-    explanations = {name: _match(Path(source.path), files) for name, source in pictures.conditions.items()}
-    draft = draft_from_table(
-        table,
-        path,
-        design,
-        content=lambda sample: read_image(folder / files[sample], "upright"),
-        source=files.__getitem__,
-    )
-    conditions = {name: _condition(draft, source, explanations[name]) for name, source in pictures.conditions.items()}
-    draft.write(out, conditions, fingerprints=fingerprints_of(path), warnings=[*notes, *encoding_notes])
+    pictures = Pictures(items=items, images=images, conditions=described)  # type: ignore[arg-type]
+    create_study(Path(out), lambda: pictures.draft(design))
 
 
 def _read_items(path: Path, folder: Path) -> pd.DataFrame:
@@ -129,12 +120,8 @@ def _match(folder: Path, files: list[str]) -> list[Path]:
 
 
 def _condition(draft: Draft, source: ReadyMade, files: list[Path]) -> Condition:
-    def add(path: Path, largest: int = LARGEST) -> str:
-        return draft.album.add(read_image(path, "upright"), largest)
-
-    return Condition(
-        explanations={draft.items[s].id: (Figure(picture=add(files[s])),) for s in draft.selection.training},
-        panel=(PanelRow(pictures=(add(Path(source.panel), 3 * LARGEST),)),) if source.panel else (),
-        instructions=source.instructions,
-        highlight=source.highlight,
-    )
+    figures: dict[str, tuple[Figure, ...]] = {}
+    for sample in draft.selection.training:
+        figures[draft.items[sample].id] = (Figure(picture=draft.album.add(read_image(files[sample], "upright"))),)
+    panel = panel_from(source.panel, draft.album)
+    return Condition(explanations=figures, panel=panel, instructions=source.instructions, highlight=source.highlight)

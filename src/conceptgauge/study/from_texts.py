@@ -7,16 +7,12 @@ from typing import Any
 import pandas as pd
 from pydantic import Field
 
-from conceptgauge.data.images import read_image
 from conceptgauge.errors import InputError, count_of, listing
 from conceptgauge.files.tables import check_filled, check_unique, numbers_in, read_table
-from conceptgauge.files.text import noting_encodings
-from conceptgauge.files.writing import check_new_folder
-from conceptgauge.study.assembly import Draft, check_condition_names
+from conceptgauge.study.assembly import Draft, check_condition_names, create_study
 from conceptgauge.study.design import Design
-from conceptgauge.study.item_tables import CLASS_COLUMNS, draft_from_table, fingerprints_of
-from conceptgauge.study.manifest import Condition, Figure, PanelRow, Span
-from conceptgauge.study.stimuli import LARGEST
+from conceptgauge.study.item_tables import CLASS_COLUMNS, draft_from_table, panel_from
+from conceptgauge.study.manifest import Condition, Figure, Span
 from conceptgauge.study.texts import Text
 from conceptgauge.study.words import find_phrase, joined
 from conceptgauge.utilities.options import ExistingPath, Options
@@ -40,6 +36,19 @@ class Passages(Options):
 
     items: ExistingPath
     conditions: dict[str, MarkedWords] = Field(min_length=1)
+
+    def draft(self, design: Design) -> Draft:
+        """The study of these texts."""
+        check_condition_names(self.conditions)
+        path = Path(self.items)
+        table = _read_items(path)
+        texts = dict(zip(table["id"], table["text"], strict=True))
+        explanations = {name: _read_marks(Path(source.path), texts) for name, source in self.conditions.items()}
+        draft = draft_from_table(table, path, design, list(texts), list(texts.values()).__getitem__)
+        draft.add_conditions(
+            {name: _condition(draft, self.conditions[name], own) for name, own in explanations.items()}
+        )
+        return draft
 
 
 def create_from_texts(
@@ -65,23 +74,8 @@ def create_from_texts(
         ... )
     """
     described = {name: value if isinstance(value, Mapping) else {"path": value} for name, value in conditions.items()}
-    build(Passages(items=items, conditions=described), design, Path(out))  # type: ignore[arg-type]
-
-
-def build(passages: Passages, design: Design, out: Path, notes: tuple[str, ...] = ()) -> None:
-    """Write a study folder from checked options."""
-    check_new_folder(out)
-    check_condition_names(passages.conditions)
-    path = Path(passages.items)
-    with noting_encodings() as encoding_notes:
-        table = _read_items(path)
-        texts = dict(zip(table["id"], table["text"], strict=True))
-        explanations = {name: _read_marks(Path(source.path), texts) for name, source in passages.conditions.items()}
-    draft = draft_from_table(
-        table, path, design, content=table["text"].tolist().__getitem__, source=table["id"].tolist().__getitem__
-    )
-    conditions = {name: _condition(draft, source, explanations[name]) for name, source in passages.conditions.items()}
-    draft.write(out, conditions, fingerprints=fingerprints_of(path), warnings=[*notes, *encoding_notes])
+    passages = Passages(items=items, conditions=described)  # type: ignore[arg-type]
+    create_study(Path(out), lambda: passages.draft(design))
 
 
 def _read_items(path: Path) -> pd.DataFrame:
@@ -114,7 +108,7 @@ def _read_marks(path: Path, texts: Mapping[str, str]) -> Explanations:
         figures = marks.setdefault(row.id, {})
         if row.words is not None or row.concept is not None:
             key = (row.concept, row.figure)
-            figures[key] = _with_row(figures.get(key), row, texts[row.id], place)
+            figures[key] = _with_row(figures.get(key, Figure()), row, texts[row.id], place)
     if absent := [name for name in texts if name not in marks]:
         raise InputError(
             f"{path} has no row for {count_of(len(absent), 'text')}: {listing(absent)}. "
@@ -123,9 +117,8 @@ def _read_marks(path: Path, texts: Mapping[str, str]) -> Explanations:
     return {name: tuple(figures.values()) for name, figures in marks.items()}
 
 
-def _with_row(earlier: Figure | None, row: Any, text: str, place: str) -> Figure:
+def _with_row(earlier: Figure, row: Any, text: str, place: str) -> Figure:
     """A concept's figure, with one more row's words."""
-    earlier = earlier or Figure()
     if row.weight is not None and not -1 <= row.weight <= 1:
         raise InputError(f"{place}: a weight is a share from -1 to 1; got {row.weight:g}. Scale the weights.")
     if None not in (earlier.weight, row.weight) and earlier.weight != row.weight:
@@ -154,12 +147,8 @@ def _places(row: Any, text: str, place: str) -> list[Span]:
 def _condition(draft: Draft, source: MarkedWords, explanations: Explanations) -> Condition:
     examples = [draft.items[sample] for sample in draft.selection.training]
     shown = {item.id: explanations[item.source] for item in examples}
-    figures = [figure for figures in shown.values() for figure in figures]
-    texts = draft.design.texts
-    help = [texts.explanation_help]
-    if any(figure.weight is not None for figure in figures):
-        help.append(texts.weight_help)
-    panel: tuple[PanelRow, ...] = ()
-    if source.panel:
-        panel = (PanelRow(pictures=(draft.album.add(read_image(Path(source.panel), "upright"), 3 * LARGEST),)),)
+    help = [draft.design.texts.explanation_help]
+    if any(figure.weight is not None for figures in shown.values() for figure in figures):
+        help.append(draft.design.texts.weight_help)
+    panel = panel_from(source.panel, draft.album)
     return Condition(explanations=shown, panel=panel, instructions=source.instructions or "\n\n".join(help))
