@@ -1,31 +1,34 @@
 """The design's rules for leaving a participant out of the analysis."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
-from conceptgauge.study.database import Answer, Participant
-from conceptgauge.study.manifest import Manifest
+from conceptgauge.study.database import Answer, Database, Participant
+from conceptgauge.study.manifest import Manifest, Study
 
 
 @dataclass(frozen=True)
 class Conduct:
-    """One person's scored `answers`, and the rules that exclude them."""
+    """One person's scored `answers`, and the rules that exclude them, in words. `excluded` is empty if none does."""
 
     person: Participant
     answers: list[Answer]
     failed_catch_trials: int
     median_seconds: float | None
-    exclusions: list[str]
+    excluded: str
 
 
-def conduct_of_each(manifest: Manifest, people: Iterable[Participant], answers: Iterable[Answer]) -> list[Conduct]:
-    """What the rules of exclusion need to know of each participant."""
+def read_conduct(folder: Path, study: Study) -> list[Conduct]:
+    """Each participant in the study's database, in the order of their pseudonyms."""
+    with closing(Database(folder, study)) as database:
+        people, answers = database.everything()
     by_person: dict[int, list[Answer]] = defaultdict(list)
     for answer in answers:
         by_person[answer.participant].append(answer)
-    return [_conduct(manifest, person, by_person[person.number]) for person in people]
+    return [_conduct(study.manifest, person, by_person[person.number]) for person in people]
 
 
 def _conduct(manifest: Manifest, person: Participant, answers: list[Answer]) -> Conduct:
@@ -40,4 +43,4 @@ def _conduct(manifest: Manifest, person: Participant, answers: list[Answer]) -> 
         "failed catch trials": failed > design.max_failed_catch_trials,
         "too fast": seconds is not None and max(seconds, 0) < design.min_median_seconds,
     }
-    return Conduct(person, scored, failed, seconds, [reason for reason, applies in rules.items() if applies])
+    return Conduct(person, scored, failed, seconds, "; ".join(rule for rule, applies in rules.items() if applies))

@@ -2,15 +2,15 @@
 
 from contextlib import closing
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from conceptgauge.errors import InputError
 from conceptgauge.files.writing import csv_bytes, new_folder
 from conceptgauge.study.database import Database
-from conceptgauge.study.exclusions import Conduct, conduct_of_each
+from conceptgauge.study.exclusions import Conduct, read_conduct
 from conceptgauge.study.manifest import Manifest, open_study
+from conceptgauge.study.prolific import LINK_FIELDS
 from conceptgauge.study.responses import COLUMNS
 
 _PARTICIPANT_COLUMNS = ("participant", "condition", "status", "failed_catch_trials", "median_seconds", "excluded")
@@ -29,23 +29,13 @@ def export(study: str | Path, *, out: str | Path, prolific: bool = False) -> Non
         >>> report = cg.study.score("answers/responses.csv")  # doctest: +SKIP
     """
     opened = open_study(Path(study))
-    manifest = opened.manifest
-    with closing(Database(Path(study), opened)) as database:
-        people, answers = database.everything()
-    everyone = conduct_of_each(manifest, people, answers)
-    summaries = [_summary(conduct) for conduct in everyone]
-    responses = [row for conduct in everyone for row in _responses(manifest, conduct)]
-    tables = {
-        "responses": pd.DataFrame(responses, columns=[*COLUMNS, "seconds", "excluded", "choices"]),
-        "participants": pd.DataFrame(summaries, columns=_PARTICIPANT_COLUMNS),
-        "items": _items(manifest),
-    }
+    manifest, everyone = opened.manifest, read_conduct(Path(study), opened)
+    tables = {"responses": _responses(manifest, everyone), "participants": _people(everyone), "items": _items(manifest)}
     if prolific:
+        people = [conduct.person for conduct in everyone if conduct.person.prolific_pid]
         # In the order of the ids: in the order of the pseudonyms, row numbers would link the two.
-        rows = sorted(
-            (p.prolific_pid, p.prolific_study, p.prolific_session, p.status) for p in people if p.prolific_pid
-        )
-        tables["prolific"] = pd.DataFrame(rows, columns=["PROLIFIC_PID", "STUDY_ID", "SESSION_ID", "status"])
+        rows = sorted((p.prolific_pid, p.prolific_study, p.prolific_session, p.status) for p in people)
+        tables["prolific"] = pd.DataFrame(rows, columns=[*LINK_FIELDS, "status"])
     with new_folder(Path(out)) as scratch:
         for name, table in tables.items():
             # Without the byte order mark, Excel reads UTF-8 in the system's own encoding.
@@ -67,53 +57,35 @@ def delete(study: str | Path, participant: str) -> None:
             raise InputError(f"{study} has no participant with the pseudonym or Prolific id {participant!r}.")
 
 
-def _summary(conduct: Conduct) -> tuple[Any, ...]:
-    person, seconds = conduct.person, conduct.median_seconds
-    return (
-        person.pseudonym,
-        person.condition,
-        person.status,
-        conduct.failed_catch_trials,
-        None if seconds is None else round(seconds, 2),
-        "; ".join(conduct.exclusions),
-    )
+def _people(everyone: list[Conduct]) -> pd.DataFrame:
+    rows = []
+    for conduct in everyone:
+        person, failed = conduct.person, conduct.failed_catch_trials
+        seconds = None if conduct.median_seconds is None else round(conduct.median_seconds, 2)
+        rows.append((person.pseudonym, person.condition, person.status, failed, seconds, conduct.excluded))
+    return pd.DataFrame(rows, columns=_PARTICIPANT_COLUMNS)
 
 
-def _responses(manifest: Manifest, conduct: Conduct) -> list[tuple[Any, ...]]:
-    person = conduct.person
+def _responses(manifest: Manifest, everyone: list[Conduct]) -> pd.DataFrame:
     names = manifest.classes
     says = {item.id: names[item.prediction] for item in manifest.items()}
-    return [
-        (
-            person.pseudonym,
-            person.condition,
-            answer.block * manifest.design.training_trials,
-            answer.item,
-            says[answer.item or ""],
-            names[int(answer.answer)],
-            round(answer.seconds, 2),
-            "; ".join(conduct.exclusions),
-            "|".join(names),
-        )
-        for answer in conduct.answers
-    ]
+    rows = []
+    for conduct in everyone:
+        person = conduct.person
+        for answer in conduct.answers:
+            k, item = answer.block * manifest.design.training_trials, answer.item or ""
+            chosen, seconds = names[int(answer.answer)], round(answer.seconds, 2)
+            rows.append((person.pseudonym, person.condition, k, item, says[item], chosen, seconds, conduct.excluded))
+    return pd.DataFrame(rows, columns=[*COLUMNS, "seconds", "excluded"]).assign(choices="|".join(names))
 
 
 def _items(manifest: Manifest) -> pd.DataFrame:
     names = manifest.classes
-    rows = [
-        (
-            item.id,
-            role,
-            number * manifest.design.training_trials,
-            item.source,
-            names[item.label],
-            names[item.prediction],
-            item.text,
-        )
-        for number, block in enumerate(manifest.blocks, 1)
-        for role, items in (("training", block.training), ("test", block.test))
-        for item in items
-    ]
+    rows = []
+    for number, block in enumerate(manifest.blocks, 1):
+        k = number * manifest.design.training_trials
+        for role, items in (("training", block.training), ("test", block.test)):
+            for item in items:
+                rows.append((item.id, role, k, item.source, names[item.label], names[item.prediction], item.text))
     table = pd.DataFrame(rows, columns=["item", "role", "k", "source", "label", "model_prediction", "text"])
     return table if manifest.shows_texts else table.drop(columns="text")

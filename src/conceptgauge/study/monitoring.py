@@ -1,14 +1,13 @@
 """How far a study has come. It shows no accuracy, so that nobody stops on a lucky result."""
 
 import time
-from contextlib import closing
 from pathlib import Path
 from statistics import median
 
 import pandas as pd
 
-from conceptgauge.study.database import FILE, Database
-from conceptgauge.study.exclusions import Conduct, conduct_of_each
+from conceptgauge.study.database import FILE
+from conceptgauge.study.exclusions import Conduct, read_conduct
 from conceptgauge.study.manifest import open_study
 
 
@@ -29,10 +28,7 @@ def status(study: str | Path) -> pd.DataFrame:
     folder = Path(study)
     opened = open_study(folder)
     manifest = opened.manifest
-    everyone: list[Conduct] = []
-    if (folder / FILE).exists():
-        with closing(Database(folder, opened)) as database:
-            everyone = conduct_of_each(manifest, *database.everything())
+    everyone = read_conduct(folder, opened) if (folder / FILE).exists() else []
     expired_before = time.time() - 60 * manifest.design.expire_minutes
     rows = []
     for name in manifest.conditions:
@@ -45,7 +41,7 @@ def _counts(group: list[Conduct], expired_before: float) -> dict[str, float]:
     unfinished = [conduct.person for conduct in group if conduct.person.status == "active"]
     finished = [conduct for conduct in group if conduct.person.status == "complete"]
     expired = sum(person.last_seen <= expired_before for person in unfinished)
-    excluded = sum(bool(conduct.exclusions) for conduct in finished)
+    excluded = sum(bool(conduct.excluded) for conduct in finished)
     minutes = [(conduct.person.last_seen - conduct.person.started) / 60 for conduct in finished]
     return {
         "started": len(group),
