@@ -99,7 +99,7 @@ class Database:
 
     def __init__(self, folder: Path, study: Study, *, create: bool = False) -> None:
         self._manifest, self._path = study.manifest, folder / FILE
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         if not create and not self._path.is_file():
             raise InputError(f"{folder} has no {FILE}: the study has not been served yet.")
         try:
@@ -142,28 +142,32 @@ class Database:
             self._connection.execute(f"BEGIN {mode}")
             yield self._connection
 
+    def _participant(self, where: str, key: str | None) -> Participant | None:
+        with self._lock:
+            rows = self._connection.execute(f"SELECT * FROM participants WHERE {where}", {"key": key}).fetchall()
+        return Participant(*rows[0]) if rows else None
+
     def find(self, token: str) -> Participant | None:
         """The participant whose cookie holds this token, if there is one."""
-        with self._transaction("DEFERRED") as sql:
-            return _with_token(sql, token)
+        where = "token_sha256 = :key OR number = (SELECT participant FROM other_browsers WHERE token_sha256 = :key)"
+        return self._participant(where, _digest(token))
 
     def find_by_link(self, link: Prolific) -> Participant | None:
         """The participant who arrived with this Prolific id, if there is one."""
-        with self._transaction("DEFERRED") as sql:
-            return _with_link(sql, link)
+        return self._participant("prolific_pid = :key COLLATE NOCASE", link.pid)
 
     def check_admission(self, link: Prolific) -> None:
         """Raise the refusal that `enrol` would, so that nobody consents in vain."""
         with self._transaction("DEFERRED") as sql:
-            if self._returning(sql, link) is None:
+            if self._returning(link) is None:
                 self._least_filled(sql, time.time())
 
     def enrol(self, token: str, link: Prolific) -> None:
         """Assign a newcomer, or let a Prolific submission go on in one more browser. Repeating it is harmless."""
         with self._transaction() as sql:
-            if _with_token(sql, token):
+            if self.find(token):
                 return
-            if person := self._returning(sql, link):
+            if person := self._returning(link):
                 # The earlier browser stays theirs. If it were forgotten, it could enrol again.
                 sql.execute("INSERT INTO other_browsers VALUES (?, ?)", (_digest(token), person.number))
                 return
@@ -174,8 +178,8 @@ class Database:
                 (_pseudonym(), _digest(token), self._least_filled(sql, now), now, now, *vars(link).values()),
             )
 
-    def _returning(self, sql: sqlite3.Connection, link: Prolific) -> Participant | None:
-        person = _with_link(sql, link)
+    def _returning(self, link: Prolific) -> Participant | None:
+        person = self.find_by_link(link)
         if person and not link.is_submission(person.link):
             raise Refused("already_taken")
         return person
@@ -226,20 +230,6 @@ class Database:
             with self._lock:
                 self._connection.execute("VACUUM")  # pages that were split earlier may still hold a copy
         return erased.rowcount > 0
-
-
-def _with_token(sql: sqlite3.Connection, token: str) -> Participant | None:
-    row = sql.execute(
-        "SELECT * FROM participants WHERE token_sha256 = :digest "
-        "OR number = (SELECT participant FROM other_browsers WHERE token_sha256 = :digest)",
-        {"digest": _digest(token)},
-    ).fetchone()
-    return Participant(*row) if row else None
-
-
-def _with_link(sql: sqlite3.Connection, link: Prolific) -> Participant | None:
-    row = sql.execute("SELECT * FROM participants WHERE prolific_pid = ? COLLATE NOCASE", (link.pid,)).fetchone()
-    return Participant(*row) if row else None
 
 
 def _digest(token: str) -> str:
