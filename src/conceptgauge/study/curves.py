@@ -1,7 +1,7 @@
 """From resampled accuracies to the tables and results that people's and simulated scores share."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,17 +9,22 @@ from numpy.typing import ArrayLike
 from scipy import special
 
 from conceptgauge.metrics.usefulness.utility import utility, utility_k
+from conceptgauge.report.provenance import Provenance
+from conceptgauge.report.record import Report
 from conceptgauge.scores import charts
 from conceptgauge.scores.bootstrap import Sampling
 from conceptgauge.scores.intervals import NON_NEGATIVE, UNIT, Bounds, Widening, interval
+from conceptgauge.scores.metric_results import MetricResults
+from conceptgauge.scores.outcome import Outcome
 from conceptgauge.scores.score import Score
 from conceptgauge.utilities.arrays import Array, as_floats, ratio
 
 BASELINE, CONTROL, RANDOM = "baseline", "control", "random"
 
 
-def utility_charts(axis: str) -> list[charts.Chart]:
-    """Each condition's utility, on an axis with this title, and the learning curves of the extra table `curve`."""
+def utility_report(metric: str, outcome: Outcome, provenance: Provenance) -> Report:
+    """It draws each condition's utility, and the learning curves of the extra table `curve`."""
+    axis = metric.replace("_", " ")
     utilities = charts.Dots(
         label="condition", value="utility", axis=axis, baseline=1.0, baseline_name="no explanation", keep="all"
     )
@@ -31,7 +36,8 @@ def utility_charts(axis: str) -> list[charts.Chart]:
         x_axis="examples seen",
         y_axis="accuracy at predicting the model",
     )
-    return [utilities, learning]
+    outcome = replace(outcome, title=axis.capitalize(), charts=[utilities, learning])
+    return Report({metric: MetricResults.gather({"": outcome}, id=metric, metric=metric, dimension=7)}, provenance)
 
 
 class GroupSampling(Sampling):

@@ -17,10 +17,9 @@ from conceptgauge.report.record import Report
 from conceptgauge.scores.bootstrap import Bootstrap
 from conceptgauge.scores.chance import ALPHA, Chance
 from conceptgauge.scores.families import listed_results
-from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.scores.outcome import Outcome
 from conceptgauge.scores.result import Result
-from conceptgauge.study.curves import BASELINE, Accuracies, GroupSampling, LearningCurves, utility_charts
+from conceptgauge.study.curves import BASELINE, Accuracies, GroupSampling, LearningCurves, utility_report
 from conceptgauge.study.responses import read_responses
 from conceptgauge.utilities.arrays import Array
 
@@ -91,8 +90,6 @@ def score(responses: str | Path, *, baseline: str = BASELINE, seed: int = 0) -> 
         extra_tables=tables,
         warnings=[*warnings, *_cautions(kept, curves)],
         conventions=_CONVENTIONS | {"baseline_condition": baseline},
-        title="Utility",
-        charts=utility_charts("utility"),
     )
     provenance = Provenance(
         title=f"Human study: {path.name}",
@@ -100,8 +97,7 @@ def score(responses: str | Path, *, baseline: str = BASELINE, seed: int = 0) -> 
         seed=seed,
         fingerprints={"model": None, "data": fingerprint},
     )
-    metric = MetricResults.gather({"": outcome}, id="utility", metric="utility", dimension=7)
-    return Report({"utility": metric}, provenance)
+    return utility_report("utility", outcome, provenance)
 
 
 def _accuracies(answers: pd.DataFrame, conditions: Sequence[str], ks: Sequence[int]) -> dict[str, Array]:

@@ -10,10 +10,9 @@ from conceptgauge.errors import InputError
 from conceptgauge.report.provenance import Provenance
 from conceptgauge.report.record import Report
 from conceptgauge.scores.bootstrap import Bootstrap
-from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.scores.outcome import Outcome
 from conceptgauge.study import learner
-from conceptgauge.study.curves import BASELINE, RANDOM, Accuracies, LearningCurves, utility_charts
+from conceptgauge.study.curves import BASELINE, RANDOM, Accuracies, LearningCurves, utility_report
 from conceptgauge.study.design import CODES
 from conceptgauge.study.manifest import Study, open_study
 from conceptgauge.study.perception import perception_of
@@ -76,22 +75,17 @@ def simulate(study: str | Path, *, participants: int = 30, seed: int = 0) -> Rep
         extra_tables={"curve": curves.curve().assign(simulated=True)},
         warnings=[_CAUTION.format(perception_of(opened).features), *notes, *manifest.warnings],
         conventions=_CONVENTIONS | {"simulated_participants": participants},
-        title="Simulated utility",
-        charts=utility_charts("simulated utility"),
     )
+    # Without the completion codes, since a report may be passed around while the study runs.
+    private = (*CODES, "quiz", "texts", "consent", "debrief")
+    design = {key: value for key, value in plain(manifest.design).items() if key not in private}
     provenance = Provenance(
         title="Simulated pilot",
-        config={"study": Path(study).as_posix(), "simulated_participants": participants, "design": _design(opened)},
+        config={"study": Path(study).as_posix(), "simulated_participants": participants, "design": design},
         seed=seed,
         fingerprints={**manifest.fingerprints, "study": opened.sha256},
     )
-    return Report({_METRIC: MetricResults.gather({"": outcome}, id=_METRIC, metric=_METRIC, dimension=7)}, provenance)
-
-
-def _design(study: Study) -> dict[str, object]:
-    """Without the completion codes, since a report may be passed around while the study runs."""
-    private = (*CODES, "quiz", "texts", "consent", "debrief")
-    return {key: value for key, value in plain(study.manifest.design).items() if key not in private}
+    return utility_report(_METRIC, outcome, provenance)
 
 
 def resample_items(chances: Mapping[str, Array], ks: list[int], seed: int, pairing: str = "") -> LearningCurves:
@@ -102,15 +96,10 @@ def resample_items(chances: Mapping[str, Array], ks: list[int], seed: int, pairi
     blocks, items = chances[BASELINE].shape
     resamples = [Bootstrap(items, seed, label=f"test items of block {number}") for number in range(blocks)]
     counts = np.full(blocks, items)
-    groups = {
-        name: Accuracies(
-            np.stack([resample.means(row) for resample, row in zip(resamples, rows, strict=True)], axis=1),
-            counts,
-            counts,
-            blocks * items,
-        )
-        for name, rows in chances.items()
-    }
+    groups = {}
+    for name, rows in chances.items():
+        draws = np.stack([resample.means(row) for resample, row in zip(resamples, rows, strict=True)], axis=1)
+        groups[name] = Accuracies(draws, counts, counts, blocks * items)
     return LearningCurves(groups, BASELINE, ks, pairing)
 
 
