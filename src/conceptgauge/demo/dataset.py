@@ -48,12 +48,7 @@ def creatures(
         >>> len(cg.demo.creatures(10, counterfactuals=True))
         60
     """
-    return _drawn(
-        Creatures(count=count, counterfactuals=counterfactuals, shortcut=shortcut, occlusion=occlusion, seed=seed)
-    )
-
-
-def _drawn(asked: Creatures) -> Data:
+    asked = Creatures(count=count, counterfactuals=counterfactuals, shortcut=shortcut, occlusion=occlusion, seed=seed)
     drawings, rows, ids = [], [], []
     for index in range(asked.count):
         random = generator(asked.seed, "creature", index)

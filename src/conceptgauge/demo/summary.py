@@ -3,7 +3,6 @@
 import base64
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from PIL import Image
 from rich import box
@@ -13,12 +12,11 @@ from rich.table import Table
 from conceptgauge.data.dataset import Data
 from conceptgauge.demo import repair
 from conceptgauge.demo.dataset import CONCEPTS, creatures
-from conceptgauge.demo.findings import Catch, findings
+from conceptgauge.demo.findings import findings
 from conceptgauge.demo.models import FAULTY, SOUND
 from conceptgauge.report.overview import Column, Overview, OverviewRow, Reading
 from conceptgauge.report.record import Report
 from conceptgauge.report.summary import number, summary_text
-from conceptgauge.report.tables import interval_text
 
 _LEAD = (
     "Horns, stripes and tail decide a creature's species; its coat and the background do not. Four small models were "
@@ -53,10 +51,10 @@ def summary(reports: Mapping[str, Sequence[Report]]) -> str:
     return "\n".join(lines)
 
 
-def _cell(finding: Catch) -> str:
-    interval = " to ".join(map(number, finding.result.interval or ())) or "no interval"
-    verdict = finding.verdict.upper() if finding.verdict in ("caught", "missed") else finding.verdict
-    return f"{number(finding.result.value)} {verdict}\n({interval})"
+def _cell(reading: Reading) -> str:
+    interval = " to ".join(map(number, reading.result.interval or ())) or "no interval"
+    verdict = reading.verdict.upper() if reading.is_framed else reading.verdict
+    return f"{number(reading.result.value)} {verdict}\n({interval})"
 
 
 def overview(reports: Mapping[str, Sequence[Report]], audit: Report) -> Overview:
@@ -71,9 +69,7 @@ def overview(reports: Mapping[str, Sequence[Report]], audit: Report) -> Overview
     scores = []
     for check, row in findings(reports).items():
         note = "a fault raises it" if check.fault_raises_it else "a fault lowers it"
-        scores.append(
-            OverviewRow(title=check.title, note=note, readings=[_reading(finding) for finding in row.values()])
-        )
+        scores.append(OverviewRow(title=check.title, note=note, readings=list(row.values())))
     data = creatures(1, counterfactuals=True)
     captions = ["a creature", *(f"{name} flipped" for name in CONCEPTS)]
     return Overview(
@@ -87,20 +83,6 @@ def overview(reports: Mapping[str, Sequence[Report]], audit: Report) -> Overview
             "All scores side by side": "comparison/report.html",
             "The shortcut, traced and erased": f"{repair.FOLDER}/report.html",
         },
-    )
-
-
-def _reading(finding: Catch) -> Reading:
-    gap = finding.gap
-    difference = ""
-    if gap is not None and gap.value is not None and gap.interval is not None:
-        sign = "+" if gap.value > 0 else ""
-        difference = f"{sign}{number(gap.value)} ({interval_text(gap.interval)})"
-    return Reading(
-        result=replace(finding.result, replicates=(), conventions={}),
-        verdict=finding.verdict,
-        difference=difference,
-        is_framed=finding.verdict in ("caught", "missed"),
     )
 
 
