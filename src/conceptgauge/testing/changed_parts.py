@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial, wraps
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -132,6 +132,10 @@ class _RecodedCoder(Coder):
         return None if directions is None else self._rows(directions)
 
     @property
+    def is_signless(self) -> bool:  # type: ignore[override]
+        return self.original.is_signless
+
+    @property
     def is_sparse(self) -> bool:
         return self.original.is_sparse
 
@@ -149,16 +153,10 @@ class _RecodedCoder(Coder):
         return rows[self.codes.order] / self.codes.factors.to(rows)[:, None]
 
 
-class _RecodedSignlessCoder(_RecodedCoder):
-    is_signless: ClassVar[bool] = True
-
-
 def _recoded_coder(coder: Coder, codes: Recoding, shift: Tensor) -> Coder:
     if type(coder) is LinearCoder and not shift.any():  # metrics know more about this coder than about others
         bias = None if coder.bias is None else codes.apply(coder.bias)
         return LinearCoder(codes.apply(coder.vectors.T).T, bias)
-    if coder.is_signless:
-        return _RecodedSignlessCoder(coder, codes, shift)
     return _RecodedCoder(coder, codes, shift)
 
 
@@ -231,24 +229,20 @@ class ChangedData(Data):
     """Some samples of other data, perhaps repeated, with some of their labels hidden."""
 
     _copy_numbers: Array
-    _hides_label: Array
-    _hides_concept: Array
+    _is_hidden: Array
 
     @classmethod
-    def of(cls, data: Data, copies: int = 1) -> Self:
-        """Each sample `copies` times in a row. A copy is in its original's group."""
+    def of(cls, data: Data, copies: int = 1, is_hidden: Array | None = None) -> Self:
+        """Each sample `copies` times in a row. A copy is in its original's group.
+
+        `is_hidden` has a row for each copy, with a column for its label, and one for each concept or for all of them.
+        """
         changed = cls.__new__(cls)
         vars(changed).update(vars(data.select(np.arange(len(data)).repeat(copies))))
         if copies > 1 and data.groups is None:
             changed._groups = np.arange(len(data._inputs))
         changed._copy_numbers = np.tile(np.arange(copies), len(data))
-        return changed.hiding(np.zeros(len(changed), bool), np.zeros((len(changed), 1), bool))
-
-    def hiding(self, labels: Array, concepts: Array) -> Self:
-        """Without the `labels` of the marked samples, and the marked cells of samples x `concepts`."""
-        changed = copy.copy(self)
-        changed._hides_label = labels
-        changed._hides_concept = concepts
+        changed._is_hidden = np.zeros((len(changed), 2), bool) if is_hidden is None else is_hidden
         return changed
 
     def select(self, samples: Any) -> Self:
@@ -256,7 +250,8 @@ class ChangedData(Data):
         if not isinstance(samples, slice) and len(samples) == 0:
             samples = slice(0)
         subset._copy_numbers = self._copy_numbers[samples]
-        return subset.hiding(self._hides_label[samples], self._hides_concept[samples])
+        subset._is_hidden = self._is_hidden[samples]
+        return subset
 
     def item(self, sample: int) -> Item:
         item = super().item(sample)
@@ -267,10 +262,10 @@ class ChangedData(Data):
 
     def labels_at(self, samples: Array) -> Array:
         labels = super().labels_at(samples).copy()
-        labels[self._hides_label[samples]] = np.nan if labels.dtype.kind == "f" else -1
+        labels[self._is_hidden[samples, 0]] = np.nan if labels.dtype.kind == "f" else -1
         return labels
 
     @property
     def concepts(self) -> ConceptLabels:
         labels = super().concepts
-        return replace(labels, values=np.where(self._hides_concept, np.nan, labels.values))
+        return replace(labels, values=np.where(self._is_hidden[:, 1:], np.nan, labels.values))

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from conceptgauge.core import Batch, Data, Encoder, Needs, Pass, Rows, Steps
+from conceptgauge.core import Data, Encoder, Needs, Pass, Rows, Steps
 from conceptgauge.models.layer_patterns import is_spread
 from conceptgauge.models.sites import INPUT
 from conceptgauge.testing.case import Case
@@ -132,7 +132,7 @@ def hidden_labels(case: Case) -> Equivalent:
     _require_labels(case.data)
     concepts = len(case.data.concepts.names) if case.data.has("concepts") else 1
     is_hidden = np.random.default_rng(0).random((len(case.data), 1 + concepts)) < _HIDDEN_SHARE
-    return Equivalent(case, replace(case, data=ChangedData.of(case.data).hiding(is_hidden[:, 0], is_hidden[:, 1:])))
+    return Equivalent(case, replace(case, data=ChangedData.of(case.data, is_hidden=is_hidden)))
 
 
 def unlabelled_samples(case: Case) -> Equivalent:
@@ -141,7 +141,7 @@ def unlabelled_samples(case: Case) -> Equivalent:
 
     def with_unlabelled(data: Data) -> Data:
         is_added = np.tile([False, True, True], len(data))
-        return ChangedData.of(data, copies=3).hiding(is_added, is_added[:, None])
+        return ChangedData.of(data, 3, is_hidden=np.column_stack([is_added, is_added]))
 
     return Equivalent(case, _with_data(case, with_unlabelled))
 
@@ -182,11 +182,8 @@ def _fitted(case: Case) -> tuple[Encoder, Tensor]:
     """The encoder, and its scores as samples x concepts."""
     with case.opened() as (context, encoder):
 
-        def update(batch: Batch) -> dict[str, Rows]:
-            return {"scores": Rows(encoder.scores(batch))}
-
         def read() -> Steps[Any]:
-            return (yield Pass(context.data, update, encoder.needs))
+            return (yield Pass(context.data, lambda batch: {"scores": Rows(encoder.scores(batch))}, encoder.needs))
 
         return encoder, context.work.finish(read()).tensors["scores"]
 

@@ -21,7 +21,7 @@ from conceptgauge.report.record import Report
 from conceptgauge.testing.case import Case, toy_case, toy_language_case
 from conceptgauge.testing.changes import CHANGES
 from conceptgauge.testing.invariance import require_change, try_change
-from conceptgauge.testing.same_results import assert_same, is_close
+from conceptgauge.testing.same_results import assert_same, is_close, require
 
 _MOVES_NAMED = 3
 
@@ -112,7 +112,7 @@ def _undeclared_dependences(
     declared = metric.depends_on or {}
     for name, reason in declared.items():
         require_change(name)
-        _require(bool(reason), f"{metric.name} gives no reason why it depends on {name}")
+        require(bool(reason), f"{metric.name} gives no reason why it depends on {name}")
     faults = []
     for name, change in CHANGES.items():
         if name in declared:
@@ -151,11 +151,6 @@ def _checking(fault: str) -> Iterator[None]:
         raise AssertionError(f"{fault}: {error}") from None
 
 
-def _require(is_true: bool, fault: str) -> None:
-    if not is_true:
-        raise AssertionError(fault)
-
-
 def _evaluate_watched(metric: Metric, case: Case) -> Report:
     def states() -> dict[str, Any]:
         numpy_state: Any = np.random.get_state()  # noqa: NPY002
@@ -169,7 +164,7 @@ def _evaluate_watched(metric: Metric, case: Case) -> Report:
     before = states()
     report = case.evaluate(metric)
     for name, state in states().items():
-        _require(state == before[name], f"{name} is different afterwards")
+        require(state == before[name], f"{name} is different afterwards")
     return report
 
 
@@ -178,27 +173,24 @@ def _state_of(module: nn.Module | str) -> Any:
         return module
     parts = [(part.training, sorted(vars(part)), dict(part._forward_hooks)) for part in module.modules()]
     flags = [(id(weight), weight.requires_grad, weight.grad is None) for weight in module.parameters()]
-    return parts, flags, {name: _content(tensor) for name, tensor in module.state_dict().items()}
-
-
-def _content(tensor: torch.Tensor) -> bytes:
-    return tensor.detach().cpu().double().numpy().tobytes()
+    tensors = {name: tensor.detach().cpu().double().numpy().tobytes() for name, tensor in module.state_dict().items()}
+    return parts, flags, tensors
 
 
 def _check_complete(report: Report) -> None:
     scores = [(result.set, result.score) for result in report.results]
-    _require(len(scores) > 0, "it has none")
-    _require(len(set(scores)) == len(scores), "two results have one name")
+    require(len(scores) > 0, "it has none")
+    require(len(set(scores)) == len(scores), "two results have one name")
     for result in report.results:
         name = repr(result.score)
-        _require(bool(result.meaning), f"{name} has no meaning")
+        require(bool(result.meaning), f"{name} has no meaning")
         is_whole = result.value is not None and result.interval is not None and result.baseline is not None
-        _require(is_whole or bool(result.reason), f"{name} lacks a value, an interval or a baseline, with no reason")
+        require(is_whole or bool(result.reason), f"{name} lacks a value, an interval or a baseline, with no reason")
         if result.value is not None and result.interval is not None:
             low, high = result.interval
-            _require(low - 1e-9 <= result.value <= high + 1e-9, f"{name} is outside its own interval")
+            require(low - 1e-9 <= result.value <= high + 1e-9, f"{name} is outside its own interval")
         for warning in result.warnings:
-            _require(not warning.startswith("A chart is not drawn"), warning)
+            require(not warning.startswith("A chart is not drawn"), warning)
 
 
 class _Bystander(Metric):
@@ -228,7 +220,7 @@ def _check_in_company(metric: Metric, case: Case, report: Report, tolerance: flo
     bystander = _Bystander(seen=[])
     accompanied = case.evaluate(bystander, metric)
     for tensor, original in bystander.seen:
-        _require(torch.equal(tensor, original), "it changed a batch's tensor in place")
+        require(torch.equal(tensor, original), "it changed a batch's tensor in place")
     assert_same(report, {metric.result_id: accompanied[metric.result_id]}, tolerance)
 
 
@@ -238,13 +230,13 @@ def _check_single_sample(metric: Metric, case: Case) -> None:
     except InputError:
         return
     for result in report.results:
-        _require(result.interval is None, f"{result.score!r} has an interval")
-        _require(bool(result.reason), f"{result.score!r} does not say why it has no interval")
+        require(result.interval is None, f"{result.score!r} has an interval")
+        require(bool(result.reason), f"{result.score!r} does not say why it has no interval")
 
 
 def _check_values(report: Report, expected: Mapping[str, float | None], tolerance: float) -> None:
     values = {result.score: result.value for result in report.results}
-    _require(len(expected) > 0, "the reference gives no value")
+    require(len(expected) > 0, "the reference gives no value")
     for score, right in expected.items():
-        _require(score in values, f"there is no score {score!r}")
-        _require(is_close(values[score], right, tolerance), f"{score!r} is {values[score]}, and should be {right}")
+        require(score in values, f"there is no score {score!r}")
+        require(is_close(values[score], right, tolerance), f"{score!r} is {values[score]}, and should be {right}")

@@ -10,17 +10,21 @@ from conceptgauge.scores.metric_results import MetricResults
 from conceptgauge.scores.result import Result
 
 
+def require(is_true: bool, fault: str) -> None:
+    """Like `assert`, but never optimised away."""
+    if not is_true:
+        raise AssertionError(fault)
+
+
 def assert_same(
     first: Report | Mapping[str, MetricResults], second: Report | Mapping[str, MetricResults], tolerance: float = 1e-6
 ) -> None:
     """Equal results and tables, up to rounding."""
-    if list(first) != list(second):
-        raise AssertionError(f"the metrics are {list(first)} and {list(second)}")
+    require(list(first) == list(second), f"the metrics are {list(first)} and {list(second)}")
     for id in first:
         _assert_same_results(first[id].results, second[id].results, tolerance)
         tables = [{"": metric.table, **metric.extra_tables} for metric in (first[id], second[id])]
-        if list(tables[0]) != list(tables[1]):
-            raise AssertionError(f"the tables of {id} are {list(tables[0])} and {list(tables[1])}")
+        require(list(tables[0]) == list(tables[1]), f"the tables of {id} are {list(tables[0])} and {list(tables[1])}")
         for name in tables[0]:
             left, right = (_with_plain_gaps(of_run[name]) for of_run in tables)
             pd.testing.assert_frame_equal(
@@ -37,8 +41,7 @@ def is_close(first: object, second: object, tolerance: float) -> bool:
 
 def _assert_same_results(first: tuple[Result, ...], second: tuple[Result, ...], tolerance: float) -> None:
     scores = [[(result.set, result.score) for result in results] for results in (first, second)]
-    if scores[0] != scores[1]:
-        raise AssertionError(f"the scores are {scores[0]} and {scores[1]}")
+    require(scores[0] == scores[1], f"the scores are {scores[0]} and {scores[1]}")
     for one, other in zip(first, second, strict=True):
         for field in ("value", "interval", "baseline", "baseline_interval", "n", "verdict", "reason", "warnings"):
             left = getattr(one, field)
