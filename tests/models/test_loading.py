@@ -41,6 +41,7 @@ def saved(module, folder, change=dict):
 
 
 @pytest.mark.parametrize("prefix", ["_orig_mod.", "module.", "module._orig_mod."])
+@pytest.mark.skipif(transformers.__version__ < "5", reason="transformers 4 refuses such a checkpoint")
 def test_weights_that_were_saved_from_a_wrapper_are_loaded(tmp_path, prefix):
     source = saved(vit(), tmp_path, lambda weights: {prefix + name: tensor for name, tensor in weights.items()})
     torch.testing.assert_close(outputs_of(source, IMAGES), vit()(IMAGES).logits)

@@ -122,7 +122,8 @@ def _hf_model(name: str, model: Model) -> Any:
     module, found = load()
     if found["missing_keys"] and any(re.search(_WRAPPERS, key) for key in found["unexpected_keys"]):
         module, found = load(key_mapping={_WRAPPERS: "", **arguments.get("key_mapping", {})})
-    mark_untrained(module, [*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])])
+    resized = [key if isinstance(key, str) else key[0] for key in found["mismatched_keys"]]  # 4.57 gives no shapes
+    mark_untrained(module, [*found["missing_keys"], *resized])
     vars(module)[_HUB_PLACE] = _picked(arguments, _HUB_ARGUMENTS)
     return module
 
