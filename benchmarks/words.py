@@ -69,7 +69,9 @@ def recorded() -> tuple[dict[str, Album], np.ndarray, list[str]]:
     return {name: Album(means, embeddings, words) for name, means in layers.items()}, context.data.labels, whole_words
 
 
-def trial(seed: int, size: int, album: Album, head: Any, labels: np.ndarray, whole_words: list[str]) -> Iterator[Any]:
+def trial(
+    seed: int, size: int, album: Album, head: Any, labels: np.ndarray, whole_words: list[str], only: list[str]
+) -> Iterator[Any]:
     """For each list and metric: whether any of its headline scores beat chance, and whether that could be told."""
     random = np.random.default_rng([seed, size])
     fit_data, data = (
@@ -82,29 +84,32 @@ def trial(seed: int, size: int, album: Album, head: Any, labels: np.ndarray, who
         "completeness": cg.Completeness(),
         "tcav": cg.TCAV(target=target),
         "effect": cg.Steering(target=target),
+        "shift": cg.Erasure(),
     }
+    metrics = {score: metric for score, metric in metrics.items() if not only or metric.name in only}
+    scores = metrics | ({"performance_change": metrics["shift"]} if "shift" in metrics else {})
     request: dict[str, Any] = {"fit_data": fit_data, "seed": seed, "device": "cpu", "batch_size": 1000}
     for kind, listed in (LISTS | {"whole words": others.tolist()}).items():
         concepts = album.concepts(random.choice(listed, size, replace=False).tolist(), unrelated.tolist())
         report = cg.evaluate(
             album.model(*head), data, concepts=concepts, metrics=list(metrics.values()), progress=False, **request
         )
-        for score, metric in metrics.items():
+        for score, metric in scores.items():
             results = [result for result in report[metric.name] if result.score.partition("/")[0] == score]
             found = any(result.beats_baseline for result in results)
             if metric.name == "tcav":  # only the 20 highest scores are results
                 found = bool(report[metric.name].table["beyond_chance"].any())
-            yield kind, metric.name, found, results[0].verdict == "cannot tell"
+            yield kind, score, found, results[0].verdict == "cannot tell"
 
 
-def run_trials(seeds: range, sizes: list[int]) -> None:
+def run_trials(seeds: range, sizes: list[int], only: list[str]) -> None:
     albums, labels, whole_words = recorded()
     heads = {name: fitted_head(own.activations, torch.tensor(labels), curved=True) for name, own in albums.items()}
     rows = []
     for seed in seeds:
         layer = list(albums)[seed % len(albums)]
         for size in sizes:
-            found = trial(seed, size, albums[layer], heads[layer], labels, whole_words)
+            found = trial(seed, size, albums[layer], heads[layer], labels, whole_words, only)
             rows += [(layer, size, *row) for row in found]
     records = pd.DataFrame(rows, columns=["layer", "words", "kind", "metric", "found", "cannot tell"])
     records["list"] = np.where(records["kind"] == REAL, REAL, "junk")
@@ -149,13 +154,16 @@ def main() -> None:
     parser.add_argument("--trials", type=int, default=30, help="each tries every list; the three layers take turns")
     parser.add_argument("--first-seed", type=int, default=3_000_000, help="develop on lower ones")
     parser.add_argument("--sizes", type=int, nargs="+", default=[10, 30], help="of the lists")
+    parser.add_argument("--metrics", nargs="+", default=[], help="by name; default: all five")
     parser.add_argument("--photos", type=int, default=64, help="for speed")
     parser.add_argument("--repeats", type=int, default=1, help="for speed")
     arguments = parser.parse_args()
     if arguments.what == "speed":
         run_speed(arguments.photos, arguments.repeats)
     else:
-        run_trials(range(arguments.first_seed, arguments.first_seed + arguments.trials), arguments.sizes)
+        run_trials(
+            range(arguments.first_seed, arguments.first_seed + arguments.trials), arguments.sizes, arguments.metrics
+        )
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from hypothesis import given, strategies as st
 from scipy import stats
 
 from conceptgauge.scores.chance import Chance, chance_band
-from conceptgauge.scores.verdicts import in_words, judge as judge_rows
+from conceptgauge.scores.verdicts import holm, in_words, judge as judge_rows
 
 Z = stats.norm.ppf(0.975)
 
@@ -33,6 +33,25 @@ def test_an_exact_value_against_few_draws_is_students_prediction_test():
     statistic = (0.3 - draws.mean()) / (draws.std(ddof=1) * np.sqrt(1 + 1 / 5))
     found = judge(0.3, (0.3, 0.3), Chance.from_draws(draws), "higher")
     assert found.p_value == pytest.approx(2 * stats.t.sf(statistic, 4))
+
+
+def test_a_size_is_tested_by_students_prediction_test_of_its_cube_root():
+    roots = np.array([1.0, 2, 3, 2, 1.5])
+    chance = Chance.from_sizes(roots**3)
+    statistic = (5 - roots.mean()) / (roots.std(ddof=1) * np.sqrt(1 + 1 / 5))
+    assert judge(125, (125, 125), chance, "neither").p_value == pytest.approx(2 * stats.t.sf(statistic, 4))
+    assert chance.level == pytest.approx((roots**3).mean())
+    assert judge(0, (0, 0), chance, "neither").finding == "within"
+
+
+def test_the_largest_of_many_skewed_sizes_is_seldom_a_finding():
+    sizes = np.random.default_rng(0).gamma(2, size=(400, 50))
+
+    def false_share(chance_of):
+        tests = (judge_rows(own[20:], own[20:], own[20:], chance_of(own[:20]), "neither") for own in sizes)
+        return np.mean([(holm(test.p_values) < 0.05).any() for test in tests])
+
+    assert false_share(Chance.from_sizes) < 0.05 < false_share(Chance.from_draws) / 2
 
 
 @pytest.mark.parametrize("count", [3, 20])

@@ -33,6 +33,7 @@ class Chance:
         is_tested: False for a level that is only there to compare with, and gives no verdict.
         is_shuffled: Whether the band comes from shuffles of the evaluated samples. It then shows the same sampling
             error as the score's interval, so the test takes the wider of the two and does not add them.
+        is_skewed: Whether the `draws` are sizes with a long right tail. The test then works on cube roots.
         draws: The scores that the band was made from, if it was.
 
     Examples:
@@ -53,6 +54,7 @@ class Chance:
     obstacle: Any = ""
     is_tested: bool = True
     is_shuffled: bool = False
+    is_skewed: bool = False
     draws: Array | None = field(default=None, repr=False, compare=False)
 
     @classmethod
@@ -69,6 +71,12 @@ class Chance:
     def from_shuffles(cls, draws: Any, *, level: Any = None) -> Self:
         """The same from shuffles of the very samples that the score's interval resamples."""
         return replace(cls.from_draws(draws, level=level), is_shuffled=True)
+
+    @classmethod
+    def from_sizes(cls, draws: Any) -> Self:
+        """The same for the size of an effect, whose cube root is far closer to normal (Wilson and Hilferty 1931)."""
+        roots = cls.from_draws(np.cbrt(as_floats(draws)))
+        return replace(cls.from_draws(draws), low=roots.low**3, high=roots.high**3, only_above=True, is_skewed=True)
 
     @classmethod
     def from_resamples(cls, draws: Any, units: int, *, bounds: Bounds = UNBOUNDED) -> Self:

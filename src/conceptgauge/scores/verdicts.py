@@ -113,6 +113,9 @@ def _p_values(values: Array, low: Any, high: Any, chance: Chance, is_tested: Arr
     if chance.test is not None:
         statistic, own_p = map(as_floats, chance.test)
         return np.where(has_gap & ~(np.sign(statistic) * gaps < 0), own_p, p_values)
+    if chance.is_skewed:
+        roots = replace(Chance.from_draws(np.cbrt(as_floats(chance.draws))), only_above=True)
+        return _p_values(np.cbrt(values), np.cbrt(low), np.cbrt(high), roots, is_tested)
     value_reach = np.where(gaps > 0, values - low, high - values)
     chance_reach = np.nan_to_num(np.where(gaps > 0, chance.high - chance.level, chance.level - chance.low))
     rows = np.column_stack(np.broadcast_arrays(np.abs(gaps), value_reach, chance_reach, chance.freedom))

@@ -78,7 +78,7 @@ class Erasure(OneAtATime):
             context,
             "shift",
             state["after"][..., _SHIFT],
-            chance=replace(Chance.from_draws(shifts_by_chance / len(before)), only_above=True),
+            chance=Chance.from_sizes(shifts_by_chance / len(before)),
             bounds=UNIT,
             meaning="How far the predicted probabilities move when the concept is removed from the layer.",
         )
