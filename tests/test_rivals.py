@@ -12,7 +12,7 @@ from toys import exposed, linear, measure, randn
 
 import conceptgauge as cg
 from conceptgauge.concepts import rivals
-from conceptgauge.protocol.positions import counted_positions
+from conceptgauge.protocol.positions import Positions
 from conceptgauge.testing import toy_case
 
 CHANNELS = 6
@@ -99,7 +99,7 @@ def test_sampled_prototypes_are_patches_of_their_own_class():
     classes = [0, 0, 1]
     case = toy_case(concepts=cg.Prototypes("early", vectors=torch.eye(5)[:3], classes=classes))
     with case.opened() as (context, encoder):
-        positions = counted_positions(context, encoder.layer)
+        positions = Positions(context, encoder.layer)
         (sampled,), _ = context.work.finish(rivals.from_activations(positions, encoder, 2, for_keeping=False))
         patches = context.work.finish(fit_activations(positions))
         for draw in sampled.draws:

@@ -32,6 +32,15 @@ def test_batch_sizes_agree(together):
     assert_same(together, evaluate(EXAMPLES, batch_size=1))
 
 
+def test_groups_may_be_texts(together, monkeypatch):
+    def with_named_groups(inputs, *, groups, **annotations):
+        return cg.Data(inputs, groups=[f"bird {group:02d}" for group in groups], **annotations)
+
+    monkeypatch.setattr("conceptgauge.testing.toys.Data", with_named_groups)
+    assert squares().groups[0] == "bird 00"
+    assert_same(together, evaluate(EXAMPLES, batch_size=7))
+
+
 def test_the_seed_decides_and_the_global_generators_are_left_alone(together):
     random.seed(5), np.random.seed(5), torch.manual_seed(5)  # noqa: NPY002
     again = evaluate(EXAMPLES, batch_size=7)

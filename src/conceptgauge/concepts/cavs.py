@@ -33,7 +33,7 @@ from conceptgauge.core import (
 from conceptgauge.data.examples import read_examples
 from conceptgauge.engine.state import Spooled
 from conceptgauge.errors import count_of, printable
-from conceptgauge.protocol.grouped_examples import GroupedExamples
+from conceptgauge.protocol.encoder import Examples
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.options import existing_path
 
@@ -120,7 +120,7 @@ class CAVs(Concepts):
             count=len(vectors),
             scale="logit",
             fitted_on_fit_data=self.examples is None,
-            examples=GroupedExamples(
+            examples=Examples(
                 spool=state["activations"],
                 count=len(sides.data),
                 positives=sides.positives,

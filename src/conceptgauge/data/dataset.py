@@ -18,7 +18,7 @@ from conceptgauge.data.samples import Samples, Unreadable as Unreadable
 from conceptgauge.data.subgroups import subgroup_columns
 from conceptgauge.data.words import Word, checked_words
 from conceptgauge.errors import InputError, count_of, listing, printable
-from conceptgauge.utilities.arrays import Array, as_array, as_floats
+from conceptgauge.utilities.arrays import Array, as_array, as_floats, spread_over
 from conceptgauge.utilities.options import Size
 
 Annotation: TypeAlias = Literal["labels", "concepts", "landmarks", "masks", "boxes", "groups", "subgroups", "words"]
@@ -216,7 +216,7 @@ class Data(Samples):
         if not isinstance(self._labels, DatasetColumn):
             labels: Array | None = self._labels
             return labels
-        rows = np.unique(np.linspace(0, len(self._labels) - 1, at_most).astype(int))
+        rows = spread_over(len(self._labels), at_most)
         return targets.checked_numbers(gather(self._labels, rows))
 
     def with_label_form(self, form: targets.LabelForm) -> Self:

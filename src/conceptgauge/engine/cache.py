@@ -17,7 +17,6 @@ from conceptgauge.files.cache import CacheFolder
 from conceptgauge.models.fast_paths import unwrapped
 from conceptgauge.models.network import Network
 from conceptgauge.models.trace import MASK, Needs, Trace
-from conceptgauge.models.trial import TRIAL_SAMPLES
 from conceptgauge.utilities.options import plain
 from conceptgauge.utilities.tensors import on_device
 from conceptgauge.version import package_versions
@@ -76,7 +75,7 @@ class CachedNetwork:
         setting that cannot be read has no key.
         """
         network = self._network
-        prepared = network.feeder.prepare(network.sample(TRIAL_SAMPLES))
+        prepared = network.prepared()
         try:
             with torch.no_grad():
                 own_settings = settings_digest(unwrapped(network.module), lambda: network.call(prepared))

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from conceptgauge.data.columns import DatasetColumn
 from conceptgauge.data.dataset import Data
 from conceptgauge.data.inputs import tensor_bytes
+from conceptgauge.utilities.arrays import spread_over
 
 _ITEMS_OF_A_DATASET = 16
 _DEEPEST = 8
@@ -61,7 +62,7 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, nn.Module):
         return [*value.parameters(), *value.buffers()]
     if isinstance(value, DatasetColumn):
-        rows = np.unique(np.linspace(0, len(value) - 1, _ITEMS_OF_A_DATASET).astype(int))
+        rows = spread_over(len(value), _ITEMS_OF_A_DATASET)
         return [len(value), *(value[row] for row in rows.tolist())]
     if isinstance(value, Mapping):
         return [part for item in value.items() for part in item]

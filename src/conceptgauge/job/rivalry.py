@@ -8,7 +8,7 @@ import pandas as pd
 
 from conceptgauge.concepts.rivals import Contender, from_activations, is_the_layer_itself, on_object
 from conceptgauge.core import Concepts, ConceptSet, Context, Encoder, Layer, Metric, Outcome, Steps, together
-from conceptgauge.protocol.positions import counted_positions
+from conceptgauge.protocol.positions import Positions
 from conceptgauge.report.differences import against_rivals
 from conceptgauge.report.dimensions import KEEPING, MEANING
 from conceptgauge.scores.result import Result
@@ -68,7 +68,7 @@ def _faced(metric: Metric, context: Context, concept_set: ConceptSet) -> Steps[t
         if metric.name in KEEPING and metric.name != "reconstruction":
             is_affine = context.task.name != "next_token" and context.model.head(encoder.layer).affine is not None
             is_costly |= decoder == "mlp" or not is_affine
-        positions = counted_positions(context, encoder.layer, class_token=getattr(metric, "class_token", False))
+        positions = Positions(context, encoder.layer, class_token=getattr(metric, "class_token", False))
         positions = yield from positions.without_outliers(getattr(metric, "max_norm_ratio", None))
         draws = _COSTLY_DRAWS if is_costly else _DRAWS
         contenders, warnings = yield from from_activations(

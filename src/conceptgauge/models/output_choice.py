@@ -10,7 +10,7 @@ from torch import Tensor
 from conceptgauge.data.dataset import Data
 from conceptgauge.models.lineage import Lineage
 from conceptgauge.models.network import Network
-from conceptgauge.utilities.arrays import Array, as_array
+from conceptgauge.utilities.arrays import Array, as_array, spread_over
 
 _SAMPLES_LOOKED_AT = 64
 _AT_ONCE = 8
@@ -69,7 +69,7 @@ def _predicts_better(place: int, network: Network, data: Data) -> bool:
     labels = data.given_labels(1)
     if labels is None or labels.ndim != 1 or labels.dtype.kind not in "iu":
         return False
-    samples = np.unique(np.linspace(0, len(data) - 1, _SAMPLES_LOOKED_AT).astype(int))
+    samples = spread_over(len(data), _SAMPLES_LOOKED_AT)
     labels = data.labels_at(samples)
     # Whole batches, because some models cannot take a lone sample.
     batches = np.resize(samples, (math.ceil(len(samples) / _AT_ONCE), _AT_ONCE))

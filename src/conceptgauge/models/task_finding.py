@@ -15,7 +15,7 @@ from conceptgauge.models.lineage import Maker
 from conceptgauge.models.log_probabilities import are_log_probabilities
 from conceptgauge.models.model import Model
 from conceptgauge.models.tasks import TASKS, NoOutputs, Task
-from conceptgauge.utilities.arrays import Array
+from conceptgauge.utilities.arrays import Array, spread_over
 
 _PROBLEM_TYPES = {
     "single_label_classification": "classification",
@@ -204,7 +204,7 @@ def _sigmoid_scale(model: Model, signs: OutputSigns, samples: int) -> Literal["l
         return "probabilities"
     if stated != "auto":
         return stated
-    spread = np.unique(np.linspace(0, samples - 1, _SAMPLES_LOOKED_AT).astype(int))
+    spread = spread_over(samples, _SAMPLES_LOOKED_AT)
     for start in range(0, len(spread), 8):
         if not _within_unit(signs.at(spread[start : start + 8])):
             return "logits"

@@ -34,6 +34,7 @@ class Examples:
         negatives: For each concept, the keys of its pool.
         flattened: Whether the spool holds whole layer outputs, and not their means over positions.
         classes: Each example's class, negative where unknown. With them, TCAV also tests within classes.
+        groups: Each example's group, counted from 0. TCAV's test counts a group once.
     """
 
     spool: Spool
@@ -42,6 +43,7 @@ class Examples:
     negatives: Sequence[Array]
     flattened: bool
     classes: Array | None = None
+    groups: Array | None = None
 
 
 @dataclass(frozen=True, eq=False)

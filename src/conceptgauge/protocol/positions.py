@@ -205,11 +205,6 @@ class Positions:
         return mask
 
 
-def counted_positions(context: Context, layer: Layer, *, class_token: bool = False) -> Positions:
-    """The positions of a layer that count."""
-    return Positions(context, layer, class_token)
-
-
 def norm_bins(rows: Tensor) -> Tensor:
     """The bin of each row's norm."""
     return (exact(rows.norm(dim=1)).log2() * NORM_STEPS + NORM_BINS / 2).clamp(0, NORM_BINS - 1).long()

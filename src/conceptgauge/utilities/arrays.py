@@ -28,6 +28,11 @@ def as_floats(values: Any) -> Array:
     return as_array(values).astype(np.float64, copy=False)
 
 
+def spread_over(count: int, at_most: int) -> Array:
+    """Some of `count` indices, evenly spread from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, at_most).astype(int))
+
+
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Array:
     """numerator / denominator, NaN where the denominator is 0.
 

@@ -38,7 +38,7 @@ from conceptgauge.metrics.shared.directions import (
 )
 from conceptgauge.protocol.chance.directions import chance_name
 from conceptgauge.protocol.chance.spread import layer_spread
-from conceptgauge.protocol.positions import Positions, counted_positions
+from conceptgauge.protocol.positions import Positions
 
 _QUANTILES = 20_000
 _COSINES_OF_CHANCE = 2000
@@ -72,7 +72,7 @@ class Duplicates(Metric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         encoder = encoder.written
-        positions = counted_positions(context, encoder.layer)
+        positions = Positions(context, encoder.layer)
         are_units = encoder.coder.is_identity
         if are_units:
             cosines, neighbours, names = yield from _most_correlated(positions, encoder)

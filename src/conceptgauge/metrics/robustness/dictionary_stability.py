@@ -43,7 +43,7 @@ from conceptgauge.metrics.shared.directions import (
     unit_directions,
 )
 from conceptgauge.protocol.chance.directions import chance_name, own_chance
-from conceptgauge.protocol.positions import counted_positions
+from conceptgauge.protocol.positions import Positions
 from conceptgauge.scores.verdicts import judge
 from conceptgauge.utilities import seeds
 from conceptgauge.utilities.arrays import Array
@@ -107,7 +107,7 @@ class DictionaryStability(Metric):
 
     def measure_set(self, context: Context, encoder: Encoder) -> Steps[Outcome]:
         encoder = encoder.written
-        positions = counted_positions(context, encoder.layer)
+        positions = Positions(context, encoder.layer)
         match = partial(_matched, is_signless=encoder.coder.is_signless)
 
         def directions(fit: Steps[Encoder]) -> Steps[tuple[Tensor, list[str], Encoder]]:

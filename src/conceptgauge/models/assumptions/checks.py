@@ -29,7 +29,7 @@ class Checks:
         network = self._network
         objection = None
         with suppress(InputError):  # the model returns no such tensor
-            outputs = Site("", output=network.model.output).tensor_in(network.trial.calls[-1].output)
+            outputs = network.output_site.tensor_in(network.trial.calls[-1].output)
             objection = self._faults.objection_to(outputs)
         if objection is None or network.task.obstacle:
             return network.task

@@ -28,8 +28,7 @@ class Faults:
 
     def __init__(self, network: Network) -> None:
         self._network, self._module, self._trial = network, network.module, network.trial
-        is_exact = network.precision == "full" and not network.half_weights
-        self._tolerance = 1e-3 if is_exact else 5e-2
+        self._tolerance = 1e-3 if network.is_exact else 5e-2
         self._untrained = untrained_weights(self._module)
         self._ids_by_fault: dict[str, set[int]] = {}
         # Beside a copy of itself, each sample must give what it gave beside the other one.

@@ -8,8 +8,8 @@ from conceptgauge.errors import InputError
 from conceptgauge.models.model_inputs import Feeder
 from conceptgauge.models.network import Network
 from conceptgauge.models.padding import Side, padded_on
-from conceptgauge.models.sites import Site
 from conceptgauge.models.tokens import ids_in
+from conceptgauge.utilities.arrays import spread_over
 
 _TEXTS_TRIED = 64
 _CHARACTERS_TRIED = 1000
@@ -24,7 +24,7 @@ def check_words_are_known(data: Data, name: str, feeder: Feeder) -> None:
     if not isinstance(data.item(0), str) or feeder.known_tokenizer is None:
         return
     tokenizer = feeder.known_tokenizer
-    samples = np.unique(np.linspace(0, len(data) - 1, _TEXTS_TRIED).astype(int))
+    samples = spread_over(len(data), _TEXTS_TRIED)
     texts = [str(data.item(sample))[:_CHARACTERS_TRIED] for sample in samples.tolist()]
     if not any(text.strip() for text in texts):
         return
@@ -61,7 +61,7 @@ def place_padding(network: Network, data: Data) -> bool:
 
 def _harmless_sides(network: Network) -> list[Side] | None:
     """Where padding leaves the output for the first sample as it is without any. None if that cannot be tried."""
-    prepared = network.feeder.prepare(network.sample(1))
+    prepared = network.prepared(1)
     ids = ids_in(prepared)
     if ids is None or not isinstance(prepared, dict) or "attention_mask" not in prepared:
         return None
@@ -72,8 +72,8 @@ def _harmless_sides(network: Network) -> list[Side] | None:
     # Two rows, since a model that calls squeeze() would lose the axis of one.
     alone = {name: values[[0, 0]][:, kept] for name, values in prepared.items()}
     padded = {name: torch.nn.functional.pad(values, (0, _PADDING_TRIED)) for name, values in alone.items()}
-    site = Site("", output=network.model.output)
-    tolerance = 1e-4 if network.precision == "full" and not network.half_weights else 3e-2
+    site = network.output_site
+    tolerance = 1e-4 if network.is_exact else 3e-2
     sides: list[Side] = []
     try:
         expected = site.tensor_in(network.call(alone))

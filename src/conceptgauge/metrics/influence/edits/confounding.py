@@ -47,7 +47,7 @@ def confounding_of(positions: Positions, encoder: Encoder, concepts: Sequence[in
     if examples is not None and examples.classes is not None and not encoder.fitted_on_fit_data:
         means = torch.stack([exact(examples.spool.get(key)).mean(0) for key in range(examples.count)])
         labels, classes = _labels_of_examples(examples, concepts), examples.classes
-        groups = getattr(examples, "groups", np.arange(examples.count))
+        groups = np.arange(examples.count) if examples.groups is None else examples.groups
     else:
         data = reference_data(positions.context)
         samples, means = yield from counted_sample_means(positions)

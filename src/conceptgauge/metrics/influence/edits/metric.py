@@ -22,7 +22,7 @@ from conceptgauge.metrics.influence.edits.vectors import (
 )
 from conceptgauge.metrics.shared.directions import centred_if_clusters, check_directions
 from conceptgauge.protocol.chance.spread import layer_spread, reference_data
-from conceptgauge.protocol.positions import Positions, counted_positions
+from conceptgauge.protocol.positions import Positions
 from conceptgauge.utilities.options import ONE_OR_MORE
 
 _NO_LENGTH = "The concept's vector is 0 in every channel that varies."
@@ -108,7 +108,7 @@ class EditingMetric(Metric):
         return ids
 
     def _readout(self, context: Context, encoder: Encoder) -> Readout:
-        positions = counted_positions(context, encoder.layer, class_token=True)
+        positions = Positions(context, encoder.layer, class_token=True)
         return Readout(positions, *self._endings(context))
 
     def _conventions(self, readout: Readout) -> dict[str, Any]:

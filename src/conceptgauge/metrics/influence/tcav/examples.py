@@ -23,7 +23,6 @@ from conceptgauge.metrics.influence.tcav.products import Products
 from conceptgauge.metrics.influence.tcav.score import Influence, positive_share
 from conceptgauge.metrics.influence.tcav.significance import Comparison, runs_statistic, two_sided
 from conceptgauge.protocol.encoder import Examples
-from conceptgauge.protocol.grouped_examples import GroupedExamples
 from conceptgauge.utilities.arrays import Array
 from conceptgauge.utilities.seeds import generator
 from conceptgauge.utilities.tensors import on_device
@@ -58,7 +57,7 @@ class ExampleVectors:
         self._random_runs: dict[int, _Runs] = {}
         one_class = concepts[0].new_zeros(examples.count)
         classes = one_class - 1 if examples.classes is None else on_device(examples.classes, context.device)
-        self._groups = examples.groups if isinstance(examples, GroupedExamples) else np.arange(examples.count)
+        self._groups = np.arange(examples.count) if examples.groups is None else examples.groups
         groups = on_device(self._groups, context.device)
         self._overall = Comparison(concepts + pools, one_class, groups)
         self._within = Comparison(concepts + pools, classes, groups)
