@@ -146,6 +146,12 @@ def test_a_mistake_exits_with_status_2_and_says_how_to_mend_it(command, project,
     assert not (project / "run").exists()
 
 
+def test_a_model_file_that_cannot_be_read_is_a_mistake_that_names_it(command, tmp_path):
+    (tmp_path / "model.py").mkdir()  # unlike a missing permission, this stops root too
+    status, out, err = command("layers", f"{tmp_path}/model.py:build", "--shape", "3,9,9")
+    assert (status, out) == (2, "") and "Could not build the model" in err and "model.py:build" in err
+
+
 def test_evaluate_scores_subgroups_and_its_config_keeps_them(command, tmp_path):
     (tmp_path / "model.py").write_text(TABLE_MODEL)
     features = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 2)), columns=["a", "b"])
